@@ -1,0 +1,155 @@
+//! The native side of `LazyFreeCache`.
+
+use jni::EnvUnowned;
+use jni::objects::{JClass, JLongArray};
+use jni::sys::{jboolean, jlong};
+use lazyfree::{Block, Error, LazyFreeCache, Result};
+use parking_lot::Mutex;
+
+use super::boundary::{long_array, quickly, with_env};
+
+struct Shared {
+    cache: LazyFreeCache,
+    closed: bool,
+}
+
+#[inline]
+fn shared<'a>(handle: jlong) -> &'a Mutex<Shared> {
+    // SAFETY: the handle came from `cacheCreate`, and Java disposes of it only when no call can follow.
+    unsafe { &*(handle as *const Mutex<Shared>) }
+}
+
+#[inline]
+fn open<T>(handle: jlong, work: impl FnOnce(&mut LazyFreeCache) -> T) -> Result<T> {
+    let mut shared = shared(handle).lock();
+    if shared.closed { Err(closed()) } else { Ok(work(&mut shared.cache)) }
+}
+
+#[cold]
+fn closed() -> Error {
+    Error::InvalidState("the cache is closed".to_owned())
+}
+
+/// Returns a block's address, or 0, and stores its size in `size[0]`.
+#[inline]
+fn deliver(env: EnvUnowned, size: &JLongArray, find: impl FnOnce() -> Result<Option<Block>>) -> jlong {
+    let raw = env.as_raw();
+    let Some(block) = quickly(env, find) else { return 0 };
+    // SAFETY: `raw` is this thread's environment, with no exception pending since a block was found,
+    // and the JVM checks the array's bounds. jni's own wrapper would cost more than the lookup.
+    unsafe { ((**raw).v1_1.SetLongArrayRegion)(raw, size.as_raw(), 0, 1, &(block.size as jlong)) };
+    block.address as jlong
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheCreate(
+    env: EnvUnowned,
+    _: JClass,
+    max_bytes: jlong,
+) -> jlong {
+    let create = || Mutex::new(Shared { cache: LazyFreeCache::new(max_bytes as u64), closed: false });
+    quickly(env, || Ok(Box::into_raw(Box::new(create())) as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheDispose(_: EnvUnowned, _: JClass, handle: jlong) {
+    // SAFETY: Java calls this once, after the last other use of the handle.
+    drop(unsafe { Box::from_raw(handle as *mut Mutex<Shared>) });
+}
+
+/// Returns whether the cache is now over its budget.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheAdd(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+    size: jlong,
+) -> jboolean {
+    quickly(env, || {
+        open(handle, |cache| cache.add(address as u64, size as u64).map(|()| cache.is_over_budget()))?
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheTakeExact(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    size: jlong,
+) -> jlong {
+    quickly(env, || open(handle, |cache| cache.take_exact(size as u64).unwrap_or(0) as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheTakeAtLeast(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    least: jlong,
+    size: JLongArray,
+) -> jlong {
+    deliver(env, &size, || open(handle, |cache| cache.take_at_least(least as u64)))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheRemove(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+) -> jboolean {
+    quickly(env, || open(handle, |cache| cache.remove(address as u64).is_some()))
+}
+
+/// Works on a closed cache too, which is how closing empties it.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheEvict(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    only_excess: jboolean,
+    size: JLongArray,
+) -> jlong {
+    let evict = if only_excess { LazyFreeCache::evict_excess } else { LazyFreeCache::evict_oldest };
+    deliver(env, &size, || Ok(evict(&mut shared(handle).lock().cache)))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheClose(_: EnvUnowned, _: JClass, handle: jlong) {
+    shared(handle).lock().closed = true;
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheBlocks<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+) -> JLongArray<'a> {
+    with_env(env, |env| {
+        let numbers: Vec<_> =
+            open(handle, |cache| cache.blocks().flat_map(|it| [it.address, it.size]).collect())?;
+        Ok(long_array(env, &numbers)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_cacheStats<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+) -> JLongArray<'a> {
+    with_env(env, |env| {
+        let it = open(handle, |cache| cache.stats())?;
+        let numbers = [
+            it.exact_hits,
+            it.min_size_hits,
+            it.misses,
+            it.evictions,
+            it.bytes_held,
+            it.pointers_held,
+            it.double_frees,
+        ];
+        Ok(long_array(env, &numbers)?)
+    })
+}

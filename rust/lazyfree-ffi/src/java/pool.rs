@@ -1,0 +1,333 @@
+//! The native side of `GpuPool`.
+
+use std::sync::Arc;
+
+use jni::EnvUnowned;
+use jni::objects::{JClass, JLongArray, JString};
+use jni::sys::{jboolean, jdouble, jint, jlong};
+use lazyfree::{CaptureScope, MemoryKind, Pool, PoolBuilder, Request, Strategy, Stream, Tag};
+
+use super::boundary::{holder_numbers, long_array, quickly, with_env};
+use crate::logging;
+
+type Setter = fn(PoolBuilder, u64) -> PoolBuilder;
+
+/// Set in the tag argument of an allocation for a `DeviceBuffer`.
+const GUARDED: jint = 1 << 16;
+
+#[inline]
+pub fn pool<'a>(handle: jlong) -> &'a Pool {
+    // SAFETY: the handle came from `poolCreate`, and Java disposes of it only when no call can follow.
+    unsafe { &*(handle as *const Pool) }
+}
+
+#[inline]
+fn stream(bits: jlong) -> Stream {
+    // SAFETY: `GpuStream` makes the same demands on its callers.
+    unsafe { Stream::from_raw(bits as u64) }
+}
+
+/// A negative number stands for a setting that was not made.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_poolCreate(
+    env: EnvUnowned,
+    _: JClass,
+    settings: JLongArray,
+    limit_share: jdouble,
+    initial_share: jdouble,
+    trace: JString,
+) -> jlong {
+    with_env(env, |env| {
+        let mut numbers = [0; 9];
+        settings.get_region(env, 0, &mut numbers)?;
+        let [ordinal, simulated, strategy, kind, limit, initial, headroom, max_idle, debug] = numbers;
+        let mut builder = Pool::builder()
+            .device(ordinal as u32)
+            .strategy([Strategy::Pool, Strategy::DriverPool, Strategy::Eager][strategy as usize])
+            .memory([MemoryKind::Device, MemoryKind::Managed, MemoryKind::PinnedHost][kind as usize])
+            .delay_reuse(debug != 0)
+            .keep_events(true);
+        let sizes: [(jlong, Setter); 5] = [
+            (simulated, PoolBuilder::simulated),
+            (limit, PoolBuilder::limit),
+            (initial, PoolBuilder::initial_size),
+            (headroom, PoolBuilder::headroom),
+            (max_idle, PoolBuilder::max_idle),
+        ];
+        for (bytes, set) in sizes.into_iter().filter(|(bytes, _)| *bytes >= 0) {
+            builder = set(builder, bytes as u64);
+        }
+        if limit_share >= 0.0 {
+            builder = builder.limit_share(limit_share);
+        }
+        if initial_share >= 0.0 {
+            builder = builder.initial_share(initial_share);
+        }
+        if !trace.is_null() {
+            builder = builder.record_trace(trace.try_to_string(env)?);
+        }
+        Ok(Arc::into_raw(Arc::new(builder.build()?)) as jlong)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_poolClose(env: EnvUnowned, _: JClass, handle: jlong) {
+    quickly(env, || {
+        pool(handle).close();
+        Ok(())
+    });
+}
+
+/// Gives up Java's reference. A pool that was never closed and has live blocks is kept for good,
+/// since their addresses may still be in use.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_poolDispose(env: EnvUnowned, _: JClass, handle: jlong) {
+    quickly(env, || {
+        let blocks: u64 = pool(handle).live_by_tag().iter().map(|holder| holder.blocks).sum();
+        if blocks > 0 {
+            log::warn!("a pool became unreachable without close(); its {blocks} live blocks stay allocated");
+        } else {
+            // SAFETY: Java calls this once, after its last other use of the handle.
+            drop(unsafe { Arc::from_raw(handle as *const Pool) });
+        }
+        Ok(())
+    });
+}
+
+/// Sets the address's lowest bit when there are events or log records for Java to collect.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_allocate(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    size: jlong,
+    on: jlong,
+    tag: jint,
+) -> jlong {
+    quickly(env, || {
+        let request = Request::new(size as u64).on(stream(on)).tagged(Tag::from_bits(tag as u16));
+        let address =
+            pool(handle).allocate_with(if tag & GUARDED == 0 { request } else { request.guarded() })?;
+        Ok(address as jlong | jlong::from(pool(handle).has_events() | logging::has_records()))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_tryReuse(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    size: jlong,
+) -> jlong {
+    quickly(env, || Ok(pool(handle).try_reuse(Request::new(size as u64))?.unwrap_or(0) as jlong))
+}
+
+/// Like the other frees, returns whether there are log records for Java to collect.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_free(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+) -> jboolean {
+    quickly(env, || pool(handle).free(address as u64).map(|()| logging::has_records()))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_freeOn(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+    on: jlong,
+) -> jboolean {
+    quickly(env, || pool(handle).free_on(address as u64, stream(on)).map(|()| logging::has_records()))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_freeGuarded(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+) -> jboolean {
+    quickly(env, || pool(handle).free_guarded(address as u64).map(|()| logging::has_records()))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_sizeOf(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+) -> jlong {
+    quickly(env, || Ok(pool(handle).size_of(address as u64)? as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_useOn(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    address: jlong,
+    on: jlong,
+) {
+    quickly(env, || pool(handle).use_on(address as u64, stream(on)));
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_register(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    raw: jlong,
+) -> jlong {
+    quickly(env, || Ok(pool(handle).register(stream(raw))?.to_bits() as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_unregister(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    token: jlong,
+) {
+    quickly(env, || match pool(handle).unregister(stream(token)) {
+        Err(lazyfree::Error::Closed) => Ok(()),
+        outcome => outcome,
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_beginCapture(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    streams: JLongArray,
+) -> jlong {
+    with_env(env, |env| {
+        let mut tokens = vec![0; streams.len(env)?];
+        streams.get_region(env, 0, &mut tokens)?;
+        let scope = pool(handle).begin_capture(&tokens.into_iter().map(stream).collect::<Vec<_>>())?;
+        Ok(Box::into_raw(Box::new(scope)) as jlong)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_endCapture(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    scope: jlong,
+) {
+    // SAFETY: the scope came from `beginCapture`, and Java's lock keeps `releaseCapture` away.
+    let scope = unsafe { &*(scope as *const CaptureScope) };
+    quickly(env, || {
+        pool(handle).end_capture(scope);
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_releaseCapture(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    scope: jlong,
+) {
+    // SAFETY: the scope came from `beginCapture`, and Java forgets it with this call.
+    let scope = unsafe { Box::from_raw(scope as *mut CaptureScope) };
+    quickly(env, || {
+        pool(handle).release_capture(&scope);
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_trim(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+    quickly(env, || Ok(pool(handle).trim()? as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_injectOutOfMemory(
+    _: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    count: jint,
+) {
+    pool(handle).inject_out_of_memory(count as u32);
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_flushTrace(env: EnvUnowned, _: JClass, handle: jlong) {
+    quickly(env, || {
+        pool(handle).flush_trace();
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_limit(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+    pool(handle).limit().map_or(jlong::MAX, |limit| limit as jlong)
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_deviceFreeBytes(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+) -> jlong {
+    quickly(env, || Ok(pool(handle).device_free_bytes()? as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_describeDevice<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+    facts: JLongArray,
+) -> JString<'a> {
+    with_env(env, |env| super::describe(env, pool(handle).device(), &facts))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_stats<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+) -> JLongArray<'a> {
+    with_env(env, |env| {
+        let it = pool(handle).stats();
+        let bytes = [it.live_bytes, it.reserved_bytes, it.peak_live_bytes, it.peak_reserved_bytes];
+        let traffic = [it.allocations, it.frees, it.reuses, it.driver_calls];
+        let trouble = [it.remaps, it.out_of_memory_errors, it.double_frees, it.invalid_frees];
+        Ok(long_array(env, [bytes, traffic, trouble].as_flattened())?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_liveByTag<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+) -> JLongArray<'a> {
+    with_env(env, |env| {
+        Ok(long_array(env, &holder_numbers(&pool(handle).live_by_tag()).collect::<Vec<_>>())?)
+    })
+}
+
+/// The next growth or remap, or null.
+#[unsafe(no_mangle)]
+extern "system" fn Java_io_lazyfree_Native_takeEvent<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+) -> JLongArray<'a> {
+    with_env(env, |env| match pool(handle).take_event() {
+        Some(it) => Ok(long_array(
+            env,
+            &[it.grown_bytes, it.remapped_bytes, it.reserved_bytes, it.duration.as_nanos() as u64],
+        )?),
+        None => Ok(JLongArray::null()),
+    })
+}

@@ -1,0 +1,83 @@
+//! Which GPUs there are, found without creating a context on any.
+
+use std::ffi::{c_char, c_int};
+
+use cudarc::driver::sys::{
+    CUdevice_attribute, CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType, CUmemLocation,
+    CUmemLocationType,
+};
+
+use super::driver::{Driver, call};
+use crate::Result;
+use crate::device::{DeviceInfo, DriverResult};
+use crate::units::GRANULE;
+
+/// The GPUs that the driver offers, by ordinal, or why the driver cannot be used.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    let driver = Driver::get()?;
+    (0..count(driver)?).map(|ordinal| Ok(describe(driver, handle(driver, ordinal)?)?)).collect()
+}
+
+pub(super) fn count(driver: &Driver) -> DriverResult<u32> {
+    let mut count = 0;
+    call!(driver, cuDeviceGetCount(&mut count))?;
+    Ok(count as u32)
+}
+
+pub(super) fn handle(driver: &Driver, ordinal: u32) -> DriverResult<c_int> {
+    let mut device = 0;
+    call!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
+    Ok(device)
+}
+
+pub(super) fn describe(driver: &Driver, device: c_int) -> DriverResult<DeviceInfo> {
+    let (mut name, mut total_bytes, mut version) = ([0u8; 256], 0, 0);
+    call!(driver, cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), name.len() as c_int, device))?;
+    call!(driver, cuDeviceTotalMem_v2(&mut total_bytes, device))?;
+    call!(driver, cuDriverGetVersion(&mut version))?;
+    let has = |attribute: CUdevice_attribute| {
+        let mut value = 0;
+        call!(driver, cuDeviceGetAttribute(&mut value, attribute as u32, device)).is_ok() && value != 0
+    };
+    let pages_divide_a_granule = || {
+        let (mut size, properties) = (0, page_properties(device));
+        call!(driver, cuMemGetAllocationGranularity(&mut size, &properties, 0)).is_ok()
+            && GRANULE.is_multiple_of(size)
+    };
+    Ok(DeviceInfo {
+        name: String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned(),
+        total_bytes,
+        driver_version: version as u32,
+        virtual_memory: has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
+            && pages_divide_a_granule(),
+        stream_ordered: has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED),
+    })
+}
+
+/// Built from bytes, because the field that holds the device moves with cudarc's features, which
+/// another crate in the same build may raise.
+pub(super) fn location(device: c_int) -> CUmemLocation {
+    // SAFETY: in every CUDA version the structure is a type followed by a device ordinal.
+    unsafe { std::mem::transmute([CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, device]) }
+}
+
+pub(super) fn page_properties(device: c_int) -> CUmemAllocationProp {
+    CUmemAllocationProp {
+        type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        location: location(device),
+        win32HandleMetaData: std::ptr::null_mut(),
+        // SAFETY: the flags are plain integers, for which zero is the default.
+        allocFlags: unsafe { std::mem::zeroed() },
+    }
+}
+
+/// The host's available and total memory, where the system tells.
+pub(super) fn host_memory() -> Option<(u64, u64)> {
+    let report = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let bytes = |key| {
+        let line = report.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    };
+    Some((bytes("MemAvailable:")?, bytes("MemTotal:")?))
+}

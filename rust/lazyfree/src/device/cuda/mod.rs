@@ -1,0 +1,276 @@
+//! A real GPU, through its primary context.
+
+mod discovery;
+mod driver;
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use cudarc::driver::sys::{CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
+pub use discovery::devices;
+use driver::{Driver, NOT_FOUND, call};
+
+use super::{Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
+use crate::units::{ADDRESS_LIMIT, GRANULE};
+
+const INVALID_DEVICE: u32 = 101;
+const NOT_READY: u32 = 600;
+const NOT_SUPPORTED: u32 = 801;
+const CAPTURE_IMPLICIT: u32 = 906;
+
+const CAPTURE_MODE_RELAXED: c_uint = 2;
+const EVENT_DISABLE_TIMING: c_uint = 2;
+const ATTACH_GLOBAL: c_uint = 1;
+const HOST_PORTABLE_AND_MAPPED: c_uint = 3;
+const RELEASE_THRESHOLD: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as c_uint;
+const RESERVED_NOW: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as c_uint;
+
+/// The primary context is retained for good, as the CUDA runtime does: dropping the last reference
+/// would destroy the streams and modules that the engine made in it.
+pub struct CudaDevice {
+    driver: &'static Driver,
+    device: c_int,
+    context: u64,
+    info: DeviceInfo,
+}
+
+/// Makes a driver call with the device's context current.
+macro_rules! in_context {
+    ($device:ident, $($call:tt)*) => {
+        $device.enter(|| call!($device.driver, $($call)*))
+    };
+}
+
+/// Like `in_context`, for a call that a global-mode capture on another thread would otherwise forbid.
+macro_rules! beside_captures {
+    ($device:ident, $($call:tt)*) => {
+        $device.enter(|| $device.relaxed(|| call!($device.driver, $($call)*)))
+    };
+}
+
+impl CudaDevice {
+    pub fn open(ordinal: u32) -> DriverResult<Self> {
+        let driver = Driver::get()?;
+        let count = discovery::count(driver)?;
+        if ordinal >= count {
+            let context = format!("there is no GPU {ordinal}: the driver offers {count}, numbered from 0");
+            return Err(DriverError::new(INVALID_DEVICE, "CUDA_ERROR_INVALID_DEVICE", context));
+        }
+        let device = discovery::handle(driver, ordinal)?;
+        let info = discovery::describe(driver, device)?;
+        let mut context = 0;
+        call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
+        Ok(Self { driver, device, context, info })
+    }
+
+    #[inline]
+    fn enter(&self, work: impl FnOnce() -> DriverResult<()>) -> DriverResult<()> {
+        let mut current = 0;
+        call!(self.driver, cuCtxGetCurrent(&mut current))?;
+        if current == self.context {
+            return work();
+        }
+        call!(self.driver, cuCtxPushCurrent_v2(self.context))?;
+        let outcome = work();
+        // The outcome of the work is what counts: reporting a failed pop would lose what it made.
+        let _ = call!(self.driver, cuCtxPopCurrent_v2(&mut current));
+        outcome
+    }
+
+    fn relaxed(&self, work: impl FnOnce() -> DriverResult<()>) -> DriverResult<()> {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        let exchanged = call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)).is_ok();
+        let outcome = work();
+        if exchanged {
+            let _ = call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode));
+        }
+        outcome
+    }
+
+    fn default_pool(&self) -> DriverResult<u64> {
+        let mut pool = 0;
+        beside_captures!(self, cuDeviceGetDefaultMemPool(&mut pool, self.device))?;
+        Ok(pool)
+    }
+
+    fn pool_attribute(&self, attribute: c_uint) -> DriverResult<u64> {
+        let (pool, mut value) = (self.default_pool()?, 0);
+        beside_captures!(self, cuMemPoolGetAttribute(pool, attribute, &mut value))?;
+        Ok(value)
+    }
+
+    /// Waits, so that the host's side of the copy is not used after its borrow ends.
+    fn copy(&self, to: *mut c_void, from: *const c_void, size: usize, stream: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemcpyAsync(to, from, size as u64, stream))?;
+        beside_captures!(self, cuStreamSynchronize(stream))
+    }
+}
+
+impl Device for CudaDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn memory(&self, kind: MemoryKind) -> DriverResult<Memory> {
+        let (mut free, mut total) = (0, 0);
+        if kind == MemoryKind::PinnedHost {
+            (free, total) = discovery::host_memory().unwrap_or((ADDRESS_LIMIT, ADDRESS_LIMIT));
+        } else {
+            beside_captures!(self, cuMemGetInfo_v2(&mut free, &mut total))?;
+        }
+        Ok(Memory { free, total })
+    }
+
+    fn reserve_addresses(&self, size: u64) -> DriverResult<u64> {
+        let mut address = 0;
+        beside_captures!(self, cuMemAddressReserve(&mut address, size, GRANULE, 0, 0))?;
+        Ok(address)
+    }
+
+    fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemAddressFree(address, size))
+    }
+
+    fn create_page(&self, size: u64) -> DriverResult<u64> {
+        let (mut page, properties) = (0, discovery::page_properties(self.device));
+        beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
+        Ok(page)
+    }
+
+    fn release_page(&self, page: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemRelease(page))
+    }
+
+    fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemMap(address, size, 0, page, 0))
+    }
+
+    fn grant_access(&self, address: u64, size: u64) -> DriverResult<()> {
+        let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        let access = CUmemAccessDesc { location: discovery::location(self.device), flags };
+        beside_captures!(self, cuMemSetAccess(address, size, &access, 1))
+    }
+
+    fn unmap(&self, address: u64, size: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemUnmap(address, size))
+    }
+
+    fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
+        let mut address = 0;
+        match kind {
+            MemoryKind::Device => beside_captures!(self, cuMemAlloc_v2(&mut address, size)),
+            MemoryKind::Managed => {
+                beside_captures!(self, cuMemAllocManaged(&mut address, size, ATTACH_GLOBAL))
+            }
+            MemoryKind::PinnedHost => {
+                beside_captures!(self, cuMemHostAlloc(&mut address, size, HOST_PORTABLE_AND_MAPPED))
+            }
+        }?;
+        Ok(address)
+    }
+
+    fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
+        match kind {
+            MemoryKind::PinnedHost => beside_captures!(self, cuMemFreeHost(address)),
+            MemoryKind::Device | MemoryKind::Managed => beside_captures!(self, cuMemFree_v2(address)),
+        }
+    }
+
+    fn allocate_async(&self, size: u64, stream: u64) -> DriverResult<u64> {
+        let (pool, mut address) = (self.default_pool()?, 0);
+        beside_captures!(self, cuMemAllocFromPoolAsync(&mut address, size, pool, stream))?;
+        Ok(address)
+    }
+
+    fn free_async(&self, address: u64, stream: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemFreeAsync(address, stream))
+    }
+
+    fn swap_release_threshold(&self, bytes: u64) -> DriverResult<u64> {
+        let (pool, previous) = (self.default_pool()?, self.pool_attribute(RELEASE_THRESHOLD)?);
+        beside_captures!(self, cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &bytes))?;
+        Ok(previous)
+    }
+
+    fn driver_pool_bytes(&self) -> DriverResult<u64> {
+        self.pool_attribute(RESERVED_NOW)
+    }
+
+    fn trim_driver_pool(&self) -> DriverResult<()> {
+        let pool = self.default_pool()?;
+        beside_captures!(self, cuMemPoolTrimTo(pool, 0))
+    }
+
+    fn stream_id(&self, stream: u64) -> DriverResult<u64> {
+        let mut id = 0;
+        beside_captures!(self, cuStreamGetId(stream, &mut id))?;
+        Ok(id)
+    }
+
+    fn owns_stream(&self, stream: u64) -> DriverResult<bool> {
+        let mut context = 0;
+        beside_captures!(self, cuStreamGetCtx(stream, &mut context))?;
+        Ok(context == self.context)
+    }
+
+    fn is_capturing(&self, stream: u64) -> DriverResult<bool> {
+        let mut status = 0;
+        match in_context!(self, cuStreamIsCapturing(stream, &mut status)) {
+            Err(error) if error.code == CAPTURE_IMPLICIT => Ok(true),
+            outcome => outcome.map(|()| status != 0),
+        }
+    }
+
+    fn create_event(&self) -> DriverResult<u64> {
+        let mut event = 0;
+        in_context!(self, cuEventCreate(&mut event, EVENT_DISABLE_TIMING))?;
+        Ok(event)
+    }
+
+    fn destroy_event(&self, event: u64) {
+        // This fails only once the context is lost, and the event with it.
+        let _ = in_context!(self, cuEventDestroy_v2(event));
+    }
+
+    fn record(&self, event: u64, stream: u64) -> DriverResult<()> {
+        in_context!(self, cuEventRecord(event, stream))
+    }
+
+    fn record_all(&self, event: u64) -> DriverResult<()> {
+        match beside_captures!(self, cuCtxRecordEvent(self.context, event)) {
+            // Before CUDA 12.5 the host has to wait. An event that was never recorded counts as done.
+            Err(error) if matches!(error.code, NOT_FOUND | NOT_SUPPORTED) => self.synchronize(),
+            outcome => outcome,
+        }
+    }
+
+    fn is_done(&self, event: u64) -> DriverResult<bool> {
+        match beside_captures!(self, cuEventQuery(event)) {
+            Err(error) if error.code == NOT_READY => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    fn wait_on_stream(&self, event: u64, stream: u64) -> DriverResult<()> {
+        in_context!(self, cuStreamWaitEvent(stream, event, 0))
+    }
+
+    fn wait_on_host(&self, event: u64) -> DriverResult<()> {
+        beside_captures!(self, cuEventSynchronize(event))
+    }
+
+    fn synchronize(&self) -> DriverResult<()> {
+        beside_captures!(self, cuCtxSynchronize())
+    }
+
+    fn fill(&self, address: u64, size: u64, byte: u8, stream: u64) -> DriverResult<()> {
+        in_context!(self, cuMemsetD8Async(address, byte, size, stream))
+    }
+
+    fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()> {
+        self.copy(address as *mut c_void, bytes.as_ptr().cast(), bytes.len(), stream)
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8], stream: u64) -> DriverResult<()> {
+        self.copy(bytes.as_mut_ptr().cast(), address as *const c_void, bytes.len(), stream)
+    }
+}

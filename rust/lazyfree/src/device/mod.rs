@@ -1,0 +1,218 @@
+//! What the pool needs from a GPU, and the two devices that provide it.
+
+pub mod cuda;
+pub mod simulated;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use cuda::devices;
+
+pub type DriverResult<T> = Result<T, DriverError>;
+
+/// The handle of the legacy default stream.
+pub const LEGACY: u64 = 0;
+/// The handle that means another stream on each thread.
+pub const PER_THREAD: u64 = 2;
+
+/// A CUDA stream, as the pool is told of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stream(pub(crate) u64);
+
+impl Stream {
+    /// The legacy default stream.
+    pub const DEFAULT: Self = Self(LEGACY);
+    /// The default stream of the calling thread.
+    pub const PER_THREAD: Self = Self(PER_THREAD);
+
+    /// A stream from a `CUstream` handle, or from [`Stream::to_bits`].
+    ///
+    /// # Safety
+    /// A handle must belong to a stream that exists during every call that it is passed to, and
+    /// for as long as it is registered.
+    pub const unsafe fn from_raw(handle: u64) -> Self {
+        const OTHER_NAME_OF_LEGACY: u64 = 1;
+        Self(if handle == OTHER_NAME_OF_LEGACY { LEGACY } else { handle })
+    }
+
+    /// The stream as a number, for language bindings.
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+}
+
+/// Where memory lives, and who can touch it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// On the GPU, for the GPU.
+    #[default]
+    Device,
+    /// Moved between host and GPU by the driver.
+    Managed,
+    /// Page-locked on the host, and reachable from the GPU.
+    PinnedHost,
+}
+
+/// What a device is, and what it can do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The name of the card.
+    pub name: String,
+    /// Its memory in bytes.
+    pub total_bytes: u64,
+    /// The newest CUDA version that the driver supports, as 1000 × major + 10 × minor.
+    pub driver_version: u32,
+    /// Whether pages can be mapped at chosen addresses.
+    pub virtual_memory: bool,
+    /// Whether the driver has a stream-ordered pool of its own.
+    pub stream_ordered: bool,
+}
+
+/// A failed driver call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriverError {
+    /// The `CUresult`, which may be newer than this crate.
+    pub code: u32,
+    /// The driver's name for the code.
+    pub name: String,
+    /// The call that failed, or what is missing.
+    pub context: String,
+}
+
+impl DriverError {
+    pub(crate) const OUT_OF_MEMORY: u32 = 2;
+
+    pub(crate) fn new(code: u32, name: impl Into<String>, context: impl Into<String>) -> Self {
+        Self { code, name: name.into(), context: context.into() }
+    }
+
+    /// Whether the CUDA context is beyond repair, so that the process must restart.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.code, 4 | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.code == Self::OUT_OF_MEMORY
+    }
+}
+
+impl fmt::Display for DriverError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fatal =
+            if self.is_fatal() { "; the CUDA context is lost and the process must restart" } else { "" };
+        write!(f, "{}: {} ({}){fatal}", self.context, self.name, self.code)
+    }
+}
+
+impl std::error::Error for DriverError {}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// One GPU. Every method may be called from any thread, and leaves its current context alone.
+pub trait Device: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+    /// The memory that allocations of this kind draw on.
+    fn memory(&self, kind: MemoryKind) -> DriverResult<Memory>;
+
+    fn reserve_addresses(&self, size: u64) -> DriverResult<u64>;
+    fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()>;
+    fn create_page(&self, size: u64) -> DriverResult<u64>;
+    fn release_page(&self, page: u64) -> DriverResult<()>;
+    fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()>;
+    fn grant_access(&self, address: u64, size: u64) -> DriverResult<()>;
+    /// Does not wait for work that uses the mapping.
+    fn unmap(&self, address: u64, size: u64) -> DriverResult<()>;
+
+    fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64>;
+    /// Is not relied on to wait for work that uses the memory.
+    fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()>;
+
+    fn allocate_async(&self, size: u64, stream: u64) -> DriverResult<u64>;
+    fn free_async(&self, address: u64, stream: u64) -> DriverResult<()>;
+    /// Sets how much the driver's pool keeps when idle, and returns the previous setting.
+    fn swap_release_threshold(&self, bytes: u64) -> DriverResult<u64>;
+    fn driver_pool_bytes(&self) -> DriverResult<u64>;
+    fn trim_driver_pool(&self) -> DriverResult<()>;
+
+    /// A number that no other stream of the process has, had or will have.
+    fn stream_id(&self, stream: u64) -> DriverResult<u64>;
+    fn owns_stream(&self, stream: u64) -> DriverResult<bool>;
+    /// Whether work queued on the stream now would join, or break, a graph capture.
+    fn is_capturing(&self, stream: u64) -> DriverResult<bool>;
+
+    fn create_event(&self) -> DriverResult<u64>;
+    fn destroy_event(&self, event: u64);
+    fn record(&self, event: u64, stream: u64) -> DriverResult<()>;
+    /// Records the work queued on all streams. It breaks any capture in progress.
+    fn record_all(&self, event: u64) -> DriverResult<()>;
+    fn is_done(&self, event: u64) -> DriverResult<bool>;
+    fn wait_on_stream(&self, event: u64, stream: u64) -> DriverResult<()>;
+    fn wait_on_host(&self, event: u64) -> DriverResult<()>;
+    /// Blocks until all streams are idle. It breaks any capture in progress.
+    fn synchronize(&self) -> DriverResult<()>;
+
+    /// Queues the fill and returns.
+    fn fill(&self, address: u64, size: u64, byte: u8, stream: u64) -> DriverResult<()>;
+    /// Returns once the bytes have arrived.
+    fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()>;
+    /// Returns once the bytes have arrived.
+    fn read(&self, address: u64, bytes: &mut [u8], stream: u64) -> DriverResult<()>;
+}
+
+struct Event {
+    device: Arc<dyn Device>,
+    handle: u64,
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.device.destroy_event(self.handle);
+    }
+}
+
+/// A point in the GPU's queued work. It outlives the stream that it was recorded on.
+#[derive(Clone)]
+pub struct Fence(Arc<Event>);
+
+impl Fence {
+    fn unrecorded(device: &Arc<dyn Device>) -> DriverResult<Self> {
+        Ok(Self(Arc::new(Event { handle: device.create_event()?, device: Arc::clone(device) })))
+    }
+
+    /// Marks the work queued on a stream, using the event of `old` if nobody else holds it.
+    pub fn after(device: &Arc<dyn Device>, stream: u64, old: Option<Self>) -> DriverResult<Self> {
+        let unshared = old.filter(|old| Arc::strong_count(&old.0) == 1);
+        let fence = unshared.map_or_else(|| Self::unrecorded(device), Ok)?;
+        device.record(fence.0.handle, stream)?;
+        Ok(fence)
+    }
+
+    pub fn after_everything(device: &Arc<dyn Device>) -> DriverResult<Self> {
+        let fence = Self::unrecorded(device)?;
+        device.record_all(fence.0.handle)?;
+        Ok(fence)
+    }
+
+    pub fn is_done(&self) -> DriverResult<bool> {
+        self.0.device.is_done(self.0.handle)
+    }
+
+    pub fn all_done(fences: &[Self]) -> DriverResult<bool> {
+        fences.iter().try_fold(true, |done, fence| Ok(done && fence.is_done()?))
+    }
+
+    pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
+        self.0.device.wait_on_stream(self.0.handle, stream)
+    }
+
+    pub fn wait_on_host(&self) -> DriverResult<()> {
+        self.0.device.wait_on_host(self.0.handle)
+    }
+}

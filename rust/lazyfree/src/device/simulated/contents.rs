@@ -1,0 +1,64 @@
+//! The bytes of one simulated allocation, stored only where they were written.
+
+use std::collections::HashMap;
+
+const CHUNK: u64 = 64 << 10;
+
+/// Fresh memory is not zero, so that code which relies on zeros is found out.
+const FRESH: Chunk = Chunk::Uniform(0xCD);
+
+enum Chunk {
+    Uniform(u8),
+    Mixed(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct Contents(HashMap<u64, Chunk>);
+
+/// Splits a range into (chunk, offset in the chunk, offset in the range, length).
+fn parts(offset: u64, size: u64) -> impl Iterator<Item = (u64, usize, usize, usize)> {
+    (offset / CHUNK..(offset + size).div_ceil(CHUNK)).map(move |chunk| {
+        let (start, end) = (offset.max(chunk * CHUNK), (offset + size).min((chunk + 1) * CHUNK));
+        (chunk, (start % CHUNK) as usize, (start - offset) as usize, (end - start) as usize)
+    })
+}
+
+impl Contents {
+    pub fn fill(&mut self, offset: u64, size: u64, byte: u8) {
+        for (chunk, within, _, length) in parts(offset, size) {
+            if length == CHUNK as usize {
+                self.0.insert(chunk, Chunk::Uniform(byte));
+            } else {
+                self.bytes_of(chunk)[within..within + length].fill(byte);
+            }
+        }
+    }
+
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) {
+        for (chunk, within, at, length) in parts(offset, bytes.len() as u64) {
+            self.bytes_of(chunk)[within..within + length].copy_from_slice(&bytes[at..at + length]);
+        }
+    }
+
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) {
+        for (chunk, within, at, length) in parts(offset, bytes.len() as u64) {
+            match self.0.get(&chunk).unwrap_or(&FRESH) {
+                Chunk::Uniform(byte) => bytes[at..at + length].fill(*byte),
+                Chunk::Mixed(stored) => {
+                    bytes[at..at + length].copy_from_slice(&stored[within..within + length])
+                }
+            }
+        }
+    }
+
+    fn bytes_of(&mut self, chunk: u64) -> &mut [u8] {
+        let chunk = self.0.entry(chunk).or_insert(FRESH);
+        if let Chunk::Uniform(byte) = *chunk {
+            *chunk = Chunk::Mixed(vec![byte; CHUNK as usize]);
+        }
+        match chunk {
+            Chunk::Mixed(bytes) => bytes,
+            Chunk::Uniform(_) => unreachable!("expanded above"),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Placement: best fit, splitting and coalescing over ranges of addresses. It never touches a device.
+//!
+//! The free block at the frontier, where the heap grows, is the *tail*. It is in no bin and is used
+//! last. Placement therefore does not depend on how far the heap has grown, so a workload that
+//! repeats lands on the same addresses and needs no more memory.
+
+mod bins;
+#[cfg(test)]
+mod check;
+mod spans;
+
+use std::collections::BTreeMap;
+
+use bins::{Bin, Bins, bin_of};
+use spans::Span;
+
+pub type NodeId = u32;
+
+/// Node 0 stands for "none". It exists, so that links to it can be written without a test.
+const NIL: NodeId = 0;
+
+/// How many blocks of the request's own class an ordinary search compares.
+const SCAN_LIMIT: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// The empty marker at either end of a span, or a node that is not in use.
+    #[default]
+    Edge,
+    Used,
+    Free,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Node {
+    address: u64,
+    size: u64,
+    /// Neighbours by address.
+    below: NodeId,
+    above: NodeId,
+    /// Neighbours in the bin. `next` also chains spare nodes.
+    previous: NodeId,
+    next: NodeId,
+    bin: Bin,
+    state: State,
+}
+
+pub struct Heap {
+    nodes: Vec<Node>,
+    spare: NodeId,
+    bins: Bins,
+    spans: BTreeMap<u64, Span>,
+    /// The address at which the heap would like to grow, or 0.
+    frontier: u64,
+    /// The upper edge of the span that ends at the frontier, or `NIL`.
+    top: NodeId,
+    capacity: u64,
+}
+
+impl Default for Heap {
+    fn default() -> Self {
+        Self {
+            nodes: vec![Node::default()],
+            spare: NIL,
+            bins: Bins::default(),
+            spans: BTreeMap::new(),
+            frontier: 0,
+            top: NIL,
+            capacity: 0,
+        }
+    }
+}
+
+impl Heap {
+    /// Places a block in a hole between others. `size` is a positive multiple of the alignment.
+    #[inline]
+    pub fn place_in_hole(&mut self, size: u64) -> Option<(NodeId, u64)> {
+        let hole = self.best_fit(size, SCAN_LIMIT)?;
+        self.unlist(hole);
+        let placed = self.carve(hole, size);
+        if placed.0 != hole {
+            self.list(hole);
+        }
+        Some(placed)
+    }
+
+    #[inline]
+    pub fn place_in_tail(&mut self, size: u64) -> Option<(NodeId, u64)> {
+        let tail = self.tail().filter(|&tail| self.node(tail).size >= size)?;
+        Some(self.carve(tail, size))
+    }
+
+    /// Whether any free block is large enough.
+    pub fn can_place(&self, size: u64) -> bool {
+        self.best_fit(size, usize::MAX).is_some()
+            || self.tail().is_some_and(|tail| self.node(tail).size >= size)
+    }
+
+    /// Brings a fitting hole that an ordinary search would not reach to the front of its bin.
+    pub fn surface(&mut self, size: u64) {
+        if let Some(hole) = self.best_fit(size, usize::MAX) {
+            self.unlist(hole);
+            self.list(hole);
+        }
+    }
+
+    /// Frees a block and merges it with free neighbours.
+    #[inline]
+    pub fn release(&mut self, mut id: NodeId) {
+        debug_assert_eq!(self.node(id).state, State::Used);
+        let Node { below, above, .. } = *self.node(id);
+        if self.node(above).state == State::Free {
+            if self.node(above).above != self.top {
+                self.unlist(above);
+            }
+            self.absorb(id, above);
+        }
+        if self.node(below).state == State::Free {
+            self.unlist(below);
+            self.absorb(below, id);
+            id = below;
+        }
+        self.node_mut(id).state = State::Free;
+        if self.node(id).above != self.top {
+            self.list(id);
+        }
+    }
+
+    #[inline]
+    fn best_fit(&self, size: u64, scan_limit: usize) -> Option<NodeId> {
+        let bin = bin_of(size);
+        let (mut best, mut best_size) = (NIL, u64::MAX);
+        let (mut id, mut scanned) = (self.bins.head(bin), 0);
+        while id != NIL && scanned < scan_limit && best_size != size {
+            let node = self.node(id);
+            if (size..best_size).contains(&node.size) {
+                (best, best_size) = (id, node.size);
+            }
+            (id, scanned) = (node.next, scanned + 1);
+        }
+        if best != NIL { Some(best) } else { self.bins.occupied_above(bin).map(|bin| self.bins.head(bin)) }
+    }
+
+    #[inline]
+    fn tail(&self) -> Option<NodeId> {
+        let last = self.node(self.top).below;
+        (self.node(last).state == State::Free).then_some(last)
+    }
+
+    /// Makes a used block of the front of an unlisted free one, which keeps its node if any is left.
+    #[inline]
+    fn carve(&mut self, id: NodeId, size: u64) -> (NodeId, u64) {
+        let node = self.node_mut(id);
+        let address = node.address;
+        if node.size == size {
+            node.state = State::Used;
+            return (id, address);
+        }
+        node.address += size;
+        node.size -= size;
+        (self.insert_below(id, address, size, State::Used), address)
+    }
+
+    #[inline]
+    fn insert_below(&mut self, above: NodeId, address: u64, size: u64, state: State) -> NodeId {
+        let below = self.node(above).below;
+        let id = self.new_node(Node { address, size, below, above, state, ..Node::default() });
+        self.node_mut(below).above = id;
+        self.node_mut(above).below = id;
+        id
+    }
+
+    /// Extends `lower` over its upper neighbour, whose node becomes spare.
+    #[inline]
+    fn absorb(&mut self, lower: NodeId, upper: NodeId) {
+        let Node { size, above, .. } = *self.node(upper);
+        let node = self.node_mut(lower);
+        node.size += size;
+        node.above = above;
+        self.node_mut(above).below = lower;
+        self.recycle(upper);
+    }
+
+    #[inline]
+    fn list(&mut self, id: NodeId) {
+        let bin = bin_of(self.node(id).size);
+        let next = self.bins.push(bin, id);
+        self.node_mut(next).previous = id;
+        let node = self.node_mut(id);
+        (node.bin, node.previous, node.next) = (bin, NIL, next);
+    }
+
+    #[inline]
+    fn unlist(&mut self, id: NodeId) {
+        let Node { bin, previous, next, .. } = *self.node(id);
+        self.node_mut(next).previous = previous;
+        if previous == NIL {
+            self.bins.pop(bin, next);
+        } else {
+            self.node_mut(previous).next = next;
+        }
+    }
+
+    #[inline]
+    fn new_node(&mut self, node: Node) -> NodeId {
+        if self.spare == NIL {
+            self.add_spare();
+        }
+        let id = self.spare;
+        self.spare = std::mem::replace(self.node_mut(id), node).next;
+        id
+    }
+
+    #[cold]
+    fn add_spare(&mut self) {
+        self.spare = NodeId::try_from(self.nodes.len()).expect("a heap has fewer than 2^32 blocks");
+        self.nodes.push(Node::default());
+    }
+
+    #[inline]
+    fn recycle(&mut self, id: NodeId) {
+        let next = std::mem::replace(&mut self.spare, id);
+        let node = self.node_mut(id);
+        (node.state, node.next) = (State::Edge, next);
+    }
+
+    #[inline]
+    fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize]
+    }
+
+    #[inline]
+    fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+}

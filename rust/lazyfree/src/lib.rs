@@ -1,0 +1,35 @@
+//! GPU memory that is kept and handed out again instead of going back to the driver.
+//!
+//! [`Pool`] allocates device memory. [`LazyFreeCache`] only remembers freed addresses by size, for an
+//! engine that allocates for itself.
+//!
+//! ```
+//! let pool = lazyfree::Pool::builder().simulated(1 << 30).build()?;
+//! let address = pool.allocate(1 << 20)?;
+//! pool.free(address)?;
+//! assert_eq!(pool.allocate(1 << 20)?, address);
+//! # Ok::<(), lazyfree::Error>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+mod cache;
+#[allow(unsafe_code)]
+mod device;
+mod error;
+mod heap;
+mod pool;
+mod stats;
+mod table;
+mod tag;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod units;
+
+pub use cache::{Block, LazyFreeCache};
+pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
+pub use error::{Error, OutOfMemory, Result, Verdict};
+pub use pool::{CaptureScope, Pool, PoolBuilder, Request, Strategy};
+pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
+pub use tag::Tag;

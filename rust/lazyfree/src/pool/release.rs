@@ -1,0 +1,159 @@
+//! Giving memory back to the driver: on request, above the cap on idle bytes, and at the end.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::{Arena, Unpark};
+use super::blocks::Class;
+use super::survey::Survey;
+use super::{Ledger, Pool, Strategy};
+use crate::device::{DriverResult, Fence};
+use crate::stats::list_holders;
+use crate::units::{Bytes, GRANULE};
+use crate::{Holder, Result};
+
+impl Pool {
+    /// Returns every wholly idle page to the driver, after the work queued on it. Gives the bytes.
+    pub fn trim(&self) -> Result<u64> {
+        self.shrink(&mut *self.open_ledger()?, u64::MAX, Unpark::All)
+    }
+
+    fn shrink(&self, ledger: &mut Ledger, wanted: u64, which: Unpark) -> Result<u64> {
+        let before = self.totals.reserved();
+        if self.settings.strategy == Strategy::Pool {
+            self.release_idle_pages(ledger, wanted, which)?;
+        } else {
+            self.trim_directly(ledger, None)?;
+        }
+        let released = before.saturating_sub(self.totals.reserved());
+        log::debug!("returned {} to the driver", Bytes(released));
+        Ok(released)
+    }
+
+    fn release_idle_pages(&self, ledger: &mut Ledger, wanted: u64, which: Unpark) -> Result<()> {
+        let no_captures = ledger.open_captures == 0;
+        // Freeing a segment may wait for the whole device.
+        if !no_captures && !ledger.pages.can_remap {
+            return Ok(());
+        }
+        let mut guards: Vec<_> = self.each_arena().collect();
+        let mut arenas: Vec<_> = guards.iter_mut().map(|guard| &mut **guard).collect();
+        self.gather(ledger, &mut arenas, which)?;
+        let survey = Survey::of(self, arenas, &Class::BOTH, no_captures)?;
+        let idle = survey.idle_pages(&ledger.pages, &(0..0), wanted);
+        let fences = survey.take(self, &idle)?;
+        drop(guards);
+        // No arena is locked during the wait, so warm calls go on.
+        let waited = fences.iter().chain(&ledger.pages.retired_fences()).try_for_each(Fence::wait_on_host);
+        if let Err(error) = waited {
+            self.adopt(ledger, &mut self.lock(0), Class::Large, &idle, fences);
+            return Err(error.into());
+        }
+        Ok(self.discard(ledger, &idle)?)
+    }
+
+    /// Returns pages that no heap has any more, after `fences`. If the wait fails, `arena` gets them.
+    pub(super) fn give_back(
+        &self,
+        ledger: &mut Ledger,
+        arena: &mut Arena,
+        pages: &[Range<u64>],
+        fences: Vec<Fence>,
+    ) -> DriverResult<()> {
+        match fences.iter().try_for_each(Fence::wait_on_host) {
+            Ok(()) => self.discard(ledger, pages),
+            Err(error) => {
+                self.adopt(ledger, arena, Class::Large, pages, fences);
+                Err(error)
+            }
+        }
+    }
+
+    fn discard(&self, ledger: &mut Ledger, pages: &[Range<u64>]) -> DriverResult<()> {
+        for page in pages {
+            ledger.pages.discard(page.start);
+            // Reserved addresses stay the pool's, but a segment's may be given to anyone.
+            if !ledger.pages.can_remap {
+                self.directory.assign(page, None);
+            }
+        }
+        ledger.pages.sweep()
+    }
+
+    /// Adds mapped ranges that no heap has to one of an arena's.
+    pub(super) fn adopt(
+        &self,
+        ledger: &Ledger,
+        arena: &mut Arena,
+        class: Class,
+        ranges: &[Range<u64>],
+        fences: Vec<Fence>,
+    ) {
+        for range in ranges {
+            self.directory.assign(range, Some(arena.index));
+            arena.blocks.heap(class).add(range.clone(), ledger.pages.origin(range.start));
+        }
+        arena.owe(fences);
+    }
+
+    /// Follows a free of `size` bytes. The caller holds no lock.
+    pub(super) fn enforce_idle_cap(&self, size: u64) {
+        // The driver's pool has the cap as its release threshold, and the eager strategy keeps nothing.
+        let Some(cap) = self.settings.max_idle.filter(|_| self.settings.strategy == Strategy::Pool) else {
+            return;
+        };
+        let live = self.totals.live_bytes.fetch_sub(size, Relaxed) - size;
+        let idle = || self.totals.reserved().saturating_sub(self.totals.live_bytes.load(Relaxed));
+        // Idle memory that shares pages with live blocks cannot go, so do not try at every free.
+        let stuck = self.totals.unreleasable_bytes.fetch_min(idle().saturating_sub(size), Relaxed);
+        if idle() <= cap || (live > 0 && idle() < stuck.min(idle().saturating_sub(size)) + GRANULE / 2) {
+            return;
+        }
+        let Ok(mut ledger) = self.open_ledger() else { return };
+        if let Err(error) = self.shrink(&mut ledger, idle().saturating_sub(cap), Unpark::Pending) {
+            log::warn!("could not get under the cap on idle memory: {error}");
+        }
+        self.totals.unreleasable_bytes.store(if idle() > cap { idle() } else { 0 }, Relaxed);
+    }
+
+    /// Waits for the device, returns all memory to the driver, and reports and logs the blocks that
+    /// were still live. Later calls fail with [`Error::Closed`](crate::Error::Closed); closing again
+    /// does nothing.
+    pub fn close(&self) -> Vec<Holder> {
+        let _no_transfers = self.transfers.write();
+        let Ok(mut ledger) = self.open_ledger() else { return Vec::new() };
+        ledger.closed = true;
+        for mut arena in self.each_arena() {
+            arena.closed = true;
+            arena.refresh();
+        }
+        let leaks = self.live_by_tag();
+        if !leaks.is_empty() {
+            log::warn!("the pool was closed with live blocks: {}", list_holders(&leaks, 20));
+        }
+        // A call that failed once may succeed, and what is left after two rounds is the driver's to clean up.
+        if let Err(error) =
+            self.return_everything(&mut ledger).or_else(|_| self.return_everything(&mut ledger))
+        {
+            log::warn!("could not return the pool's memory to the driver: {error}");
+        }
+        ledger.pages.forget_fences();
+        for mut arena in self.each_arena() {
+            let (index, counters) = (arena.index, arena.counters);
+            *arena = Arena { index, counters, closed: true, ..Arena::default() };
+            arena.refresh();
+        }
+        if let Some(recorder) = &self.recorder {
+            recorder.finish();
+        }
+        leaks
+    }
+
+    fn return_everything(&self, ledger: &mut Ledger) -> DriverResult<()> {
+        if self.totals.driver_calls.load(Relaxed) > 0 {
+            self.device.synchronize()?;
+        }
+        ledger.pages.close()?;
+        self.close_directly(ledger)
+    }
+}

@@ -1,0 +1,84 @@
+//! Capture scopes. The simulated device refuses any call that would break a capture.
+
+use super::{Rig, S1, S2, out_of_memory, variants};
+use crate::units::MIB;
+use crate::{Error, Pool, Request, Stream};
+
+const SIZE: u64 = 4 * MIB;
+
+#[test]
+fn memory_that_a_graph_saw_is_held_until_its_scope_is_released() {
+    for builder in variants() {
+        let rig = Rig::new(builder.limit(4 * SIZE));
+        let stream = rig.stream(S1, true);
+        let (freed_inside, declared) = (rig.take(SIZE, stream), rig.allocate(SIZE).unwrap());
+
+        let scope = rig.begin_capture(&[stream]).unwrap();
+        rig.gpu.set_capturing(S1, true);
+        // A library that is given only the raw handle takes part too.
+        let (temporary, freed_later) = (rig.take(SIZE, Stream(S1)), rig.take(SIZE, stream));
+        rig.use_on(declared, stream).unwrap();
+        rig.free_on(temporary, Stream(S1)).and(rig.free(freed_inside)).unwrap();
+        rig.gpu.set_capturing(S1, false);
+        rig.end_capture(&scope);
+
+        rig.free(freed_later).and(rig.free(declared)).unwrap();
+        rig.trim().unwrap();
+        assert_eq!(out_of_memory(rig.allocate(SIZE)).live_bytes, 4 * SIZE);
+        [freed_inside, declared, temporary, freed_later]
+            .into_iter()
+            .for_each(|address| rig.gpu.launch(S2, address, SIZE, 1));
+
+        rig.release_capture(&scope);
+        rig.gpu.launch(S1, rig.take(4 * SIZE, stream), 4 * SIZE, 2);
+        rig.finish();
+    }
+}
+
+#[test]
+fn other_streams_grow_free_and_trim_without_breaking_a_capture() {
+    for builder in variants() {
+        let rig = Rig::new(builder);
+        let stream = rig.stream(S1, true);
+        rig.free(rig.take(SIZE, stream)).unwrap();
+        let scope = rig.begin_capture(&[stream]).unwrap();
+        rig.gpu.set_capturing(S1, true);
+        for size in [SIZE, 100 * SIZE, 200 * SIZE] {
+            rig.free(rig.take(size, Stream(S2))).unwrap();
+            rig.free(rig.allocate(size).unwrap()).unwrap();
+            rig.trim().unwrap();
+        }
+        rig.gpu.set_capturing(S1, false);
+        rig.release_capture(&scope);
+        rig.trim().unwrap();
+        assert_eq!(rig.gpu.used_bytes(), 0);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_capture_without_a_scope_is_refused_and_left_intact() {
+    let rig = Rig::new(Pool::builder());
+    let (address, registered) = (rig.take(SIZE, Stream(S1)), rig.stream(S2, true));
+    rig.free(rig.take(SIZE, registered)).unwrap();
+    [S1, S2].into_iter().for_each(|handle| rig.gpu.set_capturing(handle, true));
+    assert!(matches!(rig.allocate_with(Request::new(SIZE).on(Stream(S1))), Err(Error::InvalidState(_))));
+    assert!(matches!(rig.free_on(address, Stream(S1)), Err(Error::InvalidState(_))));
+    assert!(matches!(rig.begin_capture(&[registered]), Err(Error::InvalidState(_))));
+    rig.allocate(SIZE).unwrap();
+    [S1, S2].into_iter().for_each(|handle| rig.gpu.set_capturing(handle, false));
+    rig.finish();
+}
+
+#[test]
+fn a_scope_needs_registered_streams_and_keeps_them_registered() {
+    let rig = Rig::new(Pool::builder());
+    assert!(matches!(rig.begin_capture(&[Stream::DEFAULT]), Err(Error::InvalidArgument(_))));
+    assert!(matches!(rig.begin_capture(&[Stream(S1)]), Err(Error::InvalidState(_))));
+    let stream = rig.stream(S1, true);
+    let scope = rig.begin_capture(&[stream, stream]).unwrap();
+    assert!(matches!(rig.unregister(stream), Err(Error::InvalidState(_))));
+    rig.release_capture(&scope);
+    rig.unregister(stream).unwrap();
+    rig.finish();
+}

@@ -1,0 +1,90 @@
+//! Tests that need the simulated device's controls, and the contract that both devices keep.
+
+mod cache;
+mod contract;
+mod faults;
+mod fragmentation;
+mod graphs;
+mod heap;
+mod misuse;
+mod pressure;
+mod programs;
+mod recording;
+mod stream_order;
+mod threads;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::device::simulated::SimulatedDevice;
+use crate::units::GIB;
+use crate::{Error, MemoryKind, OutOfMemory, Pool, PoolBuilder, Request, Result, Strategy, Stream};
+
+const S1: u64 = 0x1000;
+const S2: u64 = 0x2000;
+
+/// A pool, and the simulated device under it.
+struct Rig {
+    pool: Pool,
+    gpu: Arc<SimulatedDevice>,
+}
+
+impl Rig {
+    fn new(builder: PoolBuilder) -> Self {
+        Self::on(SimulatedDevice::new(80 * GIB), builder)
+    }
+
+    fn limited(limit: u64) -> Self {
+        Self::new(Pool::builder().limit(limit))
+    }
+
+    fn on(gpu: SimulatedDevice, builder: PoolBuilder) -> Self {
+        let gpu = Arc::new(gpu);
+        Self { pool: builder.build_on(gpu.clone()).unwrap(), gpu }
+    }
+
+    /// The stream with this handle, registered or raw.
+    fn stream(&self, handle: u64, registered: bool) -> Stream {
+        if registered { self.pool.register(Stream(handle)).unwrap() } else { Stream(handle) }
+    }
+
+    fn take(&self, size: u64, stream: Stream) -> u64 {
+        self.pool.allocate_with(Request::new(size).on(stream)).unwrap()
+    }
+
+    /// Ends a test: the pool is consistent, and closing it leaves the device as it was found.
+    fn finish(self) {
+        self.pool.check();
+        self.pool.close();
+        self.gpu.assert_nothing_leaked();
+    }
+}
+
+impl Deref for Rig {
+    type Target = Pool;
+
+    fn deref(&self) -> &Pool {
+        &self.pool
+    }
+}
+
+/// Every way to set a pool up that changes how it gets or orders memory.
+fn variants() -> Vec<PoolBuilder> {
+    let pool = Pool::builder;
+    vec![
+        pool(),
+        pool().delay_reuse(true),
+        pool().max_idle(8 << 20),
+        pool().memory(MemoryKind::PinnedHost),
+        pool().memory(MemoryKind::Managed),
+        pool().strategy(Strategy::DriverPool),
+        pool().strategy(Strategy::Eager),
+    ]
+}
+
+fn out_of_memory(result: Result<u64>) -> OutOfMemory {
+    match result {
+        Err(Error::OutOfMemory(report)) => *report,
+        other => panic!("expected to be out of memory, got {other:?}"),
+    }
+}

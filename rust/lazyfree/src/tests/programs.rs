@@ -1,0 +1,291 @@
+//! Random programs on several streams, checked against a plain model after every step.
+//!
+//! The simulated device fails a launch that could race with an earlier block's pending work, and an
+//! unmapping under any.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::Rig;
+use crate::device::simulated::SimulatedDevice;
+use crate::units::{GIB, GRANULE, MIB};
+use crate::{CaptureScope, Error, MemoryKind, Pool, PoolBuilder, Request, Strategy, Stream};
+
+const LIMIT: u64 = 64 * MIB;
+const LANES: usize = 5;
+
+/// A stream of the program. `life` counts how often its handle has been issued.
+#[derive(Clone, Copy)]
+struct Lane {
+    handle: u64,
+    stream: Stream,
+    life: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Live {
+    size: u64,
+    owner: u64,
+    lane: usize,
+    life: u32,
+}
+
+struct Program {
+    rig: Rig,
+    rng: Rng,
+    lanes: [Lane; LANES],
+    live: BTreeMap<u64, Live>,
+    /// Graphs, each with the freed block that it saw.
+    graphs: Vec<(CaptureScope, u64, Live)>,
+    allocations: u64,
+    frees: u64,
+    host_visible: bool,
+    keeps_page_promise: bool,
+    /// Whether driver calls are being failed.
+    faulty: bool,
+}
+
+impl Program {
+    fn new(gpu: SimulatedDevice, builder: PoolBuilder, seed: u64) -> Self {
+        let lanes =
+            [0, 0x1000, 0x2000, 0x3000, 2].map(|handle| Lane { handle, stream: Stream(handle), life: 0 });
+        Self {
+            rig: Rig::on(gpu, builder.limit(LIMIT)),
+            rng: Rng::with_seed(seed),
+            lanes,
+            live: BTreeMap::new(),
+            graphs: Vec::new(),
+            allocations: 0,
+            frees: 0,
+            host_visible: false,
+            keeps_page_promise: false,
+            faulty: false,
+        }
+    }
+
+    fn accept<T>(&self, result: crate::Result<T>) -> Option<T> {
+        result.inspect_err(|error| assert!(self.faulty && matches!(error, Error::Driver(_)), "{error}")).ok()
+    }
+
+    fn allocate(&mut self, lane: usize) -> Option<u64> {
+        let bits = *self.rng.choice(&[9, 14, 20, 21, 22, 23, 25]).unwrap();
+        let size = self.rng.u64(1..=1 << bits);
+        let address = match self.rig.allocate_with(Request::new(size).on(self.lanes[lane].stream)) {
+            Err(Error::OutOfMemory(report)) => {
+                assert!(
+                    !self.keeps_page_promise || size.next_multiple_of(GRANULE) + self.pinned() > LIMIT,
+                    "{report}"
+                );
+                return None;
+            }
+            other => self.accept(other)?,
+        };
+        assert_eq!(address % 256, 0);
+        assert!(
+            self.occupied().all(|(at, length)| at + length <= address || address + size <= at),
+            "blocks overlap"
+        );
+        self.allocations += 1;
+        self.live.insert(address, Live { size, owner: self.allocations, lane, life: self.lanes[lane].life });
+        if self.host_visible {
+            self.rig.gpu.touch_from_host(address, size, self.allocations);
+        }
+        Some(address)
+    }
+
+    fn occupied(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
+        let held = self.graphs.iter().map(|(_, address, block)| (*address, block.size));
+        self.live.iter().map(|(&address, block)| (address, block.size)).chain(held)
+    }
+
+    /// Bytes in pages that lie under a live or held block.
+    fn pinned(&self) -> u64 {
+        let pages = self.rig.pages().into_iter();
+        let pinned =
+            pages.filter(|page| self.occupied().any(|(at, size)| at < page.end && page.start < at + size));
+        pinned.map(|page| page.end - page.start).sum()
+    }
+
+    fn launch(&self, lane: usize, address: u64, block: Live) {
+        self.rig.gpu.launch(self.lanes[lane].handle, address, block.size, block.owner);
+    }
+
+    /// Orders a lane after the block's allocation, as a correct engine does before using it there.
+    fn follow(&self, lane: usize, block: Live) -> bool {
+        let home = self.lanes[block.lane];
+        self.rig.gpu.order_after(self.lanes[lane].handle, home.handle);
+        home.life == block.life
+    }
+
+    fn free(&mut self, address: u64, lane: usize) {
+        let block = self.live.remove(&address).unwrap();
+        self.frees += 1;
+        if self.rng.bool() && self.follow(lane, block) {
+            self.launch(lane, address, block);
+            self.rig.free_on(address, self.lanes[lane].stream).unwrap();
+        } else {
+            self.rig.free(address).unwrap();
+        }
+    }
+
+    /// Captures a graph that allocates and frees one block.
+    fn capture(&mut self, lane: usize) {
+        let Lane { handle, stream, .. } = self.lanes[lane];
+        let Some(scope) = self.accept(self.rig.begin_capture(&[stream])) else { return };
+        self.rig.gpu.set_capturing(handle, true);
+        // Memory of streams that cannot be reached during a capture does not count for the promise.
+        let promise = std::mem::take(&mut self.keeps_page_promise);
+        let address = self.allocate(lane);
+        address.inspect(|&address| self.rig.free(address).unwrap());
+        self.keeps_page_promise = promise;
+        self.rig.gpu.set_capturing(handle, false);
+        self.rig.end_capture(&scope);
+        match address {
+            Some(address) => {
+                self.frees += 1;
+                self.graphs.push((scope, address, self.live.remove(&address).unwrap()));
+            }
+            None => self.rig.release_capture(&scope),
+        }
+    }
+
+    /// Registers or unregisters a lane, or destroys it and gives its handle to a new stream.
+    fn change_lane(&mut self, index: usize) {
+        let Lane { handle, stream, life } = self.lanes[index];
+        if stream.0 != handle {
+            self.rig.unregister(stream).unwrap();
+            self.lanes[index].stream = Stream(handle);
+        } else if self.rng.bool() {
+            self.lanes[index].stream = self.accept(self.rig.register(stream)).unwrap_or(stream);
+        } else {
+            self.rig.gpu.destroy_stream(handle);
+            self.rig.gpu.reissue_handle(handle);
+            self.lanes[index].life = life + 1;
+        }
+    }
+
+    fn step(&mut self) {
+        let lane = self.rng.usize(..LANES);
+        let Lane { handle, stream, .. } = self.lanes[lane];
+        let some_block = self.rng.choice(&self.live).map(|(&address, &block)| (address, block));
+        match (self.rng.u8(0..100), some_block) {
+            (0..36, Some((address, _))) => self.free(address, lane),
+            (36..42, Some((address, block))) => {
+                if self.follow(lane, block) && self.accept(self.rig.use_on(address, stream)).is_some() {
+                    self.launch(lane, address, block);
+                }
+            }
+            (42..45, _) => self.rig.gpu.complete(handle),
+            (45, _) => drop(self.accept(self.rig.trim())),
+            (46..56, _) if (1..4).contains(&lane) => self.change_lane(lane),
+            (56..58, _) if stream.0 != handle => self.capture(lane),
+            (58..60, _) if !self.graphs.is_empty() => {
+                let (scope, address, block) = self.graphs.swap_remove(0);
+                if self.follow(lane, block) {
+                    self.launch(lane, address, block);
+                }
+                self.rig.release_capture(&scope);
+            }
+            _ => {
+                if let Some(address) = self.allocate(lane) {
+                    self.launch(lane, address, self.live[&address]);
+                }
+            }
+        }
+        self.rig.check();
+        self.rig.gpu.assert_no_violation();
+        let stats = self.rig.stats();
+        assert_eq!((stats.allocations, stats.frees), (self.allocations, self.frees));
+        assert_eq!(stats.live_bytes, self.live.values().map(|block| block.size).sum());
+        assert!(stats.live_bytes <= stats.peak_live_bytes && stats.reuses <= stats.allocations);
+    }
+
+    /// Frees all, and shows that every byte can be had in one piece and then returned.
+    fn finish(mut self) {
+        self.rig.gpu.fail_calls(0..0, 0);
+        self.live.keys().for_each(|&address| self.rig.free(address).unwrap());
+        self.graphs.drain(..).for_each(|(scope, ..)| self.rig.release_capture(&scope));
+        self.rig.free(self.rig.allocate(LIMIT - GRANULE).unwrap()).unwrap();
+        self.rig.trim().unwrap();
+        assert_eq!((self.rig.stats().reserved_bytes, self.rig.gpu.used_bytes()), (0, 0));
+        self.rig.finish();
+    }
+}
+
+/// `LAZYFREE_SEEDS` makes a longer run.
+fn run(steps: usize, start: impl Fn(u64) -> Program) {
+    let seeds = std::env::var("LAZYFREE_SEEDS").map_or(12, |count| count.parse().unwrap());
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut program = start(seed);
+        (0..steps).for_each(|_| program.step());
+        program.finish();
+    }
+}
+
+fn gpu() -> SimulatedDevice {
+    SimulatedDevice::new(GIB)
+}
+
+#[test]
+fn with_virtual_memory_a_request_fails_only_when_its_pages_do_not_fit() {
+    run(2500, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), Pool::builder(), seed) });
+}
+
+#[test]
+fn with_delayed_reuse_an_idle_cap_or_initial_memory() {
+    for builder in [
+        Pool::builder().delay_reuse(true),
+        Pool::builder().max_idle(4 * MIB),
+        Pool::builder().initial_size(LIMIT),
+    ] {
+        run(500, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder.clone(), seed) });
+    }
+}
+
+#[test]
+fn without_virtual_memory() {
+    run(1000, |seed| Program::new(gpu().without_virtual_memory(seed % 2 == 0), Pool::builder(), seed));
+}
+
+#[test]
+fn with_memory_that_the_host_can_write() {
+    for kind in [MemoryKind::PinnedHost, MemoryKind::Managed] {
+        run(600, |seed| Program {
+            host_visible: true,
+            ..Program::new(gpu(), Pool::builder().memory(kind), seed)
+        });
+    }
+}
+
+#[test]
+fn with_the_other_strategies() {
+    for strategy in [Strategy::DriverPool, Strategy::Eager] {
+        run(600, |seed| Program::new(gpu(), Pool::builder().strategy(strategy), seed));
+    }
+}
+
+#[test]
+fn with_every_driver_call_failed_in_turn() {
+    for builder in super::variants() {
+        for code in [2, 999] {
+            for call in 0.. {
+                let mut program = Program { faulty: true, ..Program::new(gpu(), builder.clone(), 3) };
+                let gpu = Arc::clone(&program.rig.gpu);
+                let first = gpu.calls();
+                gpu.fail_calls(call..call + 1, code);
+                // Each run goes a little past its failure, and the last one never reaches it.
+                let steps =
+                    (0..120).take_while(|_| gpu.calls() < first + call + 40).map(|_| program.step()).count();
+                let reached = gpu.calls() > first + call;
+                program.finish();
+                if !reached {
+                    assert!(steps == 120 && call > 200);
+                    break;
+                }
+            }
+        }
+    }
+}
