@@ -1,0 +1,46 @@
+package io.lazyfree;
+
+import java.lang.ref.Reference;
+
+/**
+ * Keeps the memory that a CUDA graph saw, for as long as the graph may be launched.
+ *
+ * <pre>{@code
+ * try (CaptureScope scope = pool.beginCapture(stream)) {
+ *     // cuStreamBeginCapture; allocate, launch and free on the stream; cuStreamEndCapture
+ *     scope.endCapture();
+ *     // launch the graph as often as needed
+ * }
+ * }</pre>
+ *
+ * <p>The scope holds each block that is allocated, freed or {@linkplain GpuPool#useOn declared} on its
+ * streams before {@link #endCapture}, whether or not the capture succeeds.
+ */
+public final class CaptureScope implements AutoCloseable {
+    private final GpuPool pool;
+    private long scope;
+
+    CaptureScope(GpuPool pool, long scope) {
+        this.pool = pool;
+        this.scope = scope;
+    }
+
+    /** Stops adding blocks to the scope. Call it after {@code cuStreamEndCapture}. */
+    public synchronized void endCapture() {
+        if (scope != 0) {
+            Native.endCapture(pool.handle, scope);
+            Reference.reachabilityFence(pool);
+        }
+    }
+
+    /** Lets the memory go. Its reuse waits for launches that are already queued; do not launch again. */
+    @Override
+    public synchronized void close() {
+        long released = scope;
+        scope = 0;
+        if (released != 0) {
+            Native.releaseCapture(pool.handle, released);
+            Reference.reachabilityFence(pool);
+        }
+    }
+}

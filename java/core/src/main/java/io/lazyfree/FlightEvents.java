@@ -1,0 +1,95 @@
+package io.lazyfree;
+
+import jdk.jfr.Category;
+import jdk.jfr.DataAmount;
+import jdk.jfr.Event;
+import jdk.jfr.FlightRecorder;
+import jdk.jfr.Label;
+import jdk.jfr.Name;
+import jdk.jfr.Timespan;
+
+/**
+ * JFR events. Loading an event class takes tens of milliseconds and needs a module that a runtime may
+ * lack, so none is touched until a recording has been started.
+ */
+final class FlightEvents {
+    private static final boolean HAS_JFR = ModuleLayer.boot().findModule("jdk.jfr").isPresent();
+
+    private FlightEvents() {}
+
+    private static boolean wanted() {
+        return HAS_JFR && FlightRecorder.isInitialized();
+    }
+
+    /** The figures are new bytes, remapped bytes, reserved bytes and nanoseconds. */
+    static void mapping(long[] figures) {
+        if (wanted() && figures[0] > 0) {
+            new Growth().report(figures[0], figures[2], figures[3]);
+        }
+        if (wanted() && figures[1] > 0) {
+            new Remap().report(figures[1], figures[2], figures[3]);
+        }
+    }
+
+    static void spill(long needed, boolean helped, long nanos) {
+        if (wanted()) {
+            Spill event = new Spill();
+            event.neededBytes = needed;
+            event.freedSomething = helped;
+            event.handlerTime = nanos;
+            event.commit();
+        }
+    }
+
+    static void outOfMemory(GpuOutOfMemoryException failure) {
+        if (wanted()) {
+            OutOfMemory event = new OutOfMemory();
+            event.requestedBytes = failure.requestedBytes();
+            event.liveBytes = failure.liveBytes();
+            event.verdict = failure.verdict().name();
+            event.report = failure.getMessage();
+            event.commit();
+        }
+    }
+
+    @Category("lazyfree")
+    abstract static class Mapping extends Event {
+        @Label("Bytes") @DataAmount long bytes;
+        @Label("Reserved Afterwards") @DataAmount long reservedBytes;
+        @Label("Driver Time") @Timespan long driverTime;
+
+        void report(long mapped, long reserved, long nanos) {
+            bytes = mapped;
+            reservedBytes = reserved;
+            driverTime = nanos;
+            commit();
+        }
+    }
+
+    @Name("io.lazyfree.Growth")
+    @Label("GPU Pool Growth")
+    static final class Growth extends Mapping {}
+
+    @Name("io.lazyfree.Remap")
+    @Label("GPU Pool Remap")
+    static final class Remap extends Mapping {}
+
+    @Name("io.lazyfree.Spill")
+    @Label("GPU Pool Spill")
+    @Category("lazyfree")
+    static final class Spill extends Event {
+        @Label("Needed") @DataAmount long neededBytes;
+        @Label("Freed Something") boolean freedSomething;
+        @Label("Handler Time") @Timespan long handlerTime;
+    }
+
+    @Name("io.lazyfree.OutOfMemory")
+    @Label("GPU Pool Out of Memory")
+    @Category("lazyfree")
+    static final class OutOfMemory extends Event {
+        @Label("Requested") @DataAmount long requestedBytes;
+        @Label("Live") @DataAmount long liveBytes;
+        @Label("Verdict") String verdict = "";
+        @Label("Report") String report = "";
+    }
+}

@@ -1,0 +1,32 @@
+package io.lazyfree;
+
+/** The CUDA driver is missing, or one of its calls failed. */
+public final class GpuDriverException extends RuntimeException {
+    private static final long serialVersionUID = 1L;
+
+    private final int code;
+    private final String name;
+    private final boolean fatal;
+
+    GpuDriverException(String message, int code, String name, boolean fatal) {
+        super(message);
+        this.code = code;
+        this.name = name;
+        this.fatal = fatal;
+    }
+
+    /** {@return the driver's {@code CUresult}} */
+    public int code() {
+        return code;
+    }
+
+    /** {@return the driver's name for the code, such as {@code CUDA_ERROR_ILLEGAL_ADDRESS}} */
+    public String name() {
+        return name;
+    }
+
+    /** {@return whether the CUDA context is beyond repair, so that the process must restart} */
+    public boolean isFatal() {
+        return fatal;
+    }
+}

@@ -1,0 +1,72 @@
+package io.lazyfree;
+
+import java.util.List;
+
+/** A request found no room, even after idle memory was used and spill handlers were asked. */
+public final class GpuOutOfMemoryException extends RuntimeException {
+    private static final long serialVersionUID = 1L;
+    private static final int FIGURES = 6;
+
+    /** What stood in the way. */
+    public enum Verdict {
+        /** The request and the live blocks exceed the limit, or the device. */
+        LIMIT_REACHED,
+        /** The request would fit if others held less of the device. */
+        DEVICE_TAKEN,
+        /** Enough memory is idle, but on pages that it shares with live blocks. */
+        PAGES_PINNED,
+        /** A test asked for this failure with {@link GpuPool#injectOutOfMemory}. */
+        INJECTED
+    }
+
+    private final Verdict verdict;
+    private final long[] figures;
+    private final TagUsage[] holders;
+
+    GpuOutOfMemoryException(String message, Verdict verdict, long[] numbers) {
+        super(message);
+        this.verdict = verdict;
+        this.figures = numbers;
+        this.holders = TagUsage.decode(numbers, FIGURES).toArray(TagUsage[]::new);
+    }
+
+    /** {@return the cause} */
+    public Verdict verdict() {
+        return verdict;
+    }
+
+    /** {@return the bytes asked for} */
+    public long requestedBytes() {
+        return figures[0];
+    }
+
+    /** {@return the bytes that must be freed at least, or 0 if no amount would help} */
+    public long neededBytes() {
+        return figures[1];
+    }
+
+    /** {@return the bytes in live blocks, and in freed ones that a graph still holds} */
+    public long liveBytes() {
+        return figures[2];
+    }
+
+    /** {@return the bytes that the pool held besides} */
+    public long idleBytes() {
+        return figures[3];
+    }
+
+    /** {@return the pool's limit, or {@link Long#MAX_VALUE} if it has none} */
+    public long limitBytes() {
+        return figures[4];
+    }
+
+    /** {@return the bytes that were free on the device} */
+    public long deviceFreeBytes() {
+        return figures[5];
+    }
+
+    /** {@return the live blocks by tag, largest first} */
+    public List<TagUsage> holders() {
+        return List.of(holders);
+    }
+}

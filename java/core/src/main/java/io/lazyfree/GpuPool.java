@@ -1,0 +1,445 @@
+package io.lazyfree;
+
+import java.lang.ref.Reference;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.LongFunction;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A thread-safe, stream-ordered pool of GPU memory on one device.
+ *
+ * <pre>{@code
+ * try (GpuPool pool = GpuPool.onDevice(0)) {
+ *     long address = pool.allocate(1 << 20);
+ *     // launch kernels on the default stream
+ *     pool.free(address);
+ * }
+ * }</pre>
+ *
+ * <p>Live blocks never overlap, never move, and are 256-byte aligned. Reuse never overtakes work that
+ * was queued before the free, on the freeing stream or on one {@linkplain #useOn declared} for the
+ * block. Misuse throws and changes nothing. Any call may throw {@link GpuDriverException}, and throws
+ * {@link IllegalStateException} once the pool is closed.
+ */
+public final class GpuPool implements AutoCloseable {
+    /** Valid for as long as this object is reachable; see {@link Native}. */
+    final long handle;
+
+    private final @Nullable DebugTracker debug;
+    private final Spiller spiller = new Spiller();
+    private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
+    private final AtomicBoolean closed = new AtomicBoolean();
+
+    GpuPool(long handle, boolean debug) {
+        this.handle = handle;
+        this.debug = debug ? new DebugTracker() : null;
+        Native.CLEANER.register(this, () -> {
+            Native.poolDispose(handle);
+            Logs.collect();
+        });
+        collectNews();
+    }
+
+    /**
+     * Creates a pool with default settings.
+     *
+     * @param ordinal the GPU's number, counted from 0
+     * @return a pool, which the caller closes
+     * @throws GpuDriverException if there is no such GPU, or no driver
+     */
+    public static GpuPool onDevice(int ordinal) {
+        return builder().device(ordinal).build();
+    }
+
+    /** {@return a builder with default settings} */
+    public static GpuPoolBuilder builder() {
+        return new GpuPoolBuilder();
+    }
+
+    /**
+     * Allocates on the default stream.
+     *
+     * @param bytes the size
+     * @return the address, or 0 for 0 bytes
+     * @see #allocate(long, GpuStream, AllocationTag)
+     */
+    public long allocate(long bytes) {
+        return allocate(bytes, 0, AllocationTag.NONE, 0);
+    }
+
+    /**
+     * Allocates on the default stream, with a tag.
+     *
+     * @param bytes the size
+     * @param tag who the block is for
+     * @return the address, or 0 for 0 bytes
+     */
+    public long allocate(long bytes, AllocationTag tag) {
+        return allocate(bytes, 0, tag, 0);
+    }
+
+    /**
+     * Allocates on a stream.
+     *
+     * @param bytes the size
+     * @param stream where the block can be used at once
+     * @return the address, or 0 for 0 bytes
+     */
+    public long allocate(long bytes, GpuStream stream) {
+        return allocate(bytes, stream.token, AllocationTag.NONE, 0);
+    }
+
+    /**
+     * Allocates a block, whose bytes are not cleared. Another stream may use it only after it has
+     * been ordered behind this one, as with {@code cudaMallocAsync}.
+     *
+     * @param bytes the size
+     * @param stream where the block can be used at once
+     * @param tag who the block is for
+     * @return the address, or 0 for 0 bytes
+     * @throws GpuOutOfMemoryException if there is no room, even after spilling
+     * @throws IllegalArgumentException if the size is negative
+     */
+    public long allocate(long bytes, GpuStream stream, AllocationTag tag) {
+        return allocate(bytes, stream.token, tag, 0);
+    }
+
+    private long allocate(long bytes, long stream, AllocationTag tag, int flags) {
+        Failures.requireSize(bytes, "the size");
+        long result;
+        try {
+            result = Native.allocate(handle, bytes, stream, tag.id | flags);
+        } catch (GpuOutOfMemoryException e) {
+            result = spillAndRetry(e, stream, tag.id | flags);
+        } finally {
+            Reference.reachabilityFence(this);
+        }
+        if ((result & Native.HAS_NEWS) != 0) {
+            collectNews();
+            result -= Native.HAS_NEWS;
+        }
+        if (debug != null) {
+            debug.allocated(result, bytes, tag);
+        }
+        return result;
+    }
+
+    private long spillAndRetry(GpuOutOfMemoryException failure, long stream, int tag) {
+        long bytes = failure.requestedBytes();
+        return spiller.recover(failure, () -> Native.allocate(handle, bytes, stream, tag), () -> stats().frees());
+    }
+
+    /**
+     * Allocates on the default stream only if idle memory fits, so that the pool does not grow. An
+     * engine with a cache of its own tries this first, and empties that cache before it allocates.
+     *
+     * @param bytes the size
+     * @return the address, or 0
+     */
+    public long tryReuse(long bytes) {
+        long address = Native.tryReuse(handle, Failures.requireSize(bytes, "the size"));
+        Reference.reachabilityFence(this);
+        if (debug != null) {
+            debug.allocated(address, bytes, AllocationTag.NONE);
+        }
+        return address;
+    }
+
+    /**
+     * Frees a block on the stream that it was allocated on. It does not wait for the GPU.
+     *
+     * <p>A stale address that has since been handed out again cannot be told from a valid one;
+     * {@link DeviceBuffer} is immune to that.
+     *
+     * @param address a live block, or 0, which is ignored
+     * @throws DoubleFreeException if the address is aligned and lies in the pool's idle space
+     * @throws InvalidPointerException for any other address that is not live
+     */
+    public void free(long address) {
+        freed(debug == null ? Native.free(handle, address) : debug.free(address, () -> Native.free(handle, address)));
+    }
+
+    /**
+     * Frees a block like {@link #free(long)}, after the work queued on a stream.
+     *
+     * @param address a live block, or 0
+     * @param stream where its last use was queued
+     */
+    public void free(long address, GpuStream stream) {
+        long on = stream.token;
+        freed(debug == null
+                ? Native.freeOn(handle, address, on) : debug.free(address, () -> Native.freeOn(handle, address, on)));
+    }
+
+    void freeBuffer(long address) {
+        try {
+            freed(debug == null ? Native.freeGuarded(handle, address)
+                    : debug.free(address, () -> Native.freeGuarded(handle, address)));
+        } catch (IllegalStateException e) {
+            // Closing the pool has freed the block.
+            if (!isClosed()) {
+                throw e;
+            }
+        }
+    }
+
+    private void freed(boolean hasLogRecords) {
+        Reference.reachabilityFence(this);
+        if (hasLogRecords) {
+            Logs.collect();
+        }
+    }
+
+    /**
+     * Allocates a buffer on the default stream.
+     *
+     * @param bytes the size
+     * @return a buffer, which the caller closes
+     */
+    public DeviceBuffer buffer(long bytes) {
+        return buffer(bytes, GpuStream.DEFAULT);
+    }
+
+    /**
+     * Allocates a buffer on a stream.
+     *
+     * @param bytes the size
+     * @param stream where the buffer is used, copied and freed
+     * @return a buffer, which the caller closes
+     */
+    public DeviceBuffer buffer(long bytes, GpuStream stream) {
+        return buffer(bytes, stream, AllocationTag.NONE);
+    }
+
+    /**
+     * Allocates a buffer on a stream, with a tag.
+     *
+     * @param bytes the size
+     * @param stream where the buffer is used, copied and freed
+     * @param tag who the buffer is for
+     * @return a buffer, which the caller closes
+     */
+    public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
+        long address = allocate(bytes, stream.token, tag, Native.GUARDED);
+        return new DeviceBuffer(this, address, bytes, tag, debug == null ? null : debug.origin(address));
+    }
+
+    /**
+     * Returns the size that a block was requested with.
+     *
+     * @param address a live block, or 0
+     * @return the size in bytes
+     * @throws InvalidPointerException if the address is not that of a live block
+     */
+    public long sizeOf(long address) {
+        return call(pool -> Native.sizeOf(pool, address));
+    }
+
+    /**
+     * Sets every byte of a block, in the order of the stream that it was allocated on.
+     *
+     * @param address a live block, or 0
+     * @param value the byte
+     */
+    public void fill(long address, byte value) {
+        Native.fill(handle, address, value);
+        Reference.reachabilityFence(this);
+    }
+
+    /**
+     * Registers a stream, which then allocates and frees without any driver call.
+     *
+     * @param stream a {@code CUstream} or {@code cudaStream_t} of this pool's device
+     * @return the registration, to be closed before the stream is destroyed
+     * @throws IllegalStateException if the stream is registered with this pool already
+     */
+    public GpuStream register(long stream) {
+        return new GpuStream(stream, call(pool -> Native.register(pool, GpuStream.of(stream).token)), this);
+    }
+
+    /**
+     * Declares that a block is also used on another stream. When the block is freed, its reuse waits
+     * for the work queued there by then.
+     *
+     * @param address a live block, or 0
+     * @param stream the other stream
+     */
+    public void useOn(long address, GpuStream stream) {
+        Native.useOn(handle, address, stream.token);
+        Reference.reachabilityFence(this);
+    }
+
+    /**
+     * Opens a scope that keeps the memory a CUDA graph sees. Call it before the capture begins.
+     *
+     * @param streams the registered streams that take part in the capture
+     * @return the scope, to be closed when the graph will not be launched again
+     */
+    public CaptureScope beginCapture(GpuStream... streams) {
+        long[] tokens = Arrays.stream(streams).mapToLong(stream -> stream.token).toArray();
+        return new CaptureScope(this, call(pool -> Native.beginCapture(pool, tokens)));
+    }
+
+    /**
+     * Returns idle memory to the driver, after waiting for the work queued on it.
+     *
+     * @return the bytes returned
+     */
+    public long trim() {
+        long released = call(Native::trim);
+        Logs.collect();
+        return released;
+    }
+
+    /**
+     * Runs something that takes GPU memory behind the pool's back, such as creating a cuBLAS handle.
+     * If it throws and {@link #trim} then returns memory, it runs once more.
+     *
+     * @param <T> what it makes
+     * @param action throws an unchecked exception when it finds no memory
+     * @return its result
+     */
+    @SuppressWarnings("exports") // Callers do not need JSpecify.
+    public <T extends @Nullable Object> T trimAndRetry(Supplier<T> action) {
+        try {
+            return action.get();
+        } catch (RuntimeException e) {
+            if (trim() == 0) {
+                throw e;
+            }
+            return action.get();
+        }
+    }
+
+    /**
+     * Adds a way to make room. When idle memory is used up, handlers are asked in the order of their
+     * addition, and the allocation is retried for as long as one of them frees something.
+     *
+     * @param handler the engine's callback
+     */
+    public void addSpillHandler(SpillHandler handler) {
+        requireOpen();
+        spiller.handlers.add(Objects.requireNonNull(handler, "handler"));
+    }
+
+    /**
+     * Removes a spill handler, if it was added.
+     *
+     * @param handler the engine's callback
+     */
+    public void removeSpillHandler(SpillHandler handler) {
+        spiller.handlers.remove(handler);
+    }
+
+    /**
+     * Makes attempts to allocate fail as out of memory, to test an engine's recovery.
+     *
+     * @param attempts how many of the next ones; each retry after a spill is one
+     */
+    public void injectOutOfMemory(int attempts) {
+        requireOpen();
+        Native.injectOutOfMemory(handle, (int) Failures.requireSize(attempts, "the number of attempts"));
+        Reference.reachabilityFence(this);
+    }
+
+    /** {@return the counters now} */
+    public PoolStats stats() {
+        long[] counted = call(Native::stats);
+        long[] numbers = Arrays.copyOf(counted, counted.length + 1);
+        numbers[counted.length] = spiller.spills.sum();
+        return new PoolStats(numbers);
+    }
+
+    /** {@return the live blocks by tag, largest first} It visits every block. */
+    public List<TagUsage> liveByTag() {
+        return TagUsage.decode(call(Native::liveByTag), 0);
+    }
+
+    /** {@return the device that the pool is on} */
+    public GpuInfo device() {
+        long[] facts = new long[GpuInfo.FACTS];
+        return new GpuInfo(call(pool -> Native.describeDevice(pool, facts)), facts);
+    }
+
+    /** {@return the limit in bytes, or {@link Long#MAX_VALUE} if there is none} */
+    public long limit() {
+        return call(Native::limit);
+    }
+
+    /** {@return the bytes that are free on the device now, or on the host for pinned memory} */
+    public long deviceFreeBytes() {
+        return call(Native::deviceFreeBytes);
+    }
+
+    /** {@return whether {@link #close} has been called} */
+    public boolean isClosed() {
+        return closed.get();
+    }
+
+    /**
+     * Waits for the device and returns all memory to the driver. Blocks that were still live are
+     * logged by tag, as a warning of the logger {@code io.lazyfree}. It does nothing the second time.
+     */
+    @Override
+    public void close() {
+        boolean first = closed.compareAndSet(false, true);
+        Native.poolClose(handle);
+        collectNews();
+        if (first) {
+            closeActions.forEach(Runnable::run);
+            spiller.handlers.clear();
+            if (debug != null) {
+                debug.reportLeaks();
+            }
+        }
+    }
+
+    void onClose(Runnable action) {
+        closeActions.add(action);
+    }
+
+    /** Keeps a trace whole when the JVM exits with the pool open. */
+    void flushTraceAtExit() {
+        Thread hook = new Thread(() -> {
+            Native.flushTrace(handle);
+            Reference.reachabilityFence(this);
+        }, "lazyfree-trace");
+        Runtime.getRuntime().addShutdownHook(hook);
+        onClose(() -> {
+            try {
+                Runtime.getRuntime().removeShutdownHook(hook);
+            } catch (IllegalStateException e) {
+                Logs.LOGGER.log(System.Logger.Level.TRACE, "the JVM is exiting, and the hook is harmless", e);
+            }
+        });
+    }
+
+    private void collectNews() {
+        for (long[] event = Native.takeEvent(handle); event != null; event = Native.takeEvent(handle)) {
+            FlightEvents.mapping(event);
+        }
+        Reference.reachabilityFence(this);
+        Logs.collect();
+    }
+
+    /** Makes a native call that is not on the hot path. */
+    <T> T call(LongFunction<T> work) {
+        requireOpen();
+        try {
+            return work.apply(handle);
+        } finally {
+            Reference.reachabilityFence(this);
+        }
+    }
+
+    private void requireOpen() {
+        if (isClosed()) {
+            throw new IllegalStateException("the pool is closed");
+        }
+    }
+}

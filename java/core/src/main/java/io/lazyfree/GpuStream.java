@@ -1,0 +1,69 @@
+package io.lazyfree;
+
+import java.lang.ref.Reference;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A CUDA stream, as a pool is told of it. It never owns the stream.
+ *
+ * <p>A stream from {@link GpuPool#register} allocates and frees without any driver call. One from
+ * {@link #of} needs no set-up, and records an event at each free.
+ */
+public final class GpuStream implements AutoCloseable {
+    /** The legacy default stream. It is as fast as a registered one. */
+    public static final GpuStream DEFAULT = new GpuStream(0, 0, null);
+
+    /** The default stream of the calling thread. For a virtual thread, that is its carrier's. */
+    public static final GpuStream PER_THREAD = new GpuStream(2, 2, null);
+
+    /** What native code knows the stream by. */
+    final long token;
+
+    private final long handle;
+    private final @Nullable GpuPool pool;
+    private boolean closed;
+
+    GpuStream(long handle, long token, @Nullable GpuPool pool) {
+        this.handle = handle;
+        this.token = token;
+        this.pool = pool;
+    }
+
+    /**
+     * Wraps a raw handle.
+     *
+     * @param handle a {@code CUstream} or {@code cudaStream_t} that exists during every call it is passed to
+     * @return a stream that needs no closing
+     */
+    public static GpuStream of(long handle) {
+        if (handle < 0) {
+            throw new IllegalArgumentException(String.format("0x%x is not a CUDA stream handle", handle));
+        }
+        return new GpuStream(handle, handle, null);
+    }
+
+    /** {@return the CUDA handle} */
+    public long handle() {
+        return handle;
+    }
+
+    /**
+     * Ends a registration, recording one event. Call it before the stream is destroyed. Blocks from
+     * the stream stay valid. It does nothing the second time, or to a stream that is not registered.
+     *
+     * @throws IllegalStateException while a capture scope is open on the stream
+     */
+    @Override
+    public synchronized void close() {
+        if (pool != null && !closed) {
+            Native.unregister(pool.handle, token);
+            Reference.reachabilityFence(pool);
+            closed = true;
+        }
+    }
+
+    @Override
+    public String toString() {
+        return String.format("GpuStream[0x%x%s]", handle, pool == null ? "" : ", registered");
+    }
+}

@@ -1,0 +1,38 @@
+package io.lazyfree;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+
+/** Finds out what this machine offers, without creating a CUDA context. */
+public final class Gpus {
+    private Gpus() {}
+
+    /** {@return why no pool can be created on a GPU here, or nothing if one can} It never throws. */
+    public static Optional<String> whyUnavailable() {
+        try {
+            return list().isEmpty() ? Optional.of("the NVIDIA driver offers no GPU") : Optional.empty();
+        } catch (GpuDriverException | UnsupportedOperationException e) {
+            return Optional.of(e.getMessage());
+        }
+    }
+
+    /**
+     * {@return the GPUs, by ordinal}
+     *
+     * @throws GpuDriverException if there is no working driver
+     * @throws UnsupportedOperationException if the native library cannot be loaded
+     */
+    public static List<GpuInfo> list() {
+        NativeLoader.load();
+        List<GpuInfo> gpus = new ArrayList<>();
+        while (true) {
+            long[] facts = new long[GpuInfo.FACTS];
+            String name = Native.describeGpu(gpus.size(), facts);
+            if (name == null) {
+                return List.copyOf(gpus);
+            }
+            gpus.add(new GpuInfo(name, facts));
+        }
+    }
+}

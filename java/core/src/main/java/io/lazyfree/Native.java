@@ -1,0 +1,109 @@
+package io.lazyfree;
+
+import java.lang.ref.Cleaner;
+import java.nio.ByteBuffer;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The native methods. Call {@link NativeLoader#load()} before the first.
+ *
+ * <p>A handle is freed only by {@link #CLEANER}, once its owner is unreachable. So every call that
+ * passes one must be followed by a reachability fence on the owner.
+ */
+final class Native {
+    static final Cleaner CLEANER = Cleaner.create(task -> new Thread(task, "lazyfree-cleaner"));
+
+    /** In the tag argument of {@link #allocate}: only {@link #freeGuarded} may free the block. */
+    static final int GUARDED = 1 << 16;
+
+    /** In the result of {@link #allocate}: there are events or log records to collect. */
+    static final long HAS_NEWS = 1;
+
+    private Native() {}
+
+    static native void startLog();
+
+    static native @Nullable String takeLog();
+
+    static native int tagNamed(String name);
+
+    static native String tagName(int tag);
+
+    static native @Nullable String describeGpu(int ordinal, long[] facts);
+
+    static native long poolCreate(long[] settings, double limitShare, double initialShare, @Nullable String trace);
+
+    static native void poolClose(long pool);
+
+    static native void poolDispose(long pool);
+
+    static native long allocate(long pool, long size, long stream, int tag);
+
+    static native long tryReuse(long pool, long size);
+
+    /** Like the other frees, returns whether there are log records to collect. */
+    static native boolean free(long pool, long address);
+
+    static native boolean freeOn(long pool, long address, long stream);
+
+    static native boolean freeGuarded(long pool, long address);
+
+    static native long sizeOf(long pool, long address);
+
+    static native void useOn(long pool, long address, long stream);
+
+    static native long register(long pool, long stream);
+
+    static native void unregister(long pool, long stream);
+
+    static native long beginCapture(long pool, long[] streams);
+
+    static native void endCapture(long pool, long scope);
+
+    static native void releaseCapture(long pool, long scope);
+
+    static native long trim(long pool);
+
+    static native void injectOutOfMemory(long pool, int count);
+
+    static native void flushTrace(long pool);
+
+    static native long limit(long pool);
+
+    static native long deviceFreeBytes(long pool);
+
+    static native String describeDevice(long pool, long[] facts);
+
+    static native long[] stats(long pool);
+
+    static native long[] liveByTag(long pool);
+
+    static native long @Nullable [] takeEvent(long pool);
+
+    static native void fill(long pool, long address, byte value);
+
+    static native void copyArray(
+            long pool, long address, long offset, byte[] array, int start, int length, boolean toDevice);
+
+    static native void copyDirect(long pool, long address, long offset, ByteBuffer buffer, boolean toDevice);
+
+    static native long cacheCreate(long maxBytes);
+
+    static native void cacheDispose(long cache);
+
+    static native boolean cacheAdd(long cache, long address, long size);
+
+    static native long cacheTakeExact(long cache, long size);
+
+    static native long cacheTakeAtLeast(long cache, long least, long[] size);
+
+    static native boolean cacheRemove(long cache, long address);
+
+    static native long cacheEvict(long cache, boolean onlyExcess, long[] size);
+
+    static native void cacheClose(long cache);
+
+    static native long[] cacheBlocks(long cache);
+
+    static native long[] cacheStats(long cache);
+}
