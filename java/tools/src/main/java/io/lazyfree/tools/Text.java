@@ -1,0 +1,43 @@
+package io.lazyfree.tools;
+
+import io.lazyfree.ByteSize;
+import java.util.Locale;
+
+/** Numbers and foreign text as they are shown, whatever the locale. */
+final class Text {
+    private static final int LONGEST_QUOTE = 60;
+
+    private Text() {}
+
+    static String count(long number) {
+        return String.format(Locale.ROOT, "%,d", number);
+    }
+
+    /** A count and its noun, which must take a plain "s". */
+    static String count(long number, String noun) {
+        return count(number) + " " + noun + (number == 1 ? "" : "s");
+    }
+
+    static String size(long bytes) {
+        return ByteSize.format(bytes);
+    }
+
+    /** Rounded down, so that only the whole is 100%. */
+    static String percent(long part, long whole) {
+        return String.format(Locale.ROOT, "%.1f%%", whole == 0 ? 0 : Math.floor(1000.0 * part / whole) / 10);
+    }
+
+    static String ratio(long part, long whole) {
+        return String.format(Locale.ROOT, "%.2f", (double) part / whole);
+    }
+
+    /** Replaces what a terminal would obey instead of showing. */
+    static String printable(String text) {
+        return text.replaceAll("[\\p{Cc}\\p{Cf}\\p{Zl}\\p{Zp}]", "?");
+    }
+
+    static String quote(String text) {
+        String shown = text.length() > LONGEST_QUOTE ? text.substring(0, LONGEST_QUOTE) + "..." : text;
+        return '"' + printable(shown) + '"';
+    }
+}
