@@ -74,6 +74,12 @@ __device__ inline u32 lowestBit(u64 bits) { return __ffsll(bits) - 1; }
 __device__ inline u32 tagOf(u64 state) { return u32(state >> 32); }
 __device__ inline void backOff(u32 round) { __nanosleep(64u << lesser(round, 6)); }
 
+// Spares every atomic a test for shared memory, and the code for it.
+template <class T>
+__device__ inline T* inGlobal(u64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
 __device__ inline u32 laneId() {
   u32 lane;
   asm("mov.u32 %0, %%laneid;" : "=r"(lane));
@@ -218,7 +224,7 @@ struct PageMap {
 // with a fence on either side. Everything else guides the search.
 class Arena {
  public:
-  __device__ explicit Arena(u64 address) : control(reinterpret_cast<Control*>(address)) {
+  __device__ explicit Arena(u64 address) : control(inGlobal<Control>(address)) {
     if (address == 0 || control->magic != kMagic) return;
     const u64 bytes = control->bytes;
     if (bytes < kMinHeapBytes || bytes > kMaxHeapBytes) return;
@@ -273,7 +279,7 @@ class Arena {
   u32 pages = 0;  // stays 0 unless the handle names a prepared heap
   u64 data = 0;
 
-  __device__ Page& record(u32 page) const { return (reinterpret_cast<Page*>(data) - pages)[page]; }
+  __device__ Page& record(u32 page) const { return (inGlobal<Page>(data) - pages)[page]; }
   __device__ u64* shortfall(u32 cls) const { return &control->shortfall[cls].value; }
   __device__ u32 idleCount() const { return pages - u32(load(&control->takenPages.value)); }
   __device__ PageMap idlePages() const { return {mapWords(kClasses), pages, ~0ull}; }
