@@ -115,6 +115,11 @@ impl LazyFreeCache {
         None
     }
 
+    /// The size of the block at this address, if there is one.
+    pub fn size_of(&self, address: u64) -> Option<u64> {
+        self.by_address.get(address).map(|id| self.entries[id as usize].block.size)
+    }
+
     /// Forgets the block at this address, if there is one, and returns it.
     pub fn remove(&mut self, address: u64) -> Option<Block> {
         self.by_address.get(address).map(|id| self.unlink(id))

@@ -92,14 +92,17 @@ extern "system" fn Java_io_lazyfree_Native_cacheTakeAtLeast(
     deliver(env, &size, || open(handle, |cache| cache.take_at_least(least as u64)))
 }
 
+/// A negative size matches any.
 #[unsafe(no_mangle)]
 extern "system" fn Java_io_lazyfree_Native_cacheRemove(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
     address: jlong,
+    size: jlong,
 ) -> jboolean {
-    quickly(env, || open(handle, |cache| cache.remove(address as u64).is_some()))
+    let matches = |cache: &LazyFreeCache| size < 0 || cache.size_of(address as u64) == Some(size as u64);
+    quickly(env, || open(handle, |cache| matches(cache) && cache.remove(address as u64).is_some()))
 }
 
 /// Works on a closed cache too, which is how closing empties it.

@@ -105,7 +105,20 @@ public final class LazyFreeCache implements AutoCloseable {
      * @return whether it was in the cache
      */
     public boolean remove(long address) {
-        boolean removed = Native.cacheRemove(handle, address);
+        boolean removed = Native.cacheRemove(handle, address, Native.ANY_SIZE);
+        Reference.reachabilityFence(this);
+        return removed;
+    }
+
+    /**
+     * Forgets a block without releasing it, but only if it has this size.
+     *
+     * @param address where it starts
+     * @param size its length in bytes
+     * @return whether it was in the cache with that size
+     */
+    public boolean remove(long address, long size) {
+        boolean removed = Native.cacheRemove(handle, address, Failures.requireSize(size, "the size"));
         Reference.reachabilityFence(this);
         return removed;
     }

@@ -19,6 +19,9 @@ final class Native {
     /** In the result of {@link #allocate}: there are events or log records to collect. */
     static final long HAS_NEWS = 1;
 
+    /** For {@link #cacheRemove}. */
+    static final long ANY_SIZE = -1;
+
     private Native() {}
 
     static native void startLog();
@@ -97,7 +100,7 @@ final class Native {
 
     static native long cacheTakeAtLeast(long cache, long least, long[] size);
 
-    static native boolean cacheRemove(long cache, long address);
+    static native boolean cacheRemove(long cache, long address, long size);
 
     static native long cacheEvict(long cache, boolean onlyExcess, long[] size);
 

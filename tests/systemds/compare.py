@@ -1,0 +1,221 @@
+#!/usr/bin/env python3
+"""Runs SystemDS with and without the agent on one GPU, and compares results, time and device memory.
+
+Needs an otherwise idle GPU, and the Python package nvidia-ml-py.
+"""
+
+import argparse
+import ctypes
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pynvml  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+HERE = Path(__file__).resolve().parent
+WORKLOADS = ["mlp_fixed", "mlp_ragged", "attention_ragged", "stepwise"]
+MIB = 1 << 20
+EAGER = {"sysds.gpu.eager.cudaFree": "true"}
+
+
+@dataclass
+class Case:
+    """A script, and what it needs of SystemDS and of the agent."""
+
+    name: str
+    script: Path
+    settings: dict[str, str] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+    agent_options: str = ""
+
+
+@dataclass
+class Run:
+    """What one run printed, and the most memory that the device had in use beyond what it had before."""
+
+    output: str
+    peak_mib: int
+
+    def find(self, pattern: str) -> str:
+        match = re.search(pattern, self.output)
+        return match.group(1) if match else ""
+
+    @property
+    def result(self) -> str:
+        return self.find(r"RESULT (\S+)")
+
+    @property
+    def seconds(self) -> float:
+        return float(self.find(r"Total execution time:\s+([\d.]+)") or "nan")
+
+    @property
+    def allocator_seconds(self) -> float:
+        allocating = self.find(r"GPU mem alloc time.*:\s+([\d.]+)\(")
+        freeing = self.find(r"GPU mem alloc time.*\) / ([\d.]+) /")
+        return float(allocating or "nan") + float(freeing or "nan")
+
+    @property
+    def evictions(self) -> int:
+        return int(self.find(r"GPU mem tx count.* / (\d+)\(\d+/\d+\)\.") or 0)
+
+
+def small_cases() -> list[Case]:
+    scripts = HERE / "scripts"
+    lineage = ["-lineage", "reuse_full"]
+    return [
+        Case("eviction", scripts / "eviction.dml", agent_options="limit=160m"),
+        Case("sparse", scripts / "sparse.dml"),
+        Case("empty sparse", scripts / "empty_sparse.dml"),
+        Case("lineage", scripts / "lineage.dml", flags=lineage),
+        Case("lineage, tight", scripts / "lineage.dml", flags=lineage, agent_options="limit=64m"),
+        Case("eager setting", scripts / "ragged.dml", EAGER),
+        Case("unified memory", scripts / "ragged.dml", {"sysds.gpu.memory.allocator": "unified_memory"}),
+    ]
+
+
+class Bench:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        pynvml.nvmlInit()
+        self.arguments = arguments
+        self.gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
+        self.failures: list[str] = []
+
+    def used(self) -> int:
+        return int(pynvml.nvmlDeviceGetMemoryInfo(self.gpu).used)
+
+    def run(self, case: Case, mode: str) -> Run:
+        """The mode is stock, eager, cpu, or one of the agent's: pool or cache."""
+        settings = case.settings | (EAGER if mode == "eager" else {})
+        command = [self.arguments.java, "-Xmx16g", "--add-modules", "jdk.incubator.vector"]
+        if mode in ("pool", "cache"):
+            command.append(f"-javaagent:{self.arguments.agent.resolve()}=mode={mode},{case.agent_options}")
+        command += ["-cp", self.arguments.classpath, "org.apache.sysds.api.DMLScript", "-f", str(case.script)]
+        command += ["-exec", "singlenode", "-stats", "-config", "config.xml", *case.flags]
+        command += [] if mode == "cpu" else ["-gpu", "force"]
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+            entries = "".join(f"<{key}>{value}</{key}>" for key, value in settings.items())
+            Path(folder, "config.xml").write_text(f"<root>{entries}</root>")
+            before = peak = self.used()
+            deadline = time.monotonic() + self.arguments.timeout
+            process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
+            while process.poll() is None:
+                peak = max(peak, self.used())
+                if time.monotonic() > deadline:
+                    process.kill()
+                time.sleep(0.02)
+            log.seek(0)
+            run = Run(log.read(), (peak - before) // MIB)
+        if self.arguments.log:
+            with self.arguments.log.open("a") as out:
+                out.write(f"=== {case.name}, {mode}\n{run.output[-20000:]}\n")
+        return run
+
+    def expect(self, holds: bool, what: str) -> None:
+        if not holds:
+            self.failures.append(what)
+
+    def time_workloads(self, title: str, names: list[str], repeats: dict[str, int]) -> None:
+        print(
+            f"\n{title}\n| Workload | Mode | Seconds (range) | Allocating and freeing, s | Peak MiB | RESULT |"
+        )
+        for name in names:
+            case = Case(name, HERE.parent / "workloads" / f"{name}.dml")
+            runs: dict[str, list[Run]] = {mode: [] for mode in repeats}
+            # Modes take turns, so that a drifting host treats them alike.
+            for turn in range(max(repeats.values())):
+                for mode in (mode for mode, count in repeats.items() if turn < count):
+                    runs[mode].append(self.run(case, mode))
+            for mode, series in runs.items():
+                times = [run.seconds for run in series]
+                allocator = statistics.median(run.allocator_seconds for run in series)
+                peak = max(run.peak_mib for run in series)
+                spread = f"{statistics.median(times):.2f} ({min(times):.2f}-{max(times):.2f})"
+                print(
+                    f"| {name} | {mode} | {spread} | {allocator:.3f} | {peak} | {series[0].result} |",
+                    flush=True,
+                )
+                same = all(run.result and run.result == runs["stock"][0].result for run in series)
+                self.expect(same, f"{name} in mode {mode} printed another RESULT than stock")
+
+    def check_small_scripts(self) -> None:
+        print("\nSmall scripts\n| Script | CPU | Stock | Pool | Cache | Evictions: pool, cache |")
+        modes = ["cpu", "stock", "pool", "cache"]
+        with ThreadPoolExecutor(8) as threads:
+            started = [
+                (case, [threads.submit(self.run, case, mode) for mode in modes]) for case in small_cases()
+            ]
+            for case, futures in started:
+                cpu, stock, pool, cache = runs = [future.result() for future in futures]
+                results = " | ".join(run.result or "failed" for run in runs)
+                print(f"| {case.name} | {results} | {pool.evictions}, {cache.evictions} |", flush=True)
+                # Where stock fails or is wrong, the CPU's result is the reference.
+                agree = (
+                    bool(pool.result)
+                    and pool.result == cache.result
+                    and pool.result in (stock.result, cpu.result)
+                )
+                self.expect(agree, f"{case.name} printed another RESULT than stock")
+                if case.name == "eviction":
+                    self.expect(pool.evictions > 0 and cache.evictions > 0, "nothing was evicted")
+
+
+@contextmanager
+def all_but(free_bytes: int) -> Iterator[None]:
+    """Holds the rest of the device in one plain allocation."""
+    cuda = ctypes.CDLL("libcuda.so.1")
+    context, address, free, total = (ctypes.c_uint64() for _ in range(4))
+
+    def call(function: str, *arguments: object) -> None:
+        if code := getattr(cuda, function)(*arguments):
+            sys.exit(f"{function} failed with code {code}")
+
+    call("cuInit", 0)
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+    call("cuCtxSetCurrent", context)
+    call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_uint64(free.value - free_bytes))
+    try:
+        yield
+    finally:
+        call("cuDevicePrimaryCtxRelease_v2", 0)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--classpath", required=True, help="SystemDS and its libraries, as absolute paths")
+    parser.add_argument("--java", default="java")
+    parser.add_argument("--agent", type=Path, default=HERE.parent.parent / "build/dist/lazyfree-systemds.jar")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of stock and of the pool")
+    parser.add_argument("--parts", nargs="+", choices=["small", "workloads", "pressure"])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--timeout", type=int, default=60, help="seconds for one run")
+    parser.add_argument("--log", type=Path, help="a file for the output of every run")
+    arguments = parser.parse_args()
+    parts = arguments.parts or ["small", "workloads", "pressure"]
+
+    bench = Bench(arguments)
+    print(f"{pynvml.nvmlDeviceGetName(bench.gpu)}, driver {pynvml.nvmlSystemGetDriverVersion()}")
+    timed = {"stock": arguments.repeats, "pool": arguments.repeats}
+    if "small" in parts:
+        bench.check_small_scripts()
+    if "workloads" in parts:
+        bench.time_workloads("The whole device", arguments.workloads, timed | {"eager": 1, "cache": 1})
+    if "pressure" in parts:
+        with all_but(2048 * MIB):
+            bench.time_workloads(
+                "2 GiB free", [name for name in arguments.workloads if "ragged" in name], timed
+            )
+    print("\n".join(bench.failures) or "\nEvery RESULT agrees.")
+    return 1 if bench.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
