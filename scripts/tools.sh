@@ -2,11 +2,18 @@
 # Finds or fetches the tools that ./dev runs. Sourced from the project's root.
 
 readonly GRADLE_VERSION=9.3.1
-readonly TOOLS="${LAZYFREE_TOOLS:-$PWD/.tools}"
+readonly ROOT=$PWD
+readonly TOOLS="${LAZYFREE_TOOLS:-$ROOT/.tools}"
 
 fail() {
     echo "dev: $*" >&2
     exit 1
+}
+
+# Reports that WHAT cannot run because of WHY. CI must run everything, so there it is a failure.
+skip() {
+    [[ ${CI:-} != true ]] || fail "CI=true, so $1 cannot be skipped: $2"
+    echo "SKIPPED: $1: $2" | tee -a "${SKIPPED_LIST:-/dev/null}" >&2
 }
 
 require_toolchains() {
@@ -32,7 +39,7 @@ run_gradle() {
     if command -v gradle >/dev/null && is_suitable_gradle gradle; then
         gradle=gradle
     elif [[ ! -x $gradle ]] && ! install_from_conda gradle --no-deps "gradle=$GRADLE_VERSION"; then
-        gradle=./gradlew
+        gradle=$ROOT/gradlew
     fi
     "$gradle" "$@"
 }
@@ -49,9 +56,49 @@ use_rust_linters() {
 
 # Puts a virtual environment with these packages, as pinned in scripts/requirements.txt, on the PATH.
 use_python_tools() {
-    if [[ ! -x $TOOLS/python/bin/pip ]]; then
-        python3 -m venv "$TOOLS/python" || fail "Python 3 with its venv module is needed for: $*"
+    if [[ ! -x $TOOLS/python/bin/pip ]] && ! python3 -m venv "$TOOLS/python" >/dev/null 2>&1; then
+        rm -rf "$TOOLS/python"
+        install_from_conda python python=3.12 pip || return 1
     fi
-    "$TOOLS/python/bin/pip" install --quiet --constraint scripts/requirements.txt "$@"
+    "$TOOLS/python/bin/pip" install --quiet --constraint "$ROOT/scripts/requirements.txt" "$@" || return 1
     PATH=$TOOLS/python/bin:$PATH
+}
+
+# Prints the Linux architectures that this Rust can build for.
+portable_architectures() {
+    local arch
+    for arch in x86_64 aarch64; do
+        if [[ -d $(rustc --print target-libdir --target "$arch-unknown-linux-gnu") ]]; then
+            echo "$arch"
+        fi
+    done
+}
+
+use_zig() {
+    [[ -n $(portable_architectures) ]] && use_python_tools cargo-zigbuild ziglang
+}
+
+use_maven() {
+    command -v mvn >/dev/null && return
+    [[ -x $TOOLS/maven/bin/mvn ]] || install_from_conda maven --no-deps maven=3.9 || return 1
+    PATH=$TOOLS/maven/bin:$PATH
+}
+
+# Prints the feature release, such as 17, of the JDK that Gradle runs on.
+default_jdk_release() {
+    "${JAVA_HOME:+$JAVA_HOME/bin/}java" -XshowSettings:properties -version 2>&1 |
+        sed -n 's/^ *java.specification.version = //p'
+}
+
+# Prints the home of a JDK of this feature release.
+find_jdk() {
+    local release=$1 home fetched=$TOOLS/jdk$1/lib/jvm
+    for home in /usr/lib/jvm/* /Library/Java/JavaVirtualMachines/*/Contents/Home \
+        ~/.sdkman/candidates/java/* "$fetched"; do
+        if [[ -x $home/bin/javac ]] && grep -Eqs "^JAVA_VERSION=\"${release}[.\"]" "$home/release"; then
+            echo "$home"
+            return
+        fi
+    done
+    install_from_conda "jdk$release" "openjdk=$release" && echo "$fetched"
 }
