@@ -1,11 +1,16 @@
 package io.lazyfree.tools;
 
 import io.lazyfree.ByteSize;
+import java.io.IOException;
+import java.nio.file.AccessDeniedException;
+import java.nio.file.FileSystemException;
+import java.nio.file.NoSuchFileException;
 import java.util.Locale;
 
 /** Numbers and foreign text as they are shown, whatever the locale. */
 final class Text {
     private static final int LONGEST_QUOTE = 60;
+    private static final long MIB = 1 << 20;
 
     private Text() {}
 
@@ -22,6 +27,15 @@ final class Text {
         return ByteSize.format(bytes);
     }
 
+    /** Never rounded, so that it can be typed back as an option. */
+    static String exactSize(long bytes) {
+        String shown = size(bytes);
+        if (!shown.contains(".")) {
+            return shown;
+        }
+        return bytes % MIB == 0 ? bytes / MIB + " MiB" : bytes + " B";
+    }
+
     /** Rounded down, so that only the whole is 100%. */
     static String percent(long part, long whole) {
         return String.format(Locale.ROOT, "%.1f%%", whole == 0 ? 0 : Math.floor(1000.0 * part / whole) / 10);
@@ -34,6 +48,18 @@ final class Text {
     /** Replaces what a terminal would obey instead of showing. */
     static String printable(String text) {
         return text.replaceAll("[\\p{Cc}\\p{Cf}\\p{Zl}\\p{Zp}]", "?");
+    }
+
+    /** Why a file operation failed. Some exceptions give only the path as their message. */
+    static String reason(IOException e) {
+        if (e instanceof NoSuchFileException) {
+            return "no such file or directory";
+        }
+        if (e instanceof AccessDeniedException) {
+            return "no permission";
+        }
+        return e instanceof FileSystemException known && known.getReason() != null
+                ? known.getReason() : String.valueOf(e.getMessage());
     }
 
     static String quote(String text) {

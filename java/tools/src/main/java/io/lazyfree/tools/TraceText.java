@@ -9,9 +9,7 @@ import java.io.PushbackInputStream;
 import java.io.Reader;
 import java.nio.charset.Charset;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.AccessDeniedException;
 import java.nio.file.Files;
-import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.HexFormat;
 import java.util.Map;
@@ -60,10 +58,8 @@ final class TraceText extends Reader {
         InputStream raw;
         try {
             raw = Files.newInputStream(path);
-        } catch (NoSuchFileException e) {
-            throw new TraceException(file, "no such file");
-        } catch (AccessDeniedException e) {
-            throw new TraceException(file, "no permission to read it");
+        } catch (IOException e) {
+            throw new TraceException(file, Text.reason(e));
         }
         try {
             return new TraceText(file, raw);

@@ -203,7 +203,7 @@ class TraceReaderTest {
 
     @Test
     void namesAFileThatIsNotOne() {
-        assertThatThrownBy(() -> read(directory.resolve("gone"))).hasMessageEndingWith("gone: no such file");
+        assertThatThrownBy(() -> read(directory.resolve("gone"))).hasMessageContaining("gone: no such file");
         assertThatThrownBy(() -> read(directory)).hasMessageContaining("is a directory");
     }
 

@@ -1,0 +1,89 @@
+package io.lazyfree.tools;
+
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolBuilder;
+import java.io.IOException;
+import java.util.OptionalLong;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+
+/** Finds the smallest limit that is enough for a trace, by replaying it on a simulated device that never fills. */
+final class LimitSearch {
+    /** A pool takes memory in these steps, so no limit between two of them is worth trying. */
+    static final long STEP = 2L << 20;
+    static final long LARGEST = TraceCells.LARGEST_BLOCK;
+
+    /** The answer is nearly always within this many steps of the peak, and these are all tried in turn. */
+    private static final int SINGLE_STEPS = 8;
+
+    /**
+     * The smallest limits, each empty if none up to {@link #LARGEST} is enough.
+     *
+     * @param toComplete at which every request is served that was served in the recording
+     * @param toServeFailures at which those that failed in the recording are served too
+     */
+    record Limits(OptionalLong toComplete, OptionalLong toServeFailures) {}
+
+    interface Trial {
+        boolean isEnough(long limit) throws IOException;
+    }
+
+    private final Trace trace;
+    private final Supplier<GpuPoolBuilder> settings;
+    private final long initialSize;
+    private final Replay.Streams streams;
+    private final Progress progress;
+
+    LimitSearch(Trace trace, Supplier<GpuPoolBuilder> settings, long initialSize, Replay.Streams streams,
+            Progress progress) {
+        this.trace = trace;
+        this.settings = settings;
+        this.initialSize = initialSize;
+        this.streams = streams;
+        this.progress = progress;
+    }
+
+    Limits run() throws IOException {
+        Demand demand = trace.demand();
+        OptionalLong toComplete = search(demand.peakLiveBytes(), Replay.Outcome::completed);
+        return new Limits(toComplete, demand.failures() == 0
+                ? toComplete : search(demand.peakWithFailures(), outcome -> !outcome.ranOutOfMemory()));
+    }
+
+    private OptionalLong search(long peak, Predicate<Replay.Outcome> goal) throws IOException {
+        return smallest(Math.max(peak, initialSize), limit -> {
+            try (GpuPool pool =
+                    settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit).build()) {
+                String activity = "trying a limit of " + Text.exactSize(limit);
+                return goal.test(Replay.run(trace, pool, streams, Replay.Observer.NONE, progress, activity));
+            }
+        });
+    }
+
+    /** A limit from {@code least} up that is enough, while one step less is not. */
+    static OptionalLong smallest(long least, Trial trial) throws IOException {
+        if (least > LARGEST) {
+            return OptionalLong.empty();
+        }
+        long enough = Math.max(1, (least + STEP - 1) / STEP) * STEP;
+        long tooSmall = enough - STEP;
+        long stride = STEP;
+        for (int tried = 1; !trial.isEnough(enough); tried++) {
+            if (enough == LARGEST) {
+                return OptionalLong.empty();
+            }
+            stride *= tried < SINGLE_STEPS ? 1 : 2;
+            tooSmall = enough;
+            enough = Math.min(LARGEST, enough + stride);
+        }
+        while (enough - tooSmall > STEP) {
+            long middle = (tooSmall + enough) / 2 / STEP * STEP;
+            if (trial.isEnough(middle)) {
+                enough = middle;
+            } else {
+                tooSmall = middle;
+            }
+        }
+        return OptionalLong.of(enough);
+    }
+}
