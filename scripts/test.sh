@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Runs every suite, and ends with what was skipped for want of a tool.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/tools.sh
+source scripts/tools.sh
+
+SKIPPED_LIST=$(mktemp)
+export SKIPPED_LIST
+trap 'rm -f "$SKIPPED_LIST"' EXIT
+
+# Every Java test runs on the default JDK, and the core's on the oldest and newest supported ones too.
+test_java() {
+    local tasks=(test) homes='' release home
+    for release in 17 25; do
+        if [[ $release == "$(default_jdk_release)" ]]; then
+            continue
+        elif home=$(find_jdk "$release"); then
+            tasks+=(":lazyfree:testOnJdk$release")
+            homes+=$home,
+        else
+            skip "the core's tests on JDK $release" "none was found, nor could conda fetch one"
+        fi
+    done
+    run_gradle "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
+}
+
+test_kernel_header() {
+    if use_python_tools nvidia-cuda-nvrtc; then
+        python tests/kernel-heap/compile_check.py
+    else
+        skip "compiling lazyfree.cuh" "NVRTC could not be installed, which takes Python 3 with its venv module"
+    fi
+}
+
+# Gradle reads this as -Pportable, so the tests run on the library that is shipped.
+export ORG_GRADLE_PROJECT_portable=true
+if [[ $(uname) != Linux ]] || ! use_zig; then
+    skip "the library for glibc 2.17" \
+        "it needs Linux and Python 3 with its venv module; plain cargo builds one for this machine instead"
+    ORG_GRADLE_PROJECT_portable=false
+fi
+
+cargo test --workspace --locked
+test_java
+if [[ -e tests/c/run.sh ]]; then
+    tests/c/run.sh
+fi
+test_kernel_header
+tests/consumers/run.sh
+
+echo "dev: every suite that ran has passed"
+cat "$SKIPPED_LIST"
