@@ -1,0 +1,118 @@
+package io.lazyfree.spark;
+
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.spark.SparkConf;
+import org.apache.spark.TaskContext;
+import org.apache.spark.api.plugin.ExecutorPlugin;
+import org.apache.spark.api.plugin.PluginContext;
+import org.apache.spark.util.TaskCompletionListener;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** An executor's pools, and the scopes of the tasks that it is running. */
+final class ExecutorPools implements ExecutorPlugin {
+    private static final Logger LOG = LoggerFactory.getLogger(LazyFreePlugin.class);
+
+    /** Spark runs one executor in a JVM at a time, and gives a task no way to reach a plugin. */
+    private static volatile @Nullable ExecutorPools running;
+
+    private final List<MeteredPool> pools = new CopyOnWriteArrayList<>();
+    private final Map<Long, List<TaskScope>> scopesByTask = new ConcurrentHashMap<>();
+
+    @Override
+    public void init(PluginContext context, Map<String, String> extraConf) {
+        Settings settings = Settings.read(context.conf());
+        // Spark assigns no resources in local mode, where the driver is the only executor.
+        boolean isLocal = context.executorID().equals("driver");
+        List<Gpu> gpus = Gpu.select(Gpu.addressesIn(context.resources()), settings.device(),
+                System.getenv("CUDA_VISIBLE_DEVICES"), isLocal || settings.isSimulated());
+        if (gpus.isEmpty()) {
+            // Not an error: a resource profile may ask for executors without a GPU.
+            LOG.warn("Spark assigned this executor no GPU, so it has no lazyfree pool");
+        }
+        try {
+            for (Gpu gpu : gpus) {
+                MeteredPool opened = new MeteredPool(gpu, settings.openPool(gpu, executorName(context)));
+                pools.add(opened);
+                opened.publish(context.metricRegistry());
+                LOG.info("Opened a lazyfree pool on GPU {}, CUDA device {}: {}",
+                        gpu.address(), gpu.ordinal(), opened.pool.device());
+            }
+        } catch (RuntimeException e) {
+            pools.forEach(MeteredPool::close);
+            throw e;
+        }
+        running = this;
+    }
+
+    /** In local mode the executor starts before the application has an id. */
+    private static String executorName(PluginContext context) {
+        SparkConf conf = context.conf();
+        String application = conf.get("spark.app.id", "local-" + System.currentTimeMillis());
+        return application + "-" + context.executorID();
+    }
+
+    /**
+     * Spark calls completion listeners however a task ends, and the first one added last. So the task's
+     * own listeners can still use its buffers, and the memory is back before the next task gets the slot.
+     */
+    @Override
+    public void onTaskStart() {
+        TaskContext task = TaskContext.get();
+        long id = task.taskAttemptId();
+        List<TaskScope> scopes = poolsOf(task).stream().map(pool -> new TaskScope(pool, id)).toList();
+        scopesByTask.put(id, scopes);
+        TaskCompletionListener reclaim = ended -> {
+            scopesByTask.remove(id);
+            scopes.forEach(TaskScope::end);
+        };
+        task.addTaskCompletionListener(reclaim);
+    }
+
+    private List<MeteredPool> poolsOf(TaskContext task) {
+        List<String> addresses = Gpu.addressesIn(task.resourcesJMap());
+        if (addresses.isEmpty()) {
+            return pools.size() == 1 ? pools : List.of();
+        }
+        return addresses.stream().distinct()
+                .flatMap(address -> pools.stream().filter(pool -> pool.gpu.address().equals(address))).toList();
+    }
+
+    /** The scopes of the calling thread's task: at least one. */
+    static List<TaskScope> currentScopes() {
+        TaskContext task = TaskContext.get();
+        if (task == null) {
+            throw new IllegalStateException("this thread is not running a Spark task: "
+                    + "get the scope on the task's own thread, and pass it to the others");
+        }
+        ExecutorPools executor = running;
+        if (executor == null) {
+            throw new IllegalStateException("the lazyfree plugin is not running on this executor: "
+                    + "add " + LazyFreePlugin.class.getName() + " to spark.plugins");
+        }
+        List<TaskScope> scopes = executor.scopesByTask.get(task.taskAttemptId());
+        if (scopes == null) {
+            throw TaskScope.hasEnded(task.taskAttemptId());
+        }
+        if (scopes.isEmpty()) {
+            throw new IllegalStateException(executor.pools.isEmpty()
+                    ? "Spark assigned this executor no GPU: set spark.executor.resource.gpu.amount, "
+                            + "or choose one with spark.lazyfree.device"
+                    : "this executor has " + executor.pools.size() + " GPUs, and Spark assigned the task none of them: "
+                            + "set spark.task.resource.gpu.amount");
+        }
+        return scopes;
+    }
+
+    @Override
+    public void shutdown() {
+        if (running == this) {
+            running = null;
+        }
+        pools.forEach(MeteredPool::close);
+    }
+}

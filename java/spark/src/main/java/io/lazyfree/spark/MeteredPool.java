@@ -1,0 +1,77 @@
+package io.lazyfree.spark;
+
+import com.codahale.metrics.Gauge;
+import com.codahale.metrics.MetricRegistry;
+import io.lazyfree.GpuPool;
+import io.lazyfree.PoolStats;
+import java.util.Map;
+import java.util.concurrent.atomic.LongAdder;
+import java.util.function.LongSupplier;
+import java.util.function.ToLongFunction;
+
+/** The pool on one of an executor's GPUs, and what Spark's metrics show of it. */
+final class MeteredPool {
+    private static final Map<String, ToLongFunction<PoolStats>> LEVELS = Map.of(
+            "liveBytes", PoolStats::liveBytes,
+            "reservedBytes", PoolStats::reservedBytes);
+
+    private static final Map<String, ToLongFunction<PoolStats>> TOTALS = Map.ofEntries(
+            Map.entry("peakLiveBytes", PoolStats::peakLiveBytes),
+            Map.entry("peakReservedBytes", PoolStats::peakReservedBytes),
+            Map.entry("allocations", PoolStats::allocations),
+            Map.entry("frees", PoolStats::frees),
+            Map.entry("reuses", PoolStats::reuses),
+            Map.entry("driverCalls", PoolStats::driverCalls),
+            Map.entry("remaps", PoolStats::remaps),
+            Map.entry("outOfMemoryErrors", PoolStats::outOfMemoryErrors),
+            Map.entry("doubleFrees", PoolStats::doubleFrees),
+            Map.entry("invalidFrees", PoolStats::invalidFrees),
+            Map.entry("spills", PoolStats::spills));
+
+    final Gpu gpu;
+    final GpuPool pool;
+
+    private final LongAdder reclaimedBlocks = new LongAdder();
+    private final LongAdder reclaimedBytes = new LongAdder();
+    private PoolStats latest;
+
+    MeteredPool(Gpu gpu, GpuPool pool) {
+        this.gpu = gpu;
+        this.pool = pool;
+        this.latest = pool.stats();
+    }
+
+    void publish(MetricRegistry registry) {
+        LEVELS.forEach((name, level) -> gauge(registry, name, () -> pool.isClosed() ? 0 : level.applyAsLong(read())));
+        TOTALS.forEach((name, total) -> gauge(registry, name, () -> total.applyAsLong(read())));
+        gauge(registry, "reclaimedBlocks", reclaimedBlocks::sum);
+        gauge(registry, "reclaimedBytes", reclaimedBytes::sum);
+    }
+
+    private void gauge(MetricRegistry registry, String name, LongSupplier value) {
+        Gauge<Long> gauge = value::getAsLong;
+        registry.register(MetricRegistry.name(gpu.name(), name), gauge);
+    }
+
+    void countReclaimed(long bytes) {
+        reclaimedBlocks.increment();
+        reclaimedBytes.add(bytes);
+    }
+
+    /** Sinks go on reporting after the plugin has shut down, and then get the final counts. */
+    private synchronized PoolStats read() {
+        try {
+            latest = pool.stats();
+        } catch (IllegalStateException e) {
+            if (!pool.isClosed()) {
+                throw e;
+            }
+        }
+        return latest;
+    }
+
+    void close() {
+        read();
+        pool.close();
+    }
+}
