@@ -1,0 +1,136 @@
+package io.lazyfree.micrometer;
+
+import io.lazyfree.CacheStats;
+import io.lazyfree.GpuPool;
+import io.lazyfree.LazyFreeCache;
+import io.lazyfree.PoolStats;
+import io.micrometer.core.instrument.FunctionCounter;
+import io.micrometer.core.instrument.Gauge;
+import io.micrometer.core.instrument.Meter;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.Tags;
+import io.micrometer.core.instrument.binder.BaseUnits;
+import io.micrometer.core.instrument.binder.MeterBinder;
+import java.util.ArrayList;
+import java.util.IdentityHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.function.Function;
+import java.util.function.LongSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Shows a pool as the meters {@code lazyfree.pool.*}, or a cache as {@code lazyfree.cache.*}.
+ *
+ * <pre>{@code
+ * LazyFreeMetrics.of(pool, "training").bindTo(registry);
+ * }</pre>
+ *
+ * <p>Meters are read when the registry asks, and cost an allocation nothing. Once the pool or the cache is
+ * closed, what it held reads 0, and counts and peaks stay as they were last read. A registry keeps the pool
+ * or the cache reachable until this binder is closed.
+ */
+public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
+    private final String prefix;
+    private final String name;
+    private final List<Function<MeterRegistry, Meter>> definitions = new ArrayList<>();
+    private final Map<MeterRegistry, List<Meter>> bound = new IdentityHashMap<>();
+
+    private LazyFreeMetrics(String prefix, String name) {
+        if (Objects.requireNonNull(name, "name").isBlank()) {
+            throw new IllegalArgumentException("the name must not be blank");
+        }
+        this.prefix = prefix;
+        this.name = name;
+    }
+
+    /**
+     * Describes a pool's meters.
+     *
+     * @param pool an open pool
+     * @param name the value of the tag {@code name}, which tells pools apart
+     * @return a binder
+     */
+    public static LazyFreeMetrics of(GpuPool pool, String name) {
+        Readings<PoolStats> read = new Readings<>(pool::stats);
+        LazyFreeMetrics meters = new LazyFreeMetrics("lazyfree.pool.", name);
+        meters.bytes("live", "Requested by the live blocks", () -> read.level(PoolStats::liveBytes));
+        meters.bytes("reserved", "Held from the driver", () -> read.level(PoolStats::reservedBytes));
+        meters.bytes("live.peak", "The most that was live", () -> read.total(PoolStats::peakLiveBytes));
+        meters.bytes("reserved.peak", "The most that was reserved", () -> read.total(PoolStats::peakReservedBytes));
+        meters.count("allocations", "Blocks handed out", () -> read.total(PoolStats::allocations));
+        meters.count("frees", "Blocks taken back", () -> read.total(PoolStats::frees));
+        meters.count("reuses", "Allocations served without new device memory", () -> read.total(PoolStats::reuses));
+        meters.count("driver.calls", "Calls that get, map or release memory", () -> read.total(PoolStats::driverCalls));
+        meters.count("remaps", "Moves of idle pages to a new address", () -> read.total(PoolStats::remaps));
+        meters.count("out.of.memory", "Attempts that found no room", () -> read.total(PoolStats::outOfMemoryErrors));
+        meters.count("double.frees", "Frees refused as double frees", () -> read.total(PoolStats::doubleFrees));
+        meters.count("invalid.frees", "Frees refused as invalid", () -> read.total(PoolStats::invalidFrees));
+        meters.count("spills", "Times that a spill handler freed something", () -> read.total(PoolStats::spills));
+        return meters;
+    }
+
+    /**
+     * Describes a cache's meters.
+     *
+     * @param cache an open cache
+     * @param name the value of the tag {@code name}, which tells caches apart
+     * @return a binder
+     */
+    public static LazyFreeMetrics of(LazyFreeCache cache, String name) {
+        Readings<CacheStats> read = new Readings<>(cache::stats);
+        LazyFreeMetrics meters = new LazyFreeMetrics("lazyfree.cache.", name);
+        meters.bytes("held", "Memory in the cache", () -> read.level(CacheStats::bytesHeld));
+        meters.gauge("blocks", "Blocks in the cache", null, () -> read.level(CacheStats::pointersHeld));
+        meters.count("exact.hits", "Exact lookups that found a block", () -> read.total(CacheStats::exactHits));
+        meters.count("min.size.hits", "Min-size lookups that found a block", () -> read.total(CacheStats::minSizeHits));
+        meters.count("misses", "Lookups that found no block", () -> read.total(CacheStats::misses));
+        meters.count("evictions", "Blocks given to the releaser", () -> read.total(CacheStats::evictions));
+        meters.count("double.frees", "Additions refused as double frees", () -> read.total(CacheStats::doubleFrees));
+        return meters;
+    }
+
+    private void bytes(String meter, String description, LongSupplier value) {
+        gauge(meter, description, BaseUnits.BYTES, value);
+    }
+
+    private void gauge(String meter, String description, @Nullable String unit, LongSupplier value) {
+        definitions.add(registry -> Gauge.builder(prefix + meter, value::getAsLong)
+                .description(description).baseUnit(unit).tags(tags()).register(registry));
+    }
+
+    private void count(String meter, String description, LongSupplier value) {
+        // A counter holds its object weakly and its function strongly. Capturing the object keeps it alive.
+        definitions.add(registry -> FunctionCounter.builder(prefix + meter, value, weak -> value.getAsLong())
+                .description(description).tags(tags()).register(registry));
+    }
+
+    private Tags tags() {
+        return Tags.of("name", name);
+    }
+
+    /**
+     * Adds the meters to a registry, unless this binder has done so already.
+     *
+     * @param registry where they go
+     * @throws IllegalArgumentException if another binder has taken the name there
+     */
+    @Override
+    public synchronized void bindTo(MeterRegistry registry) {
+        // Micrometer would keep the other binder's meters, and show its numbers under this name. A later
+        // registry is not checked: it may be part of a composite one, and have this binder's meters from there.
+        if (bound.isEmpty() && !registry.find(prefix + "double.frees").tags(tags()).meters().isEmpty()) {
+            throw new IllegalArgumentException("the registry already has " + prefix + "* with the name \"" + name
+                    + "\": choose another name, or close the binder that added them");
+        }
+        bound.computeIfAbsent(registry, key -> definitions.stream().map(meter -> meter.apply(key)).toList());
+    }
+
+    /** Takes the meters out of every registry, which frees the name. The pool or the cache stays open. */
+    @Override
+    public synchronized void close() {
+        bound.forEach((registry, meters) -> meters.forEach(registry::remove));
+        bound.clear();
+    }
+}
