@@ -30,6 +30,6 @@ mod units;
 pub use cache::{Block, LazyFreeCache};
 pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
 pub use error::{Error, OutOfMemory, Result, Verdict};
-pub use pool::{CaptureScope, Pool, PoolBuilder, Request, Strategy};
+pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Strategy};
 pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
 pub use tag::Tag;

@@ -15,6 +15,7 @@ mod check;
 mod direct;
 mod directory;
 mod free;
+mod kernel_heap;
 mod ladder;
 mod pages;
 mod release;
@@ -33,6 +34,7 @@ pub use builder::{PoolBuilder, Strategy};
 pub use capture::CaptureScope;
 use dashmap::DashMap;
 use directory::Directory;
+pub use kernel_heap::{KernelHeap, KernelHeapStats};
 use pages::Pages;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
