@@ -6,6 +6,8 @@
 
 mod boundary;
 mod cache;
+mod interop;
+mod kernel_heap;
 mod pool;
 mod transfer;
 

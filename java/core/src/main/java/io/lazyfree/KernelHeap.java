@@ -1,0 +1,108 @@
+package io.lazyfree;
+
+import java.lang.ref.Reference;
+
+/**
+ * A part of a pool from which CUDA kernels allocate, with the {@code malloc} and {@code free} of
+ * {@linkplain #header lazyfree.cuh}.
+ *
+ * <pre>{@code
+ * try (KernelHeap heap = KernelHeap.create(pool, 64 << 20)) {
+ *     // launch kernels with heap.handle() as their lazyfree::Heap argument
+ *     long failures = heap.stats().failedAllocations();
+ * }
+ * }</pre>
+ *
+ * <p>It is thread-safe. Creating it, reading its counters and closing it involve the whole device, so
+ * they must not happen while a stream is being captured, and throw {@link IllegalStateException} until
+ * a {@link CaptureScope}'s capture has ended.
+ */
+public final class KernelHeap implements AutoCloseable {
+    private final GpuPool pool;
+    private final DeviceBuffer block;
+    private final long address;
+    private volatile boolean closed;
+
+    private KernelHeap(GpuPool pool, DeviceBuffer block) {
+        this.pool = pool;
+        this.block = block;
+        this.address = block.address();
+    }
+
+    /**
+     * Carves a heap out of a pool, ready for kernels on any stream. The pool counts it as one live
+     * block with the tag {@code kernel heap}.
+     *
+     * @param pool where the memory comes from
+     * @param bytes 64 KiB to 512 GiB, the heap's own bookkeeping included
+     * @return a heap, which the caller closes
+     * @throws GpuOutOfMemoryException if there is no room, even after spilling
+     * @throws IllegalArgumentException if the size is out of range
+     */
+    public static KernelHeap create(GpuPool pool, long bytes) {
+        AllocationTag tag = AllocationTag.of(pool.call(handle -> tagFor(Failures.requireSize(bytes, "the size"))));
+        DeviceBuffer block = pool.buffer(bytes, GpuStream.DEFAULT, tag);
+        try {
+            prepare(pool.handle, block.address());
+            return new KernelHeap(pool, block);
+        } catch (RuntimeException e) {
+            block.close();
+            throw e;
+        } finally {
+            Reference.reachabilityFence(pool);
+        }
+    }
+
+    /** {@return the text of {@code lazyfree.cuh}, to give to NVRTC under that name} It needs no GPU. */
+    public static String header() {
+        NativeLoader.load();
+        return headerText();
+    }
+
+    /**
+     * {@return the value of a kernel's {@code lazyfree::Heap} argument}
+     *
+     * @throws IllegalStateException if the heap or its pool is closed
+     */
+    public long handle() {
+        if (closed) {
+            throw new IllegalStateException("the kernel heap is closed");
+        }
+        return block.address();
+    }
+
+    /**
+     * Waits for the kernels queued on every stream, and reads the heap's counters.
+     *
+     * @return the counters
+     * @throws IllegalStateException if the heap or its pool is closed
+     */
+    public synchronized KernelHeapStats stats() {
+        return new KernelHeapStats(pool.call(poolHandle -> counters(poolHandle, handle())));
+    }
+
+    /**
+     * Returns the heap to the pool, with any blocks that kernels have left in it. Its reuse follows the
+     * kernels queued on every stream so far. It does nothing the second time, or once the pool is
+     * closed. If it throws, the heap is still open.
+     */
+    @Override
+    public synchronized void close() {
+        if (!closed) {
+            followKernels(pool.handle, address);
+            closed = true;
+            block.close();
+        }
+        Reference.reachabilityFence(pool);
+    }
+
+    private static native String headerText();
+
+    private static native String tagFor(long bytes);
+
+    private static native void prepare(long pool, long heap);
+
+    private static native long[] counters(long pool, long heap);
+
+    private static native void followKernels(long pool, long heap);
+}

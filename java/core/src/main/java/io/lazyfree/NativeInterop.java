@@ -1,0 +1,71 @@
+package io.lazyfree;
+
+import java.util.Map;
+import java.util.WeakHashMap;
+
+/**
+ * Pointers that let native code draw from a pool, and so share its limit and counters.
+ *
+ * <p>Each is a host address that stays valid for the life of the process and needs no release. It does
+ * not keep the pool open: once the {@link GpuPool} is closed or collected, allocating through it fails
+ * and freeing is harmless. Native allocations carry the tag {@code native code}, and fail without
+ * asking the pool's {@link SpillHandler}s.
+ */
+public final class NativeInterop {
+    private static final Map<GpuPool, Long> LENT = new WeakHashMap<>();
+
+    private NativeInterop() {}
+
+    /**
+     * Returns the pool as the {@code lazyfree_pool*} of {@code lazyfree.h}. The native code may link to
+     * any copy of {@code liblazyfree.so}, and can do everything but close the pool.
+     *
+     * @param pool an open pool
+     * @return the same address each time
+     * @throws IllegalStateException if the pool is closed
+     */
+    public static long poolPointer(GpuPool pool) {
+        synchronized (LENT) {
+            return pool.call(handle -> LENT.computeIfAbsent(pool, key -> {
+                long pointer = lend(handle);
+                Native.CLEANER.register(key, () -> retire(pointer));
+                return pointer;
+            }));
+        }
+    }
+
+    /**
+     * Returns a filled {@code {ctx, device_alloc, device_free, name}} memory handler, to be passed as
+     * it is to {@code custatevecSetDeviceMemHandler} or its like in cuTensorNet and cuDSS.
+     *
+     * @param pool an open pool
+     * @return the address of the handler, which must not be written to
+     * @throws IllegalStateException if the pool is closed
+     */
+    public static long handlerPointer(GpuPool pool) {
+        return handler(poolPointer(pool));
+    }
+
+    /**
+     * Returns a memory handler like {@link #handlerPointer}, for a GPU's default stream-ordered pool.
+     * From then on that pool keeps its idle memory instead of releasing it at each synchronisation.
+     *
+     * @param ordinal the GPU's number, counted from 0
+     * @return the address of the handler, which must not be written to
+     * @throws GpuDriverException if there is no such GPU, or no driver
+     * @throws UnsupportedOperationException if the GPU has no stream-ordered allocation
+     * @throws IllegalArgumentException if the ordinal is negative
+     */
+    public static long defaultHandlerPointer(int ordinal) {
+        NativeLoader.load();
+        return defaultHandler(ordinal);
+    }
+
+    private static native long lend(long pool);
+
+    private static native void retire(long pointer);
+
+    private static native long handler(long pointer);
+
+    private static native long defaultHandler(int ordinal);
+}

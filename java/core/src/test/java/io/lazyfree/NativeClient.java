@@ -1,0 +1,52 @@
+package io.lazyfree;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Objects;
+
+/**
+ * A user's native library, linked to another copy of {@code liblazyfree.so} than the JVM has loaded.
+ * A method that gives a number gives the negated status when it fails.
+ */
+final class NativeClient {
+    static final int OUT_OF_MEMORY = 1;
+    static final int INVALID_STATE = 5;
+    static final int CLOSED = 7;
+
+    private NativeClient() {}
+
+    static void compileAndLoad(Path projectRoot, Path directory) throws IOException, InterruptedException {
+        String arch = System.getProperty("os.arch").replace("amd64", "x86_64");
+        try (InputStream library = GpuPool.class.getResourceAsStream("native/linux-" + arch + "/liblazyfree.so")) {
+            Files.copy(Objects.requireNonNull(library, "the jar's library"), directory.resolve("liblazyfree.so"));
+        }
+        Path jni = Path.of(System.getProperty("java.home"), "include");
+        Path client = directory.resolve("libclient.so");
+        Process compiler = new ProcessBuilder("cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC",
+                "-I" + jni, "-I" + jni.resolve("linux"), "-I" + projectRoot.resolve("rust/lazyfree-ffi/include"),
+                projectRoot.resolve("java/core/src/test/c/native_client.c").toString(), "-o", client.toString(),
+                "-L" + directory, "-llazyfree", "-Wl,-rpath," + directory).redirectErrorStream(true).start();
+        String output = new String(compiler.getInputStream().readAllBytes(), StandardCharsets.UTF_8);
+        assertThat(compiler.waitFor()).as(output).isZero();
+        System.load(client.toString());
+    }
+
+    static native long allocate(long pool, long bytes);
+
+    static native int free(long pool, long block);
+
+    static native long liveBytes(long pool);
+
+    static native int close(long pool);
+
+    static native long deviceAlloc(long handler, long bytes, long stream);
+
+    static native int deviceFree(long handler, long block, long bytes, long stream);
+
+    static native String lastError();
+}

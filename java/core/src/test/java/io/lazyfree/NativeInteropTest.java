@@ -1,0 +1,140 @@
+package io.lazyfree;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
+
+class NativeInteropTest {
+    private static final long MIB = 1 << 20;
+    private static final long STREAM = 0x1000;
+
+    @BeforeAll
+    static void loadClient(@TempDir Path directory) throws IOException, InterruptedException {
+        String root = System.getProperty("project.root");
+        assumeTrue(root != null && Files.isDirectory(Path.of(System.getProperty("java.home"), "include")),
+                "compiling the native client needs the sources and a JDK");
+        NativeClient.compileAndLoad(Path.of(root), directory);
+    }
+
+    private static GpuPool pool() {
+        return GpuPool.builder().simulated(1024 * MIB).limit(8 * MIB).build();
+    }
+
+    @Test
+    void theClientUsesAnotherCopyOfTheLibrary() throws IOException {
+        pool().close();
+        assertThat(Files.readAllLines(Path.of("/proc/self/maps")))
+                .filteredOn(line -> line.contains(" r-xp "))
+                .anyMatch(line -> line.endsWith("/liblazyfree.so"))
+                .anyMatch(line -> line.matches(".*/lazyfree-\\d+lib\\.so.*"));
+    }
+
+    @Test
+    void eitherSideFreesWhatTheOtherAllocated() {
+        try (GpuPool pool = pool()) {
+            long pointer = NativeInterop.poolPointer(pool);
+            long theirs = NativeClient.allocate(pointer, 3000);
+            long mine = pool.allocate(500);
+            assertThat(pool.liveByTag()).contains(new TagUsage("native code", 3000, 1));
+            assertThat(NativeClient.liveBytes(pointer)).isEqualTo(3500);
+            pool.free(theirs);
+            assertThat(NativeClient.free(pointer, mine)).isZero();
+            assertThat(pool.stats().liveBytes()).isZero();
+            assertThat(NativeInterop.poolPointer(pool)).isEqualTo(pointer);
+        }
+    }
+
+    @Test
+    void theClientSharesTheLimitAndSeesJavasTags() {
+        try (GpuPool pool = pool()) {
+            long block = pool.allocate(6 * MIB, AllocationTag.of("weights"));
+            assertThat(NativeClient.allocate(NativeInterop.poolPointer(pool), 4 * MIB))
+                    .isEqualTo(-NativeClient.OUT_OF_MEMORY);
+            assertThat(NativeClient.lastError()).contains("limit reached", "weights");
+            pool.free(block);
+        }
+    }
+
+    @Test
+    void onlyJavaClosesItsPool() {
+        try (GpuPool pool = pool()) {
+            assertThat(NativeClient.close(NativeInterop.poolPointer(pool))).isEqualTo(NativeClient.INVALID_STATE);
+            assertThat(NativeClient.lastError()).contains("borrowed from Java");
+            pool.free(pool.allocate(1));
+        }
+    }
+
+    @Test
+    void theHandlerDrawsFromThePoolAndOutlastsIt() {
+        GpuPool pool = pool();
+        long pointer = NativeInterop.poolPointer(pool);
+        long handler = NativeInterop.handlerPointer(pool);
+        assertThat(NativeClient.deviceFree(handler, NativeClient.deviceAlloc(handler, 1, STREAM), 1, STREAM)).isZero();
+        long block = NativeClient.deviceAlloc(handler, MIB, STREAM);
+        assertThat(pool.sizeOf(block)).isEqualTo(MIB);
+        assertThat(pool.stats().frees()).isOne();
+
+        pool.close();
+        assertThat(NativeClient.deviceAlloc(handler, MIB, STREAM)).isEqualTo(-NativeClient.CLOSED);
+        assertThat(NativeClient.deviceFree(handler, block, MIB, STREAM)).isZero();
+        assertThat(NativeClient.liveBytes(pointer)).isEqualTo(-NativeClient.CLOSED);
+        assertThatIllegalStateException().isThrownBy(() -> NativeInterop.handlerPointer(pool));
+    }
+
+    @Test
+    @Timeout(120)
+    void theHandlerOutlastsACollectedPool() throws InterruptedException {
+        long handler = NativeInterop.handlerPointer(pool());
+        awaitCollection(handler);
+        assertThat(NativeClient.deviceAlloc(handler, MIB, 0)).isEqualTo(-NativeClient.CLOSED);
+        assertThat(NativeClient.deviceFree(handler, 0x100, MIB, 0)).isZero();
+    }
+
+    @Test
+    @Timeout(120)
+    void aBlockOutlastsACollectedPool() throws InterruptedException {
+        GpuPool[] pool = {pool()};
+        long handler = NativeInterop.handlerPointer(pool[0]);
+        long block = NativeClient.deviceAlloc(handler, MIB, 0);
+        assertThat(pool[0].sizeOf(block)).isEqualTo(MIB);
+        pool[0] = null;
+        awaitCollection(handler);
+        assertThat(NativeClient.deviceFree(handler, block, MIB, 0)).isZero();
+        // Only a pool that still has its memory can tell a double free.
+        assertThat(NativeClient.deviceFree(handler, block, MIB, 0)).isNotZero();
+    }
+
+    private static void awaitCollection(long handler) throws InterruptedException {
+        while (NativeClient.deviceAlloc(handler, 0, 0) != -NativeClient.CLOSED) {
+            System.gc();
+            Thread.sleep(10);
+        }
+    }
+
+    @Test
+    void theDefaultHandlerNeedsARealGpu() {
+        assertThatThrownBy(() -> NativeInterop.defaultHandlerPointer(1000)).isInstanceOf(GpuDriverException.class);
+        assertThatIllegalArgumentException().isThrownBy(() -> NativeInterop.defaultHandlerPointer(-1))
+                .withMessageContaining("negative");
+    }
+
+    @Test
+    void theDefaultHandlerAllocatesOnTheGpu() {
+        assumeTrue(Gpus.whyUnavailable().isEmpty(), "no GPU");
+        long handler = NativeInterop.defaultHandlerPointer(0);
+        long block = NativeClient.deviceAlloc(handler, MIB, 0);
+        assertThat(block).isPositive();
+        assertThat(NativeClient.deviceFree(handler, block, MIB, 0)).isZero();
+        assertThat(NativeInterop.defaultHandlerPointer(0)).isEqualTo(handler);
+    }
+}

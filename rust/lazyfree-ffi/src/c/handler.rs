@@ -1,0 +1,66 @@
+//! The memory handler that cuStateVec, cuTensorNet and cuDSS take.
+//!
+//! Its callbacks belong to the copy of the library that filled it in, so that the `lazyfree_last_error`
+//! beside that call also explains their failures.
+
+use std::ffi::c_void;
+
+use super::status::{Status, guard};
+use super::table::{Table, dispatch};
+
+const NAME: &[u8] = b"lazyfree";
+
+/// `lazyfree_handler`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Handler {
+    ctx: *const Table,
+    device_alloc: unsafe extern "C" fn(*const Table, *mut *mut c_void, usize, *mut c_void) -> Status,
+    device_free: unsafe extern "C" fn(*const Table, *mut c_void, usize, *mut c_void) -> Status,
+    name: [u8; 64],
+}
+
+// SAFETY: the one pointer is to a pool, which any thread may use and which is never freed.
+unsafe impl Send for Handler {}
+// SAFETY: as above.
+unsafe impl Sync for Handler {}
+
+impl Handler {
+    pub(super) fn of(pool: *const Table) -> Self {
+        let mut name = [0; 64];
+        name[..NAME.len()].copy_from_slice(NAME);
+        Self { ctx: pool, device_alloc, device_free, name }
+    }
+}
+
+unsafe extern "C" fn device_alloc(
+    pool: *const Table,
+    block: *mut *mut c_void,
+    bytes: usize,
+    stream: *mut c_void,
+) -> Status {
+    // SAFETY: the libraries pass back the handler's context, with an output and a stream that are valid.
+    unsafe { call_back(pool, "allocate", |table| (table.allocate)(pool, block, bytes, stream)) }
+}
+
+unsafe extern "C" fn device_free(
+    pool: *const Table,
+    block: *mut c_void,
+    _: usize,
+    stream: *mut c_void,
+) -> Status {
+    // SAFETY: the libraries pass back the handler's context, with a stream that is valid.
+    unsafe { call_back(pool, "free", |table| (table.free)(pool, block, stream)) }
+}
+
+/// Logs a failure, since the libraries report no more than that their allocator failed.
+///
+/// # Safety
+/// As for [`dispatch`].
+unsafe fn call_back(pool: *const Table, verb: &str, entry: impl FnOnce(&Table) -> Status) -> Status {
+    guard(|| {
+        // SAFETY: the caller's condition.
+        unsafe { dispatch(pool, entry) }
+            .inspect_err(|failure| log::warn!("a memory handler could not {verb}: {}", failure.message))
+    })
+}

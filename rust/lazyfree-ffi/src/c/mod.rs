@@ -1,0 +1,91 @@
+//! The functions of `lazyfree.h`.
+//!
+//! A process may hold several copies of this library, of different releases: the JVM unpacks its own,
+//! and a native library links to another. Rust's layouts, locks, tags and thread-locals mean nothing
+//! outside their copy. So an export looks at nothing of a pool but its [`table`], which leads to the
+//! copy that made the pool.
+//!
+//! The safety conditions of every function here are those that the header states.
+
+mod arguments;
+mod handler;
+mod pool;
+mod status;
+mod table;
+
+use std::ffi::{c_char, c_int, c_void};
+
+use arguments::{Output, read_options};
+use handler::Handler;
+pub use pool::CPool;
+use status::{Status, guard};
+use table::{Table, dispatch};
+
+use crate::logging;
+
+#[unsafe(no_mangle)]
+extern "C" fn lazyfree_last_error() -> *const c_char {
+    status::last_error()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn lazyfree_pool_create(
+    pool: *mut *const Table,
+    options: *const c_void,
+    options_size: usize,
+) -> Status {
+    guard(|| {
+        logging::to_stderr_if_asked();
+        // SAFETY: the caller passes null or valid pointers, and the size of the options.
+        let (pool, builder) = unsafe { (Output::new(pool, "pool")?, read_options(options, options_size)?) };
+        pool.set(CPool::create(&builder)?.pointer());
+        Ok(())
+    })
+}
+
+/// Defines exports that pass their arguments on to an entry of the pool's table.
+macro_rules! through_table {
+    ($(fn $export:ident($($name:ident: $type:ty),*) => $entry:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $export(pool: *const Table, $($name: $type),*) -> Status {
+            // SAFETY: the entry makes the same demands as the export.
+            guard(|| unsafe { dispatch(pool, |table| (table.$entry)(pool, $($name),*)) })
+        }
+    )*};
+}
+
+through_table! {
+    fn lazyfree_pool_close() => close;
+    fn lazyfree_allocate(block: *mut *mut c_void, bytes: usize, stream: *mut c_void) => allocate;
+    fn lazyfree_free(block: *mut c_void, stream: *mut c_void) => free;
+    fn lazyfree_pool_trim(released_bytes: *mut u64) => trim;
+    fn lazyfree_pool_get_stats(stats: *mut c_void, stats_size: usize) => stats;
+    fn lazyfree_heap_create(heap: *mut u64, bytes: usize) => heap_create;
+    fn lazyfree_heap_get_stats(heap: u64, stats: *mut c_void, stats_size: usize) => heap_stats;
+    fn lazyfree_heap_close(heap: u64) => heap_close;
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn lazyfree_pool_get_handler(pool: *const Table, handler: *mut Handler) -> Status {
+    guard(|| {
+        logging::to_stderr_if_asked();
+        // SAFETY: the caller passes null or valid pointers.
+        unsafe {
+            let handler = Output::new(handler, "handler")?;
+            dispatch(pool, |table| (table.require_open)(pool))?;
+            handler.set(Handler::of(pool));
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn lazyfree_get_default_handler(device: c_int, handler: *mut Handler) -> Status {
+    guard(|| {
+        logging::to_stderr_if_asked();
+        // SAFETY: the caller passes null or a valid pointer.
+        let handler = unsafe { Output::new(handler, "handler") }?;
+        handler.set(*CPool::device_default(device)?.handler());
+        Ok(())
+    })
+}

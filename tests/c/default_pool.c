@@ -1,0 +1,33 @@
+/* The handler that needs no set-up, on the GPUs of mock_driver.c. */
+#include "check.h"
+
+static void a_gpu_without_stream_ordered_allocation_is_named(void) {
+  lazyfree_handler handler;
+  FAILS(lazyfree_get_default_handler(0, &handler), LAZYFREE_UNSUPPORTED,
+        "Mock 0 has no stream-ordered allocation");
+}
+
+static void a_missing_gpu_is_an_error_and_not_the_simulated_device(void) {
+  lazyfree_pool_options options = {.device = 2};
+  lazyfree_pool *pool;
+  lazyfree_handler handler;
+  FAILS(lazyfree_get_default_handler(2, &handler), LAZYFREE_DRIVER_ERROR, "there is no GPU 2");
+  FAILS(lazyfree_pool_create(&pool, &options, sizeof options), LAZYFREE_DRIVER_ERROR, "there is no GPU 2");
+}
+
+static void a_gpu_has_one_default_pool_which_stays_open(void) {
+  lazyfree_handler first, second;
+  void *block;
+  OK(lazyfree_get_default_handler(1, &first));
+  FAILS(lazyfree_pool_close(first.ctx), LAZYFREE_INVALID_STATE, "cannot be closed");
+  OK(lazyfree_get_default_handler(1, &second));
+  OK(second.device_alloc(second.ctx, &block, MIB, NULL));
+  CHECK(block != NULL && stats_of(first.ctx).live_bytes == MIB);
+}
+
+int main(void) {
+  RUN(a_gpu_without_stream_ordered_allocation_is_named);
+  RUN(a_missing_gpu_is_an_error_and_not_the_simulated_device);
+  RUN(a_gpu_has_one_default_pool_which_stays_open);
+  return 0;
+}

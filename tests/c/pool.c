@@ -1,0 +1,166 @@
+/* Pools, handlers and kernel heaps on the simulated device. */
+#include <pthread.h>
+
+#include "check.h"
+
+static void freed_memory_is_reused_and_trimmed(void) {
+  lazyfree_pool *pool = simulated_pool(0);
+  void *first, *second;
+  OK(lazyfree_allocate(pool, &first, 3 * MIB + 1, simulated_stream(1)));
+  CHECK(first != NULL && (uintptr_t)first % 256 == 0);
+  OK(lazyfree_free(pool, first, simulated_stream(1)));
+  const uint64_t driver_calls = stats_of(pool).driver_calls;
+  OK(lazyfree_allocate(pool, &second, 3 * MIB + 1, simulated_stream(1)));
+  const lazyfree_pool_stats stats = stats_of(pool);
+  CHECK(second == first && driver_calls > 0 && stats.driver_calls == driver_calls);
+  CHECK(stats.allocations == 2 && stats.frees == 1 && stats.reuses == 1);
+  CHECK(stats.live_bytes == 3 * MIB + 1 && stats.peak_live_bytes == stats.live_bytes);
+
+  uint64_t released;
+  OK(lazyfree_free(pool, second, simulated_stream(2)));
+  OK(lazyfree_pool_trim(pool, &released));
+  CHECK(released == stats.reserved_bytes && stats_of(pool).reserved_bytes == 0);
+  CHECK(stats_of(pool).peak_reserved_bytes == released);
+  OK(lazyfree_pool_trim(pool, NULL));
+  OK(lazyfree_pool_close(pool));
+}
+
+static void nothing_is_allocated_for_zero_bytes(void) {
+  lazyfree_pool *pool = simulated_pool(0);
+  void *block = &block;
+  OK(lazyfree_allocate(pool, &block, 0, NULL));
+  CHECK(block == NULL);
+  OK(lazyfree_free(pool, NULL, NULL));
+  CHECK(stats_of(pool).allocations == 0 && stats_of(pool).frees == 0);
+  OK(lazyfree_pool_close(pool));
+}
+
+static void options_take_effect(void) {
+  lazyfree_pool_options options = {.simulated_bytes = 1024 * MIB, .initial_bytes = 8 * MIB};
+  lazyfree_pool *pool;
+  OK(lazyfree_pool_create(&pool, &options, sizeof options));
+  CHECK(stats_of(pool).reserved_bytes == 8 * MIB);
+  OK(lazyfree_pool_close(pool));
+
+  /* What stays reserved after a free of 256 bytes tells the strategies apart. */
+  const uint64_t kept[] = {[LAZYFREE_STRATEGY_POOL] = 2 * MIB,
+                           [LAZYFREE_STRATEGY_DRIVER_POOL] = 256,
+                           [LAZYFREE_STRATEGY_EAGER] = 0};
+  options.initial_bytes = 0;
+  for (options.strategy = 0; options.strategy < 3; ++options.strategy) {
+    void *block;
+    OK(lazyfree_pool_create(&pool, &options, sizeof options));
+    OK(lazyfree_allocate(pool, &block, 256, NULL));
+    OK(lazyfree_free(pool, block, NULL));
+    CHECK(stats_of(pool).reserved_bytes == kept[options.strategy]);
+    OK(lazyfree_pool_close(pool));
+  }
+}
+
+static void the_handler_shares_the_limit_and_counters(void) {
+  lazyfree_pool *pool = simulated_pool(8 * MIB);
+  lazyfree_handler handler;
+  void *mine, *theirs;
+  CHECK(sizeof handler == 88 && offsetof(lazyfree_handler, name) == 24);
+  OK(lazyfree_pool_get_handler(pool, &handler));
+  CHECK(handler.ctx == pool && strcmp(handler.name, "lazyfree") == 0);
+  OK(lazyfree_allocate(pool, &mine, 6 * MIB, NULL));
+  FAILS(handler.device_alloc(handler.ctx, &theirs, 4 * MIB, simulated_stream(1)),
+        LAZYFREE_OUT_OF_MEMORY, "limit reached");
+  OK(lazyfree_free(pool, mine, NULL));
+  OK(handler.device_alloc(handler.ctx, &theirs, 4 * MIB, simulated_stream(1)));
+  CHECK(stats_of(pool).live_bytes == 4 * MIB && stats_of(pool).out_of_memory_errors == 1);
+  OK(handler.device_free(handler.ctx, theirs, 4 * MIB, simulated_stream(2)));
+  CHECK(stats_of(pool).live_bytes == 0);
+  OK(lazyfree_pool_close(pool));
+}
+
+static void a_closed_pool_refuses_all_but_frees(void) {
+  lazyfree_pool *pool = simulated_pool(0);
+  lazyfree_handler handler;
+  lazyfree_pool_stats stats;
+  lazyfree_heap_stats heap_stats;
+  void *block;
+  uint64_t heap;
+  OK(lazyfree_pool_get_handler(pool, &handler));
+  OK(handler.device_alloc(handler.ctx, &block, MIB, NULL));
+  OK(lazyfree_heap_create(pool, &heap, MIB));
+  OK(lazyfree_pool_close(pool));
+
+  FAILS(handler.device_alloc(handler.ctx, &block, MIB, NULL), LAZYFREE_CLOSED, "closed");
+  FAILS(lazyfree_allocate(pool, &block, MIB, NULL), LAZYFREE_CLOSED, "closed");
+  FAILS(lazyfree_pool_trim(pool, NULL), LAZYFREE_CLOSED, "closed");
+  FAILS(lazyfree_pool_get_stats(pool, &stats, sizeof stats), LAZYFREE_CLOSED, "closed");
+  FAILS(lazyfree_pool_get_handler(pool, &handler), LAZYFREE_CLOSED, "closed");
+  FAILS(lazyfree_heap_create(pool, &heap, MIB), LAZYFREE_CLOSED, "closed");
+  FAILS(lazyfree_heap_get_stats(pool, heap, &heap_stats, sizeof heap_stats), LAZYFREE_CLOSED, "closed");
+  OK(handler.device_free(handler.ctx, block, MIB, simulated_stream(1)));
+  OK(lazyfree_free(pool, block, NULL));
+  OK(lazyfree_heap_close(pool, heap));
+  OK(lazyfree_pool_close(pool));
+}
+
+static void a_kernel_heap_is_one_guarded_block(void) {
+  lazyfree_pool *pool = simulated_pool(8 * MIB);
+  lazyfree_heap_stats stats, zeros = {0};
+  uint64_t heap, other;
+  OK(lazyfree_heap_create(pool, &heap, 8 * MIB));
+  CHECK(stats_of(pool).live_bytes == 8 * MIB);
+  memset(&stats, 0xFF, sizeof stats);
+  OK(lazyfree_heap_get_stats(pool, heap, &stats, sizeof stats));
+  CHECK(memcmp(&stats, &zeros, sizeof stats) == 0);
+  FAILS(lazyfree_heap_create(pool, &other, MIB), LAZYFREE_OUT_OF_MEMORY, "kernel heap");
+  CHECK(lazyfree_free(pool, (void *)(uintptr_t)heap, NULL) == LAZYFREE_INVALID_POINTER);
+  OK(lazyfree_heap_close(pool, heap));
+  FAILS(lazyfree_heap_close(pool, heap), LAZYFREE_INVALID_POINTER, "not an open kernel heap");
+
+  void *block;
+  OK(lazyfree_allocate(pool, &block, 8 * MIB, NULL));
+  CHECK((uintptr_t)block == heap);
+  FAILS(lazyfree_heap_close(pool, heap), LAZYFREE_INVALID_POINTER, "not an open kernel heap");
+  CHECK(stats_of(pool).live_bytes == 8 * MIB);
+  OK(lazyfree_pool_close(pool));
+}
+
+struct worker {
+  pthread_t thread;
+  lazyfree_handler handler;
+  struct CUstream_st *stream;
+};
+
+static void *allocate_until_closed(void *argument) {
+  const struct worker *it = argument;
+  void *block;
+  lazyfree_status status;
+  CHECK(*lazyfree_last_error() == '\0');
+  while ((status = it->handler.device_alloc(it->handler.ctx, &block, 4096, it->stream)) == 0)
+    OK(it->handler.device_free(it->handler.ctx, block, 4096, it->stream));
+  FAILS(status, LAZYFREE_CLOSED, "closed");
+  return NULL;
+}
+
+static void callbacks_may_race_with_close(void) {
+  lazyfree_pool *pool = simulated_pool(0);
+  struct worker workers[4];
+  FAILS(lazyfree_pool_close(NULL), LAZYFREE_INVALID_ARGUMENT, "NULL");
+  for (int i = 0; i < 4; ++i) {
+    workers[i].stream = simulated_stream(i);
+    OK(lazyfree_pool_get_handler(pool, &workers[i].handler));
+    OK(pthread_create(&workers[i].thread, NULL, allocate_until_closed, &workers[i]));
+  }
+  while (stats_of(pool).frees < 20000) sched_yield();
+  OK(lazyfree_pool_close(pool));
+  for (int i = 0; i < 4; ++i) OK(pthread_join(workers[i].thread, NULL));
+  CHECK(strstr(lazyfree_last_error(), "NULL")); /* the workers' failures were their own */
+}
+
+int main(void) {
+  RUN(freed_memory_is_reused_and_trimmed);
+  RUN(nothing_is_allocated_for_zero_bytes);
+  RUN(options_take_effect);
+  RUN(the_handler_shares_the_limit_and_counters);
+  RUN(a_closed_pool_refuses_all_but_frees);
+  RUN(a_kernel_heap_is_one_guarded_block);
+  RUN(callbacks_may_race_with_close);
+  return 0;
+}

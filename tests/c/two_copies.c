@@ -1,0 +1,129 @@
+/* Pools that were made by another copy of the library than the one this program links to.
+ * The argument is the path of that copy. NativeInteropTest does the same with the JVM's. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+
+#include "check.h"
+
+/* How every release begins a pool. Releases must agree on it, so it may be added to but not changed. */
+struct table {
+  char magic[8];
+  uint64_t version;
+  const char *(*last_error)(void);
+  int (*require_open)(void *pool);
+  int (*close)(void *pool);
+  int (*allocate)(void *pool, void **block, size_t bytes, void *stream);
+  int (*free)(void *pool, void *block, void *stream);
+  int (*trim)(void *pool, uint64_t *released_bytes);
+  int (*stats)(void *pool, void *stats, size_t size);
+  int (*heap_create)(void *pool, uint64_t *heap, size_t bytes);
+  int (*heap_stats)(void *pool, uint64_t heap, void *stats, size_t size);
+  int (*heap_close)(void *pool, uint64_t heap);
+};
+
+static void *other_copy;
+
+#define IN_OTHER_COPY(function) ((__typeof__(&function))dlsym(other_copy, #function))
+
+static lazyfree_pool *foreign_pool(void) {
+  lazyfree_pool_options options = {.limit_bytes = 8 * MIB, .simulated_bytes = 1024 * MIB};
+  lazyfree_pool *pool;
+  CHECK(IN_OTHER_COPY(lazyfree_pool_create) != lazyfree_pool_create);
+  OK(IN_OTHER_COPY(lazyfree_pool_create)(&pool, &options, sizeof options));
+  return pool;
+}
+
+static void either_copy_frees_what_the_other_allocated(void) {
+  lazyfree_pool *pool = foreign_pool();
+  void *block, *refused;
+  uint64_t heap;
+  OK(lazyfree_allocate(pool, &block, 4 * MIB, simulated_stream(1)));
+  OK(IN_OTHER_COPY(lazyfree_heap_create)(pool, &heap, 2 * MIB));
+  /* This copy has made no tags, so the names can only come from the other. */
+  FAILS(lazyfree_allocate(pool, &refused, 4 * MIB, NULL), LAZYFREE_OUT_OF_MEMORY, "native code 4");
+  CHECK(strstr(lazyfree_last_error(), "kernel heap 2"));
+  OK(IN_OTHER_COPY(lazyfree_free)(pool, block, simulated_stream(1)));
+  OK(lazyfree_heap_close(pool, heap));
+  CHECK(stats_of(pool).frees == 2 && stats_of(pool).live_bytes == 0);
+  OK(lazyfree_pool_close(pool));
+  CHECK(IN_OTHER_COPY(lazyfree_allocate)(pool, &block, 1, NULL) == LAZYFREE_CLOSED);
+}
+
+static void the_table_keeps_its_layout(void) {
+  lazyfree_pool *pool = foreign_pool();
+  const struct table *table = (const struct table *)pool;
+  lazyfree_pool_stats stats;
+  lazyfree_heap_stats heap_stats;
+  void *block;
+  uint64_t heap, released;
+  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 1);
+  OK(table->require_open(pool));
+  OK(table->allocate(pool, &block, 100, NULL));
+  OK(table->heap_create(pool, &heap, MIB));
+  OK(table->heap_stats(pool, heap, &heap_stats, sizeof heap_stats));
+  OK(table->stats(pool, &stats, sizeof stats));
+  CHECK(stats.live_bytes == MIB + 100 && heap_stats.live_bytes == 0);
+  OK(table->heap_close(pool, heap));
+  OK(table->free(pool, block, NULL));
+  OK(table->trim(pool, &released));
+  CHECK(released == stats.reserved_bytes);
+  OK(table->close(pool));
+  CHECK(table->require_open(pool) == LAZYFREE_CLOSED && strstr(table->last_error(), "closed"));
+}
+
+static const char *later_message(void) { return "a failure of a later release"; }
+static int later_require_open(void *pool) { return pool == NULL; }
+static int later_allocate(void *pool, void **block, size_t bytes, void *stream) {
+  if (stream != NULL) return 42;
+  *block = (char *)pool + bytes;
+  return LAZYFREE_OK;
+}
+
+/* Nothing follows this table, so an export that looked past it would not get far. */
+static void a_pool_of_a_later_release_is_reached_only_through_its_table(void) {
+  struct table later = {.magic = {'l', 'a', 'z', 'y', 'f', 'r', 'e', 'e'},
+                        .version = 7,
+                        .last_error = later_message,
+                        .require_open = later_require_open,
+                        .allocate = later_allocate};
+  lazyfree_pool *pool = (lazyfree_pool *)&later;
+  lazyfree_handler handler;
+  void *block;
+  OK(lazyfree_allocate(pool, &block, 8, NULL));
+  CHECK(block == &later.version);
+  OK(lazyfree_pool_get_handler(pool, &handler));
+  FAILS(handler.device_alloc(handler.ctx, &block, 8, simulated_stream(1)), 42, "a later release");
+}
+
+static void pools_and_handlers_outlast_dlclose(void) {
+  lazyfree_pool *pool = foreign_pool();
+  lazyfree_handler handler;
+  void *block;
+  OK(IN_OTHER_COPY(lazyfree_pool_get_handler)(pool, &handler));
+  OK(dlclose(other_copy));
+  OK(handler.device_alloc(handler.ctx, &block, MIB, NULL));
+  OK(lazyfree_free(pool, block, NULL));
+  OK(lazyfree_pool_close(pool));
+  CHECK(handler.device_alloc(handler.ctx, &block, MIB, NULL) == LAZYFREE_CLOSED);
+}
+
+static const char *other_path;
+
+/* Once used, a copy may also be held by its thread-local destructors, which would hide a missing pin. */
+static void a_copy_is_never_unloaded(void) {
+  void *copy = dlopen(other_path, RTLD_NOW);
+  CHECK(copy != NULL);
+  OK(dlclose(copy));
+  CHECK((other_copy = dlopen(other_path, RTLD_NOW | RTLD_NOLOAD)) != NULL);
+}
+
+int main(int argc, char **argv) {
+  CHECK(argc == 2);
+  other_path = argv[1];
+  RUN(a_copy_is_never_unloaded);
+  RUN(either_copy_frees_what_the_other_allocated);
+  RUN(the_table_keeps_its_layout);
+  RUN(a_pool_of_a_later_release_is_reached_only_through_its_table);
+  RUN(pools_and_handlers_outlast_dlclose);
+  return 0;
+}
