@@ -82,8 +82,8 @@ on_the_gpu() {
 }
 
 if [[ -z ${LAZYFREE_LIBRARY:-} ]]; then
-    cargo build --quiet --release --locked --package lazyfree-ffi --target-dir target
-    LAZYFREE_LIBRARY=target/release/liblazyfree_ffi.so
+    cargo build --quiet --release --locked --package lazyfree-ffi
+    LAZYFREE_LIBRARY=${CARGO_TARGET_DIR:-target}/release/liblazyfree_ffi.so
 fi
 mkdir -p "$build/mock"
 cp "$LAZYFREE_LIBRARY" "$build/liblazyfree.so"

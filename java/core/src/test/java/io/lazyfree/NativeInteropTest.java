@@ -18,12 +18,15 @@ class NativeInteropTest {
     private static final long MIB = 1 << 20;
     private static final long STREAM = 0x1000;
 
+    @TempDir
+    static Path clientDirectory;
+
     @BeforeAll
-    static void loadClient(@TempDir Path directory) throws IOException, InterruptedException {
+    static void loadClient() throws IOException, InterruptedException {
         String root = System.getProperty("project.root");
         assumeTrue(root != null && Files.isDirectory(Path.of(System.getProperty("java.home"), "include")),
                 "compiling the native client needs the sources and a JDK");
-        NativeClient.compileAndLoad(Path.of(root), directory);
+        NativeClient.compileAndLoad(Path.of(root), clientDirectory);
     }
 
     private static GpuPool pool() {
@@ -34,9 +37,9 @@ class NativeInteropTest {
     void theClientUsesAnotherCopyOfTheLibrary() throws IOException {
         pool().close();
         assertThat(Files.readAllLines(Path.of("/proc/self/maps")))
-                .filteredOn(line -> line.contains(" r-xp "))
-                .anyMatch(line -> line.endsWith("/liblazyfree.so"))
-                .anyMatch(line -> line.matches(".*/lazyfree-\\d+lib\\.so.*"));
+                .filteredOn(line -> line.contains(" r-xp ") && line.contains("/liblazyfree.so"))
+                .anyMatch(line -> line.contains(clientDirectory.toString()))
+                .anyMatch(line -> !line.contains(clientDirectory.toString()));
     }
 
     @Test
