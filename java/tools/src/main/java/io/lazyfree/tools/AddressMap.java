@@ -76,14 +76,14 @@ final class AddressMap {
 
     void draw(Markup page) {
         page.add("<p class=\"legend\">").key("live", "A live block (two shades)")
-                .key("crowd", "Several small blocks").key("gap", "Idle or unmapped")
+                .key("crowd", "Small blocks; taller is denser").key("gap", "Idle or unmapped")
                 .key("cut", "A long gap, left out").add("</p>");
         int rows = (int) ((length + rowBytes - 1) / rowBytes);
         page.openChart(WIDTH, rows * ROW + 4, "Live blocks by address at the peak");
         for (int row = 0; row < rows; row++) {
             page.label(LEFT - 8, y(row) + 15, "end", Text.size(row * rowBytes));
         }
-        span(page, "gap", 0, length, "No live block");
+        span(page, "gap", 0, length, 1, "No live block");
         for (int i = 0; i < pieces.size(); i++) {
             drawPiece(page, pieces.get(i), i % 2 == 0 ? "live" : "other");
         }
@@ -98,10 +98,11 @@ final class AddressMap {
         String where = " 0x" + Long.toHexString(piece.first().address());
         String size = Text.size(piece.bytes());
         if (piece.blocks() > 1) {
-            span(page, "crowd", piece.start(), piece.end(), piece.blocks() + " blocks, " + size + ", from" + where);
+            span(page, "crowd", piece.start(), piece.end(), (double) piece.bytes() / (piece.end() - piece.start()),
+                    piece.blocks() + " blocks, " + size + ", from" + where);
             return;
         }
-        span(page, shade, piece.start(), piece.end(), size + " at" + where + ", from line " + piece.first().line());
+        span(page, shade, piece.start(), piece.end(), 1, size + " at" + where + ", from line " + piece.first().line());
         // The label goes on the first row that has room for it.
         for (long from = piece.start(); from < piece.end(); from = endOfRow(from)) {
             if (x(Math.min(piece.end(), endOfRow(from)) - from) - LEFT > 7 * size.length() + 10) {
@@ -112,10 +113,11 @@ final class AddressMap {
         }
     }
 
-    private void span(Markup page, String style, long start, long end, String tip) {
+    private void span(Markup page, String style, long start, long end, double fill, String tip) {
+        double height = Math.max(3, BAR * fill);
         for (long from = start; from < end; from = endOfRow(from)) {
             double width = x(Math.min(end, endOfRow(from)) - from) - LEFT;
-            page.box(style, x(from % rowBytes), y(from / rowBytes), Math.max(1, width), BAR, tip);
+            page.box(style, x(from % rowBytes), y(from / rowBytes) + BAR - height, Math.max(1, width), height, tip);
         }
     }
 

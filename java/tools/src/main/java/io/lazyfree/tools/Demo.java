@@ -61,7 +61,7 @@ final class Demo {
                 Text.ratio(demand.sizeKeyedBytes(), live) + " x");
         out.println();
         out.println("The size-keyed cache reuses a block only for its exact size, and gives none back.");
-        out.println("Its column is computed from the trace; nothing was allocated for it.");
+        out.println("Its column is computed from the trace, not allocated, and leaves out the driver's rounding.");
     }
 
     private static String share(long part, long whole) {

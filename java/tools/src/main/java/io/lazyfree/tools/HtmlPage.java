@@ -105,8 +105,9 @@ final class HtmlPage {
 
     private static void peak(Markup page, History.Peak peak) {
         page.add("<h2>Address space at the peak</h2>")
-                .add("<p class=\"quiet\">After line %d: %s live in %s, and %s reserved. Addresses are the replay's"
-                        + " own; point at a block to see its line.</p>", peak.line(), Text.size(peak.liveBytes()),
+                .add("<p class=\"quiet\">After line %d: %s live in %s, and %s reserved. Rows are labelled"
+                        + " by their offset in the map. Point at a block for its line, and its address in the"
+                        + " replay.</p>", peak.line(), Text.size(peak.liveBytes()),
                         Text.count(peak.blocks().size(), "block"), Text.size(peak.reservedBytes()));
         new AddressMap(peak).draw(page);
         page.add("<h2>Largest blocks at the peak</h2>\n<table>")

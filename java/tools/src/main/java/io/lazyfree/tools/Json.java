@@ -13,7 +13,8 @@ import org.jspecify.annotations.Nullable;
 
 /** What {@code --json} prints. Scripts depend on these names, so they are spelt out and only ever added to. */
 final class Json {
-    private static final Gson GSON = new GsonBuilder().setPrettyPrinting().serializeNulls().create();
+    private static final Gson GSON =
+            new GsonBuilder().setPrettyPrinting().serializeNulls().disableHtmlEscaping().create();
 
     private final JsonObject object = new JsonObject();
 

@@ -11,10 +11,15 @@ import java.util.function.Supplier;
 final class LimitSearch {
     /** A pool takes memory in these steps, so no limit between two of them is worth trying. */
     static final long STEP = 2L << 20;
-    static final long LARGEST = TraceCells.LARGEST_BLOCK;
+    /** Beyond any GPU. The simulated device maps every page, so an absurd size would take it long. */
+    static final long LARGEST = 1L << 40;
 
-    /** The answer is nearly always within this many steps of the peak, and these are all tried in turn. */
-    private static final int SINGLE_STEPS = 8;
+    /**
+     * A limit can be enough while a larger one is not, since it changes where blocks land. So limits are tried
+     * in turn, up to this many and for about this many replayed steps, before the search begins to skip.
+     */
+    private static final int MOST_IN_TURN = 64;
+    private static final long STEPS_IN_TURN = 4_000_000;
 
     /**
      * The smallest limits, each empty if none up to {@link #LARGEST} is enough.
@@ -51,7 +56,8 @@ final class LimitSearch {
     }
 
     private OptionalLong search(long peak, Predicate<Replay.Outcome> goal) throws IOException {
-        return smallest(Math.max(peak, initialSize), limit -> {
+        long inTurn = Math.min(MOST_IN_TURN, STEPS_IN_TURN / Math.max(1, trace.steps().count()));
+        return smallest(Math.max(peak, initialSize), inTurn, limit -> {
             try (GpuPool pool =
                     settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit).build()) {
                 String activity = "trying a limit of " + Text.exactSize(limit);
@@ -60,8 +66,8 @@ final class LimitSearch {
         });
     }
 
-    /** A limit from {@code least} up that is enough, while one step less is not. */
-    static OptionalLong smallest(long least, Trial trial) throws IOException {
+    /** A limit from {@code least} up that is enough, while one step less is not. The first few are all tried. */
+    static OptionalLong smallest(long least, long inTurn, Trial trial) throws IOException {
         if (least > LARGEST) {
             return OptionalLong.empty();
         }
@@ -72,7 +78,7 @@ final class LimitSearch {
             if (enough == LARGEST) {
                 return OptionalLong.empty();
             }
-            stride *= tried < SINGLE_STEPS ? 1 : 2;
+            stride *= tried < inTurn ? 1 : 2;
             tooSmall = enough;
             enough = Math.min(LARGEST, enough + stride);
         }

@@ -209,7 +209,7 @@ class TraceReaderTest {
 
     @Test
     void readsARealTraceToItsEnd() throws IOException {
-        assertThat(read(Path.of(System.getProperty("project.root"), "tests/traces/systemds_mlp_ragged.csv.gz")))
+        assertThat(read(Fixtures.MLP_RAGGED))
                 .hasSize(33_616).endsWith(new TraceRow(33_617, 1, Action.FREE, 0x7fbcf4a17c00L, 40960, 0));
     }
 }
