@@ -22,6 +22,10 @@ test_java() {
             skip "the core's tests on JDK $release" "none was found, nor could conda fetch one"
         fi
     done
+    if ! can_fetch_systemds; then
+        skip "the SystemDS agent's tests" "fetching SystemDS takes Python 3 with its venv module"
+        tasks+=(--exclude-task :lazyfree-systemds:test)
+    fi
     run_gradle "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
 }
 

@@ -78,6 +78,11 @@ use_zig() {
     [[ -n $(portable_architectures) ]] && use_python_tools cargo-zigbuild ziglang
 }
 
+# Gradle fetches SystemDS, which its agent is compiled against, with pip.
+can_fetch_systemds() {
+    use_python_tools pip
+}
+
 use_maven() {
     command -v mvn >/dev/null && return
     [[ -x $TOOLS/maven/bin/mvn ]] || install_from_conda maven --no-deps maven=3.9 || return 1

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Checks that every project under java/ is complete in the Maven repository DIRECTORY, at VERSION.
+# Checks that each project java/NAME is complete in the Maven repository DIRECTORY, at VERSION.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=scripts/tools.sh
 source scripts/tools.sh
 
-(($# == 2)) || fail "usage: $0 DIRECTORY VERSION"
+(($# > 2)) || fail "usage: $0 DIRECTORY VERSION NAME..."
 readonly repository=$1 version=$2 jar=${JAVA_HOME:+$JAVA_HOME/bin/}jar
 
 expect_entry() {
@@ -14,8 +14,7 @@ expect_entry() {
     grep -Eq "$2" <<<"$entries" || fail "$1 has no entry like $2"
 }
 
-for build in java/*/build.gradle; do
-    name=$(basename "$(dirname "$build")")
+for name in "${@:3}"; do
     artifact=lazyfree-$name module=io.lazyfree.$name
     if [[ $name == core ]]; then
         artifact=lazyfree module=io.lazyfree
@@ -25,10 +24,8 @@ for build in java/*/build.gradle; do
     for element in name description license; do
         grep -q "<$element>" "$base.pom" || fail "$base.pom has no $element"
     done
-    if [[ $name == core || $name == systemds ]] && grep -q '<dependency>' "$base.pom"; then
-        fail "$base.pom must have no dependency"
-    fi
     if [[ $name == core || $name == systemds ]]; then
+        ! grep -q '<dependency>' "$base.pom" || fail "$base.pom must have no dependency"
         expect_entry "$base.jar" '^io/lazyfree/native/.*lazyfree\.(so|dylib)$'
     fi
     for file in "$base"{,-sources,-javadoc}.jar; do

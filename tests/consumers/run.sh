@@ -20,10 +20,23 @@ cp -R tests/consumers/. "$scratch"
 version=$(sed -n 's/^version=//p' gradle.properties)
 coordinates=("lazyfreeRepository=file://$scratch/repository" "lazyfreeVersion=$version")
 
+# The folders under java/ that `publish` has published.
+published=()
+
 publish() {
     [[ ! -d $scratch/repository ]] || return 0
+    local build name tasks=(publish)
+    for build in java/*/build.gradle; do
+        name=$(basename "$(dirname "$build")")
+        if [[ $name == systemds ]] && ! can_fetch_systemds; then
+            skip "publishing the SystemDS agent" "fetching SystemDS takes Python 3 with its venv module"
+            tasks+=(--exclude-task :lazyfree-systemds:publish)
+        else
+            published+=("$name")
+        fi
+    done
     rm -rf build/repository
-    run_gradle --quiet publish
+    run_gradle --quiet "${tasks[@]}"
     cp -R build/repository "$scratch/repository"
 }
 
@@ -63,7 +76,7 @@ run_with_gradle() {
 
 check_repository() {
     publish
-    tests/consumers/check-repository.sh "$scratch/repository" "$version"
+    tests/consumers/check-repository.sh "$scratch/repository" "$version" "${published[@]}"
 }
 
 check_gradle() {
