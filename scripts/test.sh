@@ -29,6 +29,15 @@ test_java() {
     run_gradle "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
 }
 
+test_c() {
+    if [[ $(uname) == Linux ]]; then
+        run_gradle --quiet :lazyfree:nativeLibrary
+        LAZYFREE_LIBRARY=java/core/build/native/liblazyfree.so tests/c/run.sh
+    else
+        skip "the C tests" "they need Linux"
+    fi
+}
+
 test_kernel_header() {
     if use_python_tools nvidia-cuda-nvrtc; then
         python tests/kernel-heap/compile_check.py
@@ -48,7 +57,7 @@ fi
 cargo test --workspace --locked
 test_java
 if [[ -e tests/c/run.sh ]]; then
-    tests/c/run.sh
+    test_c
 fi
 test_kernel_header
 tests/consumers/run.sh
