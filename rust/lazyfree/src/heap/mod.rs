@@ -41,6 +41,8 @@ struct Node {
     /// Neighbours in the bin. `next` also chains spare nodes.
     previous: NodeId,
     next: NodeId,
+    /// The heap's clock when a used block was placed.
+    placed_at: u32,
     bin: Bin,
     state: State,
 }
@@ -55,6 +57,8 @@ pub struct Heap {
     /// The upper edge of the span that ends at the frontier, or `NIL`.
     top: NodeId,
     capacity: u64,
+    /// Counts placements. It only guides a choice, so it may wrap.
+    clock: u32,
 }
 
 impl Default for Heap {
@@ -67,27 +71,39 @@ impl Default for Heap {
             frontier: 0,
             top: NIL,
             capacity: 0,
+            clock: 0,
         }
     }
 }
 
 impl Heap {
     /// Places a block in a hole between others. `size` is a positive multiple of the alignment.
+    ///
+    /// The block goes beside the older of the hole's neighbours. The younger tends to be freed
+    /// sooner, and then merges with what is left of the hole.
     #[inline]
     pub fn place_in_hole(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let hole = self.best_fit(size, SCAN_LIMIT)?;
         self.unlist(hole);
-        let placed = self.carve(hole, size);
-        if placed.0 != hole {
-            self.list(hole);
+        let Node { address, size: room, below, above, .. } = *self.node(hole);
+        if room == size {
+            return Some(self.occupy(hole));
         }
-        Some(placed)
+        let block = if self.age(above) > self.age(below) {
+            self.node_mut(hole).size -= size;
+            self.insert_below(above, address + room - size, size, State::Used)
+        } else {
+            self.split_front(hole, size)
+        };
+        self.list(hole);
+        Some(self.occupy(block))
     }
 
     #[inline]
     pub fn place_in_tail(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let tail = self.tail().filter(|&tail| self.node(tail).size >= size)?;
-        Some(self.carve(tail, size))
+        let block = if self.node(tail).size == size { tail } else { self.split_front(tail, size) };
+        Some(self.occupy(block))
     }
 
     /// Whether any free block is large enough.
@@ -147,18 +163,29 @@ impl Heap {
         (self.node(last).state == State::Free).then_some(last)
     }
 
-    /// Makes a used block of the front of an unlisted free one, which keeps its node if any is left.
+    /// Makes a block of the front of a larger, unlisted one, which keeps its node.
     #[inline]
-    fn carve(&mut self, id: NodeId, size: u64) -> (NodeId, u64) {
+    fn split_front(&mut self, id: NodeId, size: u64) -> NodeId {
         let node = self.node_mut(id);
         let address = node.address;
-        if node.size == size {
-            node.state = State::Used;
-            return (id, address);
-        }
         node.address += size;
         node.size -= size;
-        (self.insert_below(id, address, size, State::Used), address)
+        self.insert_below(id, address, size, State::Used)
+    }
+
+    #[inline]
+    fn occupy(&mut self, id: NodeId) -> (NodeId, u64) {
+        self.clock = self.clock.wrapping_add(1);
+        let now = self.clock;
+        let node = self.node_mut(id);
+        (node.state, node.placed_at) = (State::Used, now);
+        (id, node.address)
+    }
+
+    #[inline]
+    fn age(&self, id: NodeId) -> u32 {
+        let node = self.node(id);
+        if node.state == State::Edge { u32::MAX } else { self.clock.wrapping_sub(node.placed_at) }
     }
 
     #[inline]

@@ -1,0 +1,122 @@
+package io.lazyfree.benchmarks;
+
+import io.lazyfree.Gpus;
+import io.lazyfree.tools.TraceSteps;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Replays a folder of traces through lazyfree and its peers, each time in a fresh process.
+ *
+ * <p>Usage: {@code Comparison TRACES [PEERS [CHART.svg]]}. Without the folder of the peers' programs,
+ * lazyfree runs alone on the simulated device.
+ */
+public final class Comparison {
+    static final int[] THREAD_COUNTS = {1, 4, 8, 16};
+    static final String LAZYFREE = "lazyfree";
+    static final String ASYNC = "cudaMallocAsync";
+    static final String ARENA = "RMM arena";
+
+    private static final int COLD_RUNS = 3;
+
+    /** Each allocator's command, to which a mode and a file of steps are added. */
+    private final Map<String, List<String>> commands = new LinkedHashMap<>();
+
+    private Comparison(@Nullable Path peers) {
+        String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
+        commands.put(LAZYFREE, List.of(java, "-cp", System.getProperty("java.class.path"), Replay.class.getName(),
+                peers == null ? "simulated" : "gpu"));
+        if (peers != null) {
+            String rmm = peers.resolve("rmm").toString();
+            String torch = peers.resolve("torch").toString();
+            commands.put("RMM pool", List.of(rmm, "pool"));
+            commands.put(ARENA, List.of(rmm, "arena"));
+            commands.put(ASYNC, List.of(peers.resolve("async").toString(), "default"));
+            commands.put("PyTorch", List.of(torch, "default"));
+            commands.put("PyTorch expandable", List.of(torch, "expandable"));
+        }
+    }
+
+    public static void main(String[] args) throws IOException, InterruptedException {
+        Comparison comparison = new Comparison(args.length > 1 ? Path.of(args[1]) : null);
+        System.out.println(args.length > 1 ? Gpus.list().get(0) : "lazyfree alone, on the simulated device");
+        List<Path> traces;
+        try (Stream<Path> files = Files.walk(Path.of(args[0]))) {
+            traces = files.filter(file -> file.toString().matches(".*\\.(csv|log)(\\.gz)?")).sorted().toList();
+        }
+        if (traces.isEmpty()) {
+            throw new IllegalArgumentException("there is no .csv or .log file, gzipped or not, in " + args[0]);
+        }
+        List<TraceResult> results = new ArrayList<>();
+        Path file = Files.createTempFile("lazyfree-", ".steps");
+        try {
+            for (Path trace : traces) {
+                Steps steps = new Steps(TraceSteps.read(trace));
+                steps.save(file);
+                String name = trace.getFileName().toString().replaceFirst("\\.(csv|log)(\\.gz)?$", "");
+                results.add(new TraceResult(name, steps.peakLiveBytes(), comparison.measure(file)));
+            }
+            Tables.printTraces(results);
+            if (args.length > 2) {
+                Files.writeString(Path.of(args[2]), Chart.draw(results, Gpus.list().get(0).name()));
+            }
+            comparison.measureThreads(traces, results, file);
+        } finally {
+            Files.delete(file);
+        }
+    }
+
+    private Map<String, Map<String, Double>> measure(Path steps) throws IOException, InterruptedException {
+        Map<String, Map<String, Double>> figures = runAll("trace", steps);
+        // A cold pass happens once a process, so the two that are compared get more processes.
+        for (String name : commands.containsKey(ASYNC) ? List.of(LAZYFREE, ASYNC) : List.<String>of()) {
+            List<Double> cold = new ArrayList<>(List.of(figures.get(name).getOrDefault("cold_ms", Double.NaN)));
+            while (cold.size() < COLD_RUNS) {
+                cold.add(run(name, "cold", steps).getOrDefault("cold_ms", Double.NaN));
+            }
+            figures.get(name).put("cold_ms", cold.stream().sorted().toList().get(COLD_RUNS / 2));
+        }
+        return figures;
+    }
+
+    /** Uses the trace with the least live memory, so that 16 copies of it fit the device. */
+    private void measureThreads(List<Path> traces, List<TraceResult> results, Path file)
+            throws IOException, InterruptedException {
+        int least = 0;
+        for (int i = 1; i < results.size(); i++) {
+            least = results.get(i).liveBytes() < results.get(least).liveBytes() ? i : least;
+        }
+        new Steps(TraceSteps.read(traces.get(least))).save(file);
+        Tables.printThreads(results.get(least).name(), runAll("threads", file));
+    }
+
+    private Map<String, Map<String, Double>> runAll(String mode, Path steps) throws IOException, InterruptedException {
+        Map<String, Map<String, Double>> figures = new LinkedHashMap<>();
+        for (String name : commands.keySet()) {
+            figures.put(name, run(name, mode, steps));
+        }
+        return figures;
+    }
+
+    private Map<String, Double> run(String name, String mode, Path steps) throws IOException, InterruptedException {
+        List<String> command = new ArrayList<>(commands.get(name));
+        command.addAll(List.of(mode, steps.toString()));
+        Process process = new ProcessBuilder(command).redirectError(ProcessBuilder.Redirect.INHERIT).start();
+        Map<String, Double> figures = new HashMap<>();
+        new String(process.getInputStream().readAllBytes(), StandardCharsets.UTF_8).lines()
+                .map(line -> line.split(" ")).forEach(words -> figures.put(words[0], Double.valueOf(words[1])));
+        if (process.waitFor() != 0) {
+            System.err.println(name + " failed with exit code " + process.exitValue());
+        }
+        return figures;
+    }
+}

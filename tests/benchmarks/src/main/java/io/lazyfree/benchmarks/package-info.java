@@ -1,0 +1,5 @@
+/** Benchmarks. docs/performance.md gives the method. */
+@NullMarked
+package io.lazyfree.benchmarks;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,113 @@
+package io.lazyfree.gpu;
+
+import static io.lazyfree.gpu.Gpu.MIB;
+import static jcuda.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL;
+import static jcuda.driver.JCudaDriver.cuGraphInstantiate;
+import static jcuda.driver.JCudaDriver.cuGraphLaunch;
+import static jcuda.driver.JCudaDriver.cuStreamBeginCapture;
+import static jcuda.driver.JCudaDriver.cuStreamCreate;
+import static jcuda.driver.JCudaDriver.cuStreamEndCapture;
+import static jcuda.driver.JCudaDriver.cuStreamSynchronize;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.lazyfree.AllocationStrategy;
+import io.lazyfree.CaptureScope;
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
+import java.util.concurrent.CompletableFuture;
+import jcuda.CudaException;
+import jcuda.driver.CUgraph;
+import jcuda.driver.CUgraphExec;
+import jcuda.driver.CUstream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledIf;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+@EnabledIf(Gpu.AVAILABLE)
+class GraphTest {
+    private static final long SIZE = 8 * MIB;
+
+    private final Gpu gpu = Gpu.enter();
+
+    private static CUgraphExec endCapture(CUstream stream) {
+        CUgraph graph = new CUgraph();
+        CUgraphExec executable = new CUgraphExec();
+        cuStreamEndCapture(stream, graph);
+        cuGraphInstantiate(executable, graph, 0);
+        return executable;
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aReplayedGraphDoesNotTouchLaterBlocks(AllocationStrategy strategy) {
+        CUstream on = gpu.stream();
+        try (GpuPool pool = GpuPool.builder().strategy(strategy).build();
+                GpuStream stream = pool.register(Gpu.handle(on))) {
+            pool.free(pool.allocate(SIZE));
+            try (CaptureScope scope = pool.beginCapture(stream)) {
+                cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+                for (GpuStream named : new GpuStream[] {stream, GpuStream.of(stream.handle())}) {
+                    long temporary = pool.allocate(SIZE, named);
+                    gpu.fill(on, temporary, SIZE, 1);
+                    gpu.check(on, temporary, SIZE, 1);
+                    pool.free(temporary, named);
+                }
+                CUgraphExec graph = endCapture(on);
+                scope.endCapture();
+
+                pool.trim();
+                long later = pool.allocate(SIZE, stream);
+                gpu.fill(on, later, SIZE, 2);
+                cuGraphLaunch(graph, on);
+                gpu.check(on, later, SIZE, 2);
+                pool.free(later);
+                gpu.spin(on, 40_000);
+                cuGraphLaunch(graph, on);
+            }
+            pool.trim();
+            assertThat(pool.stats().reservedBytes()).isZero();
+            assertThat(gpu.wrongWords()).isZero();
+        }
+    }
+
+    @Test
+    void aFailedCaptureKeepsItsMemoryUntilTheScopeCloses() {
+        CUstream on = gpu.stream();
+        try (GpuPool pool = GpuPool.onDevice(0); GpuStream stream = pool.register(Gpu.handle(on))) {
+            try (CaptureScope scope = pool.beginCapture(stream)) {
+                cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+                long seen = pool.allocate(SIZE, stream);
+                assertThatThrownBy(() -> cuStreamSynchronize(on)).isInstanceOf(CudaException.class);
+                pool.free(seen);
+                assertThatThrownBy(() -> endCapture(on)).isInstanceOf(CudaException.class);
+                scope.endCapture();
+                assertThat(pool.trim()).isZero();
+            }
+            assertThat(pool.trim()).isEqualTo(SIZE);
+        }
+    }
+
+    @ParameterizedTest
+    @ValueSource(ints = {0, 1})
+    void aGlobalCaptureSurvivesGrowthOnAnotherThread(int streamFlags) {
+        CUstream on = new CUstream();
+        cuStreamCreate(on, streamFlags);
+        GpuStream other = GpuStream.of(Gpu.handle(gpu.stream()));
+        try (GpuPool pool = GpuPool.onDevice(0)) {
+            pool.free(pool.allocate(SIZE));
+            cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+            gpu.spin(on, 1);
+            CompletableFuture.runAsync(() -> {
+                for (long size = SIZE; size <= 64 * SIZE; size *= 2) {
+                    pool.free(pool.allocate(size, other), other);
+                    pool.free(pool.allocate(size));
+                }
+            }).join();
+            cuGraphLaunch(endCapture(on), on);
+            assertThat(pool.stats().reservedBytes()).isGreaterThanOrEqualTo(64 * SIZE);
+        }
+    }
+}
