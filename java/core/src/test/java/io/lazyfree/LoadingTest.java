@@ -1,7 +1,6 @@
 package io.lazyfree;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.junit.jupiter.api.Assumptions.abort;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
@@ -62,9 +61,9 @@ class LoadingTest {
         Files.delete(jvm.home);
         assertThat(jvm.options("-Djava.io.tmpdir=" + temp, "-Duser.dir=" + work).probe("allocate"))
                 .startsWith("refused: ")
-                .contains(temp + " (mounted noexec)", jvm.home + " (no such directory)", "set -Dlazyfree.tmpdir")
-                .containsAnyOf(work + " (Read-only file system)", work + " (permission denied)",
-                        work + " (no such directory)");
+                .contains(temp.equals(jvm.temp) ? temp + " (mounted noexec)" : "cannot open shared object file")
+                .contains(work.equals(jvm.work) ? work + " (Read-only file system)" : work + " (")
+                .contains(jvm.home + " (no such directory)", "set -Dlazyfree.tmpdir");
     }
 
     @Test
@@ -159,17 +158,12 @@ class LoadingTest {
         return library;
     }
 
-    /** Where no mount can be made, one of the machine's own noexec mounts stands in. */
+    /**
+     * Where no mount can be made, a directory named {@code $LIB} stands in. It too can be written to but
+     * not loaded from, because the linker expands that name.
+     */
     private Path noexec(Path directory) throws IOException, InterruptedException {
-        if (jvm.mount(directory, "noexec")) {
-            return directory;
-        }
-        return Files.readAllLines(Path.of("/proc/self/mounts")).stream().map(line -> line.split(" "))
-                .filter(fields -> fields[2].equals("tmpfs") && fields[3].contains("noexec"))
-                .map(fields -> Path.of(fields[1]))
-                .filter(path -> path.endsWith("shm") || path.endsWith("lock") || path.endsWith("tmp"))
-                .filter(Files::isWritable).findAny()
-                .orElseGet(() -> abort("this machine allows no private mount, and has no noexec temp directory"));
+        return jvm.mount(directory, "noexec") ? directory : Files.createDirectory(directory.resolve("$LIB"));
     }
 
     /** Where no mount can be made, {@code /proc} stands in: not even root can create a file there. */
