@@ -172,7 +172,7 @@ void aHugeHeapWorksToItsEnd() {
 }
 
 void racingDoubleFreesAreCounted() {
-  const TestHeap heap(sized(256 * MiB, 32 * MiB));
+  const TestHeap heap(sized(512 * MiB, 32 * MiB));
   const u32 count = sized(4096, 256);
   for (const u32 size : {16u, 96u, 8192u, 40000u}) {
     const DeviceArray<Block> table(count), bystanders(64);

@@ -74,6 +74,7 @@ def small_cases() -> list[Case]:
         Case("eviction", scripts / "eviction.dml", agent_options="limit=160m"),
         Case("sparse", scripts / "sparse.dml"),
         Case("empty sparse", scripts / "empty_sparse.dml"),
+        Case("empty sparse, eager", scripts / "empty_sparse.dml", EAGER),
         Case("lineage", scripts / "lineage.dml", flags=lineage),
         Case("lineage, tight", scripts / "lineage.dml", flags=lineage, agent_options="limit=64m"),
         Case("eager setting", scripts / "ragged.dml", EAGER),
@@ -95,6 +96,8 @@ class Bench:
         """The mode is stock, eager, cpu, or one of the agent's: pool or cache."""
         settings = case.settings | (EAGER if mode == "eager" else {})
         command = [self.arguments.java, "-Xmx16g", "--add-modules", "jdk.incubator.vector"]
+        # JCuda unpacks its libraries under fixed names, and JVMs that share them crash each other.
+        command.append("-Djava.io.tmpdir=.")
         if mode in ("pool", "cache"):
             command.append(f"-javaagent:{self.arguments.agent.resolve()}=mode={mode},{case.agent_options}")
         command += ["-cp", self.arguments.classpath, "org.apache.sysds.api.DMLScript", "-f", str(case.script)]
@@ -163,6 +166,8 @@ class Bench:
                     and pool.result in (stock.result, cpu.result)
                 )
                 self.expect(agree, f"{case.name} printed another RESULT than stock")
+                if case.name == "lineage":
+                    self.expect(bool(pool.find(r"LinCache GPU \(Hit.*:\s+([1-9])")), "lineage reused nothing")
                 if case.name == "eviction":
                     self.expect(pool.evictions > 0 and cache.evictions > 0, "nothing was evicted")
 

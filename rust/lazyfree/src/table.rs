@@ -29,7 +29,10 @@ impl<V: Copy + Default> Default for Table<V> {
 
 impl<V: Copy + Default> Table<V> {
     fn with_capacity(capacity: usize) -> Self {
-        Self { entries: vec![Entry::default(); capacity], len: 0, shift: 64 - capacity.ilog2() }
+        let mut entries = Vec::with_capacity(capacity);
+        crate::device::host::prefer_huge_pages(entries.spare_capacity_mut());
+        entries.resize(capacity, Entry::default());
+        Self { entries, len: 0, shift: 64 - capacity.ilog2() }
     }
 
     pub fn len(&self) -> usize {

@@ -20,6 +20,7 @@ namespace replay {
 constexpr int64_t kWarmUpNanos = 400'000'000;
 constexpr int64_t kMeasureNanos = 300'000'000;
 constexpr size_t kLeastPasses = 7;
+constexpr size_t kWindows = 3;
 
 inline void check(cudaError_t code) {
   if (code != cudaSuccess) {
@@ -124,7 +125,10 @@ void threads(Peer& peer, const Steps& steps) {
   for (size_t count : {1, 4, 8, 16}) {
     while (streams.size() < count) check(cudaStreamCreateWithFlags(&streams.emplace_back(), cudaStreamNonBlocking));
     throughput(peer, steps, streams, kWarmUpNanos);
-    std::printf("mops_%zu %f\n", count, throughput(peer, steps, streams, kMeasureNanos));
+    std::vector<double> rates;
+    while (rates.size() < kWindows) rates.push_back(throughput(peer, steps, streams, kMeasureNanos));
+    std::sort(rates.begin(), rates.end());
+    std::printf("mops_%zu %f\n", count, rates[kWindows / 2]);
   }
 }
 

@@ -4,9 +4,12 @@ use jni::EnvUnowned;
 use jni::objects::{JClass, JLongArray};
 use jni::sys::{jboolean, jlong};
 use lazyfree::{Block, Error, LazyFreeCache, Result};
-use parking_lot::Mutex;
 
 use super::boundary::{long_array, quickly, with_env};
+
+/// A call holds the lock for a few nanoseconds and never blocks in it. This lock takes one atomic
+/// instruction where one that can sleep takes two, and those are much of the cost of a call.
+type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 struct Shared {
     cache: LazyFreeCache,

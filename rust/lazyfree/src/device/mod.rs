@@ -1,6 +1,7 @@
 //! What the pool needs from a GPU, and the two devices that provide it.
 
 pub mod cuda;
+pub mod host;
 pub mod simulated;
 
 use std::fmt;

@@ -71,13 +71,3 @@ pub(super) fn page_properties(device: c_int) -> CUmemAllocationProp {
         allocFlags: unsafe { std::mem::zeroed() },
     }
 }
-
-/// The host's available and total memory, where the system tells.
-pub(super) fn host_memory() -> Option<(u64, u64)> {
-    let report = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let bytes = |key| {
-        let line = report.lines().find_map(|line| line.strip_prefix(key))?;
-        Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
-    };
-    Some((bytes("MemAvailable:")?, bytes("MemTotal:")?))
-}

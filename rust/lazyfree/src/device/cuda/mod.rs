@@ -113,7 +113,7 @@ impl Device for CudaDevice {
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory> {
         let (mut free, mut total) = (0, 0);
         if kind == MemoryKind::PinnedHost {
-            (free, total) = discovery::host_memory().unwrap_or((ADDRESS_LIMIT, ADDRESS_LIMIT));
+            (free, total) = super::host::memory().unwrap_or((ADDRESS_LIMIT, ADDRESS_LIMIT));
         } else {
             beside_captures!(self, cuMemGetInfo_v2(&mut free, &mut total))?;
         }

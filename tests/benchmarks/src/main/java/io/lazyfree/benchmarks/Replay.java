@@ -31,6 +31,7 @@ public final class Replay {
     private static final long WARM_UP_NANOS = 400_000_000;
     private static final long MEASURE_NANOS = 300_000_000;
     private static final int LEAST_PASSES = 7;
+    private static final int WINDOWS = 3;
 
     private final boolean simulated;
     private final Steps steps;
@@ -96,7 +97,12 @@ public final class Replay {
                     streams.add(pool.register(simulated ? 0x1000L * (streams.size() + 1) : newCudaStream()));
                 }
                 throughput(pool, streams, WARM_UP_NANOS);
-                System.out.println("mops_" + count + " " + throughput(pool, streams, MEASURE_NANOS));
+                List<Double> rates = new ArrayList<>();
+                while (rates.size() < WINDOWS) {
+                    rates.add(throughput(pool, streams, MEASURE_NANOS));
+                }
+                Collections.sort(rates);
+                System.out.println("mops_" + count + " " + rates.get(WINDOWS / 2));
             }
         }
     }
