@@ -23,8 +23,9 @@ test_java() {
         fi
     done
     if ! can_fetch_systemds; then
-        skip "the SystemDS agent's tests" "fetching SystemDS takes Python 3 with its venv module"
-        tasks+=(--exclude-task :lazyfree-systemds:test)
+        skip "the SystemDS agent's tests, and compiling the benchmarks" \
+            "fetching SystemDS takes Python 3 with its venv module"
+        tasks+=(--exclude-task :lazyfree-systemds:test --exclude-task :benchmarks:test)
     fi
     run_gradle "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
 }
