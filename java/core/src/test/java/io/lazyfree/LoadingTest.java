@@ -105,7 +105,7 @@ class LoadingTest {
     void aNamedLibraryThatIsAnotherOneIsReported() throws Exception {
         Path other = Path.of(System.getProperty("java.home"), "lib", "libprefs.so");
         assertThat(jvm.options("-Dlazyfree.library=" + other).probe("availability"))
-                .contains("cannot load lazyfree's native library", "-Dlazyfree.library=" + other, "startLog");
+                .contains("cannot load lazyfree's native library", "-Dlazyfree.library=" + other, "Native.start");
     }
 
     @Test

@@ -1,0 +1,110 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.File;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
+import org.junit.jupiter.api.io.TempDir;
+
+/** The CUDA binding against fake_driver.c, for what neither the simulated device nor one GPU can show. */
+@EnabledOnOs(OS.LINUX)
+class FakeDriverTest {
+    @TempDir
+    static Path folder;
+
+    @BeforeAll
+    static void buildDriver() throws IOException, InterruptedException {
+        Path source = Path.of(System.getProperty("project.root"), "java/core/src/test/c/fake_driver.c");
+        assertThat(new ProcessBuilder("cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", source.toString(),
+                "-o", folder.resolve("libcuda.so").toString()).inheritIO().start().waitFor()).isZero();
+    }
+
+    private static List<String> run(String scenario, String logLevel) {
+        ProcessBuilder builder = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "-XX:TieredStopAtLevel=1", "--enable-native-access=ALL-UNNAMED",
+                "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName(), scenario);
+        builder.environment().put("LD_LIBRARY_PATH", folder.toString());
+        builder.environment().compute("LAZYFREE_LOG", (name, old) -> logLevel);
+        try {
+            Process process = builder.redirectErrorStream(true).start();
+            String output = new String(process.getInputStream().readAllBytes());
+            assertThat(process.waitFor()).as(output).isZero();
+            return output.lines().toList();
+        } catch (IOException | InterruptedException e) {
+            throw new AssertionError(e);
+        }
+    }
+
+    @Test
+    void aPoolOnDeviceOneNeverTouchesDeviceZero() {
+        assertThat(run("second", null)).containsExactly("[Fake 0 (4 GiB), Fake 1 (8 GiB)]",
+                "driver: context on device 1", "driver: allocate on device 1", "driver: allocate on device 1",
+                "driver: synchronize on device 1", "driver: free on device 1", "driver: free on device 1");
+    }
+
+    @Test
+    void poolsOnTwoGpusTakeTurnsOnOneThread() {
+        assertThat(run("both", null)).filteredOn(line -> line.contains("allocate")).map(line -> line.substring(27))
+                .containsExactly("0", "1", "0", "1");
+    }
+
+    @Test
+    void aCodeNewerThanTheBindingsArrivesAsItsNumber() {
+        assertThat(run("newer", null)).contains("9876 cuMemAlloc_v2 failed: unknown CUDA error (9876)");
+    }
+
+    @Test
+    void aGpuThatIsNotThereIsNamed() {
+        assertThat(run("third", null)).singleElement().asString().contains("there is no GPU 2: the driver offers 2");
+    }
+
+    @Test
+    void theLogGoesToStderrOnRequest() {
+        assertThat(run("exit", "debug")).anyMatch(line -> line.contains("mapped 2 MiB of new"));
+    }
+
+    @Test
+    void exitingWithALivePoolCallsNoDriverFromADestructor() {
+        IntStream.range(0, 100).parallel().forEach(round -> assertThat(run("exit", null))
+                .containsExactly("driver: context on device 0", "driver: allocate on device 0"));
+    }
+
+    static final class Job {
+        public static void main(String[] args) {
+            try {
+                run(args[0]);
+            } catch (GpuDriverException e) {
+                System.out.println(e.code() + " " + e.getMessage());
+            }
+        }
+
+        private static void run(String scenario) {
+            switch (scenario) {
+                case "second" -> {
+                    System.out.println(Gpus.list());
+                    try (GpuPool pool = GpuPool.onDevice(1)) {
+                        long address = pool.allocate(MIB);
+                        CompletableFuture.runAsync(() -> pool.free(pool.allocate(8 * MIB))).join();
+                        pool.free(address);
+                    }
+                }
+                case "both" -> {
+                    List<GpuPool> pools = List.of(GpuPool.onDevice(0), GpuPool.onDevice(1));
+                    IntStream.range(0, 4).forEach(turn -> pools.get(turn % 2).allocate(8 * MIB));
+                }
+                case "newer" -> GpuPool.onDevice(0).allocate(1024 * MIB);
+                case "third" -> GpuPool.onDevice(2);
+                default -> GpuPool.onDevice(0).allocate(MIB);
+            }
+        }
+    }
+}

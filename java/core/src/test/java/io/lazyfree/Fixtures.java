@@ -1,0 +1,69 @@
+package io.lazyfree;
+
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.BooleanSupplier;
+import java.util.function.IntConsumer;
+import java.util.logging.Handler;
+import java.util.logging.Level;
+import java.util.logging.LogRecord;
+import java.util.logging.Logger;
+import java.util.stream.IntStream;
+
+final class Fixtures {
+    static final long MIB = 1 << 20;
+
+    private Fixtures() {}
+
+    static GpuPoolBuilder simulated() {
+        return GpuPool.builder().simulated(80L << 30);
+    }
+
+    static void inParallel(int threads, IntConsumer work) {
+        IntStream.range(0, threads)
+                .mapToObj(index -> CompletableFuture.runAsync(() -> work.accept(index), it -> new Thread(it).start()))
+                .toList().forEach(CompletableFuture::join);
+    }
+
+    static boolean collectGarbageUntil(BooleanSupplier condition) throws InterruptedException {
+        for (int attempt = 0; attempt < 500 && !condition.getAsBoolean(); attempt++) {
+            System.gc();
+            Thread.sleep(20);
+        }
+        return condition.getAsBoolean();
+    }
+
+    /** What the logger {@code io.lazyfree} receives while this is open. */
+    static final class Log extends Handler implements AutoCloseable {
+        final List<LogRecord> records = new CopyOnWriteArrayList<>();
+        private final Logger logger = Logger.getLogger("io.lazyfree");
+
+        Log(Level level) {
+            logger.setLevel(level);
+            logger.addHandler(this);
+        }
+
+        List<String> messages() {
+            return records.stream().map(LogRecord::getMessage).toList();
+        }
+
+        boolean has(String text) {
+            return messages().stream().anyMatch(message -> message.contains(text));
+        }
+
+        @Override
+        public void publish(LogRecord record) {
+            records.add(record);
+        }
+
+        @Override
+        public void flush() {}
+
+        @Override
+        public void close() {
+            logger.removeHandler(this);
+            logger.setLevel(null);
+        }
+    }
+}

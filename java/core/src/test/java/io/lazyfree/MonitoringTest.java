@@ -1,0 +1,91 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static io.lazyfree.Fixtures.simulated;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.tuple;
+
+import java.lang.management.ManagementFactory;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.logging.Level;
+import java.util.stream.Stream;
+import javax.management.MBeanServer;
+import javax.management.ObjectName;
+import jdk.jfr.Recording;
+import jdk.jfr.consumer.RecordingFile;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
+import org.junit.jupiter.api.io.TempDir;
+
+class MonitoringTest {
+    @TempDir
+    Path folder;
+
+    @Test
+    void countersAreInJmxUntilThePoolCloses() throws Exception {
+        MBeanServer server = ManagementFactory.getPlatformMBeanServer();
+        ObjectName name = new ObjectName("io.lazyfree:type=GpuPool,name=trainer");
+        try (GpuPool pool = simulated().jmxName("trainer").build(); DeviceBuffer buffer = pool.buffer(1234)) {
+            assertThat(server.getAttribute(name, "LiveBytes")).isEqualTo(buffer.size());
+            assertThatIllegalArgumentException().isThrownBy(simulated().jmxName("trainer")::build);
+        }
+        assertThat(server.isRegistered(name)).isFalse();
+    }
+
+    @Test
+    void growthRemapSpillAndOutOfMemoryAreFlightEvents() throws Exception {
+        Path file = folder.resolve("pool.jfr");
+        try (Recording recording = new Recording(); GpuPool pool = simulated().limit(12 * MIB).build()) {
+            recording.start();
+            long first = pool.allocate(4 * MIB);
+            pool.allocate(6 * MIB);
+            pool.free(first);
+            pool.allocate(6 * MIB);
+            pool.addSpillHandler(bytes -> false);
+            assertThatThrownBy(() -> pool.allocate(2 * MIB)).isInstanceOf(GpuOutOfMemoryException.class);
+            recording.dump(file);
+        }
+        assertThat(RecordingFile.readAllEvents(file))
+                .extracting(event -> event.getEventType().getName().replace("io.lazyfree.", ""), event -> event.getLong(
+                        Stream.of("bytes", "neededBytes", "requestedBytes").filter(event::hasField).findAny().get()))
+                .containsExactlyInAnyOrder(tuple("Growth", 4 * MIB), tuple("Growth", 6 * MIB), tuple("Growth", 2 * MIB),
+                        tuple("Remap", 4 * MIB), tuple("Spill", 2 * MIB), tuple("OutOfMemory", 2 * MIB));
+    }
+
+    @Test
+    void theNativeLogReachesTheJvmsLogging() {
+        try (Fixtures.Log log = new Fixtures.Log(Level.FINE); GpuPool pool = simulated().build()) {
+            pool.free(pool.allocate(6 * MIB));
+            assertThat(log.messages()).contains("mapped 6 MiB of new and 0 B of idle memory; holding 6 MiB");
+        }
+    }
+
+    @Test
+    void aTraceIsRecordedAndNeverOverwritten() throws Exception {
+        Path file = folder.resolve("run.csv");
+        try (GpuPool pool = simulated().recordTrace(file).build()) {
+            pool.free(pool.allocate(100));
+        }
+        assertThatIllegalArgumentException().isThrownBy(simulated().recordTrace(file)::build)
+                .withMessageContaining("exists");
+        assertThat(Files.readString(file)).matches("Thread,Time,Action,Pointer,Size,Stream\n"
+                + "\\d+,\\d\\d:\\d\\d:\\d\\d\\.\\d{6},allocate,(0x\\w+),100,0x0\n[\\d,:.]+free,\\1,100,0x0\n");
+    }
+
+    @Test
+    @EnabledOnOs(OS.LINUX)
+    void aFullDiskStopsTheRecordingWithOneWarning() {
+        try (Fixtures.Log log = new Fixtures.Log(Level.WARNING);
+                GpuPool pool = simulated().recordTrace(Path.of("/dev/full")).build()) {
+            for (int i = 0; i < 1000; i++) {
+                pool.free(pool.allocate(100));
+            }
+            assertThat(log.messages()).filteredOn(message -> message.contains("stopped recording")).singleElement()
+                    .asString().contains("No space left");
+        }
+    }
+}

@@ -1,0 +1,47 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
+
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class OptionsTest {
+    @ParameterizedTest
+    @CsvSource({"8g, 8 GiB", "8 GiB, 8 GiB", "512MB, 512 MiB", "' 1.5G ', 1.50 GiB", "4096, 4 KiB", "2Ti, 2 TiB",
+        "7 bytes, 7 B", ".5k, 512 B", "0, 0 B"})
+    void sizesAreReadAsPeopleTypeThem(String typed, String shown) {
+        assertThat(ByteSize.format(ByteSize.parse(typed))).isEqualTo(shown);
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"", "g", "-1g", "8 gigs", "1,5g", "1.5", "1e9", "80%", "9999999P"})
+    void whatIsNotASizeIsQuotedBack(String typed) {
+        assertThatIllegalArgumentException().isThrownBy(() -> ByteSize.parse(typed))
+                .withMessageContaining('"' + typed + '"');
+    }
+
+    @Test
+    void optionsBuildThePoolThatTheyDescribe() {
+        try (GpuPool pool = GpuPool.builder().option("simulated", "1g").option("LIMIT", "50 %")
+                .option("initial-size", "10m").option("memory", "pinned-host").option("debug", "False").build()) {
+            assertThat(pool.limit()).isEqualTo(512 * MIB);
+            assertThat(pool.stats().reservedBytes()).isEqualTo(10 * MIB);
+        }
+    }
+
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', value = {
+        "limt | 1g | the options are device, simulated, strategy, memory, limit,",
+        "strategy | async | option strategy: \"async\" is not one of [pool, driver_pool, eager]",
+        "limit | 120% | option limit: a share must be above 0",
+        "device | first | option device: \"first\" is not a GPU's number",
+    })
+    void aMistakeNamesTheValidChoices(String name, String value, String message) {
+        assertThatIllegalArgumentException().isThrownBy(() -> GpuPool.builder().option(name, value))
+                .withMessageContaining(message);
+    }
+}

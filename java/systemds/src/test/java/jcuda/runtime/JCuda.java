@@ -1,0 +1,27 @@
+package jcuda.runtime;
+
+import jcuda.Pointer;
+
+/** Hides JCuda's class from the tests, with the few calls that SystemDS's memory manager makes itself. */
+public final class JCuda {
+    private JCuda() {}
+
+    public static int cudaGetDevice(int[] device) {
+        device[0] = 0;
+        return 0;
+    }
+
+    public static int cudaMemGetInfo(long[] free, long[] total) {
+        free[0] = 1L << 30;
+        total[0] = 1L << 30;
+        return 0;
+    }
+
+    public static int cudaMemset(Pointer pointer, int value, long bytes) {
+        return 0;
+    }
+
+    public static int cudaDeviceSynchronize() {
+        return 0;
+    }
+}
