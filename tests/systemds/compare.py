@@ -126,9 +126,8 @@ class Bench:
             self.failures.append(what)
 
     def time_workloads(self, title: str, names: list[str], repeats: dict[str, int]) -> None:
-        print(
-            f"\n{title}\n| Workload | Mode | Seconds (range) | Allocating and freeing, s | Peak MiB | RESULT |"
-        )
+        print(f"\n{title}")
+        print("| Workload | Mode | Seconds (range) | Allocating and freeing, s | Peak MiB | RESULT |")
         for name in names:
             case = Case(name, HERE.parent / "workloads" / f"{name}.dml")
             runs: dict[str, list[Run]] = {mode: [] for mode in repeats}

@@ -44,25 +44,18 @@ fn deliver(env: EnvUnowned, size: &JLongArray, find: impl FnOnce() -> Result<Opt
     block.address as jlong
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheCreate(
-    env: EnvUnowned,
-    _: JClass,
-    max_bytes: jlong,
-) -> jlong {
+pub extern "system" fn create(env: EnvUnowned, _: JClass, max_bytes: jlong) -> jlong {
     let create = || Mutex::new(Shared { cache: LazyFreeCache::new(max_bytes as u64), closed: false });
     quickly(env, || Ok(Box::into_raw(Box::new(create())) as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheDispose(_: EnvUnowned, _: JClass, handle: jlong) {
+pub extern "system" fn dispose(_: EnvUnowned, _: JClass, handle: jlong) {
     // SAFETY: Java calls this once, after the last other use of the handle.
     drop(unsafe { Box::from_raw(handle as *mut Mutex<Shared>) });
 }
 
 /// Returns whether the cache is now over its budget.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheAdd(
+pub extern "system" fn add(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -74,18 +67,11 @@ extern "system" fn Java_io_lazyfree_Native_cacheAdd(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheTakeExact(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    size: jlong,
-) -> jlong {
+pub extern "system" fn take_exact(env: EnvUnowned, _: JClass, handle: jlong, size: jlong) -> jlong {
     quickly(env, || open(handle, |cache| cache.take_exact(size as u64).unwrap_or(0) as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheTakeAtLeast(
+pub extern "system" fn take_at_least(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -96,8 +82,7 @@ extern "system" fn Java_io_lazyfree_Native_cacheTakeAtLeast(
 }
 
 /// A negative size matches any.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheRemove(
+pub extern "system" fn remove(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -109,8 +94,7 @@ extern "system" fn Java_io_lazyfree_Native_cacheRemove(
 }
 
 /// Works on a closed cache too, which is how closing empties it.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheEvict(
+pub extern "system" fn evict(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -121,17 +105,11 @@ extern "system" fn Java_io_lazyfree_Native_cacheEvict(
     deliver(env, &size, || Ok(evict(&mut shared(handle).lock().cache)))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheClose(_: EnvUnowned, _: JClass, handle: jlong) {
+pub extern "system" fn close(_: EnvUnowned, _: JClass, handle: jlong) {
     shared(handle).lock().closed = true;
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheBlocks<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-) -> JLongArray<'a> {
+pub extern "system" fn blocks<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| {
         let numbers: Vec<_> =
             open(handle, |cache| cache.blocks().flat_map(|it| [it.address, it.size]).collect())?;
@@ -139,12 +117,7 @@ extern "system" fn Java_io_lazyfree_Native_cacheBlocks<'a>(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_cacheStats<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-) -> JLongArray<'a> {
+pub extern "system" fn stats<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| {
         let it = open(handle, |cache| cache.stats())?;
         let numbers = [

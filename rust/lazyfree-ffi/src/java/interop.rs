@@ -16,8 +16,7 @@ fn lent(pointer: jlong) -> &'static CPool {
     unsafe { &*(pointer as *const CPool) }
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_NativeInterop_lend(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+pub extern "system" fn lend(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
     quickly(env, || {
         // SAFETY: the handle is the `Arc` from `poolCreate`, and Java holds its count during the call.
         let pool = unsafe {
@@ -28,28 +27,17 @@ extern "system" fn Java_io_lazyfree_NativeInterop_lend(env: EnvUnowned, _: JClas
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_NativeInterop_retire(env: EnvUnowned, _: JClass, pointer: jlong) {
+pub extern "system" fn retire(env: EnvUnowned, _: JClass, pointer: jlong) {
     quickly(env, || {
         lent(pointer).retire();
         Ok(())
     });
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_NativeInterop_handler(
-    env: EnvUnowned,
-    _: JClass,
-    pointer: jlong,
-) -> jlong {
+pub extern "system" fn handler(env: EnvUnowned, _: JClass, pointer: jlong) -> jlong {
     quickly(env, || Ok(from_ref(lent(pointer).handler()) as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_NativeInterop_defaultHandler(
-    env: EnvUnowned,
-    _: JClass,
-    device: jint,
-) -> jlong {
+pub extern "system" fn default_handler(env: EnvUnowned, _: JClass, device: jint) -> jlong {
     quickly(env, || Ok(from_ref(CPool::device_default(device)?.handler()) as jlong))
 }

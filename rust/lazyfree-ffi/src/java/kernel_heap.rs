@@ -9,33 +9,20 @@ use lazyfree::KernelHeap;
 use super::boundary::{long_array, quickly, with_env};
 use super::pool::pool;
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_KernelHeap_headerText<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
+pub extern "system" fn header<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
     with_env(env, |env| Ok(env.new_string(include_str!("../../include/lazyfree.cuh"))?))
 }
 
 /// Checks the size, and gives the name of the tag to allocate with.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_KernelHeap_tagFor<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    bytes: jlong,
-) -> JString<'a> {
+pub extern "system" fn tag<'a>(env: EnvUnowned<'a>, _: JClass, bytes: jlong) -> JString<'a> {
     with_env(env, |env| Ok(env.new_string(KernelHeap::tag_for(bytes as u64)?.name())?))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_KernelHeap_prepare(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    heap: jlong,
-) {
+pub extern "system" fn prepare(env: EnvUnowned, _: JClass, handle: jlong, heap: jlong) {
     quickly(env, || KernelHeap::at(pool(handle), heap as u64)?.prepare());
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_KernelHeap_counters<'a>(
+pub extern "system" fn counters<'a>(
     env: EnvUnowned<'a>,
     _: JClass,
     handle: jlong,
@@ -50,13 +37,7 @@ extern "system" fn Java_io_lazyfree_KernelHeap_counters<'a>(
 }
 
 /// Does nothing once the pool is closed, which has freed the heap.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_KernelHeap_followKernels(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    heap: jlong,
-) {
+pub extern "system" fn follow_kernels(env: EnvUnowned, _: JClass, handle: jlong, heap: jlong) {
     quickly(env, || match KernelHeap::at(pool(handle), heap as u64).and_then(|heap| heap.follow_kernels()) {
         Err(lazyfree::Error::Closed) => Ok(()),
         outcome => outcome,

@@ -8,73 +8,88 @@ mod boundary;
 mod cache;
 mod interop;
 mod kernel_heap;
+mod library;
 mod pool;
 mod transfer;
 
 use jni::EnvUnowned;
-use jni::objects::{JClass, JLongArray, JString};
-use jni::sys::{jint, jlong};
-use lazyfree::{DeviceInfo, Tag};
+use jni::objects::JClass;
+use jni::sys::JNINativeMethod;
 
 use crate::logging;
-use boundary::{quickly, with_env};
 
+macro_rules! methods {
+    ($($name:literal $signature:literal $function:path,)*) => {
+        [$(JNINativeMethod {
+            name: $name.as_ptr().cast_mut(),
+            signature: $signature.as_ptr().cast_mut(),
+            fnPtr: $function as *mut _,
+        },)*]
+    };
+}
+
+/// Binds all other methods at once. Left to itself, the JVM would look each one up at its first call, in
+/// any copy of this library that a JNI library of the user's links to, and handles would change copies.
 #[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_startLog(env: EnvUnowned, _: JClass) {
-    quickly(env, || {
+extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass) {
+    let methods = methods![
+        c"takeLog" c"()Ljava/lang/String;" library::take_log,
+        c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
+        c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
+        c"describeGpu" c"(I[J)Ljava/lang/String;" library::describe_gpu,
+        c"poolCreate" c"([JDDLjava/lang/String;)J" pool::create,
+        c"poolClose" c"(J)V" pool::close,
+        c"poolDispose" c"(J)V" pool::dispose,
+        c"allocate" c"(JJJI)J" pool::allocate,
+        c"tryReuse" c"(JJ)J" pool::try_reuse,
+        c"free" c"(JJ)Z" pool::free,
+        c"freeOn" c"(JJJ)Z" pool::free_on,
+        c"freeGuarded" c"(JJ)Z" pool::free_guarded,
+        c"sizeOf" c"(JJ)J" pool::size_of,
+        c"useOn" c"(JJJ)V" pool::use_on,
+        c"register" c"(JJ)J" pool::register,
+        c"unregister" c"(JJ)V" pool::unregister,
+        c"beginCapture" c"(J[J)J" pool::begin_capture,
+        c"endCapture" c"(JJ)V" pool::end_capture,
+        c"releaseCapture" c"(JJ)V" pool::release_capture,
+        c"trim" c"(J)J" pool::trim,
+        c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
+        c"flushTrace" c"(J)V" pool::flush_trace,
+        c"limit" c"(J)J" pool::limit,
+        c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,
+        c"describeDevice" c"(J[J)Ljava/lang/String;" pool::describe_device,
+        c"stats" c"(J)[J" pool::stats,
+        c"liveByTag" c"(J)[J" pool::live_by_tag,
+        c"takeEvent" c"(J)[J" pool::take_event,
+        c"fill" c"(JJB)V" transfer::fill,
+        c"copyArray" c"(JJJ[BIIZ)V" transfer::copy_array,
+        c"copyDirect" c"(JJJLjava/nio/ByteBuffer;Z)V" transfer::copy_direct,
+        c"cacheCreate" c"(J)J" cache::create,
+        c"cacheDispose" c"(J)V" cache::dispose,
+        c"cacheAdd" c"(JJJ)Z" cache::add,
+        c"cacheTakeExact" c"(JJ)J" cache::take_exact,
+        c"cacheTakeAtLeast" c"(JJ[J)J" cache::take_at_least,
+        c"cacheRemove" c"(JJJ)Z" cache::remove,
+        c"cacheEvict" c"(JZ[J)J" cache::evict,
+        c"cacheClose" c"(J)V" cache::close,
+        c"cacheBlocks" c"(J)[J" cache::blocks,
+        c"cacheStats" c"(J)[J" cache::stats,
+        c"lend" c"(J)J" interop::lend,
+        c"retire" c"(J)V" interop::retire,
+        c"handler" c"(J)J" interop::handler,
+        c"defaultHandler" c"(I)J" interop::default_handler,
+        c"heapHeader" c"()Ljava/lang/String;" kernel_heap::header,
+        c"heapTag" c"(J)Ljava/lang/String;" kernel_heap::tag,
+        c"heapPrepare" c"(JJ)V" kernel_heap::prepare,
+        c"heapCounters" c"(JJ)[J" kernel_heap::counters,
+        c"heapFollowKernels" c"(JJ)V" kernel_heap::follow_kernels,
+    ];
+    let raw = env.as_raw();
+    // SAFETY: `raw` is this thread's environment, and each function has the signature beside it. A
+    // failure leaves an exception pending, which Java sees on return.
+    unsafe { ((**raw).v1_1.RegisterNatives)(raw, class.as_raw(), methods.as_ptr(), methods.len() as i32) };
+    boundary::quickly(env, || {
         logging::start_for_java();
         Ok(())
     });
-}
-
-/// The next record as its level's digit and its text, or null.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_takeLog<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
-    with_env(env, |env| match logging::take_record() {
-        Some((level, text)) => Ok(env.new_string(format!("{}{text}", level as usize))?),
-        None => Ok(JString::null()),
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_tagNamed(env: EnvUnowned, _: JClass, name: JString) -> jint {
-    with_env(env, |env| Ok(Tag::named(&name.try_to_string(env)?)?.to_bits().into()))
-}
-
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_tagName<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    tag: jint,
-) -> JString<'a> {
-    with_env(env, |env| Ok(env.new_string(Tag::from_bits(tag as u16).name())?))
-}
-
-/// The name of the GPU with this ordinal, or null past the last one.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_describeGpu<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    ordinal: jint,
-    facts: JLongArray,
-) -> JString<'a> {
-    with_env(env, |env| match lazyfree::devices()?.get(ordinal as usize) {
-        Some(info) => describe(env, info, &facts),
-        None => Ok(JString::null()),
-    })
-}
-
-fn describe<'a>(
-    env: &mut jni::Env<'a>,
-    info: &DeviceInfo,
-    facts: &JLongArray,
-) -> boundary::Outcome<JString<'a>> {
-    let numbers: [jlong; 4] = [
-        info.total_bytes as jlong,
-        info.driver_version.into(),
-        info.virtual_memory.into(),
-        info.stream_ordered.into(),
-    ];
-    facts.set_region(env, 0, &numbers)?;
-    Ok(env.new_string(&info.name)?)
 }

@@ -28,8 +28,7 @@ fn stream(bits: jlong) -> Stream {
 }
 
 /// A negative number stands for a setting that was not made.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_poolCreate(
+pub extern "system" fn create(
     env: EnvUnowned,
     _: JClass,
     settings: JLongArray,
@@ -70,8 +69,7 @@ extern "system" fn Java_io_lazyfree_Native_poolCreate(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_poolClose(env: EnvUnowned, _: JClass, handle: jlong) {
+pub extern "system" fn close(env: EnvUnowned, _: JClass, handle: jlong) {
     quickly(env, || {
         pool(handle).close();
         Ok(())
@@ -80,8 +78,7 @@ extern "system" fn Java_io_lazyfree_Native_poolClose(env: EnvUnowned, _: JClass,
 
 /// Gives up Java's reference. A pool that was never closed and has live blocks is kept for good,
 /// since their addresses may still be in use.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_poolDispose(env: EnvUnowned, _: JClass, handle: jlong) {
+pub extern "system" fn dispose(env: EnvUnowned, _: JClass, handle: jlong) {
     quickly(env, || {
         let blocks: u64 = pool(handle).live_by_tag().iter().map(|holder| holder.blocks).sum();
         if blocks > 0 {
@@ -95,8 +92,7 @@ extern "system" fn Java_io_lazyfree_Native_poolDispose(env: EnvUnowned, _: JClas
 }
 
 /// Sets the address's lowest bit when there are events or log records for Java to collect.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_allocate(
+pub extern "system" fn allocate(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -112,29 +108,16 @@ extern "system" fn Java_io_lazyfree_Native_allocate(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_tryReuse(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    size: jlong,
-) -> jlong {
+pub extern "system" fn try_reuse(env: EnvUnowned, _: JClass, handle: jlong, size: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).try_reuse(Request::new(size as u64))?.unwrap_or(0) as jlong))
 }
 
 /// Like the other frees, returns whether there are log records for Java to collect.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_free(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    address: jlong,
-) -> jboolean {
+pub extern "system" fn free(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jboolean {
     quickly(env, || pool(handle).free(address as u64).map(|()| logging::has_records()))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_freeOn(
+pub extern "system" fn free_on(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -144,62 +127,30 @@ extern "system" fn Java_io_lazyfree_Native_freeOn(
     quickly(env, || pool(handle).free_on(address as u64, stream(on)).map(|()| logging::has_records()))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_freeGuarded(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    address: jlong,
-) -> jboolean {
+pub extern "system" fn free_guarded(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jboolean {
     quickly(env, || pool(handle).free_guarded(address as u64).map(|()| logging::has_records()))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_sizeOf(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    address: jlong,
-) -> jlong {
+pub extern "system" fn size_of(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).size_of(address as u64)? as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_useOn(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    address: jlong,
-    on: jlong,
-) {
+pub extern "system" fn use_on(env: EnvUnowned, _: JClass, handle: jlong, address: jlong, on: jlong) {
     quickly(env, || pool(handle).use_on(address as u64, stream(on)));
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_register(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    raw: jlong,
-) -> jlong {
+pub extern "system" fn register(env: EnvUnowned, _: JClass, handle: jlong, raw: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).register(stream(raw))?.to_bits() as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_unregister(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    token: jlong,
-) {
+pub extern "system" fn unregister(env: EnvUnowned, _: JClass, handle: jlong, token: jlong) {
     quickly(env, || match pool(handle).unregister(stream(token)) {
         Err(lazyfree::Error::Closed) => Ok(()),
         outcome => outcome,
     });
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_beginCapture(
+pub extern "system" fn begin_capture(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -213,13 +164,7 @@ extern "system" fn Java_io_lazyfree_Native_beginCapture(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_endCapture(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    scope: jlong,
-) {
+pub extern "system" fn end_capture(env: EnvUnowned, _: JClass, handle: jlong, scope: jlong) {
     // SAFETY: the scope came from `beginCapture`, and Java's lock keeps `releaseCapture` away.
     let scope = unsafe { &*(scope as *const CaptureScope) };
     quickly(env, || {
@@ -228,13 +173,7 @@ extern "system" fn Java_io_lazyfree_Native_endCapture(
     });
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_releaseCapture(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    scope: jlong,
-) {
+pub extern "system" fn release_capture(env: EnvUnowned, _: JClass, handle: jlong, scope: jlong) {
     // SAFETY: the scope came from `beginCapture`, and Java forgets it with this call.
     let scope = unsafe { Box::from_raw(scope as *mut CaptureScope) };
     quickly(env, || {
@@ -243,59 +182,39 @@ extern "system" fn Java_io_lazyfree_Native_releaseCapture(
     });
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_trim(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+pub extern "system" fn trim(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).trim()? as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_injectOutOfMemory(
-    _: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    count: jint,
-) {
+pub extern "system" fn inject_out_of_memory(_: EnvUnowned, _: JClass, handle: jlong, count: jint) {
     pool(handle).inject_out_of_memory(count as u32);
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_flushTrace(env: EnvUnowned, _: JClass, handle: jlong) {
+pub extern "system" fn flush_trace(env: EnvUnowned, _: JClass, handle: jlong) {
     quickly(env, || {
         pool(handle).flush_trace();
         Ok(())
     });
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_limit(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+pub extern "system" fn limit(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
     pool(handle).limit().map_or(jlong::MAX, |limit| limit as jlong)
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_deviceFreeBytes(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-) -> jlong {
+pub extern "system" fn device_free_bytes(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).device_free_bytes()? as jlong))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_describeDevice<'a>(
+pub extern "system" fn describe_device<'a>(
     env: EnvUnowned<'a>,
     _: JClass,
     handle: jlong,
     facts: JLongArray,
 ) -> JString<'a> {
-    with_env(env, |env| super::describe(env, pool(handle).device(), &facts))
+    with_env(env, |env| super::library::describe(env, pool(handle).device(), &facts))
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_stats<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-) -> JLongArray<'a> {
+pub extern "system" fn stats<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| {
         let it = pool(handle).stats();
         let bytes = [it.live_bytes, it.reserved_bytes, it.peak_live_bytes, it.peak_reserved_bytes];
@@ -305,24 +224,14 @@ extern "system" fn Java_io_lazyfree_Native_stats<'a>(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_liveByTag<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-) -> JLongArray<'a> {
+pub extern "system" fn live_by_tag<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| {
         Ok(long_array(env, &holder_numbers(&pool(handle).live_by_tag()).collect::<Vec<_>>())?)
     })
 }
 
 /// The next growth or remap, or null.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_takeEvent<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-) -> JLongArray<'a> {
+pub extern "system" fn take_event<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| match pool(handle).take_event() {
         Some(it) => Ok(long_array(
             env,

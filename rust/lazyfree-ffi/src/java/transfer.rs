@@ -11,19 +11,11 @@ use super::pool::pool;
 /// collector for as long as the GPU is busy.
 const PIECE: usize = 4 << 20;
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_fill(
-    env: EnvUnowned,
-    _: JClass,
-    handle: jlong,
-    address: jlong,
-    value: jbyte,
-) {
+pub extern "system" fn fill(env: EnvUnowned, _: JClass, handle: jlong, address: jlong, value: jbyte) {
     quickly(env, || pool(handle).fill(address as u64, 0, pool(handle).size_of(address as u64)?, value as u8));
 }
 
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_copyArray(
+pub extern "system" fn copy_array(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,
@@ -57,8 +49,7 @@ fn unsigned(bytes: &mut [i8]) -> &mut [u8] {
 }
 
 /// Copies the whole of a direct buffer, which is not empty.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_copyDirect(
+pub extern "system" fn copy_direct(
     env: EnvUnowned,
     _: JClass,
     handle: jlong,

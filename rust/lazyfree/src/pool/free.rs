@@ -139,7 +139,9 @@ impl Pool {
         let found = self.lock_block(address).and_then(|(mut arena, slot)| {
             let reason = match (arena.blocks.records.at(slot).flags & flag::GUARDED, guard) {
                 (0, flag::GUARDED) => "the block does not belong to a buffer",
-                (flag::GUARDED, 0) => "the block belongs to a buffer, and only closing that frees it",
+                (flag::GUARDED, 0) => {
+                    "the block is a buffer or a kernel heap, and only closing that frees it"
+                }
                 _ => return Ok((arena, slot)),
             };
             Err(Error::InvalidPointer { address, reason: reason.to_owned() })

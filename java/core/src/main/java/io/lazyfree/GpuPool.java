@@ -38,10 +38,7 @@ public final class GpuPool implements AutoCloseable {
     GpuPool(long handle, boolean debug) {
         this.handle = handle;
         this.debug = debug ? new DebugTracker() : null;
-        Native.CLEANER.register(this, () -> {
-            Native.poolDispose(handle);
-            Logs.collect();
-        });
+        Native.CLEANER.register(this, new Disposal(handle));
         collectNews();
     }
 
@@ -440,6 +437,15 @@ public final class GpuPool implements AutoCloseable {
     private void requireOpen() {
         if (isClosed()) {
             throw new IllegalStateException("the pool is closed");
+        }
+    }
+
+    /** Not a lambda, since a JVM's first one costs tens of milliseconds. */
+    private record Disposal(long handle) implements Runnable {
+        @Override
+        public void run() {
+            Native.poolDispose(handle);
+            Logs.collect();
         }
     }
 }

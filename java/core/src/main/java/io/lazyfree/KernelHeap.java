@@ -40,10 +40,11 @@ public final class KernelHeap implements AutoCloseable {
      * @throws IllegalArgumentException if the size is out of range
      */
     public static KernelHeap create(GpuPool pool, long bytes) {
-        AllocationTag tag = AllocationTag.of(pool.call(handle -> tagFor(Failures.requireSize(bytes, "the size"))));
+        Failures.requireSize(bytes, "the size");
+        AllocationTag tag = AllocationTag.of(pool.call(handle -> Native.heapTag(bytes)));
         DeviceBuffer block = pool.buffer(bytes, GpuStream.DEFAULT, tag);
         try {
-            prepare(pool.handle, block.address());
+            Native.heapPrepare(pool.handle, block.address());
             return new KernelHeap(pool, block);
         } catch (RuntimeException e) {
             block.close();
@@ -56,7 +57,7 @@ public final class KernelHeap implements AutoCloseable {
     /** {@return the text of {@code lazyfree.cuh}, to give to NVRTC under that name} It needs no GPU. */
     public static String header() {
         NativeLoader.load();
-        return headerText();
+        return Native.heapHeader();
     }
 
     /**
@@ -78,7 +79,7 @@ public final class KernelHeap implements AutoCloseable {
      * @throws IllegalStateException if the heap or its pool is closed
      */
     public synchronized KernelHeapStats stats() {
-        return new KernelHeapStats(pool.call(poolHandle -> counters(poolHandle, handle())));
+        return new KernelHeapStats(pool.call(poolHandle -> Native.heapCounters(poolHandle, handle())));
     }
 
     /**
@@ -89,20 +90,10 @@ public final class KernelHeap implements AutoCloseable {
     @Override
     public synchronized void close() {
         if (!closed) {
-            followKernels(pool.handle, address);
+            Native.heapFollowKernels(pool.handle, address);
             closed = true;
             block.close();
         }
         Reference.reachabilityFence(pool);
     }
-
-    private static native String headerText();
-
-    private static native String tagFor(long bytes);
-
-    private static native void prepare(long pool, long heap);
-
-    private static native long[] counters(long pool, long heap);
-
-    private static native void followKernels(long pool, long heap);
 }

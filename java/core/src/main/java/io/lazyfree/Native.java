@@ -11,7 +11,7 @@ import org.jspecify.annotations.Nullable;
  * passes one must be followed by a reachability fence on the owner.
  */
 final class Native {
-    static final Cleaner CLEANER = Cleaner.create(task -> new Thread(task, "lazyfree-cleaner"));
+    static final Cleaner CLEANER = Cleaner.create();
 
     /** In the tag argument of {@link #allocate}: only {@link #freeGuarded} may free the block. */
     static final int GUARDED = 1 << 16;
@@ -24,7 +24,8 @@ final class Native {
 
     private Native() {}
 
-    static native void startLog();
+    /** Binds the other methods, and starts the log. */
+    static native void start();
 
     static native @Nullable String takeLog();
 
@@ -109,4 +110,22 @@ final class Native {
     static native long[] cacheBlocks(long cache);
 
     static native long[] cacheStats(long cache);
+
+    static native long lend(long pool);
+
+    static native void retire(long pointer);
+
+    static native long handler(long pointer);
+
+    static native long defaultHandler(int ordinal);
+
+    static native String heapHeader();
+
+    static native String heapTag(long bytes);
+
+    static native void heapPrepare(long pool, long heap);
+
+    static native long[] heapCounters(long pool, long heap);
+
+    static native void heapFollowKernels(long pool, long heap);
 }

@@ -27,8 +27,8 @@ public final class NativeInterop {
     public static long poolPointer(GpuPool pool) {
         synchronized (LENT) {
             return pool.call(handle -> LENT.computeIfAbsent(pool, key -> {
-                long pointer = lend(handle);
-                Native.CLEANER.register(key, () -> retire(pointer));
+                long pointer = Native.lend(handle);
+                Native.CLEANER.register(key, () -> Native.retire(pointer));
                 return pointer;
             }));
         }
@@ -43,7 +43,7 @@ public final class NativeInterop {
      * @throws IllegalStateException if the pool is closed
      */
     public static long handlerPointer(GpuPool pool) {
-        return handler(poolPointer(pool));
+        return Native.handler(poolPointer(pool));
     }
 
     /**
@@ -58,14 +58,6 @@ public final class NativeInterop {
      */
     public static long defaultHandlerPointer(int ordinal) {
         NativeLoader.load();
-        return defaultHandler(ordinal);
+        return Native.defaultHandler(ordinal);
     }
-
-    private static native long lend(long pool);
-
-    private static native void retire(long pointer);
-
-    private static native long handler(long pointer);
-
-    private static native long defaultHandler(int ordinal);
 }

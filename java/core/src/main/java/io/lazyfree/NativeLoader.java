@@ -55,8 +55,8 @@ final class NativeLoader {
             } else {
                 loadNamed(new File(named).getAbsoluteFile());
             }
-            Native.startLog();
-        } catch (IOException | UnsatisfiedLinkError e) {
+            Native.start();
+        } catch (IOException | UnsatisfiedLinkError | NoSuchMethodError e) {
             String source = named == null ? "from the jar" : "from -D" + LIBRARY_PROPERTY + "=" + named;
             throw new UnsupportedOperationException("cannot load lazyfree's native library " + source + ": " + e, e);
         } catch (IllegalCallerException e) {

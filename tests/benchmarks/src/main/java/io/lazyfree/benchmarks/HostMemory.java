@@ -34,7 +34,8 @@ public final class HostMemory {
             for (int live = 1; live <= 1_000_000; live++) {
                 pool.allocate(1024);
                 if (live % 100_000 == 0) {
-                    System.out.println(live + " live blocks: " + (residentKiB() - before) * 1024 / live + " bytes each");
+                    long bytes = (residentKiB() - before) * 1024;
+                    System.out.println(live + " live blocks: " + bytes / live + " bytes each");
                 }
             }
         }
