@@ -1,5 +1,6 @@
 //! What the pool needs from a GPU, and the two devices that provide it.
 
+pub mod commons;
 pub mod cuda;
 pub mod host;
 pub mod simulated;
@@ -7,6 +8,7 @@ pub mod simulated;
 use std::fmt;
 use std::sync::Arc;
 
+use commons::Commons;
 pub use cuda::devices;
 
 pub type DriverResult<T> = Result<T, DriverError>;
@@ -119,6 +121,8 @@ pub struct Memory {
 /// One GPU. Every method may be called from any thread, and leaves its current context alone.
 pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+    /// The same for every `Device` that stands for this GPU.
+    fn commons(&self) -> &Commons;
     /// The memory that allocations of this kind draw on.
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory>;
 

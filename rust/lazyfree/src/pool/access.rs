@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::blocks::flag;
-use crate::device::{DriverResult, LEGACY};
+use crate::device::LEGACY;
 use crate::{Error, Result};
 
 impl Pool {
@@ -16,17 +16,26 @@ impl Pool {
 
     /// Queues the setting of `size` bytes, from `offset` into a live block, on the stream of its allocation.
     pub fn fill(&self, address: u64, offset: u64, size: u64, byte: u8) -> Result<()> {
-        self.transfer(address, offset, size, |at, stream| self.device.fill(at, size, byte, stream))
+        self.transfer(address, offset, size, |at, stream| Ok(self.device.fill(at, size, byte, stream)?))
     }
 
     /// Copies into a live block, after the work queued on the stream of its allocation, and waits.
     pub fn write(&self, address: u64, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.transfer(address, offset, bytes.len() as u64, |at, stream| self.device.write(at, bytes, stream))
+        self.transfer(address, offset, bytes.len() as u64, |at, stream| {
+            Ok(self.device.write(at, bytes, self.uncaptured(stream)?)?)
+        })
     }
 
     /// Copies out of a live block, after the work queued on the stream of its allocation, and waits.
     pub fn read(&self, address: u64, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.transfer(address, offset, bytes.len() as u64, |at, stream| self.device.read(at, bytes, stream))
+        self.transfer(address, offset, bytes.len() as u64, |at, stream| {
+            Ok(self.device.read(at, bytes, self.uncaptured(stream)?)?)
+        })
+    }
+
+    fn uncaptured(&self, stream: u64) -> Result<u64> {
+        let why = "a copy waits for the block's stream, which would break the graph capture in progress";
+        if self.device.is_capturing(stream)? { Err(Error::InvalidState(why.to_owned())) } else { Ok(stream) }
     }
 
     fn transfer(
@@ -34,7 +43,7 @@ impl Pool {
         address: u64,
         offset: u64,
         size: u64,
-        work: impl FnOnce(u64, u64) -> DriverResult<()>,
+        work: impl FnOnce(u64, u64) -> Result<()>,
     ) -> Result<()> {
         let _pool_and_stream_stay = self.transfers.read();
         let (length, stream) = if address == 0 {
@@ -51,11 +60,11 @@ impl Pool {
         }
         match stream {
             _ if size == 0 => Ok(()),
-            Some(stream) => Ok(work(address + offset, stream)?),
+            Some(stream) => work(address + offset, stream),
             None => {
                 // An unregistered stream may be gone, so the whole device stands in for it.
-                let ledger = self.open_ledger()?;
-                if ledger.open_captures > 0 {
+                let _no_capture_begins = self.open_ledger()?;
+                if self.commons().any_capture() {
                     let why =
                         "a block of an unregistered stream cannot be copied while a capture scope is open";
                     return Err(Error::InvalidState(why.to_owned()));

@@ -200,7 +200,8 @@ impl Arena {
         self.parked.len().saturating_sub(if self.delay_reuse { QUARANTINE } else { 0 })
     }
 
-    /// Gives the blocks that await everything a fence for it, shared through `everything`.
+    /// Gives the blocks that await everything a fence for it, shared through `everything`, which must
+    /// not be older than the caller's lock on this arena.
     pub fn fence_parked(
         &mut self,
         device: &Arc<dyn Device>,

@@ -9,7 +9,7 @@ use super::arena::{Arena, Parked};
 use super::blocks::{Record, padded};
 use super::streams::Resolved;
 use super::{Ledger, Pool, Strategy};
-use crate::device::{Device, DriverResult, Fence, LEGACY};
+use crate::device::{Device, DriverResult, Fence, LEGACY, MemoryKind};
 
 /// How many freed addresses are remembered, to tell a double free from an invalid one.
 const REMEMBERED: usize = 4096;
@@ -30,8 +30,8 @@ pub struct Book {
     unpooled_bytes: u64,
     driver_pool_bytes: u64,
     recently_freed: VecDeque<(u64, usize)>,
-    /// The release threshold that the driver's pool had before.
-    previous_threshold: Option<u64>,
+    /// The release threshold that this pool has asked of the driver's.
+    threshold: Option<u64>,
 }
 
 impl Book {
@@ -46,6 +46,31 @@ impl Book {
             .map(|entry| entry.home)
             .or_else(freed)
     }
+
+    /// Frees a block that no queued work uses.
+    fn return_block(&self, device: &dyn Device, kind: MemoryKind, address: u64) -> DriverResult<()> {
+        if self.blocks.get(&address).is_some_and(|entry| entry.pooled) {
+            device.free_async(address, LEGACY)
+        } else {
+            device.free(kind, address)
+        }
+    }
+
+    /// Returns everything, once the device is idle. Can be repeated after a failure.
+    pub fn close(&mut self, device: &dyn Device, kind: MemoryKind) -> DriverResult<()> {
+        for address in self.blocks.keys().copied().collect::<Vec<_>>() {
+            self.return_block(device, kind, address)?;
+            self.blocks.remove(&address);
+        }
+        if let Some(threshold) = self.threshold {
+            // The driver releases only what the host has seen finish.
+            device.synchronize()?;
+            device.trim_driver_pool()?;
+            device.commons().withdraw_threshold(device, threshold)?;
+            self.threshold = None;
+        }
+        Ok(())
+    }
 }
 
 impl Pool {
@@ -57,7 +82,8 @@ impl Pool {
 
     pub(super) fn adopt_driver_pool(&self, ledger: &mut Ledger) -> DriverResult<()> {
         let threshold = self.settings.max_idle.unwrap_or(u64::MAX);
-        ledger.direct.previous_threshold = Some(self.device.swap_release_threshold(threshold)?);
+        self.commons().wish_threshold(&*self.device, threshold)?;
+        ledger.direct.threshold = Some(threshold);
         if self.settings.initial > 0 {
             let address = self.driver().allocate_async(self.settings.initial, LEGACY)?;
             ledger.direct.blocks.insert(address, Entry { home: 0, size: 0, pooled: true });
@@ -128,7 +154,7 @@ impl Pool {
         let pooled = ledger.direct.blocks.get(&block.address).is_some_and(|entry| entry.pooled);
         let at_once = pooled && !self.settings.delay_reuse && !block.is_held();
         let stream = handle.or(arena.registered_handle()).unwrap_or(LEGACY);
-        if at_once && self.free_in_order(&ledger, &block, stream) == Ok(true) {
+        if at_once && self.free_in_order(&block, stream) == Ok(true) {
             return self.forget(&mut ledger.direct, &mut arena, block.address);
         }
         arena.parked.push_back(block);
@@ -137,8 +163,8 @@ impl Pool {
         }
     }
 
-    fn free_in_order(&self, ledger: &Ledger, block: &Parked, stream: u64) -> DriverResult<bool> {
-        if (block.awaits_everything && ledger.open_captures > 0) || self.device.is_capturing(stream)? {
+    fn free_in_order(&self, block: &Parked, stream: u64) -> DriverResult<bool> {
+        if (block.awaits_everything && self.commons().any_capture()) || self.device.is_capturing(stream)? {
             return Ok(false);
         }
         if block.awaits_everything {
@@ -157,26 +183,17 @@ impl Pool {
         let candidates = if all { arena.parked.len() } else { arena.past_quarantine() };
         let due = arena.parked.iter().take(candidates).filter(|block| !block.is_held());
         let due: Vec<_> = due.map(|block| block.address).collect();
-        if due.is_empty() || ledger.open_captures > 0 {
+        if due.is_empty() || self.commons().any_capture() {
             return Ok(());
         }
         self.device.synchronize()?;
         for address in due {
-            self.return_block(&ledger.direct, address)?;
+            ledger.direct.return_block(self.driver(), self.settings.kind, address)?;
             let position = arena.parked.iter().position(|block| block.address == address);
             position.map(|position| arena.parked.remove(position));
             self.forget(&mut ledger.direct, arena, address);
         }
         Ok(())
-    }
-
-    /// Frees a block that no queued work uses.
-    fn return_block(&self, book: &Book, address: u64) -> DriverResult<()> {
-        if book.blocks.get(&address).is_some_and(|entry| entry.pooled) {
-            self.driver().free_async(address, LEGACY)
-        } else {
-            self.driver().free(self.settings.kind, address)
-        }
     }
 
     fn forget(&self, book: &mut Book, arena: &mut Arena, address: u64) {
@@ -204,26 +221,12 @@ impl Pool {
     fn trim_driver_pool(&self, ledger: &mut Ledger) -> DriverResult<()> {
         if self.settings.strategy == Strategy::DriverPool {
             // The driver releases only what the host has seen finish.
-            if ledger.open_captures == 0 {
+            if !self.commons().any_capture() {
                 self.device.synchronize()?;
             }
             self.driver().trim_driver_pool()?;
         }
         self.measure(&mut ledger.direct);
-        Ok(())
-    }
-
-    /// Returns everything, once the device is idle. Can be repeated after a failure.
-    pub(super) fn close_directly(&self, ledger: &mut Ledger) -> DriverResult<()> {
-        for (address, entry) in ledger.direct.blocks.clone() {
-            self.return_block(&ledger.direct, address)?;
-            self.forget(&mut ledger.direct, &mut self.lock(entry.home), address);
-        }
-        if let Some(threshold) = ledger.direct.previous_threshold {
-            self.trim_driver_pool(ledger)?;
-            self.device.swap_release_threshold(threshold)?;
-        }
-        ledger.direct = Book::default();
         Ok(())
     }
 }

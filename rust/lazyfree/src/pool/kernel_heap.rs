@@ -1,8 +1,6 @@
 //! The host's side of a kernel heap. The comment at the top of `lazyfree.cuh` defines the layout.
 
-use parking_lot::MutexGuard;
-
-use super::{Ledger, Pool, Request};
+use super::{LedgerGuard, Pool, Request};
 use crate::device::{Fence, LEGACY};
 use crate::units::Bytes;
 use crate::{Error, Result, Tag};
@@ -135,9 +133,9 @@ impl KernelHeap<'_> {
     }
 }
 
-fn outside_captures(pool: &Pool) -> Result<MutexGuard<'_, Ledger>> {
+fn outside_captures(pool: &Pool) -> Result<LedgerGuard<'_>> {
     let why = "a kernel heap cannot be created, read or closed while a capture scope is open";
-    let ledger = Some(pool.open_ledger()?).filter(|ledger| ledger.open_captures == 0);
+    let ledger = Some(pool.open_ledger()?).filter(|_| !pool.commons().any_capture());
     ledger.ok_or_else(|| Error::InvalidState(why.to_owned()))
 }
 

@@ -97,11 +97,11 @@ impl Pool {
         Ok(self.device_free_bytes()?.saturating_sub(self.settings.headroom))
     }
 
-    /// Brings all idle memory of an arena into its heaps, as far as `which` allows.
-    pub(super) fn gather(&self, ledger: &Ledger, arenas: &mut [&mut Arena], which: Unpark) -> Result<()> {
+    /// Brings all idle memory of an arena into its heaps, as far as `which` allows. Needs the ledger.
+    pub(super) fn gather(&self, arenas: &mut [&mut Arena], which: Unpark) -> Result<()> {
         let mut everything = None;
         for arena in arenas {
-            if ledger.open_captures == 0 {
+            if !self.commons().any_capture() {
                 arena.fence_parked(&self.device, &mut everything)?;
             }
             arena.unpark(which)?;
@@ -190,14 +190,18 @@ impl Climb<'_> {
         };
         let mut others: Vec<_> = pool.other_arenas(self.arena.index).collect();
         let mut arenas: Vec<_> = others.iter_mut().map(|it| &mut **it).chain([&mut *self.arena]).collect();
-        pool.gather(self.ledger, &mut arenas, which)?;
+        pool.gather(&mut arenas, which)?;
         if self.arena.blocks.heap(self.class).can_place(self.size) {
             drop(others);
             return self.placed();
         }
 
         let (gap, room) = (self.gap(), pool.room()?);
-        let no_captures = self.ledger.open_captures == 0;
+        let no_captures = !pool.commons().any_capture();
+        if !no_captures {
+            // The survey leaves the default stream alone now, but a request on it is about to use it anyway.
+            self.arena.fences_for_others(&pool.device, false)?;
+        }
         let classes = if desperate { &Class::BOTH[..] } else { std::slice::from_ref(&self.class) };
         let arenas = others.iter_mut().map(|it| &mut **it).chain([&mut *self.arena]).collect();
         let survey = Survey::of(pool, arenas, classes, no_captures)?;

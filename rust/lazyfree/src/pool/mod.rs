@@ -2,7 +2,7 @@
 //!
 //! Locks. A warm allocation or free takes its own arena's lock and no other. Whatever involves the
 //! driver's memory or several arenas takes the ledger first, and only the holder of the ledger may
-//! hold more than one arena.
+//! hold more than one arena. The device's gate is taken before the ledger.
 
 mod access;
 mod allocate;
@@ -12,6 +12,7 @@ mod builder;
 mod capture;
 #[cfg(test)]
 mod check;
+mod close;
 mod direct;
 mod directory;
 mod free;
@@ -24,6 +25,7 @@ mod streams;
 mod survey;
 
 use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -36,8 +38,9 @@ use dashmap::DashMap;
 use directory::Directory;
 pub use kernel_heap::{KernelHeap, KernelHeapStats};
 use pages::Pages;
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
+use crate::device::commons::Commons;
 use crate::device::{Device, DeviceInfo, LEGACY};
 use crate::trace::Recorder;
 use crate::{Error, PoolEvent, Result};
@@ -85,11 +88,31 @@ struct Ledger {
     closed: bool,
     pages: Pages,
     direct: direct::Book,
-    /// Scopes whose capture has not ended. While there are any, nothing may wait for the whole device.
-    open_captures: u32,
+    /// This pool's part of the device's open captures.
+    own_captures: u32,
     /// The most live bytes seen so far, and what that was when the pool last grew.
     peak_demand: u64,
     demand_at_last_growth: u64,
+}
+
+/// The ledger. No capture scope opens or ends on the device while it is held.
+struct LedgerGuard<'a> {
+    ledger: MutexGuard<'a, Ledger>,
+    _gate: RwLockReadGuard<'a, ()>,
+}
+
+impl Deref for LedgerGuard<'_> {
+    type Target = Ledger;
+
+    fn deref(&self) -> &Ledger {
+        &self.ledger
+    }
+}
+
+impl DerefMut for LedgerGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
 }
 
 /// A thread-safe, stream-ordered pool of GPU memory on one device.
@@ -129,7 +152,7 @@ impl Pool {
             closed: false,
             pages: Pages::new(&device, &settings, &totals),
             direct: direct::Book::default(),
-            open_captures: 0,
+            own_captures: 0,
             peak_demand: 0,
             demand_at_last_growth: 0,
         };
@@ -150,7 +173,8 @@ impl Pool {
             transfers: RwLock::default(),
         };
         {
-            let mut ledger = pool.ledger.lock();
+            let mut ledger = pool.open_ledger()?;
+            pool.commons().clean_up();
             let mut arena = pool.add_arena(&mut ledger)?;
             (arena.stream_id, arena.handle, arena.token) = (streams::LEGACY_ID, LEGACY, LEGACY);
             arena.refresh();
@@ -202,8 +226,14 @@ impl Pool {
         }
     }
 
-    fn open_ledger(&self) -> Result<MutexGuard<'_, Ledger>> {
-        Some(self.ledger.lock()).filter(|ledger| !ledger.closed).ok_or(Error::Closed)
+    fn commons(&self) -> &Commons {
+        self.device.commons()
+    }
+
+    fn open_ledger(&self) -> Result<LedgerGuard<'_>> {
+        let _gate = self.commons().gate.read();
+        let ledger = self.ledger.lock();
+        if ledger.closed { Err(Error::Closed) } else { Ok(LedgerGuard { ledger, _gate }) }
     }
 
     /// Takes the ledger as proof that nobody else is adding one.

@@ -260,7 +260,7 @@ impl Pages {
 
     /// Returns everything to the driver, once the device is idle. Can be repeated after a failure.
     pub fn close(&mut self) -> DriverResult<()> {
-        self.forget_fences();
+        self.retired.iter_mut().for_each(|old| old.fences.clear());
         while let Some(&start) = self.mapped.keys().next() {
             self.discard(start);
         }
@@ -270,10 +270,6 @@ impl Pages {
             self.reservations.pop();
         }
         Ok(())
-    }
-
-    pub fn forget_fences(&mut self) {
-        self.retired.iter_mut().for_each(|old| old.fences.clear());
     }
 }
 

@@ -1,4 +1,4 @@
-//! Giving memory back to the driver: on request, above the cap on idle bytes, and at the end.
+//! Giving memory back to the driver: on request, and above the cap on idle bytes.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,15 +7,16 @@ use super::arena::{Arena, Unpark};
 use super::blocks::Class;
 use super::survey::Survey;
 use super::{Ledger, Pool, Strategy};
+use crate::Result;
 use crate::device::{DriverResult, Fence};
-use crate::stats::list_holders;
 use crate::units::{Bytes, GRANULE};
-use crate::{Holder, Result};
 
 impl Pool {
     /// Returns every wholly idle page to the driver, after the work queued on it. Gives the bytes.
     pub fn trim(&self) -> Result<u64> {
-        self.shrink(&mut *self.open_ledger()?, u64::MAX, Unpark::All)
+        let mut ledger = self.open_ledger()?;
+        self.commons().clean_up();
+        self.shrink(&mut ledger, u64::MAX, Unpark::All)
     }
 
     fn shrink(&self, ledger: &mut Ledger, wanted: u64, which: Unpark) -> Result<u64> {
@@ -31,14 +32,14 @@ impl Pool {
     }
 
     fn release_idle_pages(&self, ledger: &mut Ledger, wanted: u64, which: Unpark) -> Result<()> {
-        let no_captures = ledger.open_captures == 0;
+        let no_captures = !self.commons().any_capture();
         // Freeing a segment may wait for the whole device.
         if !no_captures && !ledger.pages.can_remap {
             return Ok(());
         }
         let mut guards: Vec<_> = self.each_arena().collect();
         let mut arenas: Vec<_> = guards.iter_mut().map(|guard| &mut **guard).collect();
-        self.gather(ledger, &mut arenas, which)?;
+        self.gather(&mut arenas, which)?;
         let survey = Survey::of(self, arenas, &Class::BOTH, no_captures)?;
         let idle = survey.idle_pages(&ledger.pages, &(0..0), wanted);
         let fences = survey.take(self, &idle)?;
@@ -114,46 +115,5 @@ impl Pool {
             log::warn!("could not get under the cap on idle memory: {error}");
         }
         self.totals.unreleasable_bytes.store(if idle() > cap { idle() } else { 0 }, Relaxed);
-    }
-
-    /// Waits for the device, returns all memory to the driver, and reports and logs the blocks that
-    /// were still live. Later calls fail with [`Error::Closed`](crate::Error::Closed); closing again
-    /// does nothing.
-    pub fn close(&self) -> Vec<Holder> {
-        let _no_transfers = self.transfers.write();
-        let Ok(mut ledger) = self.open_ledger() else { return Vec::new() };
-        ledger.closed = true;
-        for mut arena in self.each_arena() {
-            arena.closed = true;
-            arena.refresh();
-        }
-        let leaks = self.live_by_tag();
-        if !leaks.is_empty() {
-            log::warn!("the pool was closed with live blocks: {}", list_holders(&leaks, 20));
-        }
-        // A call that failed once may succeed, and what is left after two rounds is the driver's to clean up.
-        if let Err(error) =
-            self.return_everything(&mut ledger).or_else(|_| self.return_everything(&mut ledger))
-        {
-            log::warn!("could not return the pool's memory to the driver: {error}");
-        }
-        ledger.pages.forget_fences();
-        for mut arena in self.each_arena() {
-            let (index, counters) = (arena.index, arena.counters);
-            *arena = Arena { index, counters, closed: true, ..Arena::default() };
-            arena.refresh();
-        }
-        if let Some(recorder) = &self.recorder {
-            recorder.finish();
-        }
-        leaks
-    }
-
-    fn return_everything(&self, ledger: &mut Ledger) -> DriverResult<()> {
-        if self.totals.driver_calls.load(Relaxed) > 0 {
-            self.device.synchronize()?;
-        }
-        ledger.pages.close()?;
-        self.close_directly(ledger)
     }
 }

@@ -149,7 +149,7 @@ impl Pool {
                 "stream {handle:#x} belongs to another device or context"
             )));
         }
-        let mut arena = match self.take_over_arena(ledger)? {
+        let mut arena = match self.take_over_arena()? {
             Some(arena) => arena,
             None => self.add_arena(ledger)?,
         };
@@ -159,14 +159,14 @@ impl Pool {
     }
 
     /// Frees an arena from its stream, if there are too many. What that stream had queued becomes owed.
-    fn take_over_arena(&self, ledger: &Ledger) -> Result<Option<ArenaGuard<'_>>> {
+    fn take_over_arena(&self) -> Result<Option<ArenaGuard<'_>>> {
         let unregistered: Vec<_> = self.each_arena().filter(|arena| arena.token == NO_TOKEN).collect();
         if unregistered.len() < UNREGISTERED_ARENAS {
             return Ok(None);
         }
         let cheapest = |arena: &ArenaGuard<'_>| (arena.fence_is_stale, arena.live_blocks(), arena.stream_id);
         let Some(mut arena) = unregistered.into_iter().min_by_key(cheapest) else { return Ok(None) };
-        let Some(fences) = arena.fences_for_others(&self.device, ledger.open_captures == 0)? else {
+        let Some(fences) = arena.fences_for_others(&self.device, !self.commons().any_capture())? else {
             return Ok(None);
         };
         self.by_stream_id.remove(&arena.stream_id);

@@ -82,3 +82,41 @@ fn a_scope_needs_registered_streams_and_keeps_them_registered() {
     rig.unregister(stream).unwrap();
     rig.finish();
 }
+
+#[test]
+fn a_graph_may_be_launched_on_a_stream_that_never_saw_the_earlier_work_on_its_memory() {
+    for builder in variants() {
+        let rig = Rig::new(builder);
+        let stream = rig.stream(S1, true);
+        let earlier = rig.take(SIZE, stream);
+        rig.gpu.launch(S1, earlier, SIZE, 1);
+        rig.free(earlier).unwrap();
+        let scope = rig.begin_capture(&[stream]).unwrap();
+        let captured = rig.take(SIZE, stream);
+        rig.end_capture(&scope);
+        rig.gpu.launch(S2, captured, SIZE, 2);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_copy_on_a_capturing_stream_is_refused_and_the_capture_left_intact() {
+    let rig = Rig::new(Pool::builder());
+    let address = rig.take(SIZE, rig.stream(S1, true));
+    rig.gpu.set_capturing(S1, true);
+    assert!(matches!(rig.write(address, 0, &[1]), Err(Error::InvalidState(_))));
+    assert!(matches!(rig.read(address, 0, &mut [0]), Err(Error::InvalidState(_))));
+    rig.gpu.set_capturing(S1, false);
+    rig.finish();
+}
+
+#[test]
+fn the_default_stream_gets_no_event_for_others_while_a_scope_is_open() {
+    let rig = Rig::new(Pool::builder());
+    let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
+    rig.free(rig.allocate(SIZE).unwrap()).unwrap();
+    assert_eq!(rig.trim().unwrap(), 0);
+    rig.end_capture(&scope);
+    assert_eq!(rig.trim().unwrap(), SIZE);
+    rig.finish();
+}

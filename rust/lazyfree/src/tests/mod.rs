@@ -7,6 +7,7 @@ mod fragmentation;
 mod graphs;
 mod heap;
 mod misuse;
+mod neighbours;
 mod pressure;
 mod programs;
 mod recording;

@@ -3,13 +3,15 @@
 mod discovery;
 mod driver;
 
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
 pub use discovery::devices;
 use driver::{Driver, NOT_FOUND, call};
+use parking_lot::Mutex;
 
-use super::{Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
+use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
 use crate::units::{ADDRESS_LIMIT, GRANULE};
 
 const INVALID_DEVICE: u32 = 101;
@@ -24,6 +26,8 @@ const HOST_PORTABLE_AND_MAPPED: c_uint = 3;
 const RELEASE_THRESHOLD: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as c_uint;
 const RESERVED_NOW: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as c_uint;
 
+static COMMONS: Mutex<BTreeMap<u32, &Commons>> = Mutex::new(BTreeMap::new());
+
 /// The primary context is retained for good, as the CUDA runtime does: dropping the last reference
 /// would destroy the streams and modules that the engine made in it.
 pub struct CudaDevice {
@@ -31,6 +35,7 @@ pub struct CudaDevice {
     device: c_int,
     context: u64,
     info: DeviceInfo,
+    commons: &'static Commons,
 }
 
 /// Makes a driver call with the device's context current.
@@ -59,7 +64,8 @@ impl CudaDevice {
         let info = discovery::describe(driver, device)?;
         let mut context = 0;
         call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
-        Ok(Self { driver, device, context, info })
+        let commons = *COMMONS.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
+        Ok(Self { driver, device, context, info, commons })
     }
 
     #[inline]
@@ -108,6 +114,10 @@ impl CudaDevice {
 impl Device for CudaDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn commons(&self) -> &Commons {
+        self.commons
     }
 
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory> {

@@ -13,7 +13,7 @@ use memory::Space;
 use parking_lot::Mutex;
 use timeline::{History, Timeline};
 
-use super::{Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
+use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
 
 const ILLEGAL_STATE: u32 = 401;
 
@@ -69,6 +69,7 @@ impl State {
 
 pub struct SimulatedDevice {
     info: DeviceInfo,
+    commons: Commons,
     state: Mutex<State>,
 }
 
@@ -81,7 +82,8 @@ impl SimulatedDevice {
             virtual_memory: true,
             stream_ordered: true,
         };
-        Self { info, state: Mutex::new(State { space: Space::new(capacity), ..State::default() }) }
+        let state = Mutex::new(State { space: Space::new(capacity), ..State::default() });
+        Self { info, commons: Commons::default(), state }
     }
 
     /// Counts a driver call, and fails it if a test asked for that.
@@ -102,6 +104,10 @@ impl SimulatedDevice {
 impl Device for SimulatedDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn commons(&self) -> &Commons {
+        &self.commons
     }
 
     fn memory(&self, _: MemoryKind) -> DriverResult<Memory> {

@@ -272,7 +272,8 @@ public final class GpuPool implements AutoCloseable {
     }
 
     /**
-     * Opens a scope that keeps the memory a CUDA graph sees. Call it before the capture begins.
+     * Opens a scope that keeps the memory a CUDA graph sees. Call it before the capture begins. It waits
+     * for the work queued on memory that the streams have freed, so the graph can run on any stream.
      *
      * @param streams the registered streams that take part in the capture
      * @return the scope, to be closed when the graph will not be launched again
@@ -380,7 +381,8 @@ public final class GpuPool implements AutoCloseable {
 
     /**
      * Waits for the device and returns all memory to the driver. Blocks that were still live are
-     * logged by tag, as a warning of the logger {@code io.lazyfree}. It does nothing the second time.
+     * logged by tag, as a warning of the logger {@code io.lazyfree}. It is harmless the second time.
+     * If another pool of the device has a capture scope open, the memory goes back when that ends.
      */
     @Override
     public void close() {
