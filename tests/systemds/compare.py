@@ -95,9 +95,7 @@ class Bench:
     def run(self, case: Case, mode: str) -> Run:
         """The mode is stock, eager, cpu, or one of the agent's: pool or cache."""
         settings = case.settings | (EAGER if mode == "eager" else {})
-        command = [self.arguments.java, "-Xmx16g", "--add-modules", "jdk.incubator.vector"]
-        # JCuda unpacks its libraries under fixed names, and JVMs that share them crash each other.
-        command.append("-Djava.io.tmpdir=.")
+        command = ["-Xmx16g", "--add-modules", "jdk.incubator.vector"]
         if mode in ("pool", "cache"):
             command.append(f"-javaagent:{self.arguments.agent.resolve()}=mode={mode},{case.agent_options}")
         command += ["-cp", self.arguments.classpath, "org.apache.sysds.api.DMLScript", "-f", str(case.script)]
@@ -106,6 +104,8 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
             entries = "".join(f"<{key}>{value}</{key}>" for key, value in settings.items())
             Path(folder, "config.xml").write_text(f"<root>{entries}</root>")
+            # JCuda unpacks its libraries under fixed names, and JVMs that share them crash each other.
+            command = [self.arguments.java, f"-Djava.io.tmpdir={folder}", *command]
             before = peak = self.used()
             deadline = time.monotonic() + self.arguments.timeout
             process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
@@ -135,6 +135,8 @@ class Bench:
             for turn in range(max(repeats.values())):
                 for mode in (mode for mode, count in repeats.items() if turn < count):
                     runs[mode].append(self.run(case, mode))
+                if not runs["stock"][0].result:
+                    sys.exit(f"stock SystemDS printed no RESULT for {name}:\n{runs['stock'][0].output}")
             for mode, series in runs.items():
                 times = [run.seconds for run in series]
                 allocator = statistics.median(run.allocator_seconds for run in series)
