@@ -12,16 +12,23 @@ import org.objectweb.asm.Opcodes;
 /** The calls that the agent adds to SystemDS, which has no plug-in point. None changes a method's control flow. */
 final class Patches {
     private static final Set<String> SCRIPT_ENDS = Set.of("clearTemporaryMemory()V", "clearMemory()V");
+    private static final String MALLOC = "malloc(Ljava/lang/String;JZ)Ljcuda/Pointer;";
+    /** The local variable of that method's last parameter, which makes it zero the block. */
+    private static final int INITIALIZE = 4;
     private static final String TAKES_MANAGER = "(L" + Names.MANAGER + ";)";
 
     private Patches() {}
 
-    /** Puts our allocator in place of the stock one, and tells it when a script has ended. */
+    /** Puts our allocator in place of the stock one, and tells it of zeroing to come and of a script's end. */
     static byte[] manager(byte[] classFile) throws IOException {
         int[] replaced = {0};
         byte[] patched = rewrite(classFile, (method, code) -> new MethodVisitor(Opcodes.ASM9, code) {
             @Override
             public void visitMethodInsn(int opcode, String owner, String name, String type, boolean isInterface) {
+                if (method.equals(MALLOC) && name.equals("cudaMallocNoWarn")) {
+                    super.visitVarInsn(Opcodes.ILOAD, INITIALIZE);
+                    super.visitMethodInsn(Opcodes.INVOKESTATIC, Names.OUR_ALLOCATOR, "callerZeroes", "(Z)V", false);
+                }
                 super.visitMethodInsn(opcode, owner, name, type, isInterface);
                 if (method.startsWith("<init>") && owner.equals(Names.STOCK_ALLOCATOR) && name.equals("<init>")) {
                     super.visitInsn(Opcodes.POP);

@@ -67,7 +67,7 @@ class AgentTest {
     void swapsItsClassesInWhicheverLoaderHasSystemDs(boolean inChildLoader) throws Exception {
         assertThat(probe(inChildLoader)).noneMatch(line -> line.startsWith("lazyfree:")).contains(
                 "unified: UnifiedMemoryAllocator", "cache: ours", "allocator: ours", "reserved after the script: 0",
-                "statistics end with ours: true");
+                "statistics end with ours: true", "initialize true leaves 7", "initialize false leaves 0");
     }
 
     @ParameterizedTest

@@ -55,7 +55,7 @@ public class GPULazyCudaFreeMemoryManager {
             return null;
         }
         if (DMLScript.STATISTICS && allocator != null) {
-            allocator.notePeak();
+            allocator.notePeak(size);
         }
         return reused(address);
     }

@@ -19,10 +19,15 @@ import org.jspecify.annotations.NullMarked;
 /** Takes the place of {@code CudaMemoryAllocator}. The agent makes {@link GPUMemoryManager} call the static methods. */
 @NullMarked
 final class LazyFreeAllocator implements GPUMemoryAllocator {
+    /** Holds for the thread's next allocation only. */
+    private static final ThreadLocal<Boolean> CALLER_ZEROES = new ThreadLocal<>();
+
     private final GpuPool pool;
     private final LazyFreeCache cache;
     private final AgentOptions options;
     private final AtomicLong peakLiveBytes = new AtomicLong();
+    /** How many more bytes can be handed out before live memory can have passed its peak. */
+    private final AtomicLong belowPeak = new AtomicLong();
 
     LazyFreeAllocator(GpuPool pool, GPULazyCudaFreeMemoryManager lazy, AgentOptions options) {
         this.pool = pool;
@@ -49,11 +54,18 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         }
     }
 
+    /** Called before the manager allocates, with whether it is going to zero the block itself. */
+    static void callerZeroes(boolean zeroes) {
+        CALLER_ZEROES.set(zeroes);
+    }
+
     @Override
     public void allocate(Pointer devPtr, long size) {
+        boolean zeroes = options.zeroes() && !Boolean.TRUE.equals(CALLER_ZEROES.get());
+        callerZeroes(false);
         // The manager keys its books by pointer, so even an empty block needs an address of its own.
         long address = obtain(size == 0 ? 1 : size);
-        if (options.zeroes()) {
+        if (zeroes) {
             try {
                 pool.fill(address, (byte) 0);
             } catch (RuntimeException e) {
@@ -63,7 +75,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         }
         LazyFreePointers.fill(devPtr, address);
         if (DMLScript.STATISTICS) {
-            notePeak();
+            notePeak(size);
         }
     }
 
@@ -111,8 +123,12 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         return Math.max(stats.liveBytes() - cache.stats().bytesHeld(), 0);
     }
 
-    void notePeak() {
-        peakLiveBytes.accumulateAndGet(liveBytes(pool.stats()), Math::max);
+    /** Follows the handing out of a block. It reads the counters only if there may be a new peak. */
+    void notePeak(long size) {
+        if (belowPeak.addAndGet(-size) < 0) {
+            long live = liveBytes(pool.stats());
+            belowPeak.set(peakLiveBytes.accumulateAndGet(live, Math::max) - live);
+        }
     }
 
     String report(int device) {

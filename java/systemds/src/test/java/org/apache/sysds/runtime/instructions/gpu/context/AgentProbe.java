@@ -1,5 +1,6 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
+import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.systemds.internal.AgentOptions;
@@ -32,11 +33,28 @@ public final class AgentProbe {
 
     /** Apart, so that it is linked only when our classes are there. */
     private static final class Hooks {
+        /** What a block holds that held a 7 before. The engine's own cudaMemset does nothing here. */
+        static byte firstByte(GPUMemoryManager manager, GpuPool pool, boolean initialize) {
+            byte[] bytes = {7};
+            try (DeviceBuffer dirt = pool.buffer(1)) {
+                dirt.copyFrom(bytes);
+            }
+            manager.free("op", manager.malloc("op", 1, initialize), true);
+            try (DeviceBuffer sameBlock = pool.buffer(1)) {
+                sameBlock.copyTo(bytes);
+            }
+            return bytes[0];
+        }
+
         static void show(GPUMemoryManager manager) {
             try (GpuPool pool = GpuPool.builder().simulated(1L << 30).build()) {
                 pool.free(pool.allocate(8));
                 Engine.set(manager, "allocator",
                         new LazyFreeAllocator(pool, manager.lazyCudaFreeMemoryManager, AgentOptions.current()));
+                for (boolean initialize : new boolean[] {true, false}) {
+                    byte left = firstByte(manager, pool, initialize);
+                    System.out.println("initialize " + initialize + " leaves " + left);
+                }
                 manager.clearTemporaryMemory();
                 System.out.println("reserved after the script: " + pool.stats().reservedBytes());
             }
