@@ -86,6 +86,11 @@ __device__ inline u32 laneId() {
   return lane;
 }
 
+// The converged lanes. Other lanes can join them before the mask's last use, each with a mask of
+// its own. The assembler takes a bare __activemask() to be the same in all lanes that run together,
+// and then shuffles read lanes that are not there. The redundant bit hides where the mask came from.
+__device__ inline u32 companions() { return __activemask() | 1u << laneId(); }
+
 __device__ inline u32 warpId() {
   u32 sm, warp;
   asm volatile("mov.u32 %0, %%smid; mov.u32 %1, %%warpid;" : "=r"(sm), "=r"(warp));
@@ -112,7 +117,7 @@ enum Order { kRelaxed, kAcquire, kRelease };
 // Each lane gets the value it would have seen had they gone one by one.
 template <Order order = kRelaxed>
 __device__ inline u64 addTogether(u64* word, i64 amount) {
-  const u32 active = __activemask();
+  const u32 active = companions();
   const u32 peers = __match_any_sync(active, u64(word)) & __match_any_sync(active, amount);
   const u32 rank = __popcll(peers & lowBits(laneId()));
   __syncwarp(active);
@@ -441,7 +446,7 @@ class Arena {
 
   // Converged lanes of a class form teams of up to a page's worth, and each team opens one page.
   __device__ u32 openPageTogether(u32 cls, u32& place) const {
-    const u32 active = __activemask(), blocks = blocksPerPage(cls);
+    const u32 active = companions(), blocks = blocksPerPage(cls);
     const u32 peers = __match_any_sync(active, u64(shortfall(cls)));
     const u32 rank = __popcll(peers & lowBits(laneId()));
     place = rank % blocks;
