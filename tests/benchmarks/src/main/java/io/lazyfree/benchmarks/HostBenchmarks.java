@@ -45,10 +45,10 @@ public final class HostBenchmarks {
     }
 
     private static void jmh(Class<?> benchmark, String title, String... jvmArguments) throws RunnerException {
-        TimeValue iteration = TimeValue.milliseconds(300);
+        TimeValue iteration = TimeValue.milliseconds(200);
         for (RunResult result : new Runner(new OptionsBuilder().include(benchmark.getName())
                 .mode(Mode.AverageTime).timeUnit(TimeUnit.NANOSECONDS).forks(1).jvmArgsAppend(jvmArguments)
-                .warmupIterations(4).warmupTime(iteration).measurementIterations(5).measurementTime(iteration)
+                .warmupIterations(6).warmupTime(iteration).measurementIterations(10).measurementTime(iteration)
                 .addProfiler(GCProfiler.class).verbosity(VerboseMode.SILENT).shouldFailOnError(true).build()).run()) {
             String blocks = result.getParams().getParam("liveBlocks");
             System.out.printf(Locale.ROOT, "| %s: %s | %.0f +- %.0f | %.0f |%n", title,

@@ -30,13 +30,17 @@ public final class HostMemory {
             }
         }
         try (GpuPool pool = GpuPool.builder().simulated(80L << 30).build()) {
+            long[] blocks = new long[1_000_000];
             long before = residentKiB();
-            for (int live = 1; live <= 1_000_000; live++) {
-                pool.allocate(1024);
+            for (int live = 1; live <= blocks.length; live++) {
+                blocks[live - 1] = pool.allocate(1024);
                 if (live % 100_000 == 0) {
                     long bytes = (residentKiB() - before) * 1024;
                     System.out.println(live + " live blocks: " + bytes / live + " bytes each");
                 }
+            }
+            for (long block : blocks) {
+                pool.free(block);
             }
         }
     }
