@@ -52,7 +52,7 @@ public final class HostBenchmarks {
                 .addProfiler(GCProfiler.class).verbosity(VerboseMode.SILENT).shouldFailOnError(true).build()).run()) {
             String blocks = result.getParams().getParam("liveBlocks");
             System.out.printf(Locale.ROOT, "| %s: %s | %.0f +- %.0f | %.0f |%n", title,
-                    blocks == null ? result.getPrimaryResult().getLabel() : blocks + " live blocks",
+                    result.getPrimaryResult().getLabel() + (blocks == null ? "" : " of " + blocks),
                     result.getPrimaryResult().getScore(), result.getPrimaryResult().getScoreError(),
                     result.getSecondaryResults().get("gc.alloc.rate.norm").getScore());
         }

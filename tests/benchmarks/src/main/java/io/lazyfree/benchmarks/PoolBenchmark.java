@@ -18,6 +18,7 @@ public class PoolBenchmark {
     private final GpuPool pool = GpuPool.builder().simulated(80L << 30).build();
     private final SplittableRandom random = new SplittableRandom(1);
     private long[] blocks = {};
+    private int oldest;
 
     @Setup
     public void fill() {
@@ -32,10 +33,21 @@ public class PoolBenchmark {
         pool.close();
     }
 
-    /** Replaces a block chosen at random by one of a random size up to 16 KiB. */
+    /** Among many blocks, reading the chosen address is a cache miss of the benchmark's own. */
     @Benchmark
-    public void freeAndAllocate() {
-        int slot = random.nextInt(blocks.length);
+    public void randomBlock() {
+        replace(random.nextInt(blocks.length));
+    }
+
+    /** The benchmark reads its addresses in order, while the pool's record of each is as cold as can be. */
+    @Benchmark
+    public void oldestBlock() {
+        oldest = oldest + 1 == blocks.length ? 0 : oldest + 1;
+        replace(oldest);
+    }
+
+    /** The new block has a random size up to 16 KiB. */
+    private void replace(int slot) {
         pool.free(blocks[slot]);
         blocks[slot] = pool.allocate(1 + random.nextInt(16 << 10));
     }
