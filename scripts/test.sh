@@ -57,9 +57,7 @@ fi
 
 cargo test --workspace --locked
 test_java
-if [[ -e tests/c/run.sh ]]; then
-    test_c
-fi
+test_c
 test_kernel_header
 tests/consumers/run.sh
 
