@@ -8,8 +8,9 @@ use crate::{CacheStats, Error, Result};
 /// Entry 0 anchors the ring of all entries by age, and ends every list of one size.
 const ANCHOR: u32 = 0;
 
-/// Sizes whose last block was taken stay indexed, since they tend to come back, up to this many.
-const SPARE_SIZES: usize = 4096;
+/// Addresses and sizes stay indexed when their block is taken, since they tend to come back: up to this
+/// many of each, and one more for each block held.
+const ABSENT: usize = 4096;
 
 /// A block of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +24,7 @@ pub struct Block {
 #[derive(Clone, Copy, Default)]
 struct Entry {
     block: Block,
+    held: bool,
     older: u32,
     newer: u32,
     older_of_size: u32,
@@ -64,7 +66,8 @@ impl LazyFreeCache {
         if address == 0 {
             return Ok(());
         }
-        if self.by_address.find(address).is_some() {
+        let known = self.by_address.get(address);
+        if known.is_some_and(|id| self.entry(id).held) {
             self.stats.double_frees += 1;
             return Err(Error::DoubleFree(address));
         }
@@ -74,10 +77,7 @@ impl LazyFreeCache {
         })?;
         self.stats.pointers_held += 1;
 
-        let id = self.spare_entries.pop().unwrap_or_else(|| {
-            self.entries.push(Entry::default());
-            self.entries.len() as u32 - 1
-        });
+        let id = known.unwrap_or_else(|| self.index_address(address));
         // A block that exceeds the budget alone goes first, instead of flushing all others before it.
         let newer = if size > self.max_bytes { self.entry(ANCHOR).newer } else { ANCHOR };
         let older = std::mem::replace(&mut self.entry(newer).older, id);
@@ -87,26 +87,25 @@ impl LazyFreeCache {
             None => self.index_size(size, id),
         };
         self.entry(older_of_size).newer_of_size = id;
-        *self.entry(id) =
-            Entry { block: Block { address, size }, older, newer, older_of_size, newer_of_size: ANCHOR };
-        self.by_address.insert(address, id);
+        let block = Block { address, size };
+        *self.entry(id) = Entry { block, held: true, older, newer, older_of_size, newer_of_size: ANCHOR };
         Ok(())
     }
 
     /// Takes the most recently added block of exactly this size.
     #[inline]
     pub fn take_exact(&mut self, size: u64) -> Option<u64> {
-        let found = self.newest_of_size(size);
+        let found = self.take_newest(size);
         *(if found.is_some() { &mut self.stats.exact_hits } else { &mut self.stats.misses }) += 1;
-        found.map(|id| self.unlink(id).address)
+        found.map(|block| block.address)
     }
 
     /// Takes the smallest block of at least this size.
     pub fn take_at_least(&mut self, size: u64) -> Option<Block> {
         while let Some(&candidate) = self.sizes.range(size..).next() {
-            if let Some(id) = self.newest_of_size(candidate) {
+            if let Some(block) = self.take_newest(candidate) {
                 self.stats.min_size_hits += 1;
-                return Some(self.unlink(id));
+                return Some(block);
             }
             self.sizes.remove(&candidate);
             self.by_size.remove(candidate + 1);
@@ -117,12 +116,12 @@ impl LazyFreeCache {
 
     /// The size of the block at this address, if there is one.
     pub fn size_of(&self, address: u64) -> Option<u64> {
-        self.by_address.get(address).map(|id| self.entries[id as usize].block.size)
+        self.held_at(address).map(|id| self.entries[id as usize].block.size)
     }
 
     /// Forgets the block at this address, if there is one, and returns it.
     pub fn remove(&mut self, address: u64) -> Option<Block> {
-        self.by_address.get(address).map(|id| self.unlink(id))
+        self.held_at(address).map(|id| self.take(id))
     }
 
     /// Gives up the block that has been idle longest.
@@ -130,7 +129,7 @@ impl LazyFreeCache {
         let oldest = self.entry(ANCHOR).newer;
         (oldest != ANCHOR).then(|| {
             self.stats.evictions += 1;
-            self.unlink(oldest)
+            self.take(oldest)
         })
     }
 
@@ -161,15 +160,35 @@ impl LazyFreeCache {
         &mut self.entries[id as usize]
     }
 
-    #[inline]
-    fn newest_of_size(&self, size: u64) -> Option<u32> {
-        self.by_size.get(size.wrapping_add(1)).filter(|&id| id != ANCHOR)
+    fn held_at(&self, address: u64) -> Option<u32> {
+        self.by_address.get(address).filter(|&id| self.entries[id as usize].held)
+    }
+
+    fn has_too_many_absent(&self, indexed: usize) -> bool {
+        indexed > ABSENT + 2 * self.stats.pointers_held as usize
+    }
+
+    /// Gives a new address an entry.
+    #[inline(never)]
+    fn index_address(&mut self, address: u64) -> u32 {
+        if self.spare_entries.is_empty() && self.has_too_many_absent(self.entries.len()) {
+            for (id, entry) in (0..).zip(&self.entries).skip(1).filter(|(_, entry)| !entry.held) {
+                self.by_address.remove(entry.block.address);
+                self.spare_entries.push(id);
+            }
+        }
+        let id = self.spare_entries.pop().unwrap_or_else(|| {
+            self.entries.push(Entry::default());
+            self.entries.len() as u32 - 1
+        });
+        self.by_address.insert(address, id);
+        id
     }
 
     /// Starts the list of a size with one entry, and returns the end of that list.
     #[cold]
     fn index_size(&mut self, size: u64, id: u32) -> u32 {
-        if self.sizes.len() > SPARE_SIZES + 2 * self.by_address.len() {
+        if self.has_too_many_absent(self.sizes.len()) {
             let by_size = &mut self.by_size;
             self.sizes
                 .retain(|size| by_size.get(size + 1) != Some(ANCHOR) || by_size.remove(size + 1).is_none());
@@ -180,18 +199,30 @@ impl LazyFreeCache {
     }
 
     #[inline]
-    fn unlink(&mut self, id: u32) -> Block {
-        let Entry { block, older, newer, older_of_size, newer_of_size } = *self.entry(id);
-        self.entry(older).newer = newer;
-        self.entry(newer).older = older;
-        self.entry(older_of_size).newer_of_size = newer_of_size;
+    fn take_newest(&mut self, size: u64) -> Option<Block> {
+        let newest = self.by_size.get_mut(size.wrapping_add(1)).filter(|newest| **newest != ANCHOR)?;
+        let id = std::mem::replace(newest, self.entries[*newest as usize].older_of_size);
+        Some(self.unlink(id))
+    }
+
+    fn take(&mut self, id: u32) -> Block {
+        let Entry { block, older_of_size, newer_of_size, .. } = *self.entry(id);
         if newer_of_size != ANCHOR {
             self.entry(newer_of_size).older_of_size = older_of_size;
         } else if let Some(newest) = self.by_size.get_mut(block.size + 1) {
             *newest = older_of_size;
         }
-        self.by_address.remove(block.address);
-        self.spare_entries.push(id);
+        self.unlink(id)
+    }
+
+    /// Finishes taking an entry that nothing newer of its size leads to any more.
+    #[inline]
+    fn unlink(&mut self, id: u32) -> Block {
+        let Entry { block, older, newer, older_of_size, newer_of_size, .. } = *self.entry(id);
+        self.entry(id).held = false;
+        self.entry(older).newer = newer;
+        self.entry(newer).older = older;
+        self.entry(older_of_size).newer_of_size = newer_of_size;
         self.stats.bytes_held -= block.size;
         self.stats.pointers_held -= 1;
         block

@@ -21,6 +21,18 @@ fn a_warm_pool_allocates_nothing_on_the_host() {
 }
 
 #[test]
+fn a_cache_does_not_grow_with_the_addresses_and_sizes_that_it_has_seen() {
+    let mut cache = LazyFreeCache::new(u64::MAX);
+    let bytes = allocation_counter::measure(|| {
+        for index in 1..500_000 {
+            cache.add(index << 8, index).unwrap();
+            assert_eq!(cache.take_exact(index), Some(index << 8));
+        }
+    });
+    assert!(bytes.bytes_max < 2 << 20, "{bytes:?}");
+}
+
+#[test]
 fn a_warm_cache_allocates_nothing_on_the_host() {
     let mut cache = LazyFreeCache::new(u64::MAX);
     let mut pass = || {

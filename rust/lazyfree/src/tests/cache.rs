@@ -92,6 +92,24 @@ fn blocks_survive_the_clearing_out_of_sizes_that_never_came_back() {
 }
 
 #[test]
+fn blocks_survive_the_clearing_out_of_addresses_that_never_came_back() {
+    let mut cache = LazyFreeCache::new(u64::MAX);
+    let kept: Vec<_> = (1..30).map(|index| Block { address: (index * 1000) << 8, size: 77 }).collect();
+    for address in (1..30_000).map(|index| index << 8) {
+        if kept.iter().any(|block| block.address == address) {
+            cache.add(address, 77).unwrap();
+        } else {
+            cache.add(address, 8).unwrap();
+            assert_eq!((cache.take_exact(8), cache.remove(address)), (Some(address), None));
+        }
+    }
+    assert_eq!(cache.blocks().collect::<Vec<_>>(), kept);
+    assert!(kept.iter().all(|block| matches!(cache.add(block.address, 1), Err(Error::DoubleFree(_)))));
+    assert_eq!(cache.size_of(1 << 8), None);
+    cache.add(1 << 8, 5).unwrap();
+}
+
+#[test]
 fn ignores_address_zero_and_refuses_absurd_sizes() {
     let mut cache = LazyFreeCache::new(u64::MAX);
     cache.add(0, 8).unwrap();

@@ -47,7 +47,9 @@ public final class HostBenchmarks {
     private static void jmh(Class<?> benchmark, String title, String... jvmArguments) throws RunnerException {
         TimeValue iteration = TimeValue.milliseconds(200);
         for (RunResult result : new Runner(new OptionsBuilder().include(benchmark.getName())
-                .mode(Mode.AverageTime).timeUnit(TimeUnit.NANOSECONDS).forks(1).jvmArgsAppend(jvmArguments)
+                .mode(Mode.AverageTime).timeUnit(TimeUnit.NANOSECONDS).forks(3).jvmArgsAppend(jvmArguments)
+                // Otherwise whoever makes garbage also pays for the first touch of each page of the heap.
+                .jvmArgsPrepend("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch")
                 .warmupIterations(6).warmupTime(iteration).measurementIterations(10).measurementTime(iteration)
                 .addProfiler(GCProfiler.class).verbosity(VerboseMode.SILENT).shouldFailOnError(true).build()).run()) {
             String blocks = result.getParams().getParam("liveBlocks");
