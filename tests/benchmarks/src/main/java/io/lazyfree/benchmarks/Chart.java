@@ -23,7 +23,7 @@ final class Chart {
         }
         panel(svg, 172, "Time per operation", "%.0f ns", results, (result, name) -> result.get(name, "warm_ns"));
         panel(svg, 500, "Device memory over live bytes", "%.2f x", results, TraceResult::footprint);
-        svg.append(format("<text x='172' y='%d' font-size='12' fill='#616e7c'>Geometric means over %d traces, %s."
+        svg.append(format("<text x='16' y='%d' font-size='12' fill='#616e7c'>Geometric means over %d traces, %s."
                 + " lazyfree is called from Java, the others from C++.</text>%n", height - 12, results.size(), card));
         return svg.append("</svg>\n").toString();
     }
