@@ -16,7 +16,13 @@ impl Pool {
 
     /// Queues the setting of `size` bytes, from `offset` into a live block, on the stream of its allocation.
     pub fn fill(&self, address: u64, offset: u64, size: u64, byte: u8) -> Result<()> {
-        self.transfer(address, offset, size, |at, stream| Ok(self.device.fill(at, size, byte, stream)?))
+        self.transfer(address, offset, size, |at, stream| {
+            // Another stream can capture a fill, but the default one can only break a capture.
+            if stream == LEGACY && self.commons().any_capture() {
+                self.uncaptured(stream)?;
+            }
+            Ok(self.device.fill(at, size, byte, stream)?)
+        })
     }
 
     /// Copies into a live block, after the work queued on the stream of its allocation, and waits.
@@ -34,7 +40,7 @@ impl Pool {
     }
 
     fn uncaptured(&self, stream: u64) -> Result<u64> {
-        let why = "a copy waits for the block's stream, which would break the graph capture in progress";
+        let why = "using the block's stream for this would break the graph capture in progress";
         if self.device.is_capturing(stream)? { Err(Error::InvalidState(why.to_owned())) } else { Ok(stream) }
     }
 

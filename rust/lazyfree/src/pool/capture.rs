@@ -92,6 +92,11 @@ impl Pool {
 
     /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.
     pub fn end_capture(&self, scope: &CaptureScope) {
+        self.leave(scope);
+        self.enforce_idle_cap_afresh();
+    }
+
+    fn leave(&self, scope: &CaptureScope) {
         let gate = self.commons().gate.write();
         self.detach(&mut self.ledger.lock(), scope);
         let _gate = RwLockWriteGuard::downgrade(gate);
@@ -101,8 +106,14 @@ impl Pool {
     /// Lets a scope's memory go, once its graph will not be launched again. Launches that are
     /// already queued are waited for, on the device.
     pub fn release_capture(&self, scope: &CaptureScope) {
-        self.end_capture(scope);
+        self.leave(scope);
         scope.hold.released.store(true, Ordering::Release);
+        self.follow_launches();
+        self.enforce_idle_cap_afresh();
+    }
+
+    /// Orders the blocks that no graph holds any more behind everything that is queued.
+    fn follow_launches(&self) {
         let Ok(mut ledger) = self.open_ledger() else { return };
         if self.commons().any_capture() {
             return;

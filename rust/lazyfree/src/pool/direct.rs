@@ -111,7 +111,8 @@ impl Pool {
 
     fn ask_driver(&self, ledger: &mut Ledger, arena: &mut Arena, on: Resolved, record: Record) -> Attempt {
         let (book, size) = (&mut ledger.direct, record.size);
-        let pooled = self.settings.strategy == Strategy::DriverPool && arena.capture.is_none();
+        let meets_capture = arena.capture.is_some() || (on.handle == LEGACY && self.commons().any_capture());
+        let pooled = self.settings.strategy == Strategy::DriverPool && !meets_capture;
         let reserved = self.totals.reserved();
         let idle = if pooled { reserved.saturating_sub(book.bytes) } else { 0 };
         let mut room = self.settings.ceiling.saturating_sub(book.bytes);

@@ -114,6 +114,14 @@ impl Pool {
         if let Err(error) = self.shrink(&mut ledger, idle().saturating_sub(cap), Unpark::Pending) {
             log::warn!("could not get under the cap on idle memory: {error}");
         }
-        self.totals.unreleasable_bytes.store(if idle() > cap { idle() } else { 0 }, Relaxed);
+        // What a capture keeps back is not stuck for good.
+        let is_stuck = idle() > cap && !self.commons().any_capture();
+        self.totals.unreleasable_bytes.store(if is_stuck { idle() } else { 0 }, Relaxed);
+    }
+
+    /// Follows a change that may let go of memory which was stuck. The caller holds no lock.
+    pub(super) fn enforce_idle_cap_afresh(&self) {
+        self.totals.unreleasable_bytes.store(0, Relaxed);
+        self.enforce_idle_cap(0);
     }
 }

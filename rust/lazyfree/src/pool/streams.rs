@@ -161,7 +161,7 @@ impl Pool {
     /// Frees an arena from its stream, if there are too many. What that stream had queued becomes owed.
     fn take_over_arena(&self) -> Result<Option<ArenaGuard<'_>>> {
         let unregistered: Vec<_> = self.each_arena().filter(|arena| arena.token == NO_TOKEN).collect();
-        if unregistered.len() < UNREGISTERED_ARENAS {
+        if unregistered.len() < UNREGISTERED_ARENAS && self.arena_count.load(Relaxed) < MAX_ARENAS {
             return Ok(None);
         }
         let cheapest = |arena: &ArenaGuard<'_>| (arena.fence_is_stale, arena.live_blocks(), arena.stream_id);

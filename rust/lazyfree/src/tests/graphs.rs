@@ -1,6 +1,7 @@
 //! Capture scopes. The simulated device refuses any call that would break a capture.
 
 use super::{Rig, S1, S2, out_of_memory, variants};
+use crate::device::LEGACY;
 use crate::units::MIB;
 use crate::{Error, Pool, Request, Stream};
 
@@ -119,4 +120,33 @@ fn the_default_stream_gets_no_event_for_others_while_a_scope_is_open() {
     rig.end_capture(&scope);
     assert_eq!(rig.trim().unwrap(), SIZE);
     rig.finish();
+}
+
+#[test]
+fn the_cap_on_idle_memory_holds_again_once_a_scope_lets_go() {
+    let rig = Rig::new(Pool::builder().max_idle(0));
+    let stream = rig.stream(S1, true);
+    let scope = rig.begin_capture(&[stream]).unwrap();
+    rig.free(rig.take(SIZE, stream)).and(rig.free(rig.allocate(2 * SIZE).unwrap())).unwrap();
+    rig.end_capture(&scope);
+    assert_eq!(rig.stats().reserved_bytes, SIZE);
+    rig.release_capture(&scope);
+    assert_eq!(rig.stats().reserved_bytes, 0);
+    rig.finish();
+}
+
+#[test]
+fn nothing_is_queued_on_the_default_stream_while_a_blocking_one_captures() {
+    for builder in variants() {
+        let rig = Rig::new(builder);
+        let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
+        // This is how the driver presents the default stream then.
+        rig.gpu.set_capturing(LEGACY, true);
+        let address = rig.allocate(SIZE).unwrap();
+        assert!(matches!(rig.fill(address, 0, 1, 0), Err(Error::InvalidState(_))));
+        rig.free(address).unwrap();
+        rig.gpu.set_capturing(LEGACY, false);
+        rig.release_capture(&scope);
+        rig.finish();
+    }
 }

@@ -173,3 +173,13 @@ fn a_registration_works_only_in_its_pool_and_until_it_is_closed() {
     assert_eq!(rig.size_of(address).unwrap(), 256);
     rig.finish();
 }
+
+#[test]
+fn closing_one_registration_makes_room_for_another_stream() {
+    let rig = Rig::new(Pool::builder());
+    let streams: Vec<_> = (1..).map_while(|number| rig.register(Stream(number << 12)).ok()).collect();
+    assert_eq!(streams.len(), 4095);
+    rig.unregister(streams[0]).unwrap();
+    rig.free(rig.take(1, rig.stream(1 << 30, true))).unwrap();
+    rig.finish();
+}

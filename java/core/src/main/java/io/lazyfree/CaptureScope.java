@@ -1,6 +1,8 @@
 package io.lazyfree;
 
 import java.lang.ref.Reference;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 
 /**
  * Keeps the memory that a CUDA graph saw, for as long as the graph may be launched.
@@ -17,12 +19,16 @@ import java.lang.ref.Reference;
  * streams before {@link #endCapture}, whether or not the capture succeeds.
  */
 public final class CaptureScope implements AutoCloseable {
+    /** A graph can outlive every reference to its scope, and collecting the pool would unmap its memory. */
+    private static final Set<CaptureScope> OPEN = ConcurrentHashMap.newKeySet();
+
     private final GpuPool pool;
     private long scope;
 
     CaptureScope(GpuPool pool, long scope) {
         this.pool = pool;
         this.scope = scope;
+        OPEN.add(this);
     }
 
     /** Stops adding blocks to the scope. Call it after {@code cuStreamEndCapture}. */
@@ -39,6 +45,7 @@ public final class CaptureScope implements AutoCloseable {
         long released = scope;
         scope = 0;
         if (released != 0) {
+            OPEN.remove(this);
             Native.releaseCapture(pool.handle, released);
             Reference.reachabilityFence(pool);
         }

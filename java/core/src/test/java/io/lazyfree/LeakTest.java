@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.util.logging.Level;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -47,6 +48,20 @@ class LeakTest {
     void aCollectedPoolKeepsItsLiveBlocks() throws InterruptedException {
         simulated().build().allocate(8);
         assertThat(collectGarbageUntil(() -> log.has("its 1 live blocks stay allocated"))).isTrue();
+    }
+
+    @Test
+    void anOpenScopeKeepsItsPoolFromBeingCollected() throws InterruptedException {
+        GpuPool[] pools = {simulated().build(), simulated().build()};
+        WeakReference<CaptureScope> scope = new WeakReference<>(pools[0].beginCapture(pools[0].register(0x1000)));
+        WeakReference<GpuPool> held = new WeakReference<>(pools[0]);
+        WeakReference<GpuPool> loose = new WeakReference<>(pools[1]);
+        pools[0] = null;
+        pools[1] = null;
+        assertThat(collectGarbageUntil(() -> loose.refersTo(null))).isTrue();
+        assertThat(held.get()).isNotNull();
+        scope.get().close();
+        assertThat(collectGarbageUntil(() -> held.refersTo(null))).isTrue();
     }
 
     private static long allocateHere(GpuPool pool) {
