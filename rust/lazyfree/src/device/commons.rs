@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{Device, DriverResult};
+use super::{Device, DriverResult, LEGACY};
 
 /// Returns a closed pool's memory to the driver. It can be repeated after a failure.
 pub type Cleanup = Box<dyn FnMut() -> DriverResult<()> + Send>;
@@ -30,6 +30,12 @@ impl Commons {
     /// While this is so, nothing may wait for the whole device.
     pub fn any_capture(&self) -> bool {
         self.open_captures.load(Relaxed) > 0
+    }
+
+    /// Whether work queued on this stream might break a capture that is not its own. That is so for the
+    /// default stream while a scope is open, since a blocking stream may begin to capture at any moment.
+    pub fn endangers_capture(&self, stream: u64) -> bool {
+        stream == LEGACY && self.any_capture()
     }
 
     /// Asks for a release threshold in the driver's pool. The lowest wish holds.

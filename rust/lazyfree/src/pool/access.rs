@@ -18,7 +18,7 @@ impl Pool {
     pub fn fill(&self, address: u64, offset: u64, size: u64, byte: u8) -> Result<()> {
         self.transfer(address, offset, size, |at, stream| {
             // Another stream can capture a fill, but the default one can only break a capture.
-            if stream == LEGACY && self.commons().any_capture() {
+            if self.commons().endangers_capture(stream) {
                 self.uncaptured(stream)?;
             }
             Ok(self.device.fill(at, size, byte, stream)?)

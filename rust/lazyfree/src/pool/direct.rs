@@ -47,6 +47,10 @@ impl Book {
             .or_else(freed)
     }
 
+    fn reserved(&self) -> u64 {
+        (self.driver_pool_bytes + self.unpooled_bytes).max(self.bytes)
+    }
+
     /// Frees a block that no queued work uses.
     fn return_block(&self, device: &dyn Device, kind: MemoryKind, address: u64) -> DriverResult<()> {
         if self.blocks.get(&address).is_some_and(|entry| entry.pooled) {
@@ -111,7 +115,7 @@ impl Pool {
 
     fn ask_driver(&self, ledger: &mut Ledger, arena: &mut Arena, on: Resolved, record: Record) -> Attempt {
         let (book, size) = (&mut ledger.direct, record.size);
-        let meets_capture = arena.capture.is_some() || (on.handle == LEGACY && self.commons().any_capture());
+        let meets_capture = arena.capture.is_some() || self.commons().endangers_capture(on.handle);
         let pooled = self.settings.strategy == Strategy::DriverPool && !meets_capture;
         let reserved = self.totals.reserved();
         let idle = if pooled { reserved.saturating_sub(book.bytes) } else { 0 };
@@ -145,7 +149,7 @@ impl Pool {
         if self.settings.strategy == Strategy::DriverPool {
             book.driver_pool_bytes = self.device.driver_pool_bytes().unwrap_or(book.driver_pool_bytes);
         }
-        self.totals.set_reserved((book.driver_pool_bytes + book.unpooled_bytes).max(book.bytes));
+        self.totals.set_reserved(book.reserved());
     }
 
     /// Frees a block in stream order if it can, and otherwise parks it for a free after the whole device.
@@ -206,7 +210,7 @@ impl Pool {
                 book.recently_freed.pop_back();
             }
             book.recently_freed.push_front((address, entry.home));
-            self.totals.set_reserved((book.driver_pool_bytes + book.unpooled_bytes).max(book.bytes));
+            self.totals.set_reserved(book.reserved());
         }
     }
 

@@ -6,7 +6,7 @@ use super::arena::{NO_TOKEN, Parked};
 use super::blocks::{State, flag, padded};
 use super::streams::Resolved;
 use super::{ArenaGuard, Pool, Strategy};
-use crate::device::{Fence, LEGACY};
+use crate::device::Fence;
 use crate::table::Slot;
 use crate::trace::Action;
 use crate::units::{ALIGNMENT, Bytes};
@@ -119,7 +119,7 @@ impl Pool {
         let registered = || arena.as_ref()?.registered_handle();
         let handle = named.filter(|on| on.id == stream_id).map(|on| on.handle).or_else(registered);
         let usable = handle
-            .filter(|&handle| handle != LEGACY || !self.commons().any_capture())
+            .filter(|&handle| !self.commons().endangers_capture(handle))
             .filter(|&handle| self.device.is_capturing(handle) == Ok(false));
         match usable.and_then(|handle| Fence::after(&self.device, handle, None).ok()) {
             Some(fence) => block.fences.push(fence),

@@ -7,7 +7,7 @@ use super::arena::Arena;
 use super::blocks::Class;
 use super::pages::Pages;
 use crate::Result;
-use crate::device::{Fence, LEGACY};
+use crate::device::Fence;
 use crate::heap::NodeId;
 
 /// The whole granules of one free block.
@@ -43,8 +43,7 @@ impl<'a> Survey<'a> {
             }
             if pieces.len() > before && arena.fence_is_stale {
                 let reachable = match arena.registered_handle() {
-                    // A blocking stream may begin its capture at any moment, and an event here would break it.
-                    Some(LEGACY) if pool.commons().any_capture() => false,
+                    Some(handle) if pool.commons().endangers_capture(handle) => false,
                     Some(handle) => !pool.device.is_capturing(handle)?,
                     None => may_fence_everything,
                 };
