@@ -37,14 +37,15 @@ pub extern "system" fn create(
     trace: JString,
 ) -> jlong {
     with_env(env, |env| {
-        let mut numbers = [0; 9];
+        let mut numbers = [0; 10];
         settings.get_region(env, 0, &mut numbers)?;
-        let [ordinal, simulated, strategy, kind, limit, initial, headroom, max_idle, debug] = numbers;
+        let [ordinal, simulated, strategy, kind, limit, initial, headroom, max_idle, debug, poison] = numbers;
         let mut builder = Pool::builder()
             .device(ordinal as u32)
             .strategy([Strategy::Pool, Strategy::DriverPool, Strategy::Eager][strategy as usize])
             .memory([MemoryKind::Device, MemoryKind::Managed, MemoryKind::PinnedHost][kind as usize])
             .delay_reuse(debug != 0)
+            .poison(poison != 0)
             .keep_events(true);
         let sizes: [(jlong, Setter); 5] = [
             (simulated, PoolBuilder::simulated),

@@ -6,8 +6,12 @@ use super::arena::{Arena, Unpark};
 use super::blocks::{Record, flag};
 use super::streams::{Resolved, arena_hint};
 use super::{Pool, Strategy};
+use crate::device::Fence;
 use crate::trace::Action;
 use crate::{Result, Stream, Tag};
+
+/// Every floating-point format reads a run of this byte as NaN.
+const POISON: u8 = 0xFF;
 
 /// What to allocate.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +75,7 @@ impl Pool {
     pub fn allocate_with(&self, request: Request) -> Result<u64> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(address),
-            None => self.allocate_slowly(&request),
+            None => self.poisoned(self.allocate_slowly(&request)?, &request),
         }
     }
 
@@ -82,7 +86,9 @@ impl Pool {
             return Ok(None);
         }
         let address = self.reuse_own(&mut arena, on, request.record())?;
-        Ok(address.inspect(|&address| self.admit(&mut arena, address, &request, on)))
+        let address = address.inspect(|&address| self.admit(&mut arena, address, &request, on));
+        drop(arena);
+        address.map(|address| self.poisoned(address, &request)).transpose()
     }
 
     /// Makes the next `count` allocations fail as out of memory, to test an engine's recovery.
@@ -148,6 +154,38 @@ impl Pool {
                 Err(self.out_of_memory(request.size, &refusal))
             }
         }
+    }
+
+    /// Applies the `poison` setting to a new block, which is freed again if that fails.
+    fn poisoned(&self, address: u64, request: &Request) -> Result<u64> {
+        if self.settings.poison
+            && address != 0
+            && let Err(error) = self.poison(address, request)
+        {
+            // The failure of the fill is the one to report.
+            let _ = if request.flags & flag::GUARDED == 0 {
+                self.free(address)
+            } else {
+                self.free_guarded(address)
+            };
+            return Err(error);
+        }
+        Ok(address)
+    }
+
+    fn poison(&self, address: u64, request: &Request) -> Result<()> {
+        let _pool_and_stream_stay = self.transfers.read();
+        let stream = self.lock_stream(request.stream)?.1.handle;
+        let _no_capture_begins = self.commons().gate.read();
+        // A captured fill would run again at each launch, over what the caller has put there since.
+        if self.commons().endangers_capture(stream) || self.device.is_capturing(stream)? {
+            return Ok(());
+        }
+        self.device.fill(address, request.size, POISON, stream)?;
+        if self.settings.host_visible() {
+            Fence::after(&self.device, stream, None)?.wait_on_host()?;
+        }
+        Ok(())
     }
 
     /// Rungs 1 to 3, also over parked blocks whose work has finished.

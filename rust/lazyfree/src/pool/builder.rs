@@ -55,6 +55,7 @@ pub(super) struct Settings {
     pub headroom: u64,
     pub max_idle: Option<u64>,
     pub delay_reuse: bool,
+    pub poison: bool,
     pub keep_events: bool,
     pub largest_page: u64,
 }
@@ -79,6 +80,7 @@ pub struct PoolBuilder {
     headroom: Option<u64>,
     max_idle: Option<u64>,
     delay_reuse: bool,
+    poison: bool,
     keep_events: bool,
     trace: Option<PathBuf>,
 }
@@ -137,6 +139,12 @@ impl PoolBuilder {
     /// Keeps recently freed blocks out of use, so that a stale free is caught as a double free.
     pub fn delay_reuse(self, delay_reuse: bool) -> Self {
         Self { delay_reuse, ..self }
+    }
+
+    /// Fills each block with `0xFF` before handing it out, so that a read before a write gives NaN.
+    /// Blocks that are allocated on a capturing stream, or on the default one during a capture, are left alone.
+    pub fn poison(self, poison: bool) -> Self {
+        Self { poison, ..self }
     }
 
     /// Keeps a note of each growth and remap for [`Pool::take_event`].
@@ -217,6 +225,7 @@ impl PoolBuilder {
             headroom,
             max_idle: self.max_idle,
             delay_reuse: self.delay_reuse,
+            poison: self.poison,
             keep_events: self.keep_events,
             largest_page,
         })

@@ -202,6 +202,7 @@ impl Pool {
             && !settings.delay_reuse
             && settings.max_idle.is_none()
             && self.recorder.is_none()
+            && !self.settings.poison
     }
 
     /// The device that the pool is on.

@@ -8,6 +8,7 @@ mod graphs;
 mod heap;
 mod misuse;
 mod neighbours;
+mod poison;
 mod pressure;
 mod programs;
 mod recording;

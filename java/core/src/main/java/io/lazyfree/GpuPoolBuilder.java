@@ -19,6 +19,7 @@ public final class GpuPoolBuilder {
     private long headroom = UNSET;
     private long maxIdle = UNSET;
     private boolean debug;
+    private boolean poison;
     private @Nullable Path trace;
     private @Nullable String jmxName;
 
@@ -149,6 +150,18 @@ public final class GpuPoolBuilder {
     }
 
     /**
+     * Fills each block with {@code 0xFF} before handing it out, so that a read before a write gives NaN. Blocks that
+     * are allocated on a capturing stream, or on the default one during a capture, are left alone.
+     *
+     * @param poison off by default, since it queues a fill for each allocation
+     * @return this builder
+     */
+    public GpuPoolBuilder poison(boolean poison) {
+        this.poison = poison;
+        return this;
+    }
+
+    /**
      * Records every allocation and free, in RMM's log format. A failed write stops the recording with a warning.
      *
      * @param file one that does not exist yet, or is empty
@@ -174,7 +187,8 @@ public final class GpuPoolBuilder {
      * Makes a setting from text, as found in a configuration file.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
-     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code debug}, {@code trace} or {@code jmxName}
+     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code debug}, {@code poison}, {@code trace} or
+     *     {@code jmxName}
      * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%}
      * @return this builder
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one
@@ -196,7 +210,7 @@ public final class GpuPoolBuilder {
         NativeLoader.load();
         long[] settings = {
             ordinal, simulated, strategy.ordinal(), kind.ordinal(), limit, initialSize, headroom, maxIdle,
-            debug ? 1 : 0,
+            debug ? 1 : 0, poison ? 1 : 0,
         };
         String file = trace == null ? null : trace.toString();
         GpuPool pool = new GpuPool(Native.poolCreate(settings, limitShare, initialShare, file), debug);

@@ -4,6 +4,7 @@ import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 
+import java.nio.ByteBuffer;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -30,6 +31,17 @@ class OptionsTest {
                 .option("initial-size", "10m").option("memory", "pinned-host").option("debug", "False").build()) {
             assertThat(pool.limit()).isEqualTo(512 * MIB);
             assertThat(pool.stats().reservedBytes()).isEqualTo(10 * MIB);
+        }
+    }
+
+    @Test
+    void aPoisonedBufferReadsAsNaN() {
+        try (GpuPool pool = GpuPool.builder().simulated(MIB << 10).option("poison", "true").build();
+                DeviceBuffer buffer = pool.buffer(8)) {
+            ByteBuffer bytes = ByteBuffer.allocate(8);
+            buffer.copyTo(bytes.array());
+            assertThat(bytes.getDouble(0)).isNaN();
+            assertThat(bytes.getFloat(4)).isNaN();
         }
     }
 
