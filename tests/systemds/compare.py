@@ -6,6 +6,7 @@ Needs an otherwise idle GPU, and the Python package nvidia-ml-py.
 
 import argparse
 import ctypes
+import math
 import re
 import statistics
 import subprocess
@@ -39,10 +40,11 @@ class Case:
 
 @dataclass
 class Run:
-    """What one run printed, and the most memory that the device had in use beyond what it had before."""
+    """What one run printed, the most device memory in use beyond what was before, and how long it lived."""
 
     output: str
     peak_mib: int
+    process_seconds: float
 
     def find(self, pattern: str) -> str:
         match = re.search(pattern, self.output)
@@ -51,6 +53,9 @@ class Run:
     @property
     def result(self) -> str:
         return self.find(r"RESULT (\S+)")
+
+    def agrees_with(self, other: "Run") -> bool:
+        return math.isclose(float(self.result or "nan"), float(other.result or "nan"), rel_tol=1e-9)
 
     @property
     def seconds(self) -> float:
@@ -71,12 +76,12 @@ def small_cases() -> list[Case]:
     scripts = HERE / "scripts"
     lineage = ["-lineage", "reuse_full"]
     return [
-        Case("eviction", scripts / "eviction.dml", agent_options="limit=160m"),
+        Case("eviction", scripts / "eviction.dml", agent_options="limit=160m,poison=true"),
         Case("sparse", scripts / "sparse.dml"),
         Case("empty sparse", scripts / "empty_sparse.dml"),
         Case("empty sparse, eager", scripts / "empty_sparse.dml", EAGER),
         Case("lineage", scripts / "lineage.dml", flags=lineage),
-        Case("lineage, tight", scripts / "lineage.dml", flags=lineage, agent_options="limit=64m"),
+        Case("lineage, tight", scripts / "lineage.dml", flags=lineage, agent_options="limit=64m,poison=true"),
         Case("eager setting", scripts / "ragged.dml", EAGER),
         Case("unified memory", scripts / "ragged.dml", {"sysds.gpu.memory.allocator": "unified_memory"}),
     ]
@@ -93,11 +98,13 @@ class Bench:
         return int(pynvml.nvmlDeviceGetMemoryInfo(self.gpu).used)
 
     def run(self, case: Case, mode: str) -> Run:
-        """The mode is stock, eager, cpu, or one of the agent's: pool or cache."""
+        """The mode is stock, eager, cpu, earlier, or one of the agent's: pool or cache."""
         settings = case.settings | (EAGER if mode == "eager" else {})
         command = ["-Xmx16g", "--add-modules", "jdk.incubator.vector"]
         if mode in ("pool", "cache"):
             command.append(f"-javaagent:{self.arguments.agent.resolve()}=mode={mode},{case.agent_options}")
+        elif mode == "earlier":
+            command.append(f"-javaagent:{self.arguments.earlier_agent.resolve()}")
         command += ["-cp", self.arguments.classpath, "org.apache.sysds.api.DMLScript", "-f", str(case.script)]
         command += ["-exec", "singlenode", "-stats", "-config", "config.xml", *case.flags]
         command += [] if mode == "cpu" else ["-gpu", "force"]
@@ -107,15 +114,15 @@ class Bench:
             # JCuda unpacks its libraries under fixed names, and JVMs that share them crash each other.
             command = [self.arguments.java, f"-Djava.io.tmpdir={folder}", *command]
             before = peak = self.used()
-            deadline = time.monotonic() + self.arguments.timeout
+            start = time.monotonic()
             process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
             while process.poll() is None:
                 peak = max(peak, self.used())
-                if time.monotonic() > deadline:
+                if time.monotonic() > start + self.arguments.timeout:
                     process.kill()
                 time.sleep(0.02)
             log.seek(0)
-            run = Run(log.read(), (peak - before) // MIB)
+            run = Run(log.read(), (peak - before) // MIB, time.monotonic() - start)
         if self.arguments.log:
             with self.arguments.log.open("a") as out:
                 out.write(f"=== {case.name}, {mode}\n{run.output[-20000:]}\n")
@@ -125,9 +132,14 @@ class Bench:
         if not holds:
             self.failures.append(what)
 
+    def warm_up(self) -> None:
+        """The driver compiles SystemDS's kernels once, with and without the repairs, and then keeps them."""
+        for mode in ("stock", "pool"):
+            self.run(Case("warm-up", HERE / "scripts" / "ragged.dml"), mode)
+
     def time_workloads(self, title: str, names: list[str], repeats: dict[str, int]) -> None:
         print(f"\n{title}")
-        print("| Workload | Mode | Seconds (range) | Allocating and freeing, s | Peak MiB | RESULT |")
+        print("| Workload | Mode | Seconds (range) | Process, s | Allocator, s | Peak MiB | RESULT |")
         for name in names:
             case = Case(name, HERE.parent / "workloads" / f"{name}.dml")
             runs: dict[str, list[Run]] = {mode: [] for mode in repeats}
@@ -141,12 +153,11 @@ class Bench:
                 times = [run.seconds for run in series]
                 allocator = statistics.median(run.allocator_seconds for run in series)
                 peak = max(run.peak_mib for run in series)
-                spread = f"{statistics.median(times):.2f} ({min(times):.2f}-{max(times):.2f})"
-                print(
-                    f"| {name} | {mode} | {spread} | {allocator:.3f} | {peak} | {series[0].result} |",
-                    flush=True,
-                )
-                same = all(run.result and run.result == runs["stock"][0].result for run in series)
+                spread = f"{statistics.median(times):.3f} ({min(times):.3f}-{max(times):.3f})"
+                process = statistics.median(run.process_seconds for run in series)
+                cells = [name, mode, spread, f"{process:.2f}", f"{allocator:.3f}", peak, series[0].result]
+                print("|", " | ".join(map(str, cells)), "|", flush=True)
+                same = all(run.agrees_with(runs["stock"][0]) for run in series)
                 self.expect(same, f"{name} in mode {mode} printed another RESULT than stock")
 
     def check_small_scripts(self) -> None:
@@ -157,16 +168,11 @@ class Bench:
                 (case, [threads.submit(self.run, case, mode) for mode in modes]) for case in small_cases()
             ]
             for case, futures in started:
-                cpu, stock, pool, cache = runs = [future.result() for future in futures]
+                cpu, _, pool, cache = runs = [future.result() for future in futures]
                 results = " | ".join(run.result or "failed" for run in runs)
                 print(f"| {case.name} | {results} | {pool.evictions}, {cache.evictions} |", flush=True)
-                # Where stock fails or is wrong, the CPU's result is the reference.
-                agree = (
-                    bool(pool.result)
-                    and pool.result == cache.result
-                    and pool.result in (stock.result, cpu.result)
-                )
-                self.expect(agree, f"{case.name} printed another RESULT than stock")
+                agree = pool.agrees_with(cpu) and cache.agrees_with(cpu)
+                self.expect(agree, f"{case.name} printed another RESULT than the CPU")
                 if case.name == "lineage":
                     self.expect(bool(pool.find(r"LinCache GPU \(Hit.*:\s+([1-9])")), "lineage reused nothing")
                 if case.name == "eviction":
@@ -199,7 +205,8 @@ def main() -> int:
     parser.add_argument("--classpath", required=True, help="SystemDS and its libraries, as absolute paths")
     parser.add_argument("--java", default="java")
     parser.add_argument("--agent", type=Path, default=HERE.parent.parent / "build/dist/lazyfree-systemds.jar")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of stock and of the pool")
+    parser.add_argument("--earlier-agent", type=Path, help="another build of the agent, to time beside it")
+    parser.add_argument("--repeats", type=int, default=5, help="runs of stock and of each agent")
     parser.add_argument("--parts", nargs="+", choices=["small", "workloads", "pressure"])
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--timeout", type=int, default=60, help="seconds for one run")
@@ -209,7 +216,10 @@ def main() -> int:
 
     bench = Bench(arguments)
     print(f"{pynvml.nvmlDeviceGetName(bench.gpu)}, driver {pynvml.nvmlSystemGetDriverVersion()}")
+    bench.warm_up()
     timed = {"stock": arguments.repeats, "pool": arguments.repeats}
+    if arguments.earlier_agent:
+        timed["earlier"] = arguments.repeats
     if "small" in parts:
         bench.check_small_scripts()
     if "workloads" in parts:

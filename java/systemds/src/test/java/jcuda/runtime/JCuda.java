@@ -1,9 +1,14 @@
 package jcuda.runtime;
 
+import java.util.ArrayList;
+import java.util.List;
 import jcuda.Pointer;
 
 /** Hides JCuda's class from the tests, with the few calls that SystemDS's memory manager makes itself. */
 public final class JCuda {
+    /** The value of each fill, in order. */
+    public static final List<Integer> FILLS = new ArrayList<>();
+
     private JCuda() {}
 
     public static int cudaGetDevice(int[] device) {
@@ -18,6 +23,7 @@ public final class JCuda {
     }
 
     public static int cudaMemset(Pointer pointer, int value, long bytes) {
+        FILLS.add(value);
         return 0;
     }
 

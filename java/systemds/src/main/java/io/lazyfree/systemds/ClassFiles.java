@@ -13,15 +13,18 @@ final class ClassFiles {
     private ClassFiles() {}
 
     static byte[] ours(String name) throws IOException {
-        return read(Agent.class.getClassLoader(), name, true);
+        return read(Agent.class.getClassLoader(), name + ".class", true);
     }
 
     static byte[] theirs(ClassLoader loader, String name) throws IOException {
-        return read(loader, name, false);
+        return theirResource(loader, name + ".class");
     }
 
-    private static byte[] read(ClassLoader loader, String name, boolean ours) throws IOException {
-        String file = name + ".class";
+    static byte[] theirResource(ClassLoader loader, String file) throws IOException {
+        return read(loader, file, false);
+    }
+
+    private static byte[] read(ClassLoader loader, String file, boolean ours) throws IOException {
         for (URL url : Collections.list(loader.getResources(file))) {
             if (url.toString().equals(OUR_ROOT + file) == ours) {
                 try (InputStream in = url.openStream()) {
@@ -29,6 +32,6 @@ final class ClassFiles {
                 }
             }
         }
-        throw new IOException("it has no class " + name.replace('/', '.'));
+        throw new IOException("it has no " + file);
     }
 }

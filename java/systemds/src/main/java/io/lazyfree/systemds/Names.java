@@ -1,17 +1,35 @@
 package io.lazyfree.systemds;
 
+import java.util.List;
+
 /** Class names in the JVM's internal form. The agent must not load these classes by mentioning them. */
 final class Names {
-    static final String PACKAGE = "org/apache/sysds/runtime/instructions/gpu/context/";
+    static final String ENGINE = "org/apache/sysds/";
+    static final String PACKAGE = ENGINE + "runtime/instructions/gpu/context/";
+    static final String SCRIPT = ENGINE + "api/DMLScript";
     static final String MANAGER = PACKAGE + "GPUMemoryManager";
     static final String LAZY_MANAGER = PACKAGE + "GPULazyCudaFreeMemoryManager";
     static final String ALLOCATOR = PACKAGE + "GPUMemoryAllocator";
     static final String STOCK_ALLOCATOR = PACKAGE + "CudaMemoryAllocator";
-    static final String STATISTICS = "org/apache/sysds/utils/Statistics";
+    static final String STATISTICS = ENGINE + "utils/Statistics";
+    static final String CONTEXT = PACKAGE + "GPUContext";
 
     static final String OUR_ALLOCATOR = PACKAGE + "LazyFreeAllocator";
-    static final String OUR_POINTERS = PACKAGE + "LazyFreePointers";
+    static final String BLOCKS = PACKAGE + "LazyFreeBlocks";
+    static final String DNN = PACKAGE + "LazyFreeDnn";
+    static final String FALLBACK = PACKAGE + "LazyFreeFallback";
+    static final String KERNELS = PACKAGE + "LazyFreeKernels";
+    static final String LINEAGE = PACKAGE + "LazyFreeLineage";
+    static final String OPERANDS = PACKAGE + "LazyFreeOperands";
+    static final String POINTERS = PACKAGE + "LazyFreePointers";
+    static final String PRODUCTS = PACKAGE + "LazyFreeProducts";
+    static final String SOLVER = PACKAGE + "LazyFreeSolver";
+    static final String TRANSFERS = PACKAGE + "LazyFreeTransfers";
     static final String REPORTS = "io/lazyfree/systemds/internal/Reports";
+
+    /** Our classes in SystemDS's package, apart from the one that takes a stock class's name. */
+    static final List<String> HELPERS = List.of(
+            OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, OPERANDS, POINTERS, PRODUCTS, SOLVER, TRANSFERS);
 
     private Names() {}
 }

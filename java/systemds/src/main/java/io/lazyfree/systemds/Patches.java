@@ -1,91 +1,228 @@
 package io.lazyfree.systemds;
 
-import java.io.IOException;
-import java.util.Set;
-import org.jspecify.annotations.Nullable;
-import org.objectweb.asm.ClassReader;
-import org.objectweb.asm.ClassVisitor;
-import org.objectweb.asm.ClassWriter;
-import org.objectweb.asm.MethodVisitor;
-import org.objectweb.asm.Opcodes;
+import static io.lazyfree.systemds.Names.BLOCKS;
+import static io.lazyfree.systemds.Names.DNN;
+import static io.lazyfree.systemds.Names.ENGINE;
+import static io.lazyfree.systemds.Names.FALLBACK;
+import static io.lazyfree.systemds.Names.KERNELS;
+import static io.lazyfree.systemds.Names.LINEAGE;
+import static io.lazyfree.systemds.Names.OPERANDS;
+import static io.lazyfree.systemds.Names.PRODUCTS;
+import static io.lazyfree.systemds.Names.SOLVER;
+import static io.lazyfree.systemds.Names.TRANSFERS;
+import static io.lazyfree.systemds.Site.THIS;
 
-/** The calls that the agent adds to SystemDS, which has no plug-in point. None changes a method's control flow. */
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.Stream;
+import org.objectweb.asm.Opcodes;
+import org.objectweb.asm.Type;
+import org.objectweb.asm.tree.AbstractInsnNode;
+import org.objectweb.asm.tree.FieldInsnNode;
+import org.objectweb.asm.tree.InsnNode;
+import org.objectweb.asm.tree.MethodInsnNode;
+import org.objectweb.asm.tree.MethodNode;
+import org.objectweb.asm.tree.VarInsnNode;
+
+/** Every patch for SystemDS 3.4.0. docs/systemds.md gives the symptom and cause of each. */
 final class Patches {
-    private static final Set<String> SCRIPT_ENDS = Set.of("clearTemporaryMemory()V", "clearMemory()V");
-    private static final String MALLOC = "malloc(Ljava/lang/String;JZ)Ljcuda/Pointer;";
-    /** The local variable of that method's last parameter, which makes it zero the block. */
-    private static final int INITIALIZE = 4;
-    private static final String TAKES_MANAGER = "(L" + Names.MANAGER + ";)";
+    private static final String LIBRARY = ENGINE + "runtime/matrix/data/";
+    private static final String CUDA = LIBRARY + "LibMatrixCUDA";
+    private static final String CUDNN = LIBRARY + "LibMatrixCuDNN";
+    private static final String RNN = LIBRARY + "LibMatrixCuDNNRnnAlgorithm";
+    private static final String INSTRUCTIONS = ENGINE + "runtime/instructions/gpu/";
+    private static final String INSTRUCTION = INSTRUCTIONS + "GPUInstruction";
+    private static final String DNN_INSTRUCTION = INSTRUCTIONS + "DnnGPUInstruction";
+    private static final String DNN_ON_CPU = ENGINE + "runtime/instructions/cp/DnnCPInstruction";
+    private static final String CSR = Names.PACKAGE + "CSRPointer";
+    private static final String OBJECT = Names.PACKAGE + "GPUObject";
+    private static final String LAUNCHER = Names.PACKAGE + "JCudaKernels";
+    private static final String CODEGEN = ENGINE + "runtime/codegen/SpoofCUDA";
+
+    /** The descriptors by which overloads are told apart begin with these. */
+    private static final String IN_CONTEXT = "(L" + ENGINE + "runtime/controlprogram/context/ExecutionContext;";
+    private static final String NAMED = "Ljava/lang/String;";
+    private static final String MATRIX = "L" + ENGINE + "runtime/controlprogram/caching/MatrixObject;";
+    private static final String ON_GPU = IN_CONTEXT + "L" + Names.PACKAGE + "GPUContext;" + NAMED;
+    private static final String TO_OUTPUT = IN_CONTEXT + "Ljava/util/ArrayList;Ljava/util/ArrayList;" + NAMED;
 
     private Patches() {}
 
-    /** Puts our allocator in place of the stock one, and tells it of zeroing to come and of a script's end. */
-    static byte[] manager(byte[] classFile) throws IOException {
-        int[] replaced = {0};
-        byte[] patched = rewrite(classFile, (method, code) -> new MethodVisitor(Opcodes.ASM9, code) {
-            @Override
-            public void visitMethodInsn(int opcode, String owner, String name, String type, boolean isInterface) {
-                if (method.equals(MALLOC) && name.equals("cudaMallocNoWarn")) {
-                    super.visitVarInsn(Opcodes.ILOAD, INITIALIZE);
-                    super.visitMethodInsn(Opcodes.INVOKESTATIC, Names.OUR_ALLOCATOR, "callerZeroes", "(Z)V", false);
-                }
-                super.visitMethodInsn(opcode, owner, name, type, isInterface);
-                if (method.startsWith("<init>") && owner.equals(Names.STOCK_ALLOCATOR) && name.equals("<init>")) {
-                    super.visitInsn(Opcodes.POP);
-                    callAllocator("create", "L" + Names.ALLOCATOR + ";");
-                    replaced[0]++;
-                }
-            }
-
-            @Override
-            public void visitInsn(int opcode) {
-                if (opcode == Opcodes.RETURN && SCRIPT_ENDS.contains(method)) {
-                    callAllocator("scriptEnded", "V");
-                }
-                super.visitInsn(opcode);
-            }
-
-            private void callAllocator(String name, String result) {
-                super.visitVarInsn(Opcodes.ALOAD, 0);
-                super.visitMethodInsn(Opcodes.INVOKESTATIC, Names.OUR_ALLOCATOR, name, TAKES_MANAGER + result, false);
-            }
-        });
-        if (replaced[0] != 1) {
-            throw new IOException("GPUMemoryManager makes " + replaced[0] + " CudaMemoryAllocators instead of one");
-        }
-        return patched;
+    static List<Patch> all() {
+        return Stream.of(clearing(), sparse(), values(), dnn(), bookkeeping(), savings()).flatMap(List::stream).toList();
     }
 
-    /** Lets our lines follow the text of {@code -stats}. */
-    static byte[] statistics(byte[] classFile) {
-        return rewrite(classFile, (method, code) -> !method.equals("display(I)Ljava/lang/String;") ? code
-                : new MethodVisitor(Opcodes.ASM9, code) {
-                    @Override
-                    public void visitInsn(int opcode) {
-                        if (opcode == Opcodes.ARETURN) {
-                            String type = "(Ljava/lang/String;)Ljava/lang/String;";
-                            super.visitMethodInsn(Opcodes.INVOKESTATIC, Names.REPORTS, "appendTo", type, false);
-                        }
-                        super.visitInsn(opcode);
-                    }
+    /** The places where the engine reads a block before it has written all of it. */
+    private static List<Patch> clearing() {
+        return List.of(
+                Patch.of("empty-to-dense", in(CSR, "toColumnMajorDenseMatrix").cleared("allocate")),
+                Patch.of("im2col-padding", in(CUDNN, "denseIm2col").cleared("allocate")),
+                Patch.of("lstm-buffers",
+                        in(DNN_INSTRUCTION, "processLstmInstruction").cleared("allocate", 0),
+                        in(CUDNN, "lstmBackward").cleared("allocate", 0, 3)),
+                Patch.of("codegen-outputs",
+                        in(CODEGEN + "Operator", "packDataForTransfer").cleared("allocate"),
+                        in(CODEGEN + "Rowwise", "execute" + TO_OUTPUT).cleared("getDenseMatrixOutputForGPUInstruction"),
+                        in(CODEGEN + "Cellwise", "execute" + TO_OUTPUT)
+                                .cleared("getDenseMatrixOutputForGPUInstruction"),
+                        in(CODEGEN + "Cellwise", "execute" + TO_OUTPUT)
+                                .cleared("getSparseMatrixOutputForGPUInstruction")));
+    }
+
+    private static List<Patch> sparse() {
+        return List.of(
+                Patch.of("sparse-products",
+                        process("AggregateBinary").redirect("matmult", PRODUCTS + ".multiply"),
+                        in(CUDA, "matmultTSMM").redirect("matmult", PRODUCTS + ".multiply"),
+                        in(CUDNN, "conv2d").redirect("sparseDenseMatMult", PRODUCTS + ".sparseTimesDense")),
+                Patch.of("empty-sparse",
+                        in(CUDA, "dgeam").redirect("cusparsecsr2csc", OPERANDS + ".transpose"),
+                        in(CUDA, "getNnz(L" + CSR + ";").replace(OPERANDS + ".nonZerosInRows", 0, 1, 2)),
+                Patch.of("mixed-operands",
+                        in(CUDA, "matrixMatrixArithmetic").before(OPERANDS + ".forArithmetic", 1, 3, 4, 8),
+                        in(CUDA, "matrixMatrixRelational").before(OPERANDS + ".forComparison", 1, 3, 4)),
+                Patch.of("single-sparse-sums",
+                        in(LIBRARY + "SinglePrecisionCudaSupportFunctions", "cusparsecsrgeam").custom(code -> {
+                            Site.calls(code, "cusparseDcsrgeam2_bufferSizeExt").get(0).name =
+                                    "cusparseScsrgeam2_bufferSizeExt";
+                            Site.calls(code, "cusparseDcsrgeam2").get(0).name = "cusparseScsrgeam2";
+                        })),
+                Patch.of("upload", in(OBJECT, "copyFromHostToDevice").redirect("acquireRead", TRANSFERS + ".toUpload")),
+                Patch.of("download",
+                        in(OBJECT, "copyFromDeviceToHost").redirect("acquireModify", TRANSFERS + ".downloaded", THIS)));
+    }
+
+    private static List<Patch> values() {
+        return List.of(
+                Patch.of("cpu-fallback",
+                        in(INSTRUCTION, "preprocessInstruction").after(FALLBACK + ".choose", 0),
+                        in(ENGINE + "runtime/instructions/InstructionParser", "parseSingleInstruction")
+                                .custom(Patches::parseWithFallback)),
+                Patch.of("scalar-powers",
+                        process("ScalarMatrixArithmetic").redirect("matrixScalarArithmetic", OPERANDS + ".withScalar")),
+                Patch.of("kernel-values",
+                        in(LAUNCHER, "initKernels").redirect("getResourceAsStream", KERNELS + ".source")).withKernels(),
+                Patch.of("large-reductions",
+                        in(CUDA, "getKernelParamsForReduceAll").redirect("getMaxBlocks", KERNELS + ".reductionBlocks"))
+                        .withKernels(),
+                Patch.of("large-copies",
+                        in(CUDA, "deviceCopy(" + NAMED).replace(OPERANDS + ".copy", 1, 2, 3, 4)),
+                Patch.of("solve-workspace",
+                        in(CUDA, "solve").redirect("cusolverDngeqrf_bufferSize", SOLVER + ".workspaceSize")));
+    }
+
+    private static List<Patch> dnn() {
+        String lengths = DNN + ".describeSequences";
+        return List.of(
+                Patch.of("lstm-descriptors",
+                        in(RNN, "<init>").redirect("cudnnSetRNNDescriptor_v8", DNN + ".describeNetwork"),
+                        in(RNN, "<init>").redirect("cudnnSetRNNDataDescriptor", lengths),
+                        in(CUDNN, "singleLayerUnidirectionalRNNForward").redirect("cudnnSetRNNDataDescriptor", lengths),
+                        in(CUDNN, "lstmBackward").redirect("cudnnSetRNNDataDescriptor", lengths)),
+                Patch.of("batch-norm-test",
+                        in(DNN_INSTRUCTION, "processBatchNorm2dInstruction").after(DNN + ".passOnStatistics", THIS, 0)),
+                Patch.of("convolution-by-rows", in(CUDNN, "conv2dBackwardData").custom(Patches::swapRowAndFilter)),
+                Patch.of("nesterov",
+                        in(DNN_INSTRUCTION, "processNesterovUpdateInstruction").custom(Patches::keepFraction)));
+    }
+
+    private static List<Patch> bookkeeping() {
+        return List.of(
+                Patch.of("lineage-keys", in(INSTRUCTION, "getLineageItem").after(LINEAGE + ".complete", THIS, 0)),
+                Patch.of("lineage-results",
+                        in(DNN_INSTRUCTION, "getLineageItem").after(LINEAGE + ".traceOtherResults", THIS, 0),
+                        in(DNN_ON_CPU, "getLineageItem").redirect("addAll", LINEAGE + ".addIfGiven"),
+                        in(DNN_ON_CPU, "getLineageItem").after(LINEAGE + ".traceOtherResults", THIS, 0)),
+                Patch.of("lineage-loops",
+                        in(ENGINE + "lops/rewrite/RewriteAddGPUEvictLop", "rewriteLOPinStatementBlock")
+                                .redirect("getLopList", LINEAGE + ".operatorsOf")),
+                Patch.of("script-end",
+                        in(Names.PACKAGE + "GPUMatrixMemoryManager", "getPointers(L" + OBJECT + ";")
+                                .replace(BLOCKS + ".heldBy", 0),
+                        in(Names.MANAGER, "clearTemporaryMemory").before(BLOCKS + ".forgetTemporaries", THIS)));
+    }
+
+    private static List<Patch> savings() {
+        return List.of(
+                new Patch("uncleared-outputs", true, unclearedOutputs()),
+                new Patch("workspaces", false, workspaces()),
+                Patch.of("kernel-cache",
+                        in(LAUNCHER, "launchKernel").custom(Patches::rememberFunctions)));
+    }
+
+    /** Each of these operations writes every cell. The suite shows it, by running them on poisoned blocks. */
+    private static List<Edit> unclearedOutputs() {
+        List<Edit> edits = new ArrayList<>(List.of(
+                // The slice of a sparse matrix, and convolutions with an empty operand, need their zeros.
+                in(CUDA, "sliceOperations").uncleared(1),
+                in(DNN_INSTRUCTION, "processInstruction").uncleared(4, 5),
+                in(LIBRARY + "LibMatrixCuMatMult", "matmult").uncleared(2),
+                in(CUDNN, "getDenseOutputPointer").uncleared()));
+        for (String method : List.of("matmultTSMM", "unaryAggregate", "matrixScalarRelational",
+                "matrixScalarOp" + IN_CONTEXT, "matrixMatrixOp" + IN_CONTEXT, "deviceCopy" + ON_GPU + MATRIX + NAMED + ")",
+                "setOutputToConstant", "dgeam", "cbind", "rbind", "cumulativeScan", "unaryOp", "axpy", "solve")) {
+            edits.add(in(CUDA, method).uncleared());
+        }
+        for (String layer : List.of("Bias", "ReLUBackward", "ChannelSums", "NesterovUpdate", "BatchNorm2d",
+                "BatchNorm2dTest", "BatchNorm2dBackward")) {
+            edits.add(in(DNN_INSTRUCTION, "process" + layer + "Instruction").uncleared());
+        }
+        return edits;
+    }
+
+    /** The engine's own sparse products, whose workspaces leak, are out of reach once "sparse-products" is made. */
+    private static List<Edit> workspaces() {
+        List<Site> sites = new ArrayList<>(List.of(in(CSR, "step2GatherNNZGeam"), in(CSR, "ensureSorted")));
+        for (String precision : List.of("Double", "Single")) {
+            for (String method : List.of("cusparsecsr2csc", "cusparsecsrgeam", "cusparsecsr2dense")) {
+                sites.add(in(LIBRARY + precision + "PrecisionCudaSupportFunctions", method));
+            }
+        }
+        return sites.stream().flatMap(site -> Stream.of(
+                site.redirect("cudaMalloc", BLOCKS + ".allocateWorkspace"),
+                site.redirect("cudaFree", BLOCKS + ".freeWorkspace"))).toList();
+    }
+
+    /** The helper's result is any instruction, where the engine's is a GPU one. */
+    private static void parseWithFallback(MethodNode parser) {
+        Site.calls(parser, "parseSingleInstruction").stream()
+                .filter(call -> call.owner.endsWith("/GPUInstructionParser")).forEach(call -> {
+                    call.owner = FALLBACK;
+                    call.name = "parse";
+                    call.desc = Type.getMethodDescriptor(
+                            Type.getReturnType(parser.desc), Type.getArgumentTypes(call.desc));
                 });
     }
 
-    private interface Rewriter {
-        /** The method is given as its name and descriptor. */
-        MethodVisitor wrap(String method, MethodVisitor code);
+    /** Passes the launcher's table, which it reads but never writes, along with each look-up. */
+    private static void rememberFunctions(MethodNode launch) {
+        for (MethodInsnNode call : Site.calls(launch, "cuModuleGetFunction")) {
+            launch.instructions.insertBefore(call, new VarInsnNode(Opcodes.ALOAD, 0));
+            launch.instructions.insertBefore(call,
+                    new FieldInsnNode(Opcodes.GETFIELD, LAUNCHER, "kernels", "Ljava/util/HashMap;"));
+            call.owner = KERNELS;
+            call.name = "lookUp";
+            call.desc = call.desc.replace(")", "Ljava/util/Map;)");
+        }
     }
 
-    private static byte[] rewrite(byte[] classFile, Rewriter rewriter) {
-        ClassReader reader = new ClassReader(classFile);
-        ClassWriter writer = new ClassWriter(reader, ClassWriter.COMPUTE_MAXS);
-        reader.accept(new ClassVisitor(Opcodes.ASM9, writer) {
-            @Override
-            public MethodVisitor visitMethod(
-                    int access, String name, String type, @Nullable String signature, String @Nullable [] exceptions) {
-                return rewriter.wrap(name + type, super.visitMethod(access, name, type, signature, exceptions));
-            }
-        }, 0);
-        return writer.toByteArray();
+    /** The instruction after the fetch of the row loads the filter. */
+    private static void swapRowAndFilter(MethodNode backward) {
+        backward.instructions.insert(Site.calls(backward, "getNthRow").get(0).getNext(), new InsnNode(Opcodes.SWAP));
+    }
+
+    /** Takes out the conversion of the momentum to an integer and back. */
+    private static void keepFraction(MethodNode update) {
+        AbstractInsnNode momentum = Site.calls(update, "getDoubleValue").get(0);
+        update.instructions.remove(momentum.getNext());
+        update.instructions.remove(momentum.getNext());
+    }
+
+    private static Site process(String instruction) {
+        return in(INSTRUCTIONS + instruction + "GPUInstruction", "processInstruction");
+    }
+
+    private static Site in(String owner, String method) {
+        return new Site(owner, method);
     }
 }

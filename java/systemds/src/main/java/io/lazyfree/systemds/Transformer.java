@@ -1,97 +1,70 @@
 package io.lazyfree.systemds;
 
-import io.lazyfree.LazyFreeCache;
-import io.lazyfree.systemds.internal.Reports;
+import io.lazyfree.systemds.internal.AgentOptions;
 import java.io.IOException;
 import java.lang.instrument.ClassFileTransformer;
-import java.lang.invoke.MethodHandles;
 import java.security.ProtectionDomain;
 import java.util.Map;
 import java.util.WeakHashMap;
 import org.jspecify.annotations.Nullable;
 
-/** Swaps our classes into SystemDS as it loads: all of them or, with one warning, none. */
+/** Passes SystemDS's classes, as they load, to the {@link Installation} for their loader. */
 final class Transformer implements ClassFileTransformer {
-    /** For each loader of SystemDS, whether it gets our classes. */
-    private final Map<ClassLoader, Boolean> verdicts = new WeakHashMap<>();
+    private final Map<ClassLoader, Installation> installations = new WeakHashMap<>();
+    private final AgentOptions options;
+
+    Transformer(AgentOptions options) {
+        this.options = options;
+    }
 
     @Override
     public byte @Nullable [] transform(@Nullable ClassLoader loader, @Nullable String name,
             @Nullable Class<?> redefined, @Nullable ProtectionDomain domain, byte[] classFile) {
-        if (loader == null || name == null || redefined != null) {
+        if (loader == null || name == null || redefined != null || !name.startsWith(Names.ENGINE)) {
             return null;
         }
         try {
-            return switch (name) {
-                case Names.STATISTICS -> seesAgent(loader) ? Patches.statistics(classFile) : null;
-                case Names.LAZY_MANAGER -> lazyManager(loader);
-                case Names.MANAGER -> manager(loader, classFile);
-                default -> null;
-            };
+            Installation installation = installationFor(loader);
+            // A loader with one lock for all classes could deadlock with a thread of ours.
+            if (loader.isRegisteredAsParallelCapable()) {
+                prepareAhead(name, installation);
+            }
+            return installation.transform(name, classFile);
         } catch (IOException | ReflectiveOperationException | RuntimeException | LinkageError e) {
             // Without its few lines of statistics, a run has lost nothing worth a warning.
             if (!name.equals(Names.STATISTICS)) {
-                warn(e);
+                System.err.println("lazyfree: WARNING: " + name.replace('/', '.') + " is left as it is: " + e);
             }
             return null;
         }
     }
 
-    private byte[] lazyManager(ClassLoader loader) throws IOException {
-        return accepts(loader) ? ClassFiles.ours(Names.LAZY_MANAGER) : ClassFiles.theirs(loader, Names.LAZY_MANAGER);
+    /** The engine now spends a while on parsing its script, or on starting CUDA, with one thread. */
+    private static void prepareAhead(String name, Installation installation) {
+        if (name.equals(Names.SCRIPT)) {
+            inBackground(installation::preparePatches);
+        } else if (name.equals(Names.CONTEXT)) {
+            inBackground(installation::preparePool);
+        }
     }
 
-    private byte @Nullable [] manager(ClassLoader loader, byte[] classFile)
-            throws IOException, ReflectiveOperationException {
-        boolean accepted = accepts(loader);
-        if (loader != Agent.class.getClassLoader() && seesAgent(loader)) {
-            // Left to itself, this loader would get these classes from the agent's, which cannot see SystemDS.
-            Class<?> neighbour = Class.forName(Names.ALLOCATOR.replace('/', '.'), false, loader);
-            MethodHandles.Lookup lookup = MethodHandles.privateLookupIn(neighbour, MethodHandles.lookup());
-            lookup.defineClass(lazyManager(loader));
-            if (accepted) {
-                lookup.defineClass(ClassFiles.ours(Names.OUR_POINTERS));
-                lookup.defineClass(ClassFiles.ours(Names.OUR_ALLOCATOR));
+    private static void inBackground(Runnable work) {
+        Thread thread = new Thread(work, "lazyfree-prepare");
+        thread.setDaemon(true);
+        thread.start();
+    }
+
+    private Installation installationFor(ClassLoader loader) {
+        synchronized (installations) {
+            Installation known = installations.get(loader);
+            if (known != null) {
+                return known;
             }
         }
-        return accepted ? Patches.manager(classFile) : null;
-    }
-
-    private synchronized boolean accepts(ClassLoader loader) {
-        Boolean verdict = verdicts.get(loader);
-        if (verdict == null) {
-            verdict = examine(loader);
-            verdicts.put(loader, verdict);
+        // Making one loads a class, which must not happen under a lock that every loading thread needs.
+        Installation made = new Installation(loader, options);
+        synchronized (installations) {
+            return installations.computeIfAbsent(loader, same -> made);
         }
-        return verdict;
-    }
-
-    private static boolean examine(ClassLoader loader) {
-        try {
-            if (!seesAgent(loader)) {
-                throw new IOException("its class loader cannot see the agent");
-            }
-            Compatibility.check(loader);
-            Patches.manager(ClassFiles.theirs(loader, Names.MANAGER));
-            // Fails if the native library cannot be loaded here.
-            LazyFreeCache.create(0, (address, size) -> {}).close();
-            return true;
-        } catch (IOException | RuntimeException | LinkageError e) {
-            warn(e);
-            return false;
-        }
-    }
-
-    private static boolean seesAgent(ClassLoader loader) {
-        try {
-            return Class.forName(Reports.class.getName(), false, loader) == Reports.class;
-        } catch (ClassNotFoundException e) {
-            return false;
-        }
-    }
-
-    private static void warn(Throwable cause) {
-        System.err.println("lazyfree: WARNING: SystemDS keeps its own GPU memory manager, because the agent, which is"
-                + " made for SystemDS 3.4.0, cannot be used with this one: " + cause.getMessage());
     }
 }

@@ -32,6 +32,8 @@ class AgentTest {
     @TempDir
     Path folder;
 
+    private String agentOptions = "";
+
     private List<String> java(int exitCode, String... arguments) throws IOException, InterruptedException {
         List<String> command = new ArrayList<>(List.of(Path.of(System.getProperty("java.home"), "bin", "java") + "",
                 "--add-modules", "jdk.incubator.vector", "-XX:TieredStopAtLevel=1"));
@@ -49,7 +51,7 @@ class AgentTest {
             libraries.map(Path::toString).forEach(path::add);
         }
         List<String> arguments = new ArrayList<>(List.of(options));
-        arguments.addAll(List.of(AGENT, "-cp"));
+        arguments.addAll(List.of(AGENT + "=" + agentOptions, "-cp"));
         if (inChildLoader) {
             Path launcher = Path.of("launcher", Launcher.class.getName().replace('.', '/') + ".class");
             Files.createDirectories(folder.resolve(launcher).getParent());
@@ -65,9 +67,27 @@ class AgentTest {
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void swapsItsClassesInWhicheverLoaderHasSystemDs(boolean inChildLoader) throws Exception {
-        assertThat(probe(inChildLoader)).noneMatch(line -> line.startsWith("lazyfree:")).contains(
+        String verify = "-Dverify=" + String.join(",", PatchesTest.patchedClasses()).replace('/', '.');
+        assertThat(probe(inChildLoader, verify)).noneMatch(line -> line.startsWith("lazyfree:")).contains(
                 "unified: UnifiedMemoryAllocator", "cache: ours", "allocator: ours", "reserved after the script: 0",
-                "statistics end with ours: true", "initialize true leaves 7", "initialize false leaves 0");
+                "statistics end with ours: true", "cleared: [0, 0]", "uncleared: []");
+    }
+
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', value = {
+        "poison=true | [255, 255]", "zero=true | [0, 0]", "repairs=false | [0, 0]", "repairs=false,zero=false | []",
+    })
+    void unclearedBlocksAreFilledAsTheOptionsSayWhetherNewOrCached(String options, String fills) throws Exception {
+        agentOptions = options;
+        assertThat(probe(false)).contains("cleared: [0, 0]", "uncleared: " + fills);
+    }
+
+    @Test
+    void aPatchThatDoesNotFitIsNamedAndBlocksAreZeroed() throws Exception {
+        PatchesTest.writeChanged(folder, Names.PACKAGE + "CSRPointer", "toColumnMajorDenseMatrix");
+        assertThat(probe(false)).contains("allocator: ours", "uncleared: [0, 0]")
+                .filteredOn(line -> line.startsWith("lazyfree:")).singleElement().asString()
+                .contains("may be wrong").endsWith("this one: empty-to-dense");
     }
 
     @ParameterizedTest

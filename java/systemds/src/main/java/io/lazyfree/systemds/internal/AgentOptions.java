@@ -12,17 +12,23 @@ import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/** What follows the {@code =} in {@code -javaagent:lazyfree-systemds.jar=limit=8g,zero=false}. */
+/** What follows the {@code =} in {@code -javaagent:lazyfree-systemds.jar=limit=8g,poison=true}. */
 public final class AgentOptions {
+    /** What goes into a block that SystemDS takes without clearing it. */
+    public enum Fill { NONE, ZERO, POISON }
+
     private static final List<String> NAMES = List.of(
-            "mode", "limit", "zero", "cacheLimit", "initialSize", "headroom", "maxIdle", "debug", "trace", "jmxName");
+            "mode", "limit", "zero", "poison", "repairs", "cacheLimit", "initialSize", "headroom", "maxIdle", "debug",
+            "trace", "jmxName");
 
     private static volatile AgentOptions current = new AgentOptions();
 
     private final Map<String, String> poolOptions = new LinkedHashMap<>();
     private boolean fromAgent;
     private boolean cacheOnly;
-    private boolean zeroes = true;
+    private @Nullable Boolean zeroes;
+    private boolean poisons;
+    private boolean repairs = true;
     private long cacheLimit = 1L << 30;
 
     private AgentOptions() {}
@@ -62,6 +68,8 @@ public final class AgentOptions {
         switch (name) {
             case "mode" -> cacheOnly = isFirst(name, value, "cache", "pool");
             case "zero" -> zeroes = isFirst(name, value, "true", "false");
+            case "poison" -> poisons = isFirst(name, value, "true", "false");
+            case "repairs" -> repairs = isFirst(name, value, "true", "false");
             case "cacheLimit" -> cacheLimit = ByteSize.parse(value);
             default -> {
                 // A bad value is refused now, not when the first GPU instruction runs.
@@ -83,8 +91,16 @@ public final class AgentOptions {
         return cacheOnly;
     }
 
-    public boolean zeroes() {
-        return zeroes;
+    public boolean repairs() {
+        return repairs;
+    }
+
+    /** Unless the options say otherwise, blocks are zeroed only for an engine that may read them unwritten. */
+    public Fill fill(boolean fullyPatched) {
+        if (poisons) {
+            return Fill.POISON;
+        }
+        return (zeroes == null ? !fullyPatched : zeroes) ? Fill.ZERO : Fill.NONE;
     }
 
     /** The pool empties the cache before it grows, so above a pool the cache needs no budget. */

@@ -19,9 +19,6 @@ import org.jspecify.annotations.NullMarked;
 /** Takes the place of {@code CudaMemoryAllocator}. The agent makes {@link GPUMemoryManager} call the static methods. */
 @NullMarked
 final class LazyFreeAllocator implements GPUMemoryAllocator {
-    /** Holds for the thread's next allocation only. */
-    private static final ThreadLocal<Boolean> CALLER_ZEROES = new ThreadLocal<>();
-
     private final GpuPool pool;
     private final LazyFreeCache cache;
     private final AgentOptions options;
@@ -54,26 +51,10 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         }
     }
 
-    /** Called before the manager allocates, with whether it is going to zero the block itself. */
-    static void callerZeroes(boolean zeroes) {
-        CALLER_ZEROES.set(zeroes);
-    }
-
     @Override
     public void allocate(Pointer devPtr, long size) {
-        boolean zeroes = options.zeroes() && !Boolean.TRUE.equals(CALLER_ZEROES.get());
-        callerZeroes(false);
         // The manager keys its books by pointer, so even an empty block needs an address of its own.
-        long address = obtain(size == 0 ? 1 : size);
-        if (zeroes) {
-            try {
-                pool.fill(address, (byte) 0);
-            } catch (RuntimeException e) {
-                pool.free(address);
-                throw e;
-            }
-        }
-        LazyFreePointers.fill(devPtr, address);
+        LazyFreePointers.fill(devPtr, obtain(size == 0 ? 1 : size));
         if (DMLScript.STATISTICS) {
             notePeak(size);
         }

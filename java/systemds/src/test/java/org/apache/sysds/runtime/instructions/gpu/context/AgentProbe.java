@@ -1,18 +1,23 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
-import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.systemds.internal.AgentOptions;
 import io.lazyfree.systemds.internal.Reports;
+import java.util.List;
 import jcuda.Pointer;
+import jcuda.runtime.JCuda;
 import org.apache.sysds.utils.Statistics;
 
 /** Prints whose classes a JVM's SystemDS ended up with. */
 public final class AgentProbe {
     private AgentProbe() {}
 
-    public static void main(String[] args) {
+    public static void main(String[] args) throws ClassNotFoundException {
+        for (String patched : System.getProperty("verify", "java.lang.Object").split(",")) {
+            // Listing the methods links the class, and so verifies it.
+            Class.forName(patched, false, AgentProbe.class.getClassLoader()).getDeclaredMethods();
+        }
         GPUMemoryManager manager = Engine.manager("unified_memory");
         System.out.println("unified: " + manager.allocator.getClass().getSimpleName());
         for (long address : new long[] {0x100, 0x200}) {
@@ -33,17 +38,12 @@ public final class AgentProbe {
 
     /** Apart, so that it is linked only when our classes are there. */
     private static final class Hooks {
-        /** What a block holds that held a 7 before. The engine's own cudaMemset does nothing here. */
-        static byte firstByte(GPUMemoryManager manager, GpuPool pool, boolean initialize) {
-            byte[] bytes = {7};
-            try (DeviceBuffer dirt = pool.buffer(1)) {
-                dirt.copyFrom(bytes);
-            }
-            manager.free("op", manager.malloc("op", 1, initialize), true);
-            try (DeviceBuffer sameBlock = pool.buffer(1)) {
-                sameBlock.copyTo(bytes);
-            }
-            return bytes[0];
+        /** How a new block is filled, and then the same block from the cache. */
+        static List<Integer> fills(GPUMemoryManager manager, long size, boolean initialize) {
+            JCuda.FILLS.clear();
+            manager.free("op", manager.malloc("op", size, initialize), false);
+            manager.free("op", manager.malloc("op", size, initialize), false);
+            return JCuda.FILLS;
         }
 
         static void show(GPUMemoryManager manager) {
@@ -51,10 +51,8 @@ public final class AgentProbe {
                 pool.free(pool.allocate(8));
                 Engine.set(manager, "allocator",
                         new LazyFreeAllocator(pool, manager.lazyCudaFreeMemoryManager, AgentOptions.current()));
-                for (boolean initialize : new boolean[] {true, false}) {
-                    byte left = firstByte(manager, pool, initialize);
-                    System.out.println("initialize " + initialize + " leaves " + left);
-                }
+                System.out.println("cleared: " + fills(manager, 16, true));
+                System.out.println("uncleared: " + fills(manager, 24, false));
                 manager.clearTemporaryMemory();
                 System.out.println("reserved after the script: " + pool.stats().reservedBytes());
             }

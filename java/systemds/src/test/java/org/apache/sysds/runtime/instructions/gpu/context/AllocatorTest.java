@@ -4,7 +4,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.systemds.internal.AgentOptions;
@@ -80,21 +79,6 @@ class AllocatorTest {
                 .containsExactly(true, false);
     }
 
-    @ParameterizedTest
-    @CsvSource({"'', 0", "zero=false, 7"})
-    void blocksAreZeroedUnlessThatIsTurnedOff(String options, byte expected) {
-        start(options);
-        byte[] bytes = {7, 7, 7};
-        try (DeviceBuffer dirt = pool.buffer(3)) {
-            dirt.copyFrom(bytes);
-        }
-        manager.free("op", manager.malloc("op", 3, false), true);
-        try (DeviceBuffer sameBlock = pool.buffer(3)) {
-            sameBlock.copyTo(bytes);
-        }
-        assertThat(bytes).containsOnly(expected);
-    }
-
     @Test
     void onlyOutOfMemoryBecomesACudaException() {
         start("limit=8m");
@@ -121,7 +105,7 @@ class AllocatorTest {
     }
 
     @ParameterizedTest
-    @ValueSource(strings = {"zero=false", "zero=false,mode=cache,cacheLimit=4m"})
+    @ValueSource(strings = {"", "mode=cache,cacheLimit=4m"})
     void threadsNeverShareOrLoseAPointer(String options) {
         start(options);
         Set<Pointer> inUse = ConcurrentHashMap.newKeySet();

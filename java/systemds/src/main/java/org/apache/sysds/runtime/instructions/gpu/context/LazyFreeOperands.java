@@ -1,0 +1,84 @@
+package org.apache.sysds.runtime.instructions.gpu.context;
+
+import jcuda.Pointer;
+import jcuda.Sizeof;
+import jcuda.jcusparse.cusparseHandle;
+import jcuda.jcusparse.cusparseStatus;
+import jcuda.runtime.JCuda;
+import jcuda.runtime.cudaMemcpyKind;
+import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
+import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
+import org.apache.sysds.runtime.functionobjects.Minus;
+import org.apache.sysds.runtime.functionobjects.Plus;
+import org.apache.sysds.runtime.functionobjects.Power;
+import org.apache.sysds.runtime.matrix.data.CudaSupportFunctions;
+import org.apache.sysds.runtime.matrix.data.LibMatrixCUDA;
+import org.apache.sysds.runtime.matrix.operators.BinaryOperator;
+import org.apache.sysds.runtime.matrix.operators.ScalarOperator;
+import org.jspecify.annotations.NullMarked;
+
+/**
+ * Operands that the engine's operations mishandle, above all the empty sparse matrix, which has no blocks at all.
+ * Not an API: the patched engine calls it.
+ */
+@NullMarked
+public final class LazyFreeOperands {
+    private LazyFreeOperands() {}
+
+    /** Makes both operands dense where the engine would make a dense one sparse, or take a wrong shortcut. */
+    public static void forArithmetic(GPUContext context, MatrixObject left, MatrixObject right, BinaryOperator op) {
+        boolean adds = op.fn instanceof Plus || op.fn instanceof Minus;
+        boolean mixed = LibMatrixCUDA.isInSparseFormat(context, left) != LibMatrixCUDA.isInSparseFormat(context, right);
+        if (adds && mixed || op.fn instanceof Power) {
+            makeDense(context, left, right);
+        }
+    }
+
+    /** Stands in for {@code matrixScalarArithmetic}, whose shortcuts take 0 ^ X and 1 ^ X for X ^ 0 and X ^ 1. */
+    public static void withScalar(ExecutionContext variables, GPUContext context, String opcode, MatrixObject matrix,
+            String output, boolean transposed, ScalarOperator op) {
+        if (op.fn instanceof Power) {
+            LibMatrixCUDA.matrixScalarOp(variables, context, opcode, matrix, output, transposed, op);
+        } else {
+            LibMatrixCUDA.matrixScalarArithmetic(variables, context, opcode, matrix, output, transposed, op);
+        }
+    }
+
+    /** The shortcuts for an empty operand give the result the other one's shape. */
+    public static void forComparison(GPUContext context, MatrixObject left, MatrixObject right) {
+        if (left.getNumRows() != right.getNumRows() || left.getNumColumns() != right.getNumColumns()) {
+            makeDense(context, left, right);
+        }
+    }
+
+    private static void makeDense(GPUContext context, MatrixObject left, MatrixObject right) {
+        LibMatrixCUDA.getDensePointer(context, left, null);
+        LibMatrixCUDA.getDensePointer(context, right, null);
+    }
+
+    /** Stands in for {@code cusparsecsr2csc}. */
+    public static int transpose(CudaSupportFunctions functions, cusparseHandle handle, int rows, int columns,
+            int nonZeros, Pointer values, Pointer rowStarts, Pointer columnIndexes, Pointer newValues,
+            Pointer newRowIndexes, Pointer newColumnStarts, int action, int base) {
+        return nonZeros == 0 ? cusparseStatus.CUSPARSE_STATUS_SUCCESS : functions.cusparsecsr2csc(handle, rows, columns,
+                nonZeros, values, rowStarts, columnIndexes, newValues, newRowIndexes, newColumnStarts, action, base);
+    }
+
+    /** Both rows are included. */
+    public static int nonZerosInRows(CSRPointer matrix, int first, int last) {
+        return matrix.nnz == 0 ? 0 : rowStart(matrix, last + 1) - rowStart(matrix, first);
+    }
+
+    private static int rowStart(CSRPointer matrix, long row) {
+        int[] start = {0};
+        JCuda.cudaMemcpy(Pointer.to(start), matrix.rowPtr.withByteOffset(row * Sizeof.INT), Sizeof.INT,
+                cudaMemcpyKind.cudaMemcpyDeviceToHost);
+        return start[0];
+    }
+
+    /** Copies a dense matrix, whose bytes need not fit an {@code int}. */
+    public static void copy(Pointer from, Pointer to, int rows, int columns) {
+        long bytes = (long) rows * columns * LibMatrixCUDA.sizeOfDataType;
+        JCuda.cudaMemcpy(to, from, bytes, cudaMemcpyKind.cudaMemcpyDeviceToDevice);
+    }
+}

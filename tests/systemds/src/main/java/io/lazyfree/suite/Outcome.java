@@ -1,0 +1,56 @@
+package io.lazyfree.suite;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * What a script printed.
+ *
+ * @param results each result's shape and cells, by name
+ * @param error why the script stopped, or null
+ */
+record Outcome(Map<String, Matrix> results, @Nullable String error) {
+    record Matrix(String shape, double[] cells) {}
+
+    static Outcome of(List<String> lines, @Nullable String error) {
+        Map<String, Matrix> results = new LinkedHashMap<>();
+        for (String line : lines) {
+            if (line.startsWith(Script.RESULT)) {
+                String[] fields = line.split(" +");
+                double[] cells = Arrays.stream(fields).skip(3).mapToDouble(Double::parseDouble).toArray();
+                results.put(fields[1], new Matrix(fields[2], cells));
+            }
+        }
+        return new Outcome(results, error == null && results.isEmpty() ? "it printed no result" : error);
+    }
+
+    /**
+     * Names the first wrong cell of each result. A cell may be off by the tolerance times the sum of its own magnitude
+     * and its matrix's mean one, both on the CPU. NaN and infinities must be the same.
+     */
+    List<String> differences(Outcome reference, double tolerance) {
+        List<String> differences = new ArrayList<>();
+        reference.results.forEach((name, expected) -> {
+            Matrix actual = results.get(name);
+            if (actual == null || !actual.shape.equals(expected.shape)) {
+                differences.add(name + " is " + (actual == null ? "missing" : actual.shape) + ", not " + expected.shape);
+                return;
+            }
+            double mean = Arrays.stream(expected.cells).filter(Double::isFinite).map(Math::abs).average().orElse(0);
+            for (int i = 0; i < expected.cells.length; i++) {
+                double want = expected.cells[i];
+                double got = actual.cells[i];
+                if (Double.isFinite(want) ? !(Math.abs(got - want) <= tolerance * (Math.abs(want) + mean))
+                        : Double.compare(got, want) != 0) {
+                    differences.add(name + "[" + i + "] is " + got + ", not " + want);
+                    return;
+                }
+            }
+        });
+        return differences;
+    }
+}
