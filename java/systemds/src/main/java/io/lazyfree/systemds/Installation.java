@@ -66,7 +66,9 @@ final class Installation {
                     + " 3.4.0 do not fit this one: " + String.join(", ", patches().unrecognised()));
         }
         defineHelpers();
-        define(lazyManager());
+        if (loader() != Agent.class.getClassLoader()) {
+            enginePackage().defineClass(lazyManager());
+        }
         List<Edit> edits = new ArrayList<>(patches().edits());
         if (pooled) {
             edits.addAll(Hooks.allocator());
@@ -82,21 +84,25 @@ final class Installation {
         return patches;
     }
 
-    private synchronized void defineHelpers() throws IOException, ReflectiveOperationException {
-        if (!hasHelpers && loader() != Agent.class.getClassLoader()) {
-            hasHelpers = true;
-            for (String helper : Names.HELPERS) {
-                define(ClassFiles.ours(helper));
+    private void defineHelpers() throws IOException, ReflectiveOperationException {
+        if (loader() != Agent.class.getClassLoader()) {
+            // First, because a thread that is loading the neighbour may be waiting for this lock.
+            MethodHandles.Lookup enginePackage = enginePackage();
+            synchronized (this) {
+                if (!hasHelpers) {
+                    hasHelpers = true;
+                    for (String helper : Names.HELPERS) {
+                        enginePackage.defineClass(ClassFiles.ours(helper));
+                    }
+                }
             }
         }
     }
 
-    /** Left to itself, another loader would get the class from the agent's, which cannot see SystemDS. */
-    private void define(byte[] classFile) throws ReflectiveOperationException {
-        if (loader() != Agent.class.getClassLoader()) {
-            Class<?> neighbour = Class.forName(Names.ALLOCATOR.replace('/', '.'), false, loader());
-            MethodHandles.privateLookupIn(neighbour, MethodHandles.lookup()).defineClass(classFile);
-        }
+    /** Left to itself, another loader would get our classes from the agent's, which cannot see SystemDS. */
+    private MethodHandles.Lookup enginePackage() throws ReflectiveOperationException {
+        Class<?> neighbour = Class.forName(Names.ALLOCATOR.replace('/', '.'), false, loader());
+        return MethodHandles.privateLookupIn(neighbour, MethodHandles.lookup());
     }
 
     private synchronized boolean getsPool() {
@@ -127,7 +133,8 @@ final class Installation {
     /** Spares the classes that the engine starts with from waiting until the patches are chosen. */
     static boolean mayBePatched(String name) {
         return name.contains("GPU") || name.contains("gpu/") || name.contains("Cu") || name.contains("CUDA")
-                || name.contains("/Dnn") || name.endsWith("/InstructionParser");
+                || name.contains("/Dnn") || name.endsWith("/InstructionParser")
+                || name.endsWith("/ParForProgramBlock");
     }
 
     private ClassLoader loader() {

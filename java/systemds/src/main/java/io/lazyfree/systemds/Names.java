@@ -20,16 +20,18 @@ final class Names {
     static final String FALLBACK = PACKAGE + "LazyFreeFallback";
     static final String KERNELS = PACKAGE + "LazyFreeKernels";
     static final String LINEAGE = PACKAGE + "LazyFreeLineage";
+    static final String LOOPS = PACKAGE + "LazyFreeLoops";
     static final String OPERANDS = PACKAGE + "LazyFreeOperands";
     static final String POINTERS = PACKAGE + "LazyFreePointers";
     static final String PRODUCTS = PACKAGE + "LazyFreeProducts";
     static final String SOLVER = PACKAGE + "LazyFreeSolver";
     static final String TRANSFERS = PACKAGE + "LazyFreeTransfers";
+    static final String ZEROS = PACKAGE + "LazyFreeZeros";
     static final String REPORTS = "io/lazyfree/systemds/internal/Reports";
 
     /** Our classes in SystemDS's package, apart from the one that takes a stock class's name. */
-    static final List<String> HELPERS = List.of(
-            OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, OPERANDS, POINTERS, PRODUCTS, SOLVER, TRANSFERS);
+    static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, LOOPS, OPERANDS,
+            POINTERS, PRODUCTS, SOLVER, TRANSFERS, ZEROS);
 
     private Names() {}
 }

@@ -6,10 +6,12 @@ import static io.lazyfree.systemds.Names.ENGINE;
 import static io.lazyfree.systemds.Names.FALLBACK;
 import static io.lazyfree.systemds.Names.KERNELS;
 import static io.lazyfree.systemds.Names.LINEAGE;
+import static io.lazyfree.systemds.Names.LOOPS;
 import static io.lazyfree.systemds.Names.OPERANDS;
 import static io.lazyfree.systemds.Names.PRODUCTS;
 import static io.lazyfree.systemds.Names.SOLVER;
 import static io.lazyfree.systemds.Names.TRANSFERS;
+import static io.lazyfree.systemds.Names.ZEROS;
 import static io.lazyfree.systemds.Site.THIS;
 
 import java.util.ArrayList;
@@ -49,7 +51,8 @@ final class Patches {
     private Patches() {}
 
     static List<Patch> all() {
-        return Stream.of(clearing(), sparse(), values(), dnn(), bookkeeping(), savings()).flatMap(List::stream).toList();
+        return Stream.of(clearing(), sparse(), values(), dnn(), bookkeeping(), savings())
+                .flatMap(List::stream).toList();
     }
 
     /** The places where the engine reads a block before it has written all of it. */
@@ -102,6 +105,11 @@ final class Patches {
                         process("ScalarMatrixArithmetic").redirect("matrixScalarArithmetic", OPERANDS + ".withScalar")),
                 Patch.of("kernel-values",
                         in(LAUNCHER, "initKernels").redirect("getResourceAsStream", KERNELS + ".source")).withKernels(),
+                Patch.of("skipped-zeros",
+                        // Its kernel comes with the patch above, which is made whenever this method is recognised.
+                        in(LAUNCHER, "initKernels").custom(code -> {}),
+                        in(LIBRARY + "LibMatrixCuMatMult", "matmult").after(ZEROS + ".inProduct", 1, 3, 4, 6, 7),
+                        in(CUDA, "matrixMatrixArithmetic").after(ZEROS + ".inCells", 0, 1, 3, 4, 5, 8)).withKernels(),
                 Patch.of("large-reductions",
                         in(CUDA, "getKernelParamsForReduceAll").redirect("getMaxBlocks", KERNELS + ".reductionBlocks"))
                         .withKernels(),
@@ -135,7 +143,10 @@ final class Patches {
                         in(DNN_ON_CPU, "getLineageItem").after(LINEAGE + ".traceOtherResults", THIS, 0)),
                 Patch.of("lineage-loops",
                         in(ENGINE + "lops/rewrite/RewriteAddGPUEvictLop", "rewriteLOPinStatementBlock")
-                                .redirect("getLopList", LINEAGE + ".operatorsOf")),
+                                .redirect("getLopList", LOOPS + ".operatorsOf")),
+                Patch.of("parfor-workers",
+                        in(ENGINE + "runtime/controlprogram/ParForProgramBlock", "executeLocalParFor")
+                                .before(LOOPS + ".limitWorkers", THIS, 0)),
                 Patch.of("script-end",
                         in(Names.PACKAGE + "GPUMatrixMemoryManager", "getPointers(L" + OBJECT + ";")
                                 .replace(BLOCKS + ".heldBy", 0),
@@ -159,8 +170,8 @@ final class Patches {
                 in(LIBRARY + "LibMatrixCuMatMult", "matmult").uncleared(2),
                 in(CUDNN, "getDenseOutputPointer").uncleared()));
         for (String method : List.of("matmultTSMM", "unaryAggregate", "matrixScalarRelational",
-                "matrixScalarOp" + IN_CONTEXT, "matrixMatrixOp" + IN_CONTEXT, "deviceCopy" + ON_GPU + MATRIX + NAMED + ")",
-                "setOutputToConstant", "dgeam", "cbind", "rbind", "cumulativeScan", "unaryOp", "axpy", "solve")) {
+                "matrixScalarOp" + IN_CONTEXT, "matrixMatrixOp" + IN_CONTEXT, "setOutputToConstant", "dgeam", "cbind",
+                "deviceCopy" + ON_GPU + MATRIX + NAMED + ")", "rbind", "cumulativeScan", "unaryOp", "axpy", "solve")) {
             edits.add(in(CUDA, method).uncleared());
         }
         for (String layer : List.of("Bias", "ReLUBackward", "ChannelSums", "NesterovUpdate", "BatchNorm2d",

@@ -69,7 +69,8 @@ class PatchesTest {
             PatchedEngine engine = PatchedEngine.of(changed);
             assertThat(engine.unrecognised()).containsExactly("empty-sparse", "uncleared-outputs");
             assertThat(engine.isComplete()).isFalse();
-            assertThat(engine.edits()).extracting(Edit::method).contains("matmultTSMM").doesNotContain("dgeam", "cbind");
+            assertThat(engine.edits()).extracting(Edit::method)
+                    .contains("matmultTSMM").doesNotContain("dgeam", "cbind");
         }
     }
 

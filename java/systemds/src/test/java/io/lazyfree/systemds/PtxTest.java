@@ -14,17 +14,19 @@ class PtxTest {
     private static Map<String, String> kernels(String module) {
         Map<String, String> kernels = new TreeMap<>();
         for (String kernel : module.substring(module.indexOf(".entry ") + 7).split("\\.entry ")) {
-            assertThat(kernels.put(kernel.substring(0, kernel.indexOf('(')), kernel)).isNull();
+            String name = kernel.substring(0, kernel.indexOf('('));
+            assertThat(kernels.put(name, kernel.substring(0, kernel.lastIndexOf('}')))).isNull();
         }
         return kernels;
     }
 
     @Test
     void theKernelsThatDifferFromTheCpuAreMendedAndNoOthers() throws IOException {
-        String module = new String(ClassFiles.theirResource(PtxTest.class.getClassLoader(), "cuda/kernels/SystemDS.ptx"),
-                StandardCharsets.ISO_8859_1);
+        byte[] file = ClassFiles.theirResource(PtxTest.class.getClassLoader(), "cuda/kernels/SystemDS.ptx");
+        String module = new String(file, StandardCharsets.ISO_8859_1);
         Map<String, String> stock = kernels(module);
         Map<String, String> mended = kernels(Ptx.mend(module));
+        assertThat(mended.keySet().removeIf(name -> name.startsWith("skip_zeros_"))).isTrue();
         assertThat(mended).containsOnlyKeys(stock.keySet());
         mended.forEach((name, text) -> {
             boolean faulty = name.matches("matrix_(round|sign|sigmoid|.*_op)_.|.*_(min|max)_.*|.*prod_up_sweep_f");

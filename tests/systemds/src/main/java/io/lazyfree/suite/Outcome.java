@@ -37,7 +37,8 @@ record Outcome(Map<String, Matrix> results, @Nullable String error) {
         reference.results.forEach((name, expected) -> {
             Matrix actual = results.get(name);
             if (actual == null || !actual.shape.equals(expected.shape)) {
-                differences.add(name + " is " + (actual == null ? "missing" : actual.shape) + ", not " + expected.shape);
+                String found = actual == null ? "missing" : actual.shape;
+                differences.add(name + " is " + found + ", not " + expected.shape);
                 return;
             }
             double mean = Arrays.stream(expected.cells).filter(Double::isFinite).map(Math::abs).average().orElse(0);

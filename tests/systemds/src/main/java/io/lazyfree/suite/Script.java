@@ -39,6 +39,11 @@ record Script(String name, String onGpu, String onCpu) {
         return scripts;
     }
 
+    /** A comment in the script names each setting under which it meets a limit that the manual states. */
+    boolean isKnownToStop(Setting setting) {
+        return onGpu.contains("# Stops under \"" + setting.name() + "\"");
+    }
+
     private Script with(String kind, String sparsity) {
         return new Script(name + ":" + kind, onGpu.replace(SPARSITY, sparsity), onCpu.replace(SPARSITY, sparsity));
     }

@@ -45,7 +45,7 @@ public final class Suite implements Callable<Integer> {
     private Suite() {}
 
     /**
-     * Exits with 1 if a script that runs with the repairs disagrees with the CPU.
+     * Exits with 1 if a script that runs with the repairs disagrees with the CPU, or stops where it is not known to.
      *
      * @param arguments see {@code --help}
      */
@@ -124,6 +124,7 @@ public final class Suite implements Callable<Integer> {
         System.out.printf("%s: %d right, %d wrong, %d stopped%n", setting.name(), right, wrong.size(), stopped.size());
         wrong.forEach(System.out::println);
         stopped.forEach(System.out::println);
-        return right == outcomes.size();
+        return wrong.isEmpty() && outcomes.entrySet().stream()
+                .allMatch(each -> each.getValue().error() == null || each.getKey().isKnownToStop(setting));
     }
 }

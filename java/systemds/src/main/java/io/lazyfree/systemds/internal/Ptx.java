@@ -86,6 +86,61 @@ public final class Ptx {
             @%p mov.f64 %y, %x;
             """;
 
+    /**
+     * One thread for each cell of a product. If the cell is NaN, it is added up again without the terms that have a
+     * zero from the left operand (flag 1) or from the right one (flag 2).
+     */
+    private static final String SKIP_ZEROS = """
+            .visible .entry NAME(.param .u64 left, .param .u64 right, .param .u64 product,
+                .param .u32 cells, .param .u32 inner, .param .u32 columns, .param .u32 flags)
+            {
+                .reg .pred %p, %q, %onLeft, %onRight;
+                .reg .b32 %i, %j, %k, %width;
+                .reg .b64 %offset, %a, %b, %c;
+                .reg .TYPE %x, %y, %sum;
+                mov.u32 %i, %ctaid.x;
+                mov.u32 %j, %ntid.x;
+                mov.u32 %k, %tid.x;
+                mad.lo.u32 %i, %i, %j, %k;
+                ld.param.u32 %j, [cells];
+                setp.ge.u32 %p, %i, %j;
+                @%p ret;
+                ld.param.u64 %c, [product];
+                mad.wide.u32 %c, %i, BYTES, %c;
+                ld.TYPE %sum, [%c];
+                setp.num.TYPE %p, %sum, %sum;
+                @%p ret;
+                ld.param.u32 %j, [flags];
+                setp.ne.u32 %onLeft, %j, 2;
+                setp.ne.u32 %onRight, %j, 1;
+                ld.param.u32 %k, [inner];
+                ld.param.u32 %width, [columns];
+                div.u32 %j, %i, %width;
+                mul.wide.u32 %offset, %j, %k;
+                ld.param.u64 %a, [left];
+                mad.lo.u64 %a, %offset, BYTES, %a;
+                rem.u32 %j, %i, %width;
+                ld.param.u64 %b, [right];
+                mad.wide.u32 %b, %j, BYTES, %b;
+                mov.TYPE %sum, 0.0;
+            next_term:
+                ld.TYPE %x, [%a];
+                ld.TYPE %y, [%b];
+                setp.eq.and.TYPE %p, %x, 0.0, %onLeft;
+                setp.eq.and.TYPE %q, %y, 0.0, %onRight;
+                or.pred %p, %p, %q;
+                @!%p fma.rn.TYPE %sum, %x, %y, %sum;
+                add.u64 %a, %a, BYTES;
+                mad.wide.u32 %b, %width, BYTES, %b;
+                sub.u32 %k, %k, 1;
+                setp.num.TYPE %q, %sum, %sum;
+                setp.ne.and.u32 %p, %k, 0, %q;
+                @%p bra next_term;
+                st.TYPE [%c], %sum;
+                ret;
+            }
+            """;
+
     /** The first term of e^r's series that is left out is below 2^-53. */
     private static final int TERMS = 13;
 
@@ -101,7 +156,7 @@ public final class Ptx {
             mended.append(mendKernel(name, module.substring(start, end)));
             start = end;
         }
-        return mended.toString();
+        return mended.append(typed(SKIP_ZEROS, "skip_zeros_d")).append(typed(SKIP_ZEROS, "skip_zeros_f")).toString();
     }
 
     /** The name ends in _d or _f, for its precision. */
@@ -134,11 +189,14 @@ public final class Ptx {
 
     /** Keeps whatever follows the old kernel, such as declarations. */
     private static String replace(String name, String text, String body) {
+        return typed(CELLWISE, name).replace("BODY", body).concat(text.substring(text.indexOf("\n}\n") + 3));
+    }
+
+    private static String typed(String template, String name) {
         boolean single = name.endsWith("_f");
-        String kernel = CELLWISE.replace("NAME", name).replace("TYPE", single ? "f32" : "f64")
+        return template.replace("NAME", name).replace("TYPE", single ? "f32" : "f64")
                 .replace("BYTES", single ? "4" : "8").replace("WIDEN", single ? "cvt.f64.f32" : "mov.f64")
-                .replace("NARROW", single ? "cvt.rn.f32.f64" : "mov.f64").replace("BODY", body);
-        return kernel.concat(text.substring(text.indexOf("\n}\n") + 3));
+                .replace("NARROW", single ? "cvt.rn.f32.f64" : "mov.f64");
     }
 
     /** Puts e^%r in %y, by Horner's rule. */

@@ -25,7 +25,7 @@ import org.apache.sysds.runtime.instructions.gpu.RelationalBinaryGPUInstruction;
 import org.jspecify.annotations.NullMarked;
 import org.jspecify.annotations.Nullable;
 
-/** Runs on the CPU what the engine compiles for the GPU but cannot do there. Not an API: the patched engine calls it. */
+/** Runs on the CPU what the engine compiles for the GPU but cannot do there. Not an API: the patches call it. */
 @NullMarked
 public final class LazyFreeFallback {
     private LazyFreeFallback() {}

@@ -2,11 +2,7 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 
 import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Objects;
 import org.apache.commons.lang3.tuple.Pair;
-import org.apache.sysds.lops.Lop;
-import org.apache.sysds.lops.OperatorOrderingUtils;
-import org.apache.sysds.parser.StatementBlock;
 import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
 import org.apache.sysds.runtime.instructions.Instruction;
 import org.apache.sysds.runtime.instructions.InstructionUtils;
@@ -28,7 +24,8 @@ public final class LazyFreeLineage {
     /** The GPU's keys leave out the factor of {@code X + a * Y} and the direction of an append. The CPU's do not. */
     public static Pair<String, LineageItem> complete(
             Pair<String, LineageItem> key, GPUInstruction instruction, ExecutionContext variables) {
-        if (instruction instanceof MatrixMatrixAxpyGPUInstruction || instruction instanceof MatrixAppendGPUInstruction) {
+        if (instruction instanceof MatrixMatrixAxpyGPUInstruction
+                || instruction instanceof MatrixAppendGPUInstruction) {
             return ((LineageTraceable) LazyFreeFallback.onCpu(instruction)).getLineageItem(variables);
         }
         return key;
@@ -61,10 +58,5 @@ public final class LazyFreeLineage {
     /** Stands in for {@code addAll}, which the engine calls with the image shape of layers that have none. */
     public static boolean addIfGiven(ArrayList<Object> all, @Nullable Collection<?> more) {
         return more != null && all.addAll(more);
-    }
-
-    /** Stands in for {@code getLopList}, which returns null for a loop or a branch. */
-    public static ArrayList<Lop> operatorsOf(StatementBlock block) {
-        return Objects.requireNonNullElseGet(OperatorOrderingUtils.getLopList(block), ArrayList::new);
     }
 }

@@ -162,7 +162,8 @@ public final class LazyFreeProducts implements AutoCloseable {
         CSRPointer result = CSRPointer.allocateEmpty(context, nonZeros[0], rows, false);
         if (result.nnz > 0) {
             // cuSPARSE may have written the row starts already, or may write them now.
-            JCuda.cudaMemcpy(result.rowPtr, rowStarts, (rows + 1) * Sizeof.INT, cudaMemcpyKind.cudaMemcpyDeviceToDevice);
+            JCuda.cudaMemcpy(
+                    result.rowPtr, rowStarts, (rows + 1) * Sizeof.INT, cudaMemcpyKind.cudaMemcpyDeviceToDevice);
             JCusparse.cusparseCsrSetPointers(c, result.rowPtr, result.colInd, result.val);
             JCusparse.cusparseSpGEMM_copy(
                     handle, PLAIN, PLAIN, one(), a, b, zero(), c, type, CUSPARSE_SPGEMM_DEFAULT, plan);

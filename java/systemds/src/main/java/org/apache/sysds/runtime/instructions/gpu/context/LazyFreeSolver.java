@@ -24,11 +24,11 @@ public final class LazyFreeSolver {
         JCusolver.setExceptionsEnabled(true);
         int[] second = {0};
         if (LibMatrixCUDA.sizeOfDataType == Sizeof.FLOAT) {
-            JCusolverDn.cusolverDnSormqr_bufferSize(
-                    handle, CUBLAS_SIDE_LEFT, CUBLAS_OP_T, rows, 1, columns, matrix, stride, matrix, matrix, rows, second);
+            JCusolverDn.cusolverDnSormqr_bufferSize(handle, CUBLAS_SIDE_LEFT, CUBLAS_OP_T,
+                    rows, 1, columns, matrix, stride, matrix, matrix, rows, second);
         } else {
-            JCusolverDn.cusolverDnDormqr_bufferSize(
-                    handle, CUBLAS_SIDE_LEFT, CUBLAS_OP_T, rows, 1, columns, matrix, stride, matrix, matrix, rows, second);
+            JCusolverDn.cusolverDnDormqr_bufferSize(handle, CUBLAS_SIDE_LEFT, CUBLAS_OP_T,
+                    rows, 1, columns, matrix, stride, matrix, matrix, rows, second);
         }
         int status = functions.cusolverDngeqrf_bufferSize(handle, rows, columns, matrix, stride, size);
         size[0] = Math.max(size[0], second[0]);

@@ -43,7 +43,8 @@ class TransfersTest {
         GPUObject source = new GPUObject(null, matrix);
         source.setDirty(true);
         SparseBlockCSR stored = new SparseBlockCSR(new int[] {0, 2, 3}, new int[] {1, 5, 7}, new double[] {0, 4, 0}, 3);
-        MatrixBlock block = (MatrixBlock) LazyFreeTransfers.downloaded(matrix, new MatrixBlock(2, 100, 3, stored), source);
+        MatrixBlock block =
+                (MatrixBlock) LazyFreeTransfers.downloaded(matrix, new MatrixBlock(2, 100, 3, stored), source);
         assertThat(block.getNonZeros()).isOne();
         assertThat(block.get(0, 5)).isEqualTo(4);
         assertThat(source.isDirty()).isFalse();
