@@ -36,6 +36,7 @@ class Case:
     settings: dict[str, str] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     agent_options: str = ""
+    tolerance: float = 1e-9
 
 
 @dataclass
@@ -54,8 +55,8 @@ class Run:
     def result(self) -> str:
         return self.find(r"RESULT (\S+)")
 
-    def agrees_with(self, other: "Run") -> bool:
-        return math.isclose(float(self.result or "nan"), float(other.result or "nan"), rel_tol=1e-9)
+    def agrees_with(self, other: "Run", tolerance: float) -> bool:
+        return math.isclose(float(self.result or "nan"), float(other.result or "nan"), rel_tol=tolerance)
 
     @property
     def seconds(self) -> float:
@@ -75,8 +76,10 @@ class Run:
 def small_cases() -> list[Case]:
     scripts = HERE / "scripts"
     lineage = ["-lineage", "reuse_full"]
+    shadow = {"sysds.floating.point.precision": "single", "sysds.gpu.eviction.shadow.bufferSize": "0.2"}
     return [
         Case("eviction", scripts / "eviction.dml", agent_options="limit=160m,poison=true"),
+        Case("eviction, single", scripts / "eviction.dml", shadow, [], "limit=100m,poison=true", 1e-4),
         Case("sparse", scripts / "sparse.dml"),
         Case("empty sparse", scripts / "empty_sparse.dml"),
         Case("empty sparse, eager", scripts / "empty_sparse.dml", EAGER),
@@ -157,7 +160,7 @@ class Bench:
                 process = statistics.median(run.process_seconds for run in series)
                 cells = [name, mode, spread, f"{process:.2f}", f"{allocator:.3f}", peak, series[0].result]
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
-                same = all(run.agrees_with(runs["stock"][0]) for run in series)
+                same = all(run.agrees_with(runs["stock"][0], case.tolerance) for run in series)
                 self.expect(same, f"{name} in mode {mode} printed another RESULT than stock")
 
     def check_small_scripts(self) -> None:
@@ -171,7 +174,7 @@ class Bench:
                 cpu, _, pool, cache = runs = [future.result() for future in futures]
                 results = " | ".join(run.result or "failed" for run in runs)
                 print(f"| {case.name} | {results} | {pool.evictions}, {cache.evictions} |", flush=True)
-                agree = pool.agrees_with(cpu) and cache.agrees_with(cpu)
+                agree = pool.agrees_with(cpu, case.tolerance) and cache.agrees_with(cpu, case.tolerance)
                 self.expect(agree, f"{case.name} printed another RESULT than the CPU")
                 if case.name == "lineage":
                     self.expect(bool(pool.find(r"LinCache GPU \(Hit.*:\s+([1-9])")), "lineage reused nothing")

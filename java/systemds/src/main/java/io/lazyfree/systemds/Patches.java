@@ -92,7 +92,10 @@ final class Patches {
                         })),
                 Patch.of("upload", in(OBJECT, "copyFromHostToDevice").redirect("acquireRead", TRANSFERS + ".toUpload")),
                 Patch.of("download",
-                        in(OBJECT, "copyFromDeviceToHost").redirect("acquireModify", TRANSFERS + ".downloaded", THIS)));
+                        in(OBJECT, "copyFromDeviceToHost").redirect("acquireModify", TRANSFERS + ".downloaded", THIS)),
+                Patch.of("shadow-buffer",
+                        in(Names.PACKAGE + "ShadowBuffer", "moveToHost")
+                                .redirect("acquireModify", TRANSFERS + ".counted")));
     }
 
     private static List<Patch> values() {

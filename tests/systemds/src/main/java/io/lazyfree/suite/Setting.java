@@ -30,12 +30,11 @@ record Setting(String name, @Nullable String agent, List<String> flags, Map<Stri
             new Setting("unified", POISON, FORCE, Map.of("sysds.gpu.memory.allocator", "unified_memory")),
             new Setting("lineage", POISON, List.of("-gpu", "force", "-lineage", "reuse_full"), Map.of()),
             new Setting("single", POISON, FORCE, Map.of(PRECISION, "single")),
-            new Setting("unrepaired", POISON + ",repairs=false", FORCE, Map.of()),
             new Setting("stock", null, FORCE, Map.of()));
 
-    /** The others are there for comparison, and their failures are not the suite's. */
+    /** Stock is there for comparison, and its failures are not the suite's. */
     boolean isRepaired() {
-        return agent != null && !agent.contains("repairs=false");
+        return agent != null;
     }
 
     double tolerance() {

@@ -48,4 +48,11 @@ public final class LazyFreeTransfers {
         source.setDirty(false);
         return matrix.acquireModify(block);
     }
+
+    /** Stands in for {@code acquireModify}. A block whose non-zeros were never counted passes for empty. */
+    static CacheBlock<?> counted(MatrixObject matrix, CacheBlock<?> data) {
+        MatrixBlock block = (MatrixBlock) data;
+        block.recomputeNonZeros();
+        return matrix.acquireModify(block);
+    }
 }

@@ -38,6 +38,16 @@ class TransfersTest {
     }
 
     @Test
+    void aMatrixFromTheShadowBufferIsNotTakenForEmpty() {
+        MatrixObject matrix = holding(new MatrixBlock(2, 2, true));
+        MatrixBlock uncounted = new MatrixBlock(2, 2, false).allocateDenseBlock();
+        uncounted.getDenseBlockValues()[3] = 4;
+        LazyFreeTransfers.counted(matrix, uncounted);
+        matrix.release();
+        assertThat(matrix.acquireReadAndRelease().sum()).isEqualTo(4);
+    }
+
+    @Test
     void aDownloadDropsTheCellsThatHaveBecomeZero() {
         MatrixObject matrix = holding(new MatrixBlock(2, 100, true));
         GPUObject source = new GPUObject(null, matrix);
