@@ -23,6 +23,7 @@ import pynvml  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ["mlp_fixed", "mlp_ragged", "attention_ragged", "stepwise"]
+ONCE = ["eager", "cache"]
 MIB = 1 << 20
 EAGER = {"sysds.gpu.eager.cudaFree": "true"}
 
@@ -214,6 +215,7 @@ def main() -> int:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--timeout", type=int, default=60, help="seconds for one run")
     parser.add_argument("--log", type=Path, help="a file for the output of every run")
+    parser.add_argument("--once", nargs="*", choices=ONCE, default=ONCE, help="modes to time once")
     arguments = parser.parse_args()
     parts = arguments.parts or ["small", "workloads", "pressure"]
 
@@ -226,7 +228,9 @@ def main() -> int:
     if "small" in parts:
         bench.check_small_scripts()
     if "workloads" in parts:
-        bench.time_workloads("The whole device", arguments.workloads, timed | {"eager": 1, "cache": 1})
+        bench.time_workloads(
+            "The whole device", arguments.workloads, timed | dict.fromkeys(arguments.once, 1)
+        )
     if "pressure" in parts:
         with all_but(2048 * MIB):
             bench.time_workloads(
