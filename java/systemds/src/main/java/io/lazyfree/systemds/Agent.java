@@ -24,6 +24,6 @@ public final class Agent {
             System.err.println("lazyfree: " + e.getMessage());
             System.exit(BAD_OPTIONS);
         }
-        instrumentation.addTransformer(new Transformer(AgentOptions.current()));
+        instrumentation.addTransformer(new Transformer(AgentOptions.current(), new Definer(instrumentation)));
     }
 }

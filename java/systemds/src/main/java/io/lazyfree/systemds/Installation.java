@@ -4,7 +4,6 @@ import io.lazyfree.LazyFreeCache;
 import io.lazyfree.systemds.internal.AgentOptions;
 import io.lazyfree.systemds.internal.Reports;
 import java.io.IOException;
-import java.lang.invoke.MethodHandles;
 import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.List;
@@ -15,14 +14,16 @@ import org.jspecify.annotations.Nullable;
 final class Installation {
     private final WeakReference<ClassLoader> engine;
     private final AgentOptions options;
+    private final Definer definer;
     private final boolean seesAgent;
     private @Nullable PatchedEngine patches;
     private @Nullable Boolean getsPool;
     private boolean hasHelpers;
 
-    Installation(ClassLoader engine, AgentOptions options) {
+    Installation(ClassLoader engine, AgentOptions options, Definer definer) {
         this.engine = new WeakReference<>(engine);
         this.options = options;
+        this.definer = definer;
         this.seesAgent = seesAgent(engine);
     }
 
@@ -67,7 +68,7 @@ final class Installation {
         }
         defineHelpers();
         if (loader() != Agent.class.getClassLoader()) {
-            enginePackage().defineClass(lazyManager());
+            definer.define(loader(), lazyManager());
         }
         List<Edit> edits = new ArrayList<>(patches().edits());
         if (pooled) {
@@ -85,24 +86,19 @@ final class Installation {
     }
 
     private void defineHelpers() throws IOException, ReflectiveOperationException {
-        if (loader() != Agent.class.getClassLoader()) {
-            // First, because a thread that is loading the neighbour may be waiting for this lock.
-            MethodHandles.Lookup enginePackage = enginePackage();
-            synchronized (this) {
-                if (!hasHelpers) {
-                    hasHelpers = true;
-                    for (String helper : Names.HELPERS) {
-                        enginePackage.defineClass(ClassFiles.ours(helper));
-                    }
+        if (loader() == Agent.class.getClassLoader()) {
+            return;
+        }
+        // Our allocator's interface comes first, because a thread that is loading it may be waiting for this lock.
+        Class.forName(Names.ALLOCATOR.replace('/', '.'), false, loader());
+        synchronized (this) {
+            if (!hasHelpers) {
+                hasHelpers = true;
+                for (String helper : Names.HELPERS) {
+                    definer.define(loader(), ClassFiles.ours(helper));
                 }
             }
         }
-    }
-
-    /** Left to itself, another loader would get our classes from the agent's, which cannot see SystemDS. */
-    private MethodHandles.Lookup enginePackage() throws ReflectiveOperationException {
-        Class<?> neighbour = Class.forName(Names.ALLOCATOR.replace('/', '.'), false, loader());
-        return MethodHandles.privateLookupIn(neighbour, MethodHandles.lookup());
     }
 
     private synchronized boolean getsPool() {

@@ -12,9 +12,11 @@ import org.jspecify.annotations.Nullable;
 final class Transformer implements ClassFileTransformer {
     private final Map<ClassLoader, Installation> installations = new WeakHashMap<>();
     private final AgentOptions options;
+    private final Definer definer;
 
-    Transformer(AgentOptions options) {
+    Transformer(AgentOptions options, Definer definer) {
         this.options = options;
+        this.definer = definer;
     }
 
     @Override
@@ -62,7 +64,7 @@ final class Transformer implements ClassFileTransformer {
             }
         }
         // Making one loads a class, which must not happen under a lock that every loading thread needs.
-        Installation made = new Installation(loader, options);
+        Installation made = new Installation(loader, options, definer);
         synchronized (installations) {
             return installations.computeIfAbsent(loader, same -> made);
         }

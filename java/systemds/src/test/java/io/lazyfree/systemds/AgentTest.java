@@ -11,6 +11,9 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -67,10 +70,29 @@ class AgentTest {
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void swapsItsClassesInWhicheverLoaderHasSystemDs(boolean inChildLoader) throws Exception {
-        String verify = "-Dverify=" + String.join(",", PatchesTest.patchedClasses()).replace('/', '.');
-        assertThat(probe(inChildLoader, verify)).noneMatch(line -> line.startsWith("lazyfree:")).contains(
+        assertThat(probe(inChildLoader)).noneMatch(line -> line.startsWith("lazyfree:")).contains(
                 "unified: UnifiedMemoryAllocator", "cache: ours", "allocator: ours", "reserved after the script: 0",
                 "statistics end with ours: true", "cleared: [0, 0]", "uncleared: []");
+    }
+
+    /** The JVM's log gives the length of each class file as it was defined. */
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void everyPatchedClassIsLoadedInItsPatchedFormAndPassesTheVerifier(boolean inChildLoader) throws Exception {
+        Set<String> patched = PatchesTest.patchedClasses();
+        probe(inChildLoader, "-Dverify=" + String.join(",", patched).replace('/', '.'),
+                "-Xlog:class+load=debug:file=loaded.txt:none");
+        String log = Files.readString(folder.resolve("loaded.txt"));
+        ClassLoader engine = AgentTest.class.getClassLoader();
+        List<Edit> edits =
+                Stream.concat(PatchedEngine.of(engine).edits().stream(), Hooks.allocator().stream()).toList();
+        for (String name : patched) {
+            Matcher loaded = Pattern.compile(name.replace('/', '.') + " source: .*?bytes: (\\d+)", Pattern.DOTALL)
+                    .matcher(log);
+            assertThat(loaded.find()).as(name).isTrue();
+            assertThat(Edit.apply(ClassFiles.theirs(engine, name), edits)).as(name)
+                    .hasSize(Integer.parseInt(loaded.group(1)));
+        }
     }
 
     @ParameterizedTest

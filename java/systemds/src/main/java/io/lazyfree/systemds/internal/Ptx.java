@@ -10,6 +10,17 @@ public final class Ptx {
     private static final String EXTREMUM_OR_NAN = "\t{ .reg .pred %nan; setp.nan.$2 %nan, $4, $5;"
             + " @%nan add.$2 $3, $4, $5; @!%nan $1.$2 $3, $4, $5; }";
 
+    /** Puts the index of the thread's cell in %i, and ends a thread that has none. */
+    private static final String FIND_CELL = """
+            mov.u32 %i, %ctaid.x;
+            mov.u32 %j, %ntid.x;
+            mov.u32 %k, %tid.x;
+            mad.lo.u32 %i, %i, %j, %k;
+            ld.param.u32 %j, [cells];
+            setp.ge.u32 %p, %i, %j;
+            @%p ret;
+            """;
+
     /** One thread for each cell. The body turns %x into %y, both doubles. */
     private static final String CELLWISE = """
             .visible .entry NAME(.param .u64 in, .param .u64 out, .param .u32 cells)
@@ -19,13 +30,7 @@ public final class Ptx {
                 .reg .b64 %offset, %address, %bits;
                 .reg .f64 %x, %y, %n, %r;
                 .reg .TYPE %cell;
-                mov.u32 %i, %ctaid.x;
-                mov.u32 %j, %ntid.x;
-                mov.u32 %k, %tid.x;
-                mad.lo.u32 %i, %i, %j, %k;
-                ld.param.u32 %j, [cells];
-                setp.ge.u32 %p, %i, %j;
-                @%p ret;
+            FIND_CELL
                 mul.wide.u32 %offset, %i, BYTES;
                 ld.param.u64 %address, [in];
                 add.u64 %address, %address, %offset;
@@ -98,13 +103,7 @@ public final class Ptx {
                 .reg .b32 %i, %j, %k, %width;
                 .reg .b64 %offset, %a, %b, %c;
                 .reg .TYPE %x, %y, %sum;
-                mov.u32 %i, %ctaid.x;
-                mov.u32 %j, %ntid.x;
-                mov.u32 %k, %tid.x;
-                mad.lo.u32 %i, %i, %j, %k;
-                ld.param.u32 %j, [cells];
-                setp.ge.u32 %p, %i, %j;
-                @%p ret;
+            FIND_CELL
                 ld.param.u64 %c, [product];
                 mad.wide.u32 %c, %i, BYTES, %c;
                 ld.TYPE %sum, [%c];
@@ -194,7 +193,7 @@ public final class Ptx {
 
     private static String typed(String template, String name) {
         boolean single = name.endsWith("_f");
-        return template.replace("NAME", name).replace("TYPE", single ? "f32" : "f64")
+        return template.replace("NAME", name).replace("FIND_CELL", FIND_CELL).replace("TYPE", single ? "f32" : "f64")
                 .replace("BYTES", single ? "4" : "8").replace("WIDEN", single ? "cvt.f64.f32" : "mov.f64")
                 .replace("NARROW", single ? "cvt.rn.f32.f64" : "mov.f64");
     }
