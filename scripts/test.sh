@@ -23,9 +23,13 @@ test_java() {
         fi
     done
     if ! can_fetch_systemds; then
-        skip "the SystemDS agent's tests, and compiling the benchmarks" \
+        skip "the SystemDS agent's tests, the comparison with the release, and compiling the benchmarks" \
             "fetching SystemDS takes Python 3 with its venv module"
-        tasks+=(--exclude-task :lazyfree-systemds:test --exclude-task :benchmarks:test)
+        tasks+=(--exclude-task :lazyfree-systemds:test --exclude-task :compatibility:test --exclude-task :benchmarks:test)
+    elif git cat-file -e "$(sed -n 's/^latestRelease=//p' gradle.properties)" 2>/dev/null; then
+        tasks+=(checkRelease)
+    else
+        skip "comparing the jars with the release's" "it needs a clone with its history"
     fi
     run_gradle "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
 }
@@ -34,6 +38,8 @@ test_c() {
     if [[ $(uname) == Linux ]]; then
         run_gradle --quiet :lazyfree:nativeLibrary
         LAZYFREE_LIBRARY=java/core/build/native/liblazyfree.so tests/c/run.sh
+        cc -std=c11 -Werror -I rust/lazyfree-ffi/include -o build/c/released tests/compatibility/released.c \
+            -L java/core/build/native -llazyfree
     else
         skip "the C tests" "they need Linux"
     fi
