@@ -58,6 +58,16 @@ pub enum Verdict {
     Injected,
 }
 
+/// A request that found no room, before anyone has asked why. For language bindings.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    /// Bytes that must be freed at least; 0 if no amount would help.
+    pub needed_bytes: u64,
+    /// Whether a test asked for this failure.
+    pub injected: bool,
+}
+
 /// The state of a pool at the moment a request found no room.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -29,7 +29,7 @@ mod units;
 
 pub use cache::{Block, LazyFreeCache};
 pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
-pub use error::{Error, OutOfMemory, Result, Verdict};
+pub use error::{Error, OutOfMemory, Result, Shortage, Verdict};
 pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Strategy};
 pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
 pub use tag::Tag;

@@ -8,7 +8,7 @@ use super::streams::{Resolved, arena_hint};
 use super::{Pool, Strategy};
 use crate::device::Fence;
 use crate::trace::Action;
-use crate::{Result, Stream, Tag};
+use crate::{Result, Shortage, Stream, Tag};
 
 /// Every floating-point format reads a run of this byte as NaN.
 const POISON: u8 = 0xFF;
@@ -73,10 +73,30 @@ impl Pool {
     /// Allocates as the request says. The bytes are not cleared.
     #[inline]
     pub fn allocate_with(&self, request: Request) -> Result<u64> {
+        self.try_allocate(request)?.map_err(|shortage| self.explain(request.size, shortage))
+    }
+
+    /// Like `allocate_with`, but a lack of room costs no report.
+    #[doc(hidden)]
+    #[inline]
+    pub fn try_allocate(&self, request: Request) -> Result<std::result::Result<u64, Shortage>> {
         match self.allocate_quickly(&request) {
-            Some(address) => Ok(address),
-            None => self.poisoned(self.allocate_slowly(&request)?, &request),
+            Some(address) => Ok(Ok(address)),
+            None => match self.allocate_slowly(&request)? {
+                Ok(address) => self.poisoned(address, &request).map(Ok),
+                shortage => Ok(shortage),
+            },
         }
+    }
+
+    /// The error for a shortage that reaches the caller. It visits every block, and flushes the trace.
+    #[doc(hidden)]
+    #[cold]
+    pub fn explain(&self, requested_bytes: u64, shortage: Shortage) -> crate::Error {
+        self.flush_trace();
+        let refusal =
+            if shortage.injected { Refusal::Injected } else { Refusal::NoRoom(shortage.needed_bytes) };
+        self.out_of_memory(requested_bytes, &refusal)
     }
 
     /// Allocates only if the stream has idle memory that fits, and so never grows the pool.
@@ -117,10 +137,10 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn allocate_slowly(&self, request: &Request) -> Result<u64> {
+    fn allocate_slowly(&self, request: &Request) -> Result<std::result::Result<u64, Shortage>> {
         let (mut arena, on) = self.lock_stream(request.stream)?;
         if request.size == 0 {
-            return Ok(0);
+            return Ok(Ok(0));
         }
         let record = request.record();
         let refusal = if !self.is_servable(request.size) {
@@ -130,7 +150,7 @@ impl Pool {
             Some(Refusal::Injected)
         } else if let Some(address) = self.reuse_own(&mut arena, on, record)? {
             self.admit(&mut arena, address, request, on);
-            return Ok(address);
+            return Ok(Ok(address));
         } else {
             None
         };
@@ -146,12 +166,16 @@ impl Pool {
         match outcome {
             Ok(address) => {
                 self.admit(&mut arena, address, request, on);
-                Ok(address)
+                Ok(Ok(address))
             }
             Err(refusal) => {
                 drop(arena);
                 self.trace(Action::Failure, 0, request.size, on.handle);
-                Err(self.out_of_memory(request.size, &refusal))
+                self.totals.out_of_memory_errors.fetch_add(1, Relaxed);
+                Ok(Err(match refusal {
+                    Refusal::NoRoom(needed_bytes) => Shortage { needed_bytes, injected: false },
+                    Refusal::Injected => Shortage { needed_bytes: request.size, injected: true },
+                }))
             }
         }
     }

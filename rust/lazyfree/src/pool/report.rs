@@ -89,7 +89,6 @@ impl Pool {
             Ok(memory) => memory,
             Err(error) => return error.into(),
         };
-        self.totals.out_of_memory_errors.fetch_add(1, Relaxed);
         let held = |arena: &super::Arena| {
             arena.parked.iter().filter(|it| it.is_held()).map(|it| it.size).sum::<u64>()
         };
