@@ -2,6 +2,9 @@ package io.lazyfree.tools;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.Gpus;
+import io.lazyfree.tools.doctor.Doctor;
+import io.lazyfree.tools.report.Json;
+import io.lazyfree.tools.text.Text;
 import java.io.PrintWriter;
 import java.util.List;
 import java.util.Locale;

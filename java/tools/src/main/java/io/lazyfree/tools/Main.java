@@ -2,6 +2,7 @@ package io.lazyfree.tools;
 
 import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuOutOfMemoryException;
+import io.lazyfree.tools.text.Text;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.util.Objects;

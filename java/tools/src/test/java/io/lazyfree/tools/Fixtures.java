@@ -10,24 +10,24 @@ import java.nio.file.Path;
 import java.util.Arrays;
 
 /** Traces for tests, and a way to run the command line in this JVM. */
-final class Fixtures {
-    static final long MIB = 1 << 20;
-    static final Path ROOT = Path.of(System.getProperty("project.root"));
-    static final Path MLP_RAGGED = ROOT.resolve("tests/traces/systemds_mlp_ragged.csv.gz");
+public final class Fixtures {
+    public static final long MIB = 1 << 20;
+    public static final Path ROOT = Path.of(System.getProperty("project.root"));
+    public static final Path MLP_RAGGED = ROOT.resolve("tests/traces/systemds_mlp_ragged.csv.gz");
 
-    record Run(int code, String out, String err) {
-        JsonObject json() {
+    public record Run(int code, String out, String err) {
+        public JsonObject json() {
             return JsonParser.parseString(out).getAsJsonObject();
         }
 
-        long number(String object, String member) {
+        public long number(String object, String member) {
             return json().getAsJsonObject(object).get(member).getAsLong();
         }
     }
 
     private Fixtures() {}
 
-    static Run run(Object... arguments) {
+    public static Run run(Object... arguments) {
         StringWriter out = new StringWriter();
         StringWriter err = new StringWriter();
         int code = Main.run(new PrintWriter(out), new PrintWriter(err),
@@ -36,7 +36,7 @@ final class Fixtures {
     }
 
     /** Writes rows of {@code thread,action,pointer,size,stream}; the first is line 2. */
-    static Path trace(Path file, String... rows) throws IOException {
+    public static Path trace(Path file, String... rows) throws IOException {
         return Files.writeString(file, "Thread,Action,Pointer,Size,Stream\n" + String.join("\n", rows) + "\n");
     }
 }

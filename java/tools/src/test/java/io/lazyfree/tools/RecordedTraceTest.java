@@ -7,7 +7,9 @@ import static org.assertj.core.api.Assertions.catchThrowableOfType;
 
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
-import io.lazyfree.tools.TraceRow.Action;
+import io.lazyfree.tools.trace.TraceReader;
+import io.lazyfree.tools.trace.TraceRow;
+import io.lazyfree.tools.trace.TraceRow.Action;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;

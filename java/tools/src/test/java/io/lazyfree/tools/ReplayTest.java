@@ -5,6 +5,14 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.tuple;
 
 import io.lazyfree.GpuPool;
+import io.lazyfree.tools.replay.History;
+import io.lazyfree.tools.replay.Replay;
+import io.lazyfree.tools.report.Report;
+import io.lazyfree.tools.text.Progress;
+import io.lazyfree.tools.trace.Demand;
+import io.lazyfree.tools.trace.Trace;
+import io.lazyfree.tools.trace.TraceReader;
+import io.lazyfree.tools.trace.TraceRow;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;

@@ -1,7 +1,6 @@
 package io.lazyfree.benchmarks;
 
 import io.lazyfree.Gpus;
-import io.lazyfree.tools.TraceSteps;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -11,7 +10,6 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -49,21 +47,14 @@ public final class Comparison {
     public static void main(String[] args) throws IOException, InterruptedException {
         Comparison comparison = new Comparison(args.length > 1 ? Path.of(args[1]) : null);
         System.out.println(args.length > 1 ? Gpus.list().get(0) : "lazyfree alone, on the simulated device");
-        List<Path> traces;
-        try (Stream<Path> files = Files.walk(Path.of(args[0]))) {
-            traces = files.filter(file -> file.toString().matches(".*\\.(csv|log)(\\.gz)?")).sorted().toList();
-        }
-        if (traces.isEmpty()) {
-            throw new IllegalArgumentException("there is no .csv or .log file, gzipped or not, in " + args[0]);
-        }
+        List<Path> traces = Traces.in(Path.of(args[0]));
         List<TraceResult> results = new ArrayList<>();
         Path file = Files.createTempFile("lazyfree-", ".steps");
         try {
             for (Path trace : traces) {
-                Steps steps = new Steps(TraceSteps.read(trace));
+                Steps steps = Traces.read(trace);
                 steps.save(file);
-                String name = trace.getFileName().toString().replaceFirst("\\.(csv|log)(\\.gz)?$", "");
-                results.add(new TraceResult(name, steps.peakLiveBytes(), comparison.measure(file)));
+                results.add(new TraceResult(Traces.name(trace), steps.peakLiveBytes(), comparison.measure(file)));
             }
             Tables.printTraces(results);
             if (args.length > 2) {
@@ -95,7 +86,7 @@ public final class Comparison {
         for (int i = 1; i < results.size(); i++) {
             least = results.get(i).liveBytes() < results.get(least).liveBytes() ? i : least;
         }
-        new Steps(TraceSteps.read(traces.get(least))).save(file);
+        Traces.read(traces.get(least)).save(file);
         Tables.printThreads(results.get(least).name(), runAll("threads", file));
     }
 

@@ -1,0 +1,99 @@
+package io.lazyfree.tools.replay;
+
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.tools.text.Progress;
+import io.lazyfree.tools.text.Text;
+import io.lazyfree.tools.trace.Demand;
+import io.lazyfree.tools.trace.Trace;
+import java.io.IOException;
+import java.util.OptionalLong;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+
+/** Finds the smallest limit that is enough for a trace, by replaying it on a simulated device that never fills. */
+public final class LimitSearch {
+    /** A pool takes memory in these steps, so no limit between two of them is worth trying. */
+    public static final long STEP = 2L << 20;
+    /** Beyond any GPU. The simulated device maps every page, so an absurd size would take it long. */
+    public static final long LARGEST = 1L << 40;
+
+    /**
+     * A limit can be enough while a larger one is not, since it changes where blocks land. So limits are tried
+     * in turn, up to this many and for about this many replayed steps, before the search begins to skip.
+     */
+    private static final int MOST_IN_TURN = 64;
+    private static final long STEPS_IN_TURN = 4_000_000;
+
+    /**
+     * The smallest limits, each empty if none up to {@link #LARGEST} is enough.
+     *
+     * @param toComplete at which every request is served that was served in the recording
+     * @param toServeFailures at which those that failed in the recording are served too
+     */
+    public record Limits(OptionalLong toComplete, OptionalLong toServeFailures) {}
+
+    interface Trial {
+        boolean isEnough(long limit) throws IOException;
+    }
+
+    private final Trace trace;
+    private final Supplier<GpuPoolBuilder> settings;
+    private final long initialSize;
+    private final Replay.Streams streams;
+    private final Progress progress;
+
+    public LimitSearch(Trace trace, Supplier<GpuPoolBuilder> settings, long initialSize, Replay.Streams streams,
+            Progress progress) {
+        this.trace = trace;
+        this.settings = settings;
+        this.initialSize = initialSize;
+        this.streams = streams;
+        this.progress = progress;
+    }
+
+    public Limits run() throws IOException {
+        Demand demand = trace.demand();
+        OptionalLong toComplete = search(demand.peakLiveBytes(), Replay.Outcome::completed);
+        return new Limits(toComplete, demand.failures() == 0
+                ? toComplete : search(demand.peakWithFailures(), outcome -> !outcome.ranOutOfMemory()));
+    }
+
+    private OptionalLong search(long peak, Predicate<Replay.Outcome> goal) throws IOException {
+        long inTurn = Math.min(MOST_IN_TURN, STEPS_IN_TURN / Math.max(1, trace.steps().count()));
+        return smallest(Math.max(peak, initialSize), inTurn, limit -> {
+            try (GpuPool pool =
+                    settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit).build()) {
+                String activity = "trying a limit of " + Text.exactSize(limit);
+                return goal.test(Replay.run(trace, pool, streams, Replay.Observer.NONE, progress, activity));
+            }
+        });
+    }
+
+    /** A limit from {@code least} up that is enough, while one step less is not. The first few are all tried. */
+    static OptionalLong smallest(long least, long inTurn, Trial trial) throws IOException {
+        if (least > LARGEST) {
+            return OptionalLong.empty();
+        }
+        long enough = Math.max(1, (least + STEP - 1) / STEP) * STEP;
+        long tooSmall = enough - STEP;
+        long stride = STEP;
+        for (int tried = 1; !trial.isEnough(enough); tried++) {
+            if (enough == LARGEST) {
+                return OptionalLong.empty();
+            }
+            stride *= tried < inTurn ? 1 : 2;
+            tooSmall = enough;
+            enough = Math.min(LARGEST, enough + stride);
+        }
+        while (enough - tooSmall > STEP) {
+            long middle = (tooSmall + enough) / 2 / STEP * STEP;
+            if (trial.isEnough(middle)) {
+                enough = middle;
+            } else {
+                tooSmall = middle;
+            }
+        }
+        return OptionalLong.of(enough);
+    }
+}
