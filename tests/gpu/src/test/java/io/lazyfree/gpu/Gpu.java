@@ -103,14 +103,20 @@ final class Gpu {
     }
 
     /** Runs a class's main method in a JVM of its own. */
-    static Process spawn(Class<?> main) throws IOException {
+    static Process spawn(Class<?> main, String... arguments) throws IOException {
         List<String> command = new ArrayList<>(List.of(Path.of(System.getProperty("java.home"), "bin", "java") + ""));
         command.addAll(List.of("-cp", System.getProperty("java.class.path"), main.getName()));
+        command.addAll(List.of(arguments));
         return new ProcessBuilder(command).redirectErrorStream(true).start();
     }
 
     /** A stream that does not order itself against the legacy one. */
     CUstream stream() {
+        return newStream();
+    }
+
+    /** For a thread that has a context, and no use for the kernels. */
+    static CUstream newStream() {
         CUstream stream = new CUstream();
         cuStreamCreate(stream, CUstream_flags.CU_STREAM_NON_BLOCKING);
         return stream;

@@ -13,9 +13,12 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lazyfree.AllocationStrategy;
 import io.lazyfree.CaptureScope;
+import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.LockSupport;
 import jcuda.CudaException;
 import jcuda.driver.CUgraph;
 import jcuda.driver.CUgraphExec;
@@ -87,6 +90,47 @@ class GraphTest {
                 assertThat(pool.trim()).isZero();
             }
             assertThat(pool.trim()).isEqualTo(SIZE);
+        }
+    }
+
+    /** Each of these calls would break a capture, if it slipped in just as the scope opened. */
+    private static void freeFillAndCopy(GpuPool pool, GpuStream raw) {
+        for (GpuStream stream : new GpuStream[] {raw, GpuStream.DEFAULT}) {
+            try (DeviceBuffer buffer = pool.buffer(4096, stream)) {
+                pool.fill(buffer.address(), (byte) 1);
+                buffer.copyTo(new byte[8]);
+            } catch (IllegalStateException refused) {
+                assertThat(refused).hasMessageContaining("captur");
+            }
+        }
+    }
+
+    @Test
+    void capturesThatOpenAtAnyMomentSurviveAnotherThreadsFreesFillsAndCopies() {
+        CUstream on = new CUstream();
+        cuStreamCreate(on, 0);
+        GpuStream raw = GpuStream.of(Gpu.handle(gpu.stream()));
+        AtomicBoolean done = new AtomicBoolean();
+        try (GpuPool pool = GpuPool.onDevice(0); GpuStream stream = pool.register(Gpu.handle(on))) {
+            CompletableFuture<Void> other = CompletableFuture.runAsync(() -> {
+                while (!done.get()) {
+                    freeFillAndCopy(pool, raw);
+                }
+            });
+            try {
+                for (int round = 0; round < 500; round++) {
+                    try (CaptureScope scope = pool.beginCapture(stream)) {
+                        cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+                        gpu.spin(on, 1);
+                        endCapture(on);
+                        scope.endCapture();
+                    }
+                    LockSupport.parkNanos(round % 50 * 2000L);
+                }
+            } finally {
+                done.set(true);
+            }
+            other.join();
         }
     }
 

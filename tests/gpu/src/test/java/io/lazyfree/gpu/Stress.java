@@ -13,6 +13,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 import jcuda.driver.CUevent;
 import jcuda.driver.CUevent_flags;
@@ -22,7 +23,7 @@ import jcuda.driver.CUstream;
  * 16 threads on 8 streams churn near the limit. The device fills every block after its allocation and
  * checks it before its free. The exit code says whether every word was right.
  *
- * <p>Usage: {@code Stress OPERATIONS}
+ * <p>Usage: {@code Stress OPERATIONS [SECONDS]}. A run that the seconds cut short says how far it came, and fails.
  */
 final class Stress {
     private static final int THREADS = 16;
@@ -34,6 +35,7 @@ final class Stress {
     private final GpuPool pool = GpuPool.builder().limit(LIMIT).build();
     private final CUstream[] handles = new CUstream[STREAMS];
     private final GpuStream[] streams = new GpuStream[STREAMS];
+    private volatile boolean timeIsUp;
 
     private record Block(long address, long size, long seed) {
         long[] job(boolean check) {
@@ -52,6 +54,10 @@ final class Stress {
         Stress stress = new Stress();
         long start = System.nanoTime();
         long each = Long.parseLong(args[0]) / 2 / THREADS;
+        if (args.length > 1) {
+            CompletableFuture.delayedExecutor(Long.parseLong(args[1]), TimeUnit.SECONDS)
+                    .execute(() -> stress.timeIsUp = true);
+        }
         IntStream.range(0, THREADS).mapToObj(thread -> CompletableFuture.runAsync(
                 () -> stress.churn(thread, each), task -> new Thread(task).start()))
                 .toList().forEach(CompletableFuture::join);
@@ -60,7 +66,8 @@ final class Stress {
         System.out.printf("%d operations in %.0f s, %d remaps, %d refusals, peak %d of %d MiB, %d wrong words%n",
                 stats.allocations() + stats.frees(), (System.nanoTime() - start) / 1e9, stats.remaps(),
                 stats.outOfMemoryErrors(), stats.peakReservedBytes() / MIB, LIMIT / MIB, wrong);
-        System.exit(wrong == 0 && stats.remaps() > 0 && stats.liveBytes() == 0 ? 0 : 1);
+        System.exit(wrong == 0 && stats.remaps() > 0 && stats.liveBytes() == 0
+                && stats.allocations() == each * THREADS ? 0 : 1);
     }
 
     private static long size(SplittableRandom random) {
@@ -68,14 +75,15 @@ final class Stress {
         return Long.BYTES * random.nextLong(1, luck == 0 ? 6 * MIB : luck < 200 ? MIB / 2 : 8192);
     }
 
-    private void churn(int thread, long allocations) {
+    private void churn(int thread, long wanted) {
         Gpu.enter();
         SplittableRandom random = new SplittableRandom(thread);
         CUevent event = new CUevent();
         cuEventCreate(event, CUevent_flags.CU_EVENT_DISABLE_TIMING);
         int home = thread % STREAMS;
         List<Block> live = new ArrayList<>();
-        for (long made = 0, round = 0; made < allocations || !live.isEmpty(); round++) {
+        for (long made = 0, round = 0; made < wanted && !timeIsUp || !live.isEmpty(); round++) {
+            long allocations = timeIsUp ? made : wanted;
             List<Block> leaving = new ArrayList<>();
             while (leaving.size() < Gpu.BATCH / 2 && live.size() > (made < allocations ? LIVE_BLOCKS : 0)) {
                 leaving.add(live.remove(random.nextInt(live.size())));
