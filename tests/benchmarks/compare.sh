@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Replays a folder of traces through lazyfree and its peers on one GPU, and prints the tables.
+# Replays a folder of traces through lazyfree and its peers on one GPU, passes one block round many streams,
+# and prints the tables.
 #
 # Usage: compare.sh TRACES [CHART.svg]
 # Needs g++, the CUDA 13 toolkit, a python3 with PyTorch, and `./dev gradle :benchmarks:bundle` run before.
@@ -28,13 +29,17 @@ compile() {
         -I"$cuda/include" -L"$cuda/lib64" -Wl,-rpath,"$cuda/lib64" -lcudart
 }
 compile async &
+compile rounds &
 compile torch -I"$torch/include" -L"$torch/lib" -Wl,-rpath,"$torch/lib" -lc10 -lc10_cuda &
 compile rmm -I"$work/librmm/include" -I"$work/librmm/include/rapids" -I"$work/rapids_logger/include" \
     -L"$work/librmm/lib64" -L"$work/rapids_logger/lib64" \
     -Wl,--disable-new-dtags,-rpath,"$work/librmm/lib64:$work/rapids_logger/lib64" -lrmm -lrapids_logger &
-for _ in async torch rmm; do
+for _ in async rounds torch rmm; do
     wait -n
 done
 
-"${JAVA:-java}" -cp "${BUNDLE:-$here/build/bundle}/*:${CLASSPATH:-}" io.lazyfree.benchmarks.Comparison \
-    "$traces" "$work" "${@:2}"
+run() {
+    "${JAVA:-java}" -cp "${BUNDLE:-$here/build/bundle}/*:${CLASSPATH:-}" "io.lazyfree.benchmarks.$1" "${@:2}"
+}
+run Comparison "$traces" "$work" "${@:2}"
+run Rounds "$work/rounds"

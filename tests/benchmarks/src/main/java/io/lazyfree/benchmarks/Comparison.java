@@ -2,11 +2,9 @@ package io.lazyfree.benchmarks;
 
 import io.lazyfree.Gpus;
 import java.io.IOException;
-import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -30,9 +28,7 @@ public final class Comparison {
     private final Map<String, List<String>> commands = new LinkedHashMap<>();
 
     private Comparison(@Nullable Path peers) {
-        String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
-        commands.put(LAZYFREE, List.of(java, "-cp", System.getProperty("java.class.path"), Replay.class.getName(),
-                peers == null ? "simulated" : "gpu"));
+        commands.put(LAZYFREE, Processes.java(List.of(), Replay.class, peers == null ? "simulated" : "gpu"));
         if (peers != null) {
             String rmm = peers.resolve("rmm").toString();
             String torch = peers.resolve("torch").toString();
@@ -99,15 +95,6 @@ public final class Comparison {
     }
 
     private Map<String, Double> run(String name, String mode, Path steps) throws IOException, InterruptedException {
-        List<String> command = new ArrayList<>(commands.get(name));
-        command.addAll(List.of(mode, steps.toString()));
-        Process process = new ProcessBuilder(command).redirectError(ProcessBuilder.Redirect.INHERIT).start();
-        Map<String, Double> figures = new HashMap<>();
-        new String(process.getInputStream().readAllBytes(), StandardCharsets.UTF_8).lines()
-                .map(line -> line.split(" ")).forEach(words -> figures.put(words[0], Double.valueOf(words[1])));
-        if (process.waitFor() != 0) {
-            System.err.println(name + " failed with exit code " + process.exitValue());
-        }
-        return figures;
+        return Processes.measure(commands.get(name), mode, steps.toString());
     }
 }

@@ -18,14 +18,14 @@ import org.openjdk.jmh.runner.options.VerboseMode;
 /**
  * Runs every Java benchmark that needs no GPU.
  *
- * <p>Usage: {@code HostBenchmarks AGENT.jar TRACES [jmh|memory|traces ...]}
+ * <p>Usage: {@code HostBenchmarks AGENT.jar TRACES [jmh|memory|costs|traces ...]}
  */
 public final class HostBenchmarks {
     private HostBenchmarks() {}
 
     public static void main(String[] args) throws RunnerException, IOException, InterruptedException {
         List<String> parts = args.length > 2 ? Arrays.asList(args).subList(2, args.length)
-                : List.of("jmh", "memory", "traces");
+                : List.of("jmh", "memory", "costs", "traces");
         if (parts.contains("jmh")) {
             System.out.println("| Benchmark | ns per pair | Java garbage, bytes per pair |\n|---|--:|--:|");
             jmh(PoolBenchmark.class, "pool, simulated device");
@@ -38,6 +38,9 @@ public final class HostBenchmarks {
             String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
             new ProcessBuilder(java, "-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch", "-cp",
                     System.getProperty("java.class.path"), HostMemory.class.getName()).inheritIO().start().waitFor();
+        }
+        if (parts.contains("costs")) {
+            Costs.main(new String[0]);
         }
         if (parts.contains("traces")) {
             Comparison.main(new String[] {args[1]});

@@ -14,18 +14,12 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
-import jcuda.NativePointerObject;
-import jcuda.driver.CUcontext;
-import jcuda.driver.CUdevice;
-import jcuda.driver.CUstream;
-import jcuda.driver.CUstream_flags;
-import jcuda.driver.JCudaDriver;
 
 /**
  * lazyfree's side of the comparison, in a process of its own. It mirrors peers/replay.h, and prints
  * lines of a name and a number.
  *
- * <p>Usage: {@code Replay gpu|simulated trace|cold|threads STEPS}
+ * <p>Usage: {@code Replay gpu|simulated trace|cold|threads STEPS [THREADS]}
  */
 public final class Replay {
     private static final long WARM_UP_NANOS = 400_000_000;
@@ -44,7 +38,7 @@ public final class Replay {
     public static void main(String[] args) throws IOException, InterruptedException, ExecutionException {
         Replay replay = new Replay(args[0].equals("simulated"), Steps.load(Path.of(args[2])));
         if (args[1].equals("threads")) {
-            replay.threads();
+            replay.threads(args.length > 3 ? new int[] {Integer.parseInt(args[3])} : Comparison.THREAD_COUNTS);
         } else {
             replay.trace(args[1].equals("cold"));
         }
@@ -89,12 +83,12 @@ public final class Replay {
         }
     }
 
-    private void threads() throws InterruptedException, ExecutionException {
+    private void threads(int[] counts) throws InterruptedException, ExecutionException {
         try (GpuPool pool = builder().build()) {
             List<GpuStream> streams = new ArrayList<>();
-            for (int count : Comparison.THREAD_COUNTS) {
+            for (int count : counts) {
                 while (streams.size() < count) {
-                    streams.add(pool.register(simulated ? 0x1000L * (streams.size() + 1) : newCudaStream()));
+                    streams.add(pool.register(simulated ? 0x1000L * (streams.size() + 1) : new CudaStream().handle()));
                 }
                 throughput(pool, streams, WARM_UP_NANOS);
                 List<Double> rates = new ArrayList<>();
@@ -125,21 +119,5 @@ public final class Replay {
         }
         threads.shutdown();
         return operations * 1e3 / (System.nanoTime() - start);
-    }
-
-    private static long newCudaStream() {
-        JCudaDriver.setExceptionsEnabled(true);
-        CUdevice device = new CUdevice();
-        CUcontext context = new CUcontext();
-        CUstream stream = new CUstream();
-        JCudaDriver.cuDeviceGet(device, 0);
-        JCudaDriver.cuDevicePrimaryCtxRetain(context, device);
-        JCudaDriver.cuCtxSetCurrent(context);
-        JCudaDriver.cuStreamCreate(stream, CUstream_flags.CU_STREAM_NON_BLOCKING);
-        return new NativePointerObject(stream) {
-            long handle() {
-                return getNativePointer();
-            }
-        }.handle();
     }
 }

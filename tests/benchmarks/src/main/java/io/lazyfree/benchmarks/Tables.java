@@ -50,17 +50,17 @@ final class Tables {
         }
     }
 
-    private static void header(String first, List<String> names) {
+    static void header(String first, List<String> names) {
         System.out.println();
         row(first, names);
         System.out.println("|---" + "|--:".repeat(names.size()) + "|");
     }
 
-    private static void row(String first, List<String> cells) {
+    static void row(String first, List<String> cells) {
         System.out.println("| " + first + " | " + String.join(" | ", cells) + " |");
     }
 
-    private static String number(String format, double value) {
+    static String number(String format, double value) {
         return Double.isFinite(value) ? String.format(Locale.ROOT, format, value) : "-";
     }
 }
