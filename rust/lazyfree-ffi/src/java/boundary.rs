@@ -2,11 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use jni::objects::{JLongArray, JThrowable, JValue};
-use jni::sys::jlong;
+use jni::objects::{JObject, JThrowable, JValue};
+use jni::strings::JNIStr;
+use jni::sys::{jint, jlong};
 use jni::{Env, EnvUnowned, jni_sig, jni_str};
-use lazyfree::{Error, Holder, Verdict};
+use lazyfree::{DriverError, Error, OutOfMemory, Verdict};
 
+use super::tables::{row, rows};
 use crate::describe_panic;
 
 pub enum Failure {
@@ -50,45 +52,69 @@ pub fn with_env<'a, T: Default>(mut env: EnvUnowned<'a>, work: impl FnOnce(&mut 
     T::default()
 }
 
-pub fn long_array<'a>(env: &mut Env<'a>, numbers: &[u64]) -> jni::errors::Result<JLongArray<'a>> {
-    let array = env.new_long_array(numbers.len())?;
-    array.set_region(env, 0, &numbers.iter().map(|&number| number as jlong).collect::<Vec<_>>())?;
-    Ok(array)
-}
-
-pub fn holder_numbers(holders: &[Holder]) -> impl Iterator<Item = u64> + '_ {
-    holders.iter().flat_map(|holder| [holder.tag.to_bits().into(), holder.bytes, holder.blocks])
-}
-
-/// The arguments of `Failures.create`: the kind of exception, its message, a name, and numbers.
-fn encode(failure: &Failure) -> (i32, String, &str, Vec<u64>) {
-    let error = match failure {
-        Failure::Core(error) => error,
-        Failure::Jni(error) => return (0, format!("JNI call failed: {error}"), "", Vec::new()),
-        Failure::Panic(text) => return (0, text.clone(), "", Vec::new()),
+/// Makes the exception for a failure, by the name of its class.
+pub fn exception<'a>(env: &mut Env<'a>, failure: &Failure) -> jni::errors::Result<JObject<'a>> {
+    let message = env.new_string(match failure {
+        Failure::Core(error) => error.to_string(),
+        Failure::Jni(error) => format!("JNI call failed: {error}"),
+        Failure::Panic(text) => text.clone(),
+    })?;
+    let message = JValue::Object(&message);
+    let plain = |env: &mut Env<'a>, class: &JNIStr| {
+        env.new_object(class, jni_sig!("(Ljava/lang/String;)V"), &[message])
     };
-    let (kind, name, numbers) = match error {
-        Error::InvalidArgument(_) => (1, "", Vec::new()),
-        Error::Unsupported(_) => (2, "", Vec::new()),
-        Error::DoubleFree(address) => (3, "", vec![*address]),
-        Error::InvalidPointer { address, .. } => (4, "", vec![*address]),
-        Error::Driver(error) => (5, error.name.as_str(), vec![error.code.into(), error.is_fatal().into()]),
-        Error::OutOfMemory(report) => {
-            let verdict = match report.verdict {
-                Verdict::DeviceTaken => "DEVICE_TAKEN",
-                Verdict::PagesPinned => "PAGES_PINNED",
-                Verdict::Injected => "INJECTED",
-                _ => "LIMIT_REACHED",
-            };
-            let limit = report.limit_bytes.unwrap_or(i64::MAX as u64);
-            let (live, idle) = (report.live_bytes, report.idle_bytes);
-            let figures =
-                [report.requested_bytes, report.needed_bytes, live, idle, limit, report.device_free_bytes];
-            (6, verdict, figures.into_iter().chain(holder_numbers(&report.holders)).collect())
+    let refusal = |env: &mut Env<'a>, class: &JNIStr, address: u64| {
+        env.new_object(class, jni_sig!("(Ljava/lang/String;J)V"), &[message, JValue::Long(address as jlong)])
+    };
+    match failure {
+        Failure::Core(Error::InvalidArgument(_)) => {
+            plain(env, jni_str!("java/lang/IllegalArgumentException"))
         }
-        _ => (0, "", Vec::new()),
-    };
-    (kind, error.to_string(), name, numbers)
+        Failure::Core(Error::Unsupported(_)) => {
+            plain(env, jni_str!("java/lang/UnsupportedOperationException"))
+        }
+        Failure::Core(Error::DoubleFree(address)) => {
+            refusal(env, jni_str!("io/lazyfree/DoubleFreeException"), *address)
+        }
+        Failure::Core(Error::InvalidPointer { address, .. }) => {
+            refusal(env, jni_str!("io/lazyfree/InvalidPointerException"), *address)
+        }
+        Failure::Core(Error::Driver(error)) => driver_exception(env, message, error),
+        Failure::Core(Error::OutOfMemory(report)) => out_of_memory_exception(env, message, report),
+        _ => plain(env, jni_str!("java/lang/IllegalStateException")),
+    }
+}
+
+fn driver_exception<'a>(
+    env: &mut Env<'a>,
+    message: JValue,
+    error: &DriverError,
+) -> jni::errors::Result<JObject<'a>> {
+    let name = env.new_string(&error.name)?;
+    env.new_object(
+        jni_str!("io/lazyfree/GpuDriverException"),
+        jni_sig!("(Ljava/lang/String;ILjava/lang/String;Z)V"),
+        &[message, JValue::Int(error.code as jint), JValue::Object(&name), JValue::Bool(error.is_fatal())],
+    )
+}
+
+fn out_of_memory_exception<'a>(
+    env: &mut Env<'a>,
+    message: JValue,
+    report: &OutOfMemory,
+) -> jni::errors::Result<JObject<'a>> {
+    let verdict = env.new_string(match report.verdict {
+        Verdict::DeviceTaken => "DEVICE_TAKEN",
+        Verdict::PagesPinned => "PAGES_PINNED",
+        Verdict::Injected => "INJECTED",
+        _ => "LIMIT_REACHED",
+    })?;
+    let (figures, holders) = (row(env, report)?, rows(env, &report.holders)?);
+    env.new_object(
+        jni_str!("io/lazyfree/GpuOutOfMemoryException"),
+        jni_sig!("(Ljava/lang/String;Ljava/lang/String;[J[J)V"),
+        &[message, JValue::Object(&verdict), JValue::Object(&figures), JValue::Object(&holders)],
+    )
 }
 
 /// If throwing fails, the JVM has raised an exception of its own, such as `OutOfMemoryError`.
@@ -99,16 +125,8 @@ fn throw(mut env: EnvUnowned, failure: &Failure) {
         if env.exception_check() {
             return Ok(());
         }
-        let (kind, message, name, numbers) = encode(failure);
-        let (message, name, numbers) =
-            (env.new_string(message)?, env.new_string(name)?, long_array(env, &numbers)?);
-        let exception = env.call_static_method(
-            jni_str!("io/lazyfree/Failures"),
-            jni_str!("create"),
-            jni_sig!("(ILjava/lang/String;Ljava/lang/String;[J)Ljava/lang/RuntimeException;"),
-            &[JValue::Int(kind), JValue::Object(&message), JValue::Object(&name), JValue::Object(&numbers)],
-        )?;
-        let exception = env.cast_local::<JThrowable>(exception.l()?)?;
+        let exception = exception(env, failure)?;
+        let exception = env.cast_local::<JThrowable>(exception)?;
         env.throw(exception)
     });
 }

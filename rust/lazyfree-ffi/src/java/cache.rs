@@ -5,7 +5,8 @@ use jni::objects::{JClass, JLongArray};
 use jni::sys::{jboolean, jlong};
 use lazyfree::{Block, Error, LazyFreeCache, Result};
 
-use super::boundary::{long_array, quickly, with_env};
+use super::boundary::{quickly, with_env};
+use super::tables::{row, rows};
 
 /// A call holds the lock for a few nanoseconds and never blocks in it. This lock takes one atomic
 /// instruction where one that can sleep takes two, and those are much of the cost of a call.
@@ -111,24 +112,11 @@ pub extern "system" fn close(_: EnvUnowned, _: JClass, handle: jlong) {
 
 pub extern "system" fn blocks<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| {
-        let numbers: Vec<_> =
-            open(handle, |cache| cache.blocks().flat_map(|it| [it.address, it.size]).collect())?;
-        Ok(long_array(env, &numbers)?)
+        let blocks: Vec<_> = open(handle, |cache| cache.blocks().collect())?;
+        Ok(rows(env, &blocks)?)
     })
 }
 
 pub extern "system" fn stats<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
-    with_env(env, |env| {
-        let it = open(handle, |cache| cache.stats())?;
-        let numbers = [
-            it.exact_hits,
-            it.min_size_hits,
-            it.misses,
-            it.evictions,
-            it.bytes_held,
-            it.pointers_held,
-            it.double_frees,
-        ];
-        Ok(long_array(env, &numbers)?)
-    })
+    with_env(env, |env| Ok(row(env, &open(handle, |cache| cache.stats())?)?))
 }

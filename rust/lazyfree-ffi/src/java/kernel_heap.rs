@@ -6,8 +6,9 @@ use jni::objects::{JClass, JLongArray, JString};
 use jni::sys::jlong;
 use lazyfree::KernelHeap;
 
-use super::boundary::{long_array, quickly, with_env};
+use super::boundary::{quickly, with_env};
 use super::pool::pool;
+use super::tables::row;
 
 pub extern "system" fn header<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
     with_env(env, |env| Ok(env.new_string(include_str!("../../include/lazyfree.cuh"))?))
@@ -28,12 +29,7 @@ pub extern "system" fn counters<'a>(
     handle: jlong,
     heap: jlong,
 ) -> JLongArray<'a> {
-    with_env(env, |env| {
-        let it = KernelHeap::at(pool(handle), heap as u64)?.stats()?;
-        let traffic = [it.live_bytes, it.allocations, it.frees];
-        let trouble = [it.failed_allocations, it.double_frees, it.invalid_frees];
-        Ok(long_array(env, [traffic, trouble].as_flattened())?)
-    })
+    with_env(env, |env| Ok(row(env, &KernelHeap::at(pool(handle), heap as u64)?.stats()?)?))
 }
 
 /// Does nothing once the pool is closed, which has freed the heap.

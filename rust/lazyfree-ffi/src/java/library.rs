@@ -1,17 +1,20 @@
 //! The native methods that belong to no pool or cache: the log, tags and the list of GPUs.
 
-use jni::EnvUnowned;
-use jni::objects::{JClass, JLongArray, JString};
-use jni::sys::{jint, jlong};
+use jni::objects::{JClass, JObject, JString, JValue};
+use jni::sys::jint;
+use jni::{Env, EnvUnowned, jni_sig, jni_str};
 use lazyfree::{DeviceInfo, Tag};
+use log::Level;
 
 use super::boundary::{Outcome, with_env};
+use super::tables::row;
 use crate::logging;
 
-/// The next record as its level's digit and its text, or null.
+/// The next record as the name of its level in Java, a space and its text, or null.
 pub extern "system" fn take_log<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
     with_env(env, |env| match logging::take_record() {
-        Some((level, text)) => Ok(env.new_string(format!("{}{text}", level as usize))?),
+        Some((Level::Warn, text)) => Ok(env.new_string(format!("WARNING {text}"))?),
+        Some((level, text)) => Ok(env.new_string(format!("{level} {text}"))?),
         None => Ok(JString::null()),
     })
 }
@@ -24,26 +27,16 @@ pub extern "system" fn tag_name<'a>(env: EnvUnowned<'a>, _: JClass, tag: jint) -
     with_env(env, |env| Ok(env.new_string(Tag::from_bits(tag as u16).name())?))
 }
 
-/// The name of the GPU with this ordinal, or null past the last one.
-pub extern "system" fn describe_gpu<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    ordinal: jint,
-    facts: JLongArray,
-) -> JString<'a> {
+/// The GPU with this ordinal, or null past the last one.
+pub extern "system" fn describe_gpu<'a>(env: EnvUnowned<'a>, _: JClass, ordinal: jint) -> JObject<'a> {
     with_env(env, |env| match lazyfree::devices()?.get(ordinal as usize) {
-        Some(info) => describe(env, info, &facts),
-        None => Ok(JString::null()),
+        Some(info) => describe(env, info),
+        None => Ok(JObject::null()),
     })
 }
 
-pub fn describe<'a>(env: &mut jni::Env<'a>, info: &DeviceInfo, facts: &JLongArray) -> Outcome<JString<'a>> {
-    let numbers: [jlong; 4] = [
-        info.total_bytes as jlong,
-        info.driver_version.into(),
-        info.virtual_memory.into(),
-        info.stream_ordered.into(),
-    ];
-    facts.set_region(env, 0, &numbers)?;
-    Ok(env.new_string(&info.name)?)
+pub fn describe<'a>(env: &mut Env<'a>, info: &DeviceInfo) -> Outcome<JObject<'a>> {
+    let (name, facts) = (env.new_string(&info.name)?, row(env, info)?);
+    let arguments = [JValue::Object(&name), JValue::Object(&facts)];
+    Ok(env.new_object(jni_str!("io/lazyfree/GpuInfo"), jni_sig!("(Ljava/lang/String;[J)V"), &arguments)?)
 }

@@ -1,8 +1,8 @@
 //! The native methods of `io.lazyfree.Native`.
 //!
 //! A handle is the address of a Rust object. Java frees that object only once the Java object that
-//! holds the handle is unreachable, and keeps it reachable during every call. Closing merely marks
-//! the object, so a call that races with `close()` finds an error and never freed memory.
+//! holds the handle is unreachable, and keeps it reachable during every call. Closing empties
+//! the object and leaves it in place, so a call that races with `close()` finds an error and never freed memory.
 
 mod boundary;
 mod cache;
@@ -10,6 +10,8 @@ mod interop;
 mod kernel_heap;
 mod library;
 mod pool;
+mod settings;
+mod tables;
 mod transfer;
 
 use jni::EnvUnowned;
@@ -34,13 +36,15 @@ macro_rules! methods {
 extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass) {
     let methods = methods![
         c"takeLog" c"()Ljava/lang/String;" library::take_log,
+        c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
         c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
         c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
-        c"describeGpu" c"(I[J)Ljava/lang/String;" library::describe_gpu,
-        c"poolCreate" c"([JDDLjava/lang/String;)J" pool::create,
+        c"describeGpu" c"(I)Lio/lazyfree/GpuInfo;" library::describe_gpu,
+        c"poolCreate" c"(Ljava/lang/String;)J" pool::create,
         c"poolClose" c"(J)V" pool::close,
         c"poolDispose" c"(J)V" pool::dispose,
         c"allocate" c"(JJJI)J" pool::allocate,
+        c"explain" c"(JJJZ)Ljava/lang/RuntimeException;" pool::explain,
         c"tryReuse" c"(JJ)J" pool::try_reuse,
         c"free" c"(JJ)Z" pool::free,
         c"freeOn" c"(JJJ)Z" pool::free_on,
@@ -57,7 +61,7 @@ extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass)
         c"flushTrace" c"(J)V" pool::flush_trace,
         c"limit" c"(J)J" pool::limit,
         c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,
-        c"describeDevice" c"(J[J)Ljava/lang/String;" pool::describe_device,
+        c"describeDevice" c"(J)Lio/lazyfree/GpuInfo;" pool::describe_device,
         c"stats" c"(J)[J" pool::stats,
         c"liveByTag" c"(J)[J" pool::live_by_tag,
         c"takeEvent" c"(J)[J" pool::take_event,

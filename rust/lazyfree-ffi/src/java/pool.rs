@@ -1,19 +1,22 @@
-//! The native side of `GpuPool`.
+//! The native side of `NativePool`.
 
 use std::sync::Arc;
 
 use jni::EnvUnowned;
-use jni::objects::{JClass, JLongArray, JString};
-use jni::sys::{jboolean, jdouble, jint, jlong};
-use lazyfree::{CaptureScope, MemoryKind, Pool, PoolBuilder, Request, Strategy, Stream, Tag};
+use jni::objects::{JClass, JLongArray, JObject, JString};
+use jni::sys::{jboolean, jint, jlong};
+use lazyfree::{CaptureScope, Pool, Request, Shortage, Stream, Tag};
 
-use super::boundary::{holder_numbers, long_array, quickly, with_env};
+use super::boundary::{exception, quickly, with_env};
+use super::settings;
+use super::tables::{row, rows};
 use crate::logging;
-
-type Setter = fn(PoolBuilder, u64) -> PoolBuilder;
 
 /// Set in the tag argument of an allocation for a `DeviceBuffer`.
 const GUARDED: jint = 1 << 16;
+
+/// Set in the result of an allocation that has left events or log records for Java to collect.
+const HAS_NEWS: jlong = 1;
 
 #[inline]
 pub fn pool<'a>(handle: jlong) -> &'a Pool {
@@ -27,46 +30,9 @@ fn stream(bits: jlong) -> Stream {
     unsafe { Stream::from_raw(bits as u64) }
 }
 
-/// A negative number stands for a setting that was not made.
-pub extern "system" fn create(
-    env: EnvUnowned,
-    _: JClass,
-    settings: JLongArray,
-    limit_share: jdouble,
-    initial_share: jdouble,
-    trace: JString,
-) -> jlong {
+pub extern "system" fn create(env: EnvUnowned, _: JClass, text: JString) -> jlong {
     with_env(env, |env| {
-        let mut numbers = [0; 10];
-        settings.get_region(env, 0, &mut numbers)?;
-        let [ordinal, simulated, strategy, kind, limit, initial, headroom, max_idle, debug, poison] = numbers;
-        let mut builder = Pool::builder()
-            .device(ordinal as u32)
-            .strategy([Strategy::Pool, Strategy::DriverPool, Strategy::Eager][strategy as usize])
-            .memory([MemoryKind::Device, MemoryKind::Managed, MemoryKind::PinnedHost][kind as usize])
-            .delay_reuse(debug != 0)
-            .poison(poison != 0)
-            .keep_events(true);
-        let sizes: [(jlong, Setter); 5] = [
-            (simulated, PoolBuilder::simulated),
-            (limit, PoolBuilder::limit),
-            (initial, PoolBuilder::initial_size),
-            (headroom, PoolBuilder::headroom),
-            (max_idle, PoolBuilder::max_idle),
-        ];
-        for (bytes, set) in sizes.into_iter().filter(|(bytes, _)| *bytes >= 0) {
-            builder = set(builder, bytes as u64);
-        }
-        if limit_share >= 0.0 {
-            builder = builder.limit_share(limit_share);
-        }
-        if initial_share >= 0.0 {
-            builder = builder.initial_share(initial_share);
-        }
-        if !trace.is_null() {
-            builder = builder.record_trace(trace.try_to_string(env)?);
-        }
-        Ok(Arc::into_raw(Arc::new(builder.build()?)) as jlong)
+        Ok(Arc::into_raw(Arc::new(settings::read(&text.try_to_string(env)?)?.build()?)) as jlong)
     })
 }
 
@@ -92,7 +58,7 @@ pub extern "system" fn dispose(env: EnvUnowned, _: JClass, handle: jlong) {
     });
 }
 
-/// Sets the address's lowest bit when there are events or log records for Java to collect.
+/// Returns an address or a shortage. Either may have the bit `HAS_NEWS`.
 pub extern "system" fn allocate(
     env: EnvUnowned,
     _: JClass,
@@ -103,9 +69,31 @@ pub extern "system" fn allocate(
 ) -> jlong {
     quickly(env, || {
         let request = Request::new(size as u64).on(stream(on)).tagged(Tag::from_bits(tag as u16));
-        let address =
-            pool(handle).allocate_with(if tag & GUARDED == 0 { request } else { request.guarded() })?;
-        Ok(address as jlong | jlong::from(pool(handle).has_events() | logging::has_records()))
+        Ok(match pool(handle).try_allocate(if tag & GUARDED == 0 { request } else { request.guarded() })? {
+            Ok(address) => address as jlong | jlong::from(pool(handle).has_events() | logging::has_records()),
+            Err(shortage) => shortage_bits(shortage),
+        })
+    })
+}
+
+/// As `Shortage.java` reads them.
+#[cold]
+fn shortage_bits(shortage: Shortage) -> jlong {
+    jlong::MIN | (shortage.needed_bytes as jlong) << 2 | jlong::from(shortage.injected) << 1 | HAS_NEWS
+}
+
+/// Returns the exception that reports a shortage, without throwing it.
+pub extern "system" fn explain<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+    size: jlong,
+    needed: jlong,
+    injected: jboolean,
+) -> JObject<'a> {
+    with_env(env, |env| {
+        let error = pool(handle).explain(size as u64, Shortage { needed_bytes: needed as u64, injected });
+        Ok(exception(env, &error.into())?)
     })
 }
 
@@ -206,38 +194,22 @@ pub extern "system" fn device_free_bytes(env: EnvUnowned, _: JClass, handle: jlo
     quickly(env, || Ok(pool(handle).device_free_bytes()? as jlong))
 }
 
-pub extern "system" fn describe_device<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-    facts: JLongArray,
-) -> JString<'a> {
-    with_env(env, |env| super::library::describe(env, pool(handle).device(), &facts))
+pub extern "system" fn describe_device<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JObject<'a> {
+    with_env(env, |env| super::library::describe(env, pool(handle).device()))
 }
 
 pub extern "system" fn stats<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
-    with_env(env, |env| {
-        let it = pool(handle).stats();
-        let bytes = [it.live_bytes, it.reserved_bytes, it.peak_live_bytes, it.peak_reserved_bytes];
-        let traffic = [it.allocations, it.frees, it.reuses, it.driver_calls];
-        let trouble = [it.remaps, it.out_of_memory_errors, it.double_frees, it.invalid_frees];
-        Ok(long_array(env, [bytes, traffic, trouble].as_flattened())?)
-    })
+    with_env(env, |env| Ok(row(env, &pool(handle).stats())?))
 }
 
 pub extern "system" fn live_by_tag<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
-    with_env(env, |env| {
-        Ok(long_array(env, &holder_numbers(&pool(handle).live_by_tag()).collect::<Vec<_>>())?)
-    })
+    with_env(env, |env| Ok(rows(env, &pool(handle).live_by_tag())?))
 }
 
 /// The next growth or remap, or null.
 pub extern "system" fn take_event<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| match pool(handle).take_event() {
-        Some(it) => Ok(long_array(
-            env,
-            &[it.grown_bytes, it.remapped_bytes, it.reserved_bytes, it.duration.as_nanos() as u64],
-        )?),
+        Some(event) => Ok(row(env, &event)?),
         None => Ok(JLongArray::null()),
     })
 }

@@ -29,7 +29,7 @@ public final class AllocationTag {
      * @throws IllegalArgumentException beyond 65,535 names
      */
     public static AllocationTag of(String name) {
-        NativeLoader.load();
+        Native.load();
         return BY_NAME.computeIfAbsent(name, key -> new AllocationTag(key, Native.tagNamed(key)));
     }
 

@@ -1,6 +1,5 @@
 package io.lazyfree;
 
-import java.lang.ref.Reference;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -31,11 +30,17 @@ public final class CaptureScope implements AutoCloseable {
         OPEN.add(this);
     }
 
+    /** A closed pool has no memory left to keep. */
+    static void forgetThoseOf(GpuPool closed) {
+        if (!OPEN.isEmpty()) {
+            OPEN.removeIf(open -> open.pool == closed);
+        }
+    }
+
     /** Stops adding blocks to the scope. Call it after {@code cuStreamEndCapture}. */
     public synchronized void endCapture() {
         if (scope != 0) {
-            Native.endCapture(pool.handle, scope);
-            Reference.reachabilityFence(pool);
+            pool.core().endCapture(scope);
         }
     }
 
@@ -46,8 +51,7 @@ public final class CaptureScope implements AutoCloseable {
         scope = 0;
         if (released != 0) {
             OPEN.remove(this);
-            Native.releaseCapture(pool.handle, released);
-            Reference.reachabilityFence(pool);
+            pool.core().releaseCapture(released);
         }
     }
 }

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.observing.Logs;
 import java.lang.System.Logger.Level;
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
@@ -104,13 +105,10 @@ public final class DeviceBuffer implements AutoCloseable {
         long stamp = lock.readLock();
         try {
             requireOpen();
-            if (part.hasArray()) {
-                Native.copyArray(pool.handle, address, offset, part.array(), part.arrayOffset(), length, toDevice);
-            } else if (length > 0) {
-                Native.copyDirect(pool.handle, address, offset, part, toDevice);
-            }
+            pool.core().copy(address, offset, part, toDevice);
         } finally {
             lock.unlockRead(stamp);
+            // Otherwise a buffer could be reported as never closed while it is in use.
             Reference.reachabilityFence(this);
         }
         host.position(host.position() + length);
@@ -152,7 +150,7 @@ public final class DeviceBuffer implements AutoCloseable {
         public void run() {
             if (!closed && size > 0) {
                 String text = "a DeviceBuffer of " + ByteSize.format(size) + " (" + tag + ") was never closed";
-                Logs.LOGGER.log(Level.WARNING, text, origin);
+                Logs.log(Level.WARNING, text, origin);
             }
         }
     }

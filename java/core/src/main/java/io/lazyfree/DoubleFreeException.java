@@ -6,6 +6,7 @@ public final class DoubleFreeException extends RuntimeException {
 
     private final long address;
 
+    /** Called from native code. */
     DoubleFreeException(String message, long address) {
         super(message);
         this.address = address;

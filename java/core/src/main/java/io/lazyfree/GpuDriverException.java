@@ -8,6 +8,7 @@ public final class GpuDriverException extends RuntimeException {
     private final String name;
     private final boolean fatal;
 
+    /** Called from native code. */
     GpuDriverException(String message, int code, String name, boolean fatal) {
         super(message);
         this.code = code;

@@ -2,14 +2,13 @@ package io.lazyfree;
 
 /** What a device is, and what it can do. */
 public final class GpuInfo {
-    static final int FACTS = 4;
-
     private final String name;
-    private final long[] facts;
+    private final Figures facts;
 
+    /** Called from native code. */
     GpuInfo(String name, long[] facts) {
         this.name = name;
-        this.facts = facts;
+        this.facts = new Figures("GpuInfo", facts);
     }
 
     /** {@return the name of the card, or {@code simulated device}} */
@@ -19,22 +18,22 @@ public final class GpuInfo {
 
     /** {@return its memory in bytes} */
     public long totalBytes() {
-        return facts[0];
+        return facts.get("totalBytes");
     }
 
     /** {@return the newest CUDA version that the driver supports, as 1000 × major + 10 × minor; 0 if simulated} */
     public int driverVersion() {
-        return (int) facts[1];
+        return (int) facts.get("driverVersion");
     }
 
     /** {@return whether pages can be mapped at chosen addresses, which lets a pool move its idle memory} */
     public boolean supportsVirtualMemory() {
-        return facts[2] != 0;
+        return facts.get("virtualMemory") != 0;
     }
 
     /** {@return whether {@link AllocationStrategy#DRIVER_POOL} is available} */
     public boolean supportsDriverPool() {
-        return facts[3] != 0;
+        return facts.get("driverPool") != 0;
     }
 
     @Override

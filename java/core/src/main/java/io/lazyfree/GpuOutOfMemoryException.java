@@ -5,7 +5,6 @@ import java.util.List;
 /** A request found no room, even after idle memory was used and spill handlers were asked. */
 public final class GpuOutOfMemoryException extends RuntimeException {
     private static final long serialVersionUID = 1L;
-    private static final int FIGURES = 6;
 
     /** What stood in the way. */
     public enum Verdict {
@@ -20,14 +19,20 @@ public final class GpuOutOfMemoryException extends RuntimeException {
     }
 
     private final Verdict verdict;
+    /** An array, because that is its serial form. */
     private final long[] figures;
     private final TagUsage[] holders;
 
-    GpuOutOfMemoryException(String message, Verdict verdict, long[] numbers) {
+    /** Called from native code. */
+    GpuOutOfMemoryException(String message, String verdict, long[] numbers, long[] holders) {
         super(message);
-        this.verdict = verdict;
-        this.figures = numbers;
-        this.holders = TagUsage.decode(numbers, FIGURES).toArray(TagUsage[]::new);
+        Figures report = new Figures("OutOfMemory", numbers);
+        this.verdict = Verdict.valueOf(verdict);
+        this.figures = new long[] {
+            report.get("requestedBytes"), report.get("neededBytes"), report.get("liveBytes"), report.get("idleBytes"),
+            report.get("limitBytes"), report.get("deviceFreeBytes"),
+        };
+        this.holders = TagUsage.decode(holders).toArray(TagUsage[]::new);
     }
 
     /** {@return the cause} */

@@ -1,12 +1,11 @@
 package io.lazyfree;
 
-import java.lang.ref.Reference;
+import io.lazyfree.internal.observing.DebugTracker;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.LongFunction;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -27,19 +26,16 @@ import org.jspecify.annotations.Nullable;
  * {@link IllegalStateException} once the pool is closed.
  */
 public final class GpuPool implements AutoCloseable {
-    /** Valid for as long as this object is reachable; see {@link Native}. */
-    final long handle;
-
+    private final NativePool core;
     private final @Nullable DebugTracker debug;
-    private final Spiller spiller = new Spiller();
+    private final Spiller spiller;
     private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
     private final AtomicBoolean closed = new AtomicBoolean();
 
-    GpuPool(long handle, boolean debug) {
-        this.handle = handle;
+    GpuPool(NativePool core, boolean debug) {
+        this.core = core;
         this.debug = debug ? new DebugTracker() : null;
-        Native.CLEANER.register(this, new Disposal(handle));
-        collectNews();
+        this.spiller = new Spiller(core);
     }
 
     /**
@@ -107,28 +103,23 @@ public final class GpuPool implements AutoCloseable {
     }
 
     private long allocate(long bytes, long stream, AllocationTag tag, int flags) {
-        Failures.requireSize(bytes, "the size");
-        long result;
-        try {
-            result = Native.allocate(handle, bytes, stream, tag.id | flags);
-        } catch (GpuOutOfMemoryException e) {
-            result = spillAndRetry(e, stream, tag.id | flags);
-        } finally {
-            Reference.reachabilityFence(this);
+        long address = core.allocate(Arguments.requireSize(bytes, "the size"), stream, tag.id | flags);
+        if (address < 0) {
+            address = spillAndRetry(new Shortage(address), bytes, stream, tag.id | flags);
         }
-        if ((result & Native.HAS_NEWS) != 0) {
-            collectNews();
-            result -= Native.HAS_NEWS;
-        }
-        if (debug != null) {
-            debug.allocated(result, bytes, tag);
-        }
-        return result;
+        return allocated(address, bytes, tag);
     }
 
-    private long spillAndRetry(GpuOutOfMemoryException failure, long stream, int tag) {
-        long bytes = failure.requestedBytes();
-        return spiller.recover(failure, () -> Native.allocate(handle, bytes, stream, tag), () -> stats().frees());
+    private long spillAndRetry(Shortage shortage, long bytes, long stream, int tag) {
+        return spiller.recover(bytes, shortage, () -> core.allocate(bytes, stream, tag));
+    }
+
+    private long allocated(long address, long bytes, AllocationTag tag) {
+        spiller.countFreed(address, -1);
+        if (debug != null) {
+            debug.allocated(address, bytes, tag);
+        }
+        return address;
     }
 
     /**
@@ -139,12 +130,7 @@ public final class GpuPool implements AutoCloseable {
      * @return the address, or 0
      */
     public long tryReuse(long bytes) {
-        long address = Native.tryReuse(handle, Failures.requireSize(bytes, "the size"));
-        Reference.reachabilityFence(this);
-        if (debug != null) {
-            debug.allocated(address, bytes, AllocationTag.NONE);
-        }
-        return address;
+        return allocated(core.tryReuse(Arguments.requireSize(bytes, "the size")), bytes, AllocationTag.NONE);
     }
 
     /**
@@ -158,7 +144,12 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException for any other address that is not live
      */
     public void free(long address) {
-        freed(debug == null ? Native.free(handle, address) : debug.free(address, () -> Native.free(handle, address)));
+        if (debug == null) {
+            core.free(address);
+        } else {
+            debug.free(address, () -> core.free(address));
+        }
+        spiller.countFreed(address, 1);
     }
 
     /**
@@ -169,26 +160,27 @@ public final class GpuPool implements AutoCloseable {
      */
     public void free(long address, GpuStream stream) {
         long on = stream.token;
-        freed(debug == null
-                ? Native.freeOn(handle, address, on) : debug.free(address, () -> Native.freeOn(handle, address, on)));
+        if (debug == null) {
+            core.freeOn(address, on);
+        } else {
+            debug.free(address, () -> core.freeOn(address, on));
+        }
+        spiller.countFreed(address, 1);
     }
 
     void freeBuffer(long address) {
         try {
-            freed(debug == null ? Native.freeGuarded(handle, address)
-                    : debug.free(address, () -> Native.freeGuarded(handle, address)));
+            if (debug == null) {
+                core.freeGuarded(address);
+            } else {
+                debug.free(address, () -> core.freeGuarded(address));
+            }
+            spiller.countFreed(address, 1);
         } catch (IllegalStateException e) {
             // Closing the pool has freed the block.
             if (!isClosed()) {
                 throw e;
             }
-        }
-    }
-
-    private void freed(boolean hasLogRecords) {
-        Reference.reachabilityFence(this);
-        if (hasLogRecords) {
-            Logs.collect();
         }
     }
 
@@ -234,7 +226,7 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException if the address is not that of a live block
      */
     public long sizeOf(long address) {
-        return call(pool -> Native.sizeOf(pool, address));
+        return open().sizeOf(address);
     }
 
     /**
@@ -244,8 +236,7 @@ public final class GpuPool implements AutoCloseable {
      * @param value the byte
      */
     public void fill(long address, byte value) {
-        Native.fill(handle, address, value);
-        Reference.reachabilityFence(this);
+        core.fill(address, value);
     }
 
     /**
@@ -256,7 +247,7 @@ public final class GpuPool implements AutoCloseable {
      * @throws IllegalStateException if the stream is registered with this pool already
      */
     public GpuStream register(long stream) {
-        return new GpuStream(stream, call(pool -> Native.register(pool, GpuStream.of(stream).token)), this);
+        return new GpuStream(stream, open().register(GpuStream.of(stream).token), this);
     }
 
     /**
@@ -267,8 +258,7 @@ public final class GpuPool implements AutoCloseable {
      * @param stream the other stream
      */
     public void useOn(long address, GpuStream stream) {
-        Native.useOn(handle, address, stream.token);
-        Reference.reachabilityFence(this);
+        core.useOn(address, stream.token);
     }
 
     /**
@@ -280,7 +270,7 @@ public final class GpuPool implements AutoCloseable {
      */
     public CaptureScope beginCapture(GpuStream... streams) {
         long[] tokens = Arrays.stream(streams).mapToLong(stream -> stream.token).toArray();
-        return new CaptureScope(this, call(pool -> Native.beginCapture(pool, tokens)));
+        return new CaptureScope(this, open().beginCapture(tokens));
     }
 
     /**
@@ -289,9 +279,7 @@ public final class GpuPool implements AutoCloseable {
      * @return the bytes returned
      */
     public long trim() {
-        long released = call(Native::trim);
-        Logs.collect();
-        return released;
+        return open().trim();
     }
 
     /**
@@ -321,8 +309,8 @@ public final class GpuPool implements AutoCloseable {
      * @param handler the engine's callback
      */
     public void addSpillHandler(SpillHandler handler) {
-        requireOpen();
-        spiller.handlers.add(Objects.requireNonNull(handler, "handler"));
+        open();
+        spiller.add(Objects.requireNonNull(handler, "handler"));
     }
 
     /**
@@ -331,7 +319,7 @@ public final class GpuPool implements AutoCloseable {
      * @param handler the engine's callback
      */
     public void removeSpillHandler(SpillHandler handler) {
-        spiller.handlers.remove(handler);
+        spiller.remove(handler);
     }
 
     /**
@@ -340,38 +328,32 @@ public final class GpuPool implements AutoCloseable {
      * @param attempts how many of the next ones; each retry after a spill is one
      */
     public void injectOutOfMemory(int attempts) {
-        requireOpen();
-        Native.injectOutOfMemory(handle, (int) Failures.requireSize(attempts, "the number of attempts"));
-        Reference.reachabilityFence(this);
+        open().injectOutOfMemory((int) Arguments.requireSize(attempts, "the number of attempts"));
     }
 
     /** {@return the counters now} */
     public PoolStats stats() {
-        long[] counted = call(Native::stats);
-        long[] numbers = Arrays.copyOf(counted, counted.length + 1);
-        numbers[counted.length] = spiller.spills.sum();
-        return new PoolStats(numbers);
+        return new PoolStats(open().stats(), spiller.spills());
     }
 
     /** {@return the live blocks by tag, largest first} It visits every block. */
     public List<TagUsage> liveByTag() {
-        return TagUsage.decode(call(Native::liveByTag), 0);
+        return open().liveByTag();
     }
 
     /** {@return the device that the pool is on} */
     public GpuInfo device() {
-        long[] facts = new long[GpuInfo.FACTS];
-        return new GpuInfo(call(pool -> Native.describeDevice(pool, facts)), facts);
+        return open().device();
     }
 
     /** {@return the limit in bytes, or {@link Long#MAX_VALUE} if there is none} */
     public long limit() {
-        return call(Native::limit);
+        return open().limit();
     }
 
     /** {@return the bytes that are free on the device now, or on the host for pinned memory} */
     public long deviceFreeBytes() {
-        return call(Native::deviceFreeBytes);
+        return open().deviceFreeBytes();
     }
 
     /** {@return whether {@link #close} has been called} */
@@ -387,13 +369,14 @@ public final class GpuPool implements AutoCloseable {
     @Override
     public void close() {
         boolean first = closed.compareAndSet(false, true);
-        Native.poolClose(handle);
-        collectNews();
+        core.close();
         if (first) {
             closeActions.forEach(Runnable::run);
-            spiller.handlers.clear();
+            closeActions.clear();
+            spiller.clear();
+            CaptureScope.forgetThoseOf(this);
             if (debug != null) {
-                debug.reportLeaks();
+                debug.close();
             }
         }
     }
@@ -402,52 +385,15 @@ public final class GpuPool implements AutoCloseable {
         closeActions.add(action);
     }
 
-    /** Keeps a trace whole when the JVM exits with the pool open. */
-    void flushTraceAtExit() {
-        Thread hook = new Thread(() -> {
-            Native.flushTrace(handle);
-            Reference.reachabilityFence(this);
-        }, "lazyfree-trace");
-        Runtime.getRuntime().addShutdownHook(hook);
-        onClose(() -> {
-            try {
-                Runtime.getRuntime().removeShutdownHook(hook);
-            } catch (IllegalStateException e) {
-                Logs.LOGGER.log(System.Logger.Level.TRACE, "the JVM is exiting, and the hook is harmless", e);
-            }
-        });
+    /** For calls that a closed pool answers by itself. */
+    NativePool core() {
+        return core;
     }
 
-    private void collectNews() {
-        for (long[] event = Native.takeEvent(handle); event != null; event = Native.takeEvent(handle)) {
-            FlightEvents.mapping(event);
-        }
-        Reference.reachabilityFence(this);
-        Logs.collect();
-    }
-
-    /** Makes a native call that is not on the hot path. */
-    <T> T call(LongFunction<T> work) {
-        requireOpen();
-        try {
-            return work.apply(handle);
-        } finally {
-            Reference.reachabilityFence(this);
-        }
-    }
-
-    private void requireOpen() {
+    NativePool open() {
         if (isClosed()) {
             throw new IllegalStateException("the pool is closed");
         }
-    }
-
-    /** Not a lambda, since a JVM's first one costs tens of milliseconds. */
-    private record Disposal(long handle) implements Runnable {
-        @Override
-        public void run() {
-            Native.poolDispose(handle);
-            Logs.collect();
-        }
+        return core;
     }
 }

@@ -1,40 +1,29 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.observing.ExitHook;
+import io.lazyfree.internal.observing.PoolBean;
 import java.nio.file.Path;
+import java.util.Map;
 import java.util.Objects;
+import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
 
 /** Settings for a {@link GpuPool}. Without any, it serves device memory on GPU 0 and has no limit. */
 public final class GpuPoolBuilder {
-    private static final long UNSET = -1;
-
-    private int ordinal;
-    private long simulated = UNSET;
-    private AllocationStrategy strategy = AllocationStrategy.POOL;
-    private MemoryKind kind = MemoryKind.DEVICE;
-    private long limit = UNSET;
-    private double limitShare = UNSET;
-    private long initialSize = UNSET;
-    private double initialShare = UNSET;
-    private long headroom = UNSET;
-    private long maxIdle = UNSET;
-    private boolean debug;
-    private boolean poison;
-    private @Nullable Path trace;
+    /** What has been set, under the names that {@code settings.rs} reads. */
+    private final Map<String, Object> settings = new TreeMap<>();
     private @Nullable String jmxName;
 
     GpuPoolBuilder() {}
 
     /**
-     * Uses a GPU.
+     * Chooses the GPU. A {@linkplain #simulated simulated} device stands in for it, whichever is set first.
      *
      * @param ordinal its number, counted from 0 as CUDA does
      * @return this builder
      */
     public GpuPoolBuilder device(int ordinal) {
-        this.ordinal = (int) Failures.requireSize(ordinal, "the device ordinal");
-        this.simulated = UNSET;
-        return this;
+        return set("device", Arguments.requireSize(ordinal, "the device ordinal"));
     }
 
     /**
@@ -44,8 +33,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder simulated(long capacity) {
-        this.simulated = Failures.requireSize(capacity, "the capacity");
-        return this;
+        return set("simulated", Arguments.requireSize(capacity, "the capacity"));
     }
 
     /**
@@ -55,8 +43,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder strategy(AllocationStrategy strategy) {
-        this.strategy = Objects.requireNonNull(strategy, "strategy");
-        return this;
+        return set("strategy", Objects.requireNonNull(strategy, "strategy"));
     }
 
     /**
@@ -66,8 +53,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder memory(MemoryKind kind) {
-        this.kind = Objects.requireNonNull(kind, "kind");
-        return this;
+        return set("memory", Objects.requireNonNull(kind, "kind"));
     }
 
     /**
@@ -77,9 +63,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder limit(long bytes) {
-        this.limit = Failures.requireSize(bytes, "the limit");
-        this.limitShare = UNSET;
-        return this;
+        return set("limit", Arguments.requireSize(bytes, "the limit"));
     }
 
     /**
@@ -89,8 +73,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder limitShare(double share) {
-        this.limitShare = requireShare(share);
-        return this;
+        return set("limit", asText(share));
     }
 
     /**
@@ -100,9 +83,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder initialSize(long bytes) {
-        this.initialSize = Failures.requireSize(bytes, "the initial size");
-        this.initialShare = UNSET;
-        return this;
+        return set("initialSize", Arguments.requireSize(bytes, "the initial size"));
     }
 
     /**
@@ -112,8 +93,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder initialShare(double share) {
-        this.initialShare = requireShare(share);
-        return this;
+        return set("initialSize", asText(share));
     }
 
     /**
@@ -123,8 +103,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder headroom(long bytes) {
-        this.headroom = Failures.requireSize(bytes, "the headroom");
-        return this;
+        return set("headroom", Arguments.requireSize(bytes, "the headroom"));
     }
 
     /**
@@ -134,8 +113,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder maxIdle(long bytes) {
-        this.maxIdle = Failures.requireSize(bytes, "the cap on idle bytes");
-        return this;
+        return set("maxIdle", Arguments.requireSize(bytes, "the cap on idle bytes"));
     }
 
     /**
@@ -145,8 +123,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder debug(boolean debug) {
-        this.debug = debug;
-        return this;
+        return set("debug", debug);
     }
 
     /**
@@ -157,8 +134,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder poison(boolean poison) {
-        this.poison = poison;
-        return this;
+        return set("poison", poison);
     }
 
     /**
@@ -168,8 +144,7 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder recordTrace(Path file) {
-        this.trace = Objects.requireNonNull(file, "file");
-        return this;
+        return set("trace", Objects.requireNonNull(file, "file"));
     }
 
     /**
@@ -207,16 +182,15 @@ public final class GpuPoolBuilder {
      * @throws UnsupportedOperationException if the native library cannot be loaded, or the device lacks the strategy
      */
     public GpuPool build() {
-        NativeLoader.load();
-        long[] settings = {
-            ordinal, simulated, strategy.ordinal(), kind.ordinal(), limit, initialSize, headroom, maxIdle,
-            debug ? 1 : 0, poison ? 1 : 0,
-        };
-        String file = trace == null ? null : trace.toString();
-        GpuPool pool = new GpuPool(Native.poolCreate(settings, limitShare, initialShare, file), debug);
+        Native.load();
+        StringBuilder text = new StringBuilder();
+        for (Map.Entry<String, Object> setting : settings.entrySet()) {
+            text.append(setting.getKey()).append('\0').append(setting.getValue()).append('\0');
+        }
+        GpuPool pool = new GpuPool(new NativePool(text.toString()), Boolean.TRUE.equals(settings.get("debug")));
         try {
-            if (trace != null) {
-                pool.flushTraceAtExit();
+            if (settings.containsKey("trace")) {
+                pool.onClose(ExitHook.register(pool.core()::flushTrace));
             }
             if (jmxName != null) {
                 pool.onClose(PoolBean.register(pool, jmxName));
@@ -228,9 +202,14 @@ public final class GpuPoolBuilder {
         }
     }
 
-    private static double requireShare(double share) {
+    private GpuPoolBuilder set(String name, Object value) {
+        settings.put(name, value);
+        return this;
+    }
+
+    private static String asText(double share) {
         if (share > 0 && share <= 1) {
-            return share;
+            return "share " + share;
         }
         throw new IllegalArgumentException("a share must be above 0 and at most 1 (100%), but is " + share);
     }

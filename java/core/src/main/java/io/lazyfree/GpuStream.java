@@ -1,6 +1,5 @@
 package io.lazyfree;
 
-import java.lang.ref.Reference;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -56,8 +55,7 @@ public final class GpuStream implements AutoCloseable {
     @Override
     public synchronized void close() {
         if (pool != null && !closed) {
-            Native.unregister(pool.handle, token);
-            Reference.reachabilityFence(pool);
+            pool.core().unregister(token);
             closed = true;
         }
     }

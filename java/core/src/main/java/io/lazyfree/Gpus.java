@@ -24,15 +24,11 @@ public final class Gpus {
      * @throws UnsupportedOperationException if the native library cannot be loaded
      */
     public static List<GpuInfo> list() {
-        NativeLoader.load();
+        Native.load();
         List<GpuInfo> gpus = new ArrayList<>();
-        while (true) {
-            long[] facts = new long[GpuInfo.FACTS];
-            String name = Native.describeGpu(gpus.size(), facts);
-            if (name == null) {
-                return List.copyOf(gpus);
-            }
-            gpus.add(new GpuInfo(name, facts));
+        for (GpuInfo gpu = Native.describeGpu(0); gpu != null; gpu = Native.describeGpu(gpus.size())) {
+            gpus.add(gpu);
         }
+        return List.copyOf(gpus);
     }
 }

@@ -6,6 +6,7 @@ public final class InvalidPointerException extends RuntimeException {
 
     private final long address;
 
+    /** Called from native code. */
     InvalidPointerException(String message, long address) {
         super(message);
         this.address = address;

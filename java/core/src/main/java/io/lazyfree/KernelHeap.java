@@ -1,7 +1,5 @@
 package io.lazyfree;
 
-import java.lang.ref.Reference;
-
 /**
  * A part of a pool from which CUDA kernels allocate, with the {@code malloc} and {@code free} of
  * {@linkplain #header lazyfree.cuh}.
@@ -40,23 +38,22 @@ public final class KernelHeap implements AutoCloseable {
      * @throws IllegalArgumentException if the size is out of range
      */
     public static KernelHeap create(GpuPool pool, long bytes) {
-        Failures.requireSize(bytes, "the size");
-        AllocationTag tag = AllocationTag.of(pool.call(handle -> Native.heapTag(bytes)));
+        Arguments.requireSize(bytes, "the size");
+        NativePool core = pool.open();
+        AllocationTag tag = AllocationTag.of(Native.heapTag(bytes));
         DeviceBuffer block = pool.buffer(bytes, GpuStream.DEFAULT, tag);
         try {
-            Native.heapPrepare(pool.handle, block.address());
+            core.prepareHeap(block.address());
             return new KernelHeap(pool, block);
         } catch (RuntimeException e) {
             block.close();
             throw e;
-        } finally {
-            Reference.reachabilityFence(pool);
         }
     }
 
     /** {@return the text of {@code lazyfree.cuh}, to give to NVRTC under that name} It needs no GPU. */
     public static String header() {
-        NativeLoader.load();
+        Native.load();
         return Native.heapHeader();
     }
 
@@ -79,7 +76,7 @@ public final class KernelHeap implements AutoCloseable {
      * @throws IllegalStateException if the heap or its pool is closed
      */
     public synchronized KernelHeapStats stats() {
-        return new KernelHeapStats(pool.call(poolHandle -> Native.heapCounters(poolHandle, handle())));
+        return new KernelHeapStats(pool.open().heapStats(handle()));
     }
 
     /**
@@ -90,10 +87,9 @@ public final class KernelHeap implements AutoCloseable {
     @Override
     public synchronized void close() {
         if (!closed) {
-            Native.heapFollowKernels(pool.handle, address);
+            pool.core().followKernels(address);
             closed = true;
             block.close();
         }
-        Reference.reachabilityFence(pool);
     }
 }

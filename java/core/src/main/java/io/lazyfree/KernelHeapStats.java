@@ -2,46 +2,44 @@ package io.lazyfree;
 
 /** The counters of a {@link KernelHeap} at one moment. They are exact unless a kernel was launched meanwhile. */
 public final class KernelHeapStats {
-    private final long[] numbers;
+    private final Figures figures;
 
-    KernelHeapStats(long[] numbers) {
-        this.numbers = numbers;
+    KernelHeapStats(Figures figures) {
+        this.figures = figures;
     }
 
     /** {@return the bytes in live blocks, as rounded up to their size classes} */
     public long liveBytes() {
-        return numbers[0];
+        return figures.get("liveBytes");
     }
 
     /** {@return the number of calls of {@code malloc} that gave a block} */
     public long allocations() {
-        return numbers[1];
+        return figures.get("allocations");
     }
 
     /** {@return the number of calls of {@code free} that took one back} */
     public long frees() {
-        return numbers[2];
+        return figures.get("frees");
     }
 
     /** {@return the number of calls of {@code malloc} that found no room} */
     public long failedAllocations() {
-        return numbers[3];
+        return figures.get("failedAllocations");
     }
 
     /** {@return the number of frees ignored as double frees} */
     public long doubleFrees() {
-        return numbers[4];
+        return figures.get("doubleFrees");
     }
 
     /** {@return the number of frees ignored as invalid} */
     public long invalidFrees() {
-        return numbers[5];
+        return figures.get("invalidFrees");
     }
 
     @Override
     public String toString() {
-        return "KernelHeapStats[liveBytes=" + liveBytes() + ", allocations=" + allocations()
-                + ", frees=" + frees() + ", failedAllocations=" + failedAllocations()
-                + ", doubleFrees=" + doubleFrees() + ", invalidFrees=" + invalidFrees() + "]";
+        return "KernelHeapStats[" + figures + "]";
     }
 }

@@ -53,8 +53,8 @@ public final class LazyFreeCache implements AutoCloseable {
      */
     public static LazyFreeCache create(long maxBytes, Releaser releaser) {
         Objects.requireNonNull(releaser, "releaser");
-        NativeLoader.load();
-        return new LazyFreeCache(Native.cacheCreate(Failures.requireSize(maxBytes, "the budget")), releaser);
+        Native.load();
+        return new LazyFreeCache(Native.cacheCreate(Arguments.requireSize(maxBytes, "the budget")), releaser);
     }
 
     /**
@@ -66,7 +66,7 @@ public final class LazyFreeCache implements AutoCloseable {
      * @throws DoubleFreeException if the address is in the cache, under any size
      */
     public void add(long address, long size) {
-        if (Native.cacheAdd(handle, address, Failures.requireSize(size, "the size"))) {
+        if (Native.cacheAdd(handle, address, Arguments.requireSize(size, "the size"))) {
             release(true, Long.MAX_VALUE, Long.MAX_VALUE);
         }
         Reference.reachabilityFence(this);
@@ -79,7 +79,7 @@ public final class LazyFreeCache implements AutoCloseable {
      * @return its address, or 0
      */
     public long takeExact(long size) {
-        long address = Native.cacheTakeExact(handle, Failures.requireSize(size, "the size"));
+        long address = Native.cacheTakeExact(handle, Arguments.requireSize(size, "the size"));
         Reference.reachabilityFence(this);
         return address;
     }
@@ -93,7 +93,7 @@ public final class LazyFreeCache implements AutoCloseable {
     @SuppressWarnings("exports") // Callers do not need JSpecify.
     public @Nullable Block takeAtLeast(long size) {
         long[] found = new long[1];
-        long address = Native.cacheTakeAtLeast(handle, Failures.requireSize(size, "the size"), found);
+        long address = Native.cacheTakeAtLeast(handle, Arguments.requireSize(size, "the size"), found);
         Reference.reachabilityFence(this);
         return address == 0 ? null : new Block(address, found[0]);
     }
@@ -118,7 +118,7 @@ public final class LazyFreeCache implements AutoCloseable {
      * @return whether it was in the cache with that size
      */
     public boolean remove(long address, long size) {
-        boolean removed = Native.cacheRemove(handle, address, Failures.requireSize(size, "the size"));
+        boolean removed = Native.cacheRemove(handle, address, Arguments.requireSize(size, "the size"));
         Reference.reachabilityFence(this);
         return removed;
     }
@@ -130,7 +130,7 @@ public final class LazyFreeCache implements AutoCloseable {
      * @return the bytes released
      */
     public long evict(long bytes) {
-        return release(false, Failures.requireSize(bytes, "the size"), stats().pointersHeld());
+        return release(false, Arguments.requireSize(bytes, "the size"), stats().pointersHeld());
     }
 
     /**
@@ -163,8 +163,8 @@ public final class LazyFreeCache implements AutoCloseable {
         long[] numbers = Native.cacheBlocks(handle);
         Reference.reachabilityFence(this);
         List<Block> blocks = new ArrayList<>();
-        for (int i = 0; i < numbers.length; i += 2) {
-            blocks.add(new Block(numbers[i], numbers[i + 1]));
+        for (Figures row : Figures.rows("Block", numbers)) {
+            blocks.add(new Block(row.get("address"), row.get("size")));
         }
         return blocks;
     }
@@ -173,7 +173,7 @@ public final class LazyFreeCache implements AutoCloseable {
     public CacheStats stats() {
         long[] numbers = Native.cacheStats(handle);
         Reference.reachabilityFence(this);
-        return new CacheStats(numbers);
+        return new CacheStats(new Figures("CacheStats", numbers));
     }
 
     /** Releases every block, even if the releaser throws for some. It does nothing the second time. */

@@ -1,14 +1,17 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.NativeLoader;
+import io.lazyfree.internal.observing.Logs;
+import java.lang.System.Logger.Level;
 import java.lang.ref.Cleaner;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The native methods. Call {@link NativeLoader#load()} before the first.
+ * The native methods. Call {@link #load()} before the first.
  *
  * <p>A handle is freed only by {@link #CLEANER}, once its owner is unreachable. So every call that
- * passes one must be followed by a reachability fence on the owner.
+ * passes one must be followed by a reachability fence on the owner. Arrays of numbers are read with {@link Figures}.
  */
 final class Native {
     static final Cleaner CLEANER = Cleaner.create();
@@ -19,29 +22,67 @@ final class Native {
     /** In the result of {@link #allocate}: there are events or log records to collect. */
     static final long HAS_NEWS = 1;
 
+    /** In a negative result of {@link #allocate}, whose higher bits are the bytes needed: a test asked for it. */
+    static final long INJECTED = 2;
+
     /** For {@link #cacheRemove}. */
     static final long ANY_SIZE = -1;
 
+    private static volatile boolean loaded;
+
     private Native() {}
 
-    /** Binds the other methods, and starts the log. */
-    static native void start();
+    /** Throws {@link UnsupportedOperationException}, naming the cause, if the library cannot be loaded. */
+    static void load() {
+        if (!loaded) {
+            loadOnce();
+        }
+    }
 
-    static native @Nullable String takeLog();
+    private static synchronized void loadOnce() {
+        if (!loaded) {
+            // Not a lambda, since a JVM's first one costs tens of milliseconds.
+            NativeLoader.load(Native.class, new Runnable() {
+                @Override
+                public void run() {
+                    start();
+                }
+            });
+            loaded = true;
+        }
+    }
+
+    /** Logs what native code has queued. Each record begins with the name of its level and a space. */
+    static void passOnLog() {
+        for (String record = takeLog(); record != null; record = takeLog()) {
+            int space = record.indexOf(' ');
+            Logs.log(Level.valueOf(record.substring(0, space)), record.substring(space + 1), null);
+        }
+    }
+
+    /** Binds the other methods, and starts the log. */
+    private static native void start();
+
+    private static native @Nullable String takeLog();
+
+    /** The names of a table's columns, parted by commas. */
+    static native String columns(String table);
 
     static native int tagNamed(String name);
 
     static native String tagName(int tag);
 
-    static native @Nullable String describeGpu(int ordinal, long[] facts);
+    static native @Nullable GpuInfo describeGpu(int ordinal);
 
-    static native long poolCreate(long[] settings, double limitShare, double initialShare, @Nullable String trace);
+    static native long poolCreate(String settings);
 
     static native void poolClose(long pool);
 
     static native void poolDispose(long pool);
 
     static native long allocate(long pool, long size, long stream, int tag);
+
+    static native RuntimeException explain(long pool, long size, long needed, boolean injected);
 
     static native long tryReuse(long pool, long size);
 
@@ -76,7 +117,7 @@ final class Native {
 
     static native long deviceFreeBytes(long pool);
 
-    static native String describeDevice(long pool, long[] facts);
+    static native GpuInfo describeDevice(long pool);
 
     static native long[] stats(long pool);
 

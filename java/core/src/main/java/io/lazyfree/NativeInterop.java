@@ -1,8 +1,5 @@
 package io.lazyfree;
 
-import java.util.Map;
-import java.util.WeakHashMap;
-
 /**
  * Pointers that let native code draw from a pool, and so share its limit and counters.
  *
@@ -12,8 +9,6 @@ import java.util.WeakHashMap;
  * asking the pool's {@link SpillHandler}s.
  */
 public final class NativeInterop {
-    private static final Map<GpuPool, Long> LENT = new WeakHashMap<>();
-
     private NativeInterop() {}
 
     /**
@@ -25,13 +20,7 @@ public final class NativeInterop {
      * @throws IllegalStateException if the pool is closed
      */
     public static long poolPointer(GpuPool pool) {
-        synchronized (LENT) {
-            return pool.call(handle -> LENT.computeIfAbsent(pool, key -> {
-                long pointer = Native.lend(handle);
-                Native.CLEANER.register(key, () -> Native.retire(pointer));
-                return pointer;
-            }));
-        }
+        return pool.open().lend();
     }
 
     /**
@@ -57,7 +46,7 @@ public final class NativeInterop {
      * @throws IllegalArgumentException if the ordinal is negative
      */
     public static long defaultHandlerPointer(int ordinal) {
-        NativeLoader.load();
+        Native.load();
         return Native.defaultHandler(ordinal);
     }
 }

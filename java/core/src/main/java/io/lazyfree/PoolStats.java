@@ -2,85 +2,81 @@ package io.lazyfree;
 
 /** The counters of a {@link GpuPool} at one moment. */
 public final class PoolStats {
-    private final long[] numbers;
+    private final Figures figures;
+    private final long spills;
 
-    PoolStats(long[] numbers) {
-        this.numbers = numbers;
+    PoolStats(Figures figures, long spills) {
+        this.figures = figures;
+        this.spills = spills;
     }
 
     /** {@return the bytes requested by the blocks that are live} */
     public long liveBytes() {
-        return numbers[0];
+        return figures.get("liveBytes");
     }
 
     /** {@return the bytes that the pool holds from the driver} */
     public long reservedBytes() {
-        return numbers[1];
+        return figures.get("reservedBytes");
     }
 
-    /** {@return the highest live bytes: exact on one stream, an upper bound across several} */
+    /** {@return the highest live bytes: exact on one stream, and close to it across several} */
     public long peakLiveBytes() {
-        return numbers[2];
+        return figures.get("peakLiveBytes");
     }
 
     /** {@return the highest reserved bytes} */
     public long peakReservedBytes() {
-        return numbers[3];
+        return figures.get("peakReservedBytes");
     }
 
     /** {@return the number of blocks handed out} */
     public long allocations() {
-        return numbers[4];
+        return figures.get("allocations");
     }
 
     /** {@return the number of blocks taken back} */
     public long frees() {
-        return numbers[5];
+        return figures.get("frees");
     }
 
     /** {@return the number of allocations served without new device memory} */
     public long reuses() {
-        return numbers[6];
+        return figures.get("reuses");
     }
 
     /** {@return the number of driver calls that get, map or release memory} */
     public long driverCalls() {
-        return numbers[7];
+        return figures.get("driverCalls");
     }
 
     /** {@return how often idle pages were moved to a new address} */
     public long remaps() {
-        return numbers[8];
+        return figures.get("remaps");
     }
 
     /** {@return the number of attempts that found no room, including those that a spill then rescued} */
     public long outOfMemoryErrors() {
-        return numbers[9];
+        return figures.get("outOfMemoryErrors");
     }
 
     /** {@return the number of frees refused as double frees} */
     public long doubleFrees() {
-        return numbers[10];
+        return figures.get("doubleFrees");
     }
 
     /** {@return the number of frees refused as invalid} */
     public long invalidFrees() {
-        return numbers[11];
+        return figures.get("invalidFrees");
     }
 
     /** {@return how often a spill handler freed something} */
     public long spills() {
-        return numbers[12];
+        return spills;
     }
 
     @Override
     public String toString() {
-        return "PoolStats[liveBytes=" + liveBytes() + ", reservedBytes=" + reservedBytes()
-                + ", peakLiveBytes=" + peakLiveBytes() + ", peakReservedBytes=" + peakReservedBytes()
-                + ", allocations=" + allocations() + ", frees=" + frees()
-                + ", reuses=" + reuses() + ", driverCalls=" + driverCalls()
-                + ", remaps=" + remaps() + ", outOfMemoryErrors=" + outOfMemoryErrors()
-                + ", doubleFrees=" + doubleFrees() + ", invalidFrees=" + invalidFrees()
-                + ", spills=" + spills() + "]";
+        return "PoolStats[" + figures + ", spills=" + spills + "]";
     }
 }

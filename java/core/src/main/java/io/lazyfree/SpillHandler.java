@@ -9,6 +9,9 @@ public interface SpillHandler {
      * <p>It runs on the thread that is allocating, perhaps on several at once, with no lock held. It
      * may block and may call the pool, but an allocation made here does not spill in turn.
      *
+     * <p>If it returns true with nothing to show for it, the later handlers are asked too, and the allocation
+     * fails after 16 such rounds.
+     *
      * @param bytesNeeded how much must be freed at least
      * @return whether anything was freed, so that the pool should try again
      */

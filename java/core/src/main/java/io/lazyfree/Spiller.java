@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.observing.FlightEvents;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.LongAdder;
@@ -7,53 +8,120 @@ import java.util.function.LongSupplier;
 
 /** Asks spill handlers for room, and retries an allocation while they make progress. */
 final class Spiller {
-    /** Rounds that a handler may claim to have helped in, with nothing to show for it. */
+    /** Rounds in which handlers may claim to have helped, with nothing to show for it. */
     private static final int FRUITLESS_ROUNDS = 16;
 
-    final List<SpillHandler> handlers = new CopyOnWriteArrayList<>();
-    final LongAdder spills = new LongAdder();
+    private final NativePool pool;
+    private final List<SpillHandler> handlers = new CopyOnWriteArrayList<>();
+    private final LongAdder spills = new LongAdder();
+    private final ThreadLocal<SpillProgress> inHandler = new ThreadLocal<>();
+    /** The threads that are in a handler. It is read without the lock, since only a thread's own entry matters. */
+    private int asking;
 
-    private final ThreadLocal<Boolean> spilling = new ThreadLocal<>();
-
-    /** Returns the result of the first retry that succeeds, or throws the last failure. */
-    long recover(GpuOutOfMemoryException first, LongSupplier retry, LongSupplier frees) {
-        GpuOutOfMemoryException failure = first;
-        int fruitless = 0;
-        boolean helped = !handlers.isEmpty() && first.neededBytes() > 0 && spilling.get() == null;
-        while (helped && fruitless < FRUITLESS_ROUNDS) {
-            long freesBefore = frees.getAsLong();
-            helped = askHandlers(failure);
-            // Another thread may have spilled what there was, so even a refusal earns one more try.
-            if (!helped && failure.verdict() == GpuOutOfMemoryException.Verdict.INJECTED) {
-                break;
-            }
-            try {
-                return retry.getAsLong();
-            } catch (GpuOutOfMemoryException again) {
-                boolean progress = frees.getAsLong() != freesBefore || again.neededBytes() < failure.neededBytes();
-                fruitless = progress ? 0 : fruitless + 1;
-                failure = again;
-            }
-        }
-        FlightEvents.outOfMemory(failure);
-        throw failure;
+    Spiller(NativePool pool) {
+        this.pool = pool;
     }
 
-    /** Asks in the order of registration, until one helps. */
-    private boolean askHandlers(GpuOutOfMemoryException failure) {
+    void add(SpillHandler handler) {
+        handlers.add(handler);
+    }
+
+    void remove(SpillHandler handler) {
+        handlers.remove(handler);
+    }
+
+    void clear() {
+        handlers.clear();
+    }
+
+    long spills() {
+        return spills.sum();
+    }
+
+    /** Notes that this thread has freed a block (1) or allocated one (-1), in case a handler is doing so. */
+    void countFreed(long address, int blocks) {
+        if (asking != 0 && address != 0) {
+            SpillProgress progress = inHandler.get();
+            if (progress != null) {
+                progress.countFreed(blocks);
+            }
+        }
+    }
+
+    /** Returns the address from the first retry that succeeds, or throws the report of the last failure. */
+    long recover(long bytes, Shortage first, LongSupplier retry) {
+        if (handlers.isEmpty() || first.neededBytes() == 0 || inHandler.get() != null) {
+            throw failure(bytes, first);
+        }
+        SpillProgress progress = new SpillProgress(first, pool.stats());
+        Shortage shortage = first;
+        for (int fruitless = 0; fruitless < FRUITLESS_ROUNDS; fruitless++) {
+            boolean claimed = false;
+            for (SpillHandler handler : handlers) {
+                if (!ask(handler, bytes, shortage, progress)) {
+                    continue;
+                }
+                claimed = true;
+                long result = retry.getAsLong();
+                if (result >= 0) {
+                    spills.increment();
+                    return result;
+                }
+                shortage = new Shortage(result);
+                boolean helped = progress.handlerHelped(shortage);
+                if (progress.liveBytesFell(pool.stats()) || helped) {
+                    spills.increment();
+                    fruitless = -1;
+                }
+                // Only a handler that is known to help is asked again ahead of the later ones.
+                if (helped) {
+                    break;
+                }
+            }
+            if (!claimed) {
+                return lastTry(bytes, shortage, retry);
+            }
+        }
+        throw failure(bytes, shortage);
+    }
+
+    /** Another thread may have spilled what there was, so even a refusal earns one more try. */
+    private long lastTry(long bytes, Shortage shortage, LongSupplier retry) {
+        long result = shortage.isInjected() ? shortage.bits() : retry.getAsLong();
+        if (result < 0) {
+            throw failure(bytes, new Shortage(result));
+        }
+        return result;
+    }
+
+    private boolean ask(SpillHandler handler, long bytes, Shortage shortage, SpillProgress progress) {
         long start = System.nanoTime();
-        boolean helped = false;
-        spilling.set(true);
+        boolean claimed = false;
+        progress.nextHandler();
+        inHandler.set(progress);
+        countAsking(1);
         try {
-            helped = handlers.stream().anyMatch(handler -> handler.spill(failure.neededBytes()));
-            spills.add(helped ? 1 : 0);
-            return helped;
+            claimed = handler.spill(shortage.neededBytes());
+            return claimed;
         } catch (RuntimeException e) {
-            e.addSuppressed(failure);
+            e.addSuppressed(pool.explain(bytes, shortage));
             throw e;
         } finally {
-            spilling.remove();
-            FlightEvents.spill(failure.neededBytes(), helped, System.nanoTime() - start);
+            countAsking(-1);
+            inHandler.remove();
+            FlightEvents.spill(shortage.neededBytes(), claimed, System.nanoTime() - start);
         }
+    }
+
+    private synchronized void countAsking(int threads) {
+        asking += threads;
+    }
+
+    private RuntimeException failure(long bytes, Shortage shortage) {
+        RuntimeException failure = pool.explain(bytes, shortage);
+        if (failure instanceof GpuOutOfMemoryException report) {
+            FlightEvents.outOfMemory(report);
+        }
+        return failure;
     }
 }

@@ -12,10 +12,10 @@ import java.util.List;
  * @param blocks the number of blocks
  */
 public record TagUsage(String tag, long bytes, long blocks) implements Serializable {
-    static List<TagUsage> decode(long[] numbers, int from) {
+    static List<TagUsage> decode(long[] numbers) {
         List<TagUsage> usage = new ArrayList<>();
-        for (int i = from; i < numbers.length; i += 3) {
-            usage.add(new TagUsage(Native.tagName((int) numbers[i]), numbers[i + 1], numbers[i + 2]));
+        for (Figures row : Figures.rows("TagUsage", numbers)) {
+            usage.add(new TagUsage(Native.tagName((int) row.get("tag")), row.get("bytes"), row.get("blocks")));
         }
         return List.copyOf(usage);
     }

@@ -6,11 +6,16 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.internal.observing.DebugTracker;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
+import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.logging.Level;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class LeakTest {
     private final Fixtures.Log log = new Fixtures.Log(Level.WARNING);
@@ -62,6 +67,27 @@ class LeakTest {
         assertThat(held.get()).isNotNull();
         scope.get().close();
         assertThat(collectGarbageUntil(() -> held.refersTo(null))).isTrue();
+    }
+
+    @Test
+    void aClosedPoolIsKeptNeitherByItsOpenScopeNorByItsHooks(@TempDir Path folder) throws InterruptedException {
+        GpuPool pool = simulated().debug(true).jmxName("closed").recordTrace(folder.resolve("t.csv")).build();
+        pool.beginCapture(pool.register(0x1000));
+        NativeInterop.poolPointer(pool);
+        pool.close();
+        WeakReference<NativePool> core = new WeakReference<>(pool.core());
+        pool = null;
+        assertThat(collectGarbageUntil(() -> core.refersTo(null))).isTrue();
+    }
+
+    @Test
+    void inDebugModeAFreeThatWaitsHoldsUpNoOtherThread() {
+        DebugTracker tracker = new DebugTracker();
+        tracker.allocated(256, 8, AllocationTag.NONE);
+        // Another thread is given the address before the free has returned.
+        tracker.free(256, () -> CompletableFuture.runAsync(() -> tracker.allocated(256, 16, AllocationTag.NONE))
+                .orTimeout(1, TimeUnit.MINUTES).join());
+        assertThat(tracker.origin(256)).hasMessageStartingWith("16 B");
     }
 
     private static long allocateHere(GpuPool pool) {

@@ -5,6 +5,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Random;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -31,6 +35,30 @@ class OptionsTest {
                 .option("initial-size", "10m").option("memory", "pinned-host").option("debug", "False").build()) {
             assertThat(pool.limit()).isEqualTo(512 * MIB);
             assertThat(pool.stats().reservedBytes()).isEqualTo(10 * MIB);
+        }
+    }
+
+    @Test
+    void theOrderOfOptionsDoesNotMatter() {
+        List<String> options = new ArrayList<>(List.of("device=1", "simulated=1g", "limit=50%", "initialSize=10m",
+                "headroom=0", "maxIdle=1g", "memory=managed", "strategy=pool", "debug=true"));
+        for (int seed = 0; seed < 20; seed++) {
+            Collections.shuffle(options, new Random(seed));
+            GpuPoolBuilder builder = GpuPool.builder();
+            options.forEach(option -> builder.option(option.split("=")[0], option.split("=")[1]));
+            try (GpuPool pool = builder.build()) {
+                assertThat(List.of(pool.device().totalBytes(), pool.limit(), pool.stats().reservedBytes()))
+                        .as("%s", options).containsExactly(1024 * MIB, 512 * MIB, 10 * MIB);
+            }
+        }
+    }
+
+    @Test
+    void aSizeAndAShareAreOneSettingOfWhichTheLaterCounts() {
+        GpuPoolBuilder builder = GpuPool.builder().simulated(1024 * MIB);
+        try (GpuPool share = builder.limit(64 * MIB).limitShare(0.25).build();
+                GpuPool size = builder.limit(32 * MIB).build()) {
+            assertThat(List.of(share.limit(), size.limit())).containsExactly(256 * MIB, 32 * MIB);
         }
     }
 

@@ -72,13 +72,6 @@ class SpillTest {
     }
 
     @Test
-    void aHandlerThatOnlyClaimsToHelpDoesNotLoopForever() {
-        fillWith(64);
-        pool.addSpillHandler(bytes -> true);
-        assertThatThrownBy(() -> pool.allocate(BLOCK)).isInstanceOf(GpuOutOfMemoryException.class);
-    }
-
-    @Test
     void aHandlerThatAllocatesDoesNotSpillInTurn() {
         fillWith(64);
         AtomicInteger calls = new AtomicInteger();

@@ -54,7 +54,6 @@ final class Settings {
 
     /** Opens a pool. Its trace and its MXBean get names that no other pool of the cluster or the process has. */
     GpuPool openPool(Gpu gpu, String executorName) {
-        // Choosing a device cancels "simulated", so it comes first.
         GpuPoolBuilder builder = GpuPool.builder().device(gpu.ordinal());
         options.forEach((name, value) -> {
             switch (name) {

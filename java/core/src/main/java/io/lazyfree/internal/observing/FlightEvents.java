@@ -1,5 +1,6 @@
-package io.lazyfree;
+package io.lazyfree.internal.observing;
 
+import io.lazyfree.GpuOutOfMemoryException;
 import jdk.jfr.Category;
 import jdk.jfr.DataAmount;
 import jdk.jfr.Event;
@@ -12,26 +13,25 @@ import jdk.jfr.Timespan;
  * JFR events. Loading an event class takes tens of milliseconds and needs a module that a runtime may
  * lack, so none is touched until a recording has been started.
  */
-final class FlightEvents {
+public final class FlightEvents {
     private static final boolean HAS_JFR = ModuleLayer.boot().findModule("jdk.jfr").isPresent();
 
     private FlightEvents() {}
 
-    private static boolean wanted() {
+    public static boolean wanted() {
         return HAS_JFR && FlightRecorder.isInitialized();
     }
 
-    /** The figures are new bytes, remapped bytes, reserved bytes and nanoseconds. */
-    static void mapping(long[] figures) {
-        if (wanted() && figures[0] > 0) {
-            new Growth().report(figures[0], figures[2], figures[3]);
+    public static void mapping(long grown, long remapped, long reserved, long nanos) {
+        if (wanted() && grown > 0) {
+            new Growth().report(grown, reserved, nanos);
         }
-        if (wanted() && figures[1] > 0) {
-            new Remap().report(figures[1], figures[2], figures[3]);
+        if (wanted() && remapped > 0) {
+            new Remap().report(remapped, reserved, nanos);
         }
     }
 
-    static void spill(long needed, boolean helped, long nanos) {
+    public static void spill(long needed, boolean helped, long nanos) {
         if (wanted()) {
             Spill event = new Spill();
             event.neededBytes = needed;
@@ -41,7 +41,7 @@ final class FlightEvents {
         }
     }
 
-    static void outOfMemory(GpuOutOfMemoryException failure) {
+    public static void outOfMemory(GpuOutOfMemoryException failure) {
         if (wanted()) {
             OutOfMemory event = new OutOfMemory();
             event.requestedBytes = failure.requestedBytes();

@@ -1,11 +1,13 @@
-package io.lazyfree;
+package io.lazyfree.internal.observing;
 
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolMXBean;
 import java.lang.management.ManagementFactory;
 import javax.management.JMException;
 import javax.management.ObjectName;
 
 /** A pool's entry in the platform's MBean server. */
-final class PoolBean implements GpuPoolMXBean {
+public final class PoolBean implements GpuPoolMXBean {
     private final GpuPool pool;
 
     private PoolBean(GpuPool pool) {
@@ -13,7 +15,7 @@ final class PoolBean implements GpuPoolMXBean {
     }
 
     /** Returns the action that takes the entry out again. */
-    static Runnable register(GpuPool pool, String name) {
+    public static Runnable register(GpuPool pool, String name) {
         try {
             String value = name.matches("[\\w.-]+") ? name : ObjectName.quote(name);
             ObjectName id = new ObjectName("io.lazyfree:type=GpuPool,name=" + value);
@@ -28,7 +30,7 @@ final class PoolBean implements GpuPoolMXBean {
         try {
             ManagementFactory.getPlatformMBeanServer().unregisterMBean(id);
         } catch (JMException e) {
-            Logs.LOGGER.log(System.Logger.Level.DEBUG, "someone else took " + id + " out of JMX", e);
+            Logs.log(System.Logger.Level.DEBUG, "someone else took " + id + " out of JMX", e);
         }
     }
 

@@ -1,4 +1,4 @@
-package io.lazyfree;
+package io.lazyfree.internal.loading;
 
 import java.io.File;
 import java.io.FileInputStream;
@@ -28,34 +28,26 @@ import org.jspecify.annotations.Nullable;
  * <p>It runs in a cold JVM, so it avoids lambdas, streams, channels and {@code createTempFile}, whose
  * first uses cost tens of milliseconds together.
  */
-final class NativeLoader {
+public final class NativeLoader {
     private static final String LIBRARY_PROPERTY = "lazyfree.library";
     private static final String DIRECTORY_PROPERTY = "lazyfree.tmpdir";
     private static final String FILE_NAME = System.mapLibraryName("lazyfree");
 
-    private static volatile boolean loaded;
-
     private NativeLoader() {}
 
-    /** Throws {@link UnsupportedOperationException}, naming the cause, if the library cannot be loaded. */
-    static void load() {
-        if (!loaded) {
-            loadOnce();
-        }
-    }
-
-    private static synchronized void loadOnce() {
-        if (loaded) {
-            return;
-        }
+    /**
+     * Loads the library, which the jar has in the folder {@code native} beside the anchor, and then starts it.
+     * Throws {@link UnsupportedOperationException}, naming the cause, if either fails.
+     */
+    public static void load(Class<?> anchor, Runnable start) {
         String named = property(LIBRARY_PROPERTY);
         try {
             if (named == null) {
-                loadCopy(readFromJar());
+                loadCopy(readFromJar(anchor));
             } else {
                 loadNamed(new File(named).getAbsoluteFile());
             }
-            Native.start();
+            start.run();
         } catch (IOException | UnsatisfiedLinkError | NoSuchMethodError e) {
             String source = named == null ? "from the jar" : "from -D" + LIBRARY_PROPERTY + "=" + named;
             throw new UnsupportedOperationException("cannot load lazyfree's native library " + source + ": " + e, e);
@@ -64,7 +56,6 @@ final class NativeLoader {
             throw new UnsupportedOperationException("this JVM denies native access; start it with "
                     + "--enable-native-access=" + (module.isNamed() ? module.getName() : "ALL-UNNAMED"), e);
         }
-        loaded = true;
     }
 
     /** An empty value, which an unset shell variable gives, counts as none. */
@@ -87,10 +78,10 @@ final class NativeLoader {
         }
     }
 
-    private static byte[] readFromJar() throws IOException {
+    private static byte[] readFromJar(Class<?> anchor) throws IOException {
         String system = System.getProperty("os.name").toLowerCase(Locale.ROOT).split(" ")[0];
         String platform = system + "-" + System.getProperty("os.arch").replace("amd64", "x86_64");
-        try (InputStream in = NativeLoader.class.getResourceAsStream("native/" + platform + "/" + FILE_NAME)) {
+        try (InputStream in = anchor.getResourceAsStream("native/" + platform + "/" + FILE_NAME)) {
             if (in == null) {
                 throw new UnsupportedOperationException("this jar has no native library for " + platform
                         + "; build one there and name it with -D" + LIBRARY_PROPERTY);

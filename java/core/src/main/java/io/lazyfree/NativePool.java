@@ -1,0 +1,210 @@
+package io.lazyfree;
+
+import io.lazyfree.internal.observing.FlightEvents;
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.util.List;
+import java.util.function.LongConsumer;
+import java.util.function.LongFunction;
+
+/**
+ * The Rust pool, and the only class that knows its handle.
+ *
+ * <p>The handle is freed once this object is unreachable, so every native call is followed by a reachability
+ * fence. Closing returns the pool's memory, on the device and the host, and leaves a shell that answers with errors.
+ */
+final class NativePool {
+    private final long handle;
+    /** The {@code lazyfree_pool*} that native code was given, or 0. */
+    private long lent;
+
+    /** Takes the settings as names and values, each ended by a NUL. */
+    NativePool(String settings) {
+        handle = Native.poolCreate(settings);
+        Native.CLEANER.register(this, new Disposal(handle));
+        collectNews();
+    }
+
+    /** Returns an address, or the bits of a {@link Shortage}, which are negative. */
+    long allocate(long bytes, long stream, int tag) {
+        long result = Native.allocate(handle, bytes, stream, tag);
+        Reference.reachabilityFence(this);
+        if ((result & Native.HAS_NEWS) != 0) {
+            collectNews();
+            result -= Native.HAS_NEWS;
+        }
+        return result;
+    }
+
+    long tryReuse(long bytes) {
+        long address = Native.tryReuse(handle, bytes);
+        Reference.reachabilityFence(this);
+        return address;
+    }
+
+    void free(long address) {
+        freed(Native.free(handle, address));
+    }
+
+    void freeOn(long address, long stream) {
+        freed(Native.freeOn(handle, address, stream));
+    }
+
+    void freeGuarded(long address) {
+        freed(Native.freeGuarded(handle, address));
+    }
+
+    private void freed(boolean hasLogRecords) {
+        Reference.reachabilityFence(this);
+        if (hasLogRecords) {
+            Native.passOnLog();
+        }
+    }
+
+    long sizeOf(long address) {
+        long size = Native.sizeOf(handle, address);
+        Reference.reachabilityFence(this);
+        return size;
+    }
+
+    void useOn(long address, long stream) {
+        Native.useOn(handle, address, stream);
+        Reference.reachabilityFence(this);
+    }
+
+    void fill(long address, byte value) {
+        Native.fill(handle, address, value);
+        Reference.reachabilityFence(this);
+    }
+
+    /** Copies the whole of a direct buffer, or of one whose array is accessible. */
+    void copy(long address, long offset, ByteBuffer host, boolean toDevice) {
+        if (host.hasArray()) {
+            Native.copyArray(handle, address, offset, host.array(), host.arrayOffset(), host.capacity(), toDevice);
+        } else if (host.capacity() > 0) {
+            Native.copyDirect(handle, address, offset, host, toDevice);
+        }
+        Reference.reachabilityFence(this);
+    }
+
+    Figures stats() {
+        long[] numbers = Native.stats(handle);
+        Reference.reachabilityFence(this);
+        return new Figures("PoolStats", numbers);
+    }
+
+    /** Builds the report of a failure, which visits every block. */
+    RuntimeException explain(long bytes, Shortage shortage) {
+        return call(pool -> Native.explain(pool, bytes, shortage.neededBytes(), shortage.isInjected()));
+    }
+
+    List<TagUsage> liveByTag() {
+        return TagUsage.decode(call(Native::liveByTag));
+    }
+
+    long register(long stream) {
+        return call(pool -> Native.register(pool, stream));
+    }
+
+    void unregister(long stream) {
+        run(pool -> Native.unregister(pool, stream));
+    }
+
+    long beginCapture(long[] streams) {
+        return call(pool -> Native.beginCapture(pool, streams));
+    }
+
+    void endCapture(long scope) {
+        run(pool -> Native.endCapture(pool, scope));
+    }
+
+    void releaseCapture(long scope) {
+        run(pool -> Native.releaseCapture(pool, scope));
+    }
+
+    void prepareHeap(long heap) {
+        run(pool -> Native.heapPrepare(pool, heap));
+    }
+
+    Figures heapStats(long heap) {
+        return new Figures("KernelHeapStats", call(pool -> Native.heapCounters(pool, heap)));
+    }
+
+    void followKernels(long heap) {
+        run(pool -> Native.heapFollowKernels(pool, heap));
+    }
+
+    long trim() {
+        long released = call(Native::trim);
+        Native.passOnLog();
+        return released;
+    }
+
+    void injectOutOfMemory(int attempts) {
+        run(pool -> Native.injectOutOfMemory(pool, attempts));
+    }
+
+    void flushTrace() {
+        run(Native::flushTrace);
+    }
+
+    GpuInfo device() {
+        return call(Native::describeDevice);
+    }
+
+    long limit() {
+        return call(Native::limit);
+    }
+
+    long deviceFreeBytes() {
+        return call(Native::deviceFreeBytes);
+    }
+
+    /** Returns the same {@code lazyfree_pool*} each time. It stops serving when this object is collected. */
+    synchronized long lend() {
+        if (lent == 0) {
+            long pointer = call(Native::lend);
+            Native.CLEANER.register(this, () -> Native.retire(pointer));
+            lent = pointer;
+        }
+        return lent;
+    }
+
+    void close() {
+        Native.poolClose(handle);
+        collectNews();
+    }
+
+    private void collectNews() {
+        for (long[] numbers = Native.takeEvent(handle); numbers != null; numbers = Native.takeEvent(handle)) {
+            if (FlightEvents.wanted()) {
+                Figures event = new Figures("PoolEvent", numbers);
+                FlightEvents.mapping(event.get("grownBytes"), event.get("remappedBytes"), event.get("reservedBytes"),
+                        event.get("nanos"));
+            }
+        }
+        Reference.reachabilityFence(this);
+        Native.passOnLog();
+    }
+
+    /** For calls that can afford a lambda. */
+    private <T> T call(LongFunction<T> work) {
+        T result = work.apply(handle);
+        Reference.reachabilityFence(this);
+        return result;
+    }
+
+    private void run(LongConsumer work) {
+        work.accept(handle);
+        Reference.reachabilityFence(this);
+    }
+
+    /** Not a lambda, since a JVM's first one costs tens of milliseconds. */
+    private record Disposal(long handle) implements Runnable {
+        @Override
+        public void run() {
+            Native.poolDispose(handle);
+            Native.passOnLog();
+        }
+    }
+}

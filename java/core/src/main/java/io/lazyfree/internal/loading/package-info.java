@@ -1,0 +1,5 @@
+/** Finds, unpacks and loads the native library. No API: the module does not export it. */
+@NullMarked
+package io.lazyfree.internal.loading;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,25 @@
+package io.lazyfree.internal.observing;
+
+import java.lang.System.Logger;
+import java.lang.System.Logger.Level;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+
+/** The logger {@code io.lazyfree}, which the native log reaches too. */
+public final class Logs {
+    private static final Logger LOGGER = System.getLogger("io.lazyfree");
+    private static final AtomicBoolean HAS_FAILED = new AtomicBoolean();
+
+    private Logs() {}
+
+    /** Never throws: the caller may hold a block that nobody else knows of, or be half way through closing. */
+    public static void log(Level level, String text, @Nullable Throwable cause) {
+        try {
+            LOGGER.log(level, text, cause);
+        } catch (Throwable e) {
+            if (!HAS_FAILED.getAndSet(true)) {
+                System.err.println("lazyfree: a log handler threw " + e + " at \"" + text + "\"; this is said once");
+            }
+        }
+    }
+}

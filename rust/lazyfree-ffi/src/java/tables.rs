@@ -1,0 +1,116 @@
+//! The numbers that cross to Java. This is the one place that knows their order: `Figures.java` asks for a
+//! table's names, and reads by them.
+
+use jni::objects::{JClass, JLongArray, JString};
+use jni::sys::jlong;
+use jni::{Env, EnvUnowned};
+use lazyfree::{
+    Block, CacheStats, DeviceInfo, Error, Holder, KernelHeapStats, OutOfMemory, PoolEvent, PoolStats,
+};
+
+use super::boundary::with_env;
+
+pub trait Row {
+    fn numbers(&self) -> impl IntoIterator<Item = u64>;
+}
+
+macro_rules! tables {
+    ($($table:literal = |$it:ident: $type:ty| { $($name:ident: $value:expr,)* })*) => {
+        $(impl Row for $type {
+            fn numbers(&self) -> impl IntoIterator<Item = u64> {
+                let $it = self;
+                [$($value),*]
+            }
+        })*
+
+        fn names(table: &str) -> Option<&'static [&'static str]> {
+            match table {
+                $($table => Some(&[$(stringify!($name)),*]),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+tables! {
+    "PoolStats" = |it: PoolStats| {
+        liveBytes: it.live_bytes,
+        reservedBytes: it.reserved_bytes,
+        peakLiveBytes: it.peak_live_bytes,
+        peakReservedBytes: it.peak_reserved_bytes,
+        allocations: it.allocations,
+        frees: it.frees,
+        reuses: it.reuses,
+        driverCalls: it.driver_calls,
+        remaps: it.remaps,
+        outOfMemoryErrors: it.out_of_memory_errors,
+        doubleFrees: it.double_frees,
+        invalidFrees: it.invalid_frees,
+    }
+    "PoolEvent" = |it: PoolEvent| {
+        grownBytes: it.grown_bytes,
+        remappedBytes: it.remapped_bytes,
+        reservedBytes: it.reserved_bytes,
+        nanos: it.duration.as_nanos() as u64,
+    }
+    "OutOfMemory" = |it: OutOfMemory| {
+        requestedBytes: it.requested_bytes,
+        neededBytes: it.needed_bytes,
+        liveBytes: it.live_bytes,
+        idleBytes: it.idle_bytes,
+        limitBytes: it.limit_bytes.unwrap_or(jlong::MAX as u64),
+        deviceFreeBytes: it.device_free_bytes,
+    }
+    "TagUsage" = |it: Holder| {
+        tag: it.tag.to_bits().into(),
+        bytes: it.bytes,
+        blocks: it.blocks,
+    }
+    "GpuInfo" = |it: DeviceInfo| {
+        totalBytes: it.total_bytes,
+        driverVersion: it.driver_version.into(),
+        virtualMemory: it.virtual_memory.into(),
+        driverPool: it.stream_ordered.into(),
+    }
+    "KernelHeapStats" = |it: KernelHeapStats| {
+        liveBytes: it.live_bytes,
+        allocations: it.allocations,
+        frees: it.frees,
+        failedAllocations: it.failed_allocations,
+        doubleFrees: it.double_frees,
+        invalidFrees: it.invalid_frees,
+    }
+    "CacheStats" = |it: CacheStats| {
+        exactHits: it.exact_hits,
+        minSizeHits: it.min_size_hits,
+        misses: it.misses,
+        evictions: it.evictions,
+        bytesHeld: it.bytes_held,
+        pointersHeld: it.pointers_held,
+        doubleFrees: it.double_frees,
+    }
+    "Block" = |it: Block| {
+        address: it.address,
+        size: it.size,
+    }
+}
+
+pub fn row<'a>(env: &mut Env<'a>, value: &impl Row) -> jni::errors::Result<JLongArray<'a>> {
+    rows(env, std::slice::from_ref(value))
+}
+
+pub fn rows<'a>(env: &mut Env<'a>, values: &[impl Row]) -> jni::errors::Result<JLongArray<'a>> {
+    let numbers: Vec<_> = values.iter().flat_map(Row::numbers).map(|number| number as jlong).collect();
+    let array = env.new_long_array(numbers.len())?;
+    array.set_region(env, 0, &numbers)?;
+    Ok(array)
+}
+
+pub extern "system" fn columns<'a>(env: EnvUnowned<'a>, _: JClass, table: JString) -> JString<'a> {
+    with_env(env, |env| {
+        let table = table.try_to_string(env)?;
+        let missing =
+            || Error::InvalidState(format!("the native library has no {table}: it is from another build"));
+        Ok(env.new_string(names(&table).ok_or_else(missing)?.join(","))?)
+    })
+}
