@@ -13,7 +13,8 @@ use super::tables::{row, rows};
 type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 struct Shared {
-    cache: LazyFreeCache,
+    /// Gone once the cache is closed and has given up its last block, so that its tables wait for no collector.
+    cache: Option<LazyFreeCache>,
     closed: bool,
 }
 
@@ -25,8 +26,10 @@ fn shared<'a>(handle: jlong) -> &'a Mutex<Shared> {
 
 #[inline]
 fn open<T>(handle: jlong, work: impl FnOnce(&mut LazyFreeCache) -> T) -> Result<T> {
-    let mut shared = shared(handle).lock();
-    if shared.closed { Err(closed()) } else { Ok(work(&mut shared.cache)) }
+    match &mut *shared(handle).lock() {
+        Shared { cache: Some(cache), closed: false } => Ok(work(cache)),
+        _ => Err(closed()),
+    }
 }
 
 #[cold]
@@ -46,7 +49,7 @@ fn deliver(env: EnvUnowned, size: &JLongArray, find: impl FnOnce() -> Result<Opt
 }
 
 pub extern "system" fn create(env: EnvUnowned, _: JClass, max_bytes: jlong) -> jlong {
-    let create = || Mutex::new(Shared { cache: LazyFreeCache::new(max_bytes as u64), closed: false });
+    let create = || Mutex::new(Shared { cache: Some(LazyFreeCache::new(max_bytes as u64)), closed: false });
     quickly(env, || Ok(Box::into_raw(Box::new(create())) as jlong))
 }
 
@@ -103,7 +106,14 @@ pub extern "system" fn evict(
     size: JLongArray,
 ) -> jlong {
     let evict = if only_excess { LazyFreeCache::evict_excess } else { LazyFreeCache::evict_oldest };
-    deliver(env, &size, || Ok(evict(&mut shared(handle).lock().cache)))
+    deliver(env, &size, || {
+        let mut shared = shared(handle).lock();
+        let block = shared.cache.as_mut().and_then(evict);
+        if block.is_none() && shared.closed && !only_excess {
+            shared.cache = None;
+        }
+        Ok(block)
+    })
 }
 
 pub extern "system" fn close(_: EnvUnowned, _: JClass, handle: jlong) {

@@ -4,9 +4,9 @@ import io.lazyfree.AllocationTag;
 import io.lazyfree.ByteSize;
 import io.lazyfree.DoubleFreeException;
 import java.lang.System.Logger.Level;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
 
 /** Debug mode's stack traces: where each block was allocated, and where recent ones were freed. */
@@ -14,7 +14,8 @@ public final class DebugTracker {
     private static final int REMEMBERED_FREES = 8192;
     private static final int REPORTED_LEAKS = 20;
 
-    private Map<Long, Site> live = new HashMap<>();
+    /** A tree, since a hash table would stall one allocation for as long as it takes to grow. */
+    private Map<Long, Site> live = new TreeMap<>();
     private Map<Long, Site> freed = new LinkedHashMap<>();
 
     /** Creates a tracker that knows no block. */
@@ -66,8 +67,7 @@ public final class DebugTracker {
         Map<Long, Site> leaks;
         synchronized (this) {
             leaks = live;
-            // A cleared map would keep its table.
-            live = new HashMap<>();
+            live = new TreeMap<>();
             freed = new LinkedHashMap<>();
         }
         leaks.entrySet().stream().limit(REPORTED_LEAKS).forEach(leak -> Logs.log(
