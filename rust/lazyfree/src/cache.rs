@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::table::Table;
+use crate::placement::Table;
 use crate::{CacheStats, Error, Result};
 
 /// Entry 0 anchors the ring of all entries by age, and ends every list of one size.

@@ -95,8 +95,12 @@ pub struct OutOfMemory {
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let wanted = self.live_bytes.saturating_add(self.requested_bytes);
+        let room = self.device_free_bytes.saturating_sub(self.headroom_bytes);
+        let within_reach = wanted.max(self.live_bytes + self.idle_bytes + room);
         let cause = match self.verdict {
-            Verdict::LimitReached if self.limit_bytes.is_some_and(|limit| wanted > limit) => "limit reached",
+            Verdict::LimitReached if self.limit_bytes.is_some_and(|limit| limit < within_reach) => {
+                "limit reached"
+            }
             Verdict::LimitReached => "limit reached, which is the size of the device",
             Verdict::DeviceTaken => "device taken by others",
             Verdict::PagesPinned => "pages pinned by small blocks",

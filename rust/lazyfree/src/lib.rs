@@ -13,23 +13,29 @@
 
 #![deny(unsafe_code)]
 
+mod arena;
+mod arenas;
 mod cache;
 #[allow(unsafe_code)]
 mod device;
 mod error;
-mod heap;
+mod order;
+mod placement;
 mod pool;
+mod report;
+mod settings;
 mod stats;
-mod table;
+mod supply;
 mod tag;
 #[cfg(test)]
 mod tests;
-mod trace;
+mod transfer;
 mod units;
 
 pub use cache::{Block, LazyFreeCache};
 pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
 pub use error::{Error, OutOfMemory, Result, Shortage, Verdict};
-pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Strategy};
+pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request};
+pub use settings::Strategy;
 pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
 pub use tag::Tag;

@@ -34,7 +34,7 @@ pub struct PoolStats {
     pub live_bytes: u64,
     /// Bytes that the pool holds from the driver.
     pub reserved_bytes: u64,
-    /// The highest `live_bytes`: exact on one stream, an upper bound across several.
+    /// The highest `live_bytes`: exact across streams, and sampled while threads are in the pool at once.
     pub peak_live_bytes: u64,
     /// The highest `reserved_bytes`.
     pub peak_reserved_bytes: u64,

@@ -8,8 +8,11 @@ pub const GIB: u64 = 1 << 30;
 /// Every block starts and ends at a multiple of this.
 pub const ALIGNMENT: u64 = 256;
 
-/// The unit in which memory comes from the driver and moves between streams.
+/// The unit in which memory comes from the driver, and in which that of large blocks moves between streams.
 pub const GRANULE: u64 = 2 * MIB;
+
+/// The unit in which streams share a granule for their small blocks.
+pub const SLIVER: u64 = 4096;
 
 /// All memory of a pool lies below this address, so no size reaches it either.
 pub const ADDRESS_LIMIT: u64 = 1 << 49;

@@ -1,13 +1,12 @@
 //! What the pools of one device have in common, because it belongs to the device's context.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use parking_lot::Mutex;
 
-use parking_lot::{Mutex, RwLock};
-
-use super::{Device, DriverResult, LEGACY};
+use super::gate::{CaptureGate, Quiet};
+use super::{Device, DriverResult};
 
 /// Returns a closed pool's memory to the driver. It can be repeated after a failure.
-pub type Cleanup = Box<dyn FnMut() -> DriverResult<()> + Send>;
+pub type Cleanup = Box<dyn FnMut(&Quiet<'_>) -> DriverResult<()> + Send>;
 
 #[derive(Default)]
 struct Thresholds {
@@ -18,24 +17,21 @@ struct Thresholds {
 
 #[derive(Default)]
 pub struct Commons {
-    /// Held shared with any pool's ledger, and exclusively to change `open_captures`.
-    pub gate: RwLock<()>,
-    /// Scopes whose capture has not ended, in all pools.
-    pub open_captures: AtomicU32,
+    /// The open capture scopes of all pools.
+    captures: CaptureGate,
+    /// Those among them with a blocking stream, whose capture any work on the default stream would break.
+    blocking_captures: CaptureGate,
     thresholds: Mutex<Thresholds>,
     postponed: Mutex<Vec<Cleanup>>,
 }
 
 impl Commons {
-    /// While this is so, nothing may wait for the whole device.
-    pub fn any_capture(&self) -> bool {
-        self.open_captures.load(Relaxed) > 0
+    pub fn captures(&self) -> &CaptureGate {
+        &self.captures
     }
 
-    /// Whether work queued on this stream might break a capture that is not its own. That is so for the
-    /// default stream while a scope is open, since a blocking stream may begin to capture at any moment.
-    pub fn endangers_capture(&self, stream: u64) -> bool {
-        stream == LEGACY && self.any_capture()
+    pub fn blocking_captures(&self) -> &CaptureGate {
+        &self.blocking_captures
     }
 
     /// Asks for a release threshold in the driver's pool. The lowest wish holds.
@@ -58,20 +54,30 @@ impl Commons {
         Ok(())
     }
 
-    pub fn postpone(&self, cleanup: Cleanup) {
+    /// Returns a closed pool's memory now, or else as soon as captures and the driver allow.
+    pub fn dispose(&self, cleanup: Cleanup) {
+        if let Some(quiet) = self.captures.outside_captures() {
+            return self.attempt(cleanup, &quiet);
+        }
         self.postponed.lock().push(cleanup);
+        // The last scope may have ended in between.
+        self.clean_up();
     }
 
-    /// Returns the memory of closed pools, unless that would break a capture. Needs the gate.
+    /// Returns the memory that closed pools could not, unless that would break a capture.
     pub fn clean_up(&self) {
-        if self.any_capture() {
-            return;
+        if let Some(quiet) = self.captures.outside_captures() {
+            let postponed = std::mem::take(&mut *self.postponed.lock());
+            postponed.into_iter().for_each(|cleanup| self.attempt(cleanup, &quiet));
         }
-        self.postponed.lock().retain_mut(|cleanup| {
-            // A call that failed once may succeed.
-            let Err(error) = cleanup().or_else(|_| cleanup()) else { return false };
-            log::warn!("could not return a closed pool's memory to the driver: {error}");
-            !error.is_fatal()
-        });
+    }
+
+    fn attempt(&self, mut cleanup: Cleanup, quiet: &Quiet<'_>) {
+        // A call that failed once may succeed.
+        let Err(error) = cleanup(quiet).or_else(|_| cleanup(quiet)) else { return };
+        log::warn!("could not return a closed pool's memory to the driver: {error}");
+        if !error.is_fatal() {
+            self.postponed.lock().push(cleanup);
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 pub mod commons;
 pub mod cuda;
+pub mod gate;
 pub mod host;
 pub mod simulated;
 
 use std::fmt;
-use std::sync::Arc;
 
 use commons::Commons;
 pub use cuda::devices;
@@ -88,11 +88,20 @@ pub struct DriverError {
 impl DriverError {
     pub(crate) const OUT_OF_MEMORY: u32 = 2;
 
+    /// `CUDA_ERROR_CONTEXT_IS_DESTROYED`.
+    pub(crate) const RESET: u32 = 709;
+
+    pub(crate) fn reset() -> Self {
+        let context = "the GPU was reset, as by cudaDeviceReset, so close this pool and build another";
+        Self::new(Self::RESET, "CUDA_ERROR_CONTEXT_IS_DESTROYED", context)
+    }
+
     pub(crate) fn new(code: u32, name: impl Into<String>, context: impl Into<String>) -> Self {
         Self { code, name: name.into(), context: context.into() }
     }
 
-    /// Whether the CUDA context is beyond repair, so that the process must restart.
+    /// Whether the CUDA context is beyond repair, so that the process must restart, or after a reset
+    /// of the GPU, so that the pool must be replaced.
     pub fn is_fatal(&self) -> bool {
         matches!(self.code, 4 | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
     }
@@ -104,8 +113,11 @@ impl DriverError {
 
 impl fmt::Display for DriverError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fatal =
-            if self.is_fatal() { "; the CUDA context is lost and the process must restart" } else { "" };
+        let fatal = if self.is_fatal() && self.code != Self::RESET {
+            "; the CUDA context is lost and the process must restart"
+        } else {
+            ""
+        };
         write!(f, "{}: {} ({}){fatal}", self.context, self.name, self.code)
     }
 }
@@ -123,6 +135,9 @@ pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
     /// The same for every `Device` that stands for this GPU.
     fn commons(&self) -> &Commons;
+    /// Whether the GPU has been reset since this was opened. Its streams, events and plain allocations are
+    /// gone then, and every call fails but those that give back pages, addresses and the release threshold.
+    fn was_reset(&self) -> bool;
     /// The memory that allocations of this kind draw on.
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory>;
 
@@ -149,6 +164,8 @@ pub trait Device: Send + Sync {
     /// A number that no other stream of the process has, had or will have.
     fn stream_id(&self, stream: u64) -> DriverResult<u64>;
     fn owns_stream(&self, stream: u64) -> DriverResult<bool>;
+    /// Whether the stream orders itself against the legacy one.
+    fn is_blocking(&self, stream: u64) -> DriverResult<bool>;
     /// Whether work queued on the stream now would join, or break, a graph capture.
     fn is_capturing(&self, stream: u64) -> DriverResult<bool>;
 
@@ -169,55 +186,4 @@ pub trait Device: Send + Sync {
     fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()>;
     /// Returns once the bytes have arrived.
     fn read(&self, address: u64, bytes: &mut [u8], stream: u64) -> DriverResult<()>;
-}
-
-struct Event {
-    device: Arc<dyn Device>,
-    handle: u64,
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        self.device.destroy_event(self.handle);
-    }
-}
-
-/// A point in the GPU's queued work. It outlives the stream that it was recorded on.
-#[derive(Clone)]
-pub struct Fence(Arc<Event>);
-
-impl Fence {
-    fn unrecorded(device: &Arc<dyn Device>) -> DriverResult<Self> {
-        Ok(Self(Arc::new(Event { handle: device.create_event()?, device: Arc::clone(device) })))
-    }
-
-    /// Marks the work queued on a stream, using the event of `old` if nobody else holds it.
-    pub fn after(device: &Arc<dyn Device>, stream: u64, old: Option<Self>) -> DriverResult<Self> {
-        let unshared = old.filter(|old| Arc::strong_count(&old.0) == 1);
-        let fence = unshared.map_or_else(|| Self::unrecorded(device), Ok)?;
-        device.record(fence.0.handle, stream)?;
-        Ok(fence)
-    }
-
-    pub fn after_everything(device: &Arc<dyn Device>) -> DriverResult<Self> {
-        let fence = Self::unrecorded(device)?;
-        device.record_all(fence.0.handle)?;
-        Ok(fence)
-    }
-
-    pub fn is_done(&self) -> DriverResult<bool> {
-        self.0.device.is_done(self.0.handle)
-    }
-
-    pub fn all_done(fences: &[Self]) -> DriverResult<bool> {
-        fences.iter().try_fold(true, |done, fence| Ok(done && fence.is_done()?))
-    }
-
-    pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
-        self.0.device.wait_on_stream(self.0.handle, stream)
-    }
-
-    pub fn wait_on_host(&self) -> DriverResult<()> {
-        self.0.device.wait_on_host(self.0.handle)
-    }
 }

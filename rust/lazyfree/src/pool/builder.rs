@@ -7,22 +7,9 @@ use super::Pool;
 use crate::device::cuda::CudaDevice;
 use crate::device::simulated::SimulatedDevice;
 use crate::device::{Device, MemoryKind};
-use crate::trace::Recorder;
-use crate::units::{ADDRESS_LIMIT, Bytes, GRANULE, MIB, round_down};
+use crate::settings::{Settings, Strategy};
+use crate::units::{ADDRESS_LIMIT, ALIGNMENT, Bytes, GRANULE, MIB, round_down};
 use crate::{Error, Result};
-
-/// Who does the allocating.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// lazyfree's own heap.
-    #[default]
-    Pool,
-    /// The device's default stream-ordered pool, as `cudaMallocAsync` uses it.
-    DriverPool,
-    /// One driver allocation for each block, so that compute-sanitizer sees them all.
-    Eager,
-}
 
 #[derive(Clone, Copy, Debug)]
 enum Amount {
@@ -41,29 +28,6 @@ impl Amount {
                 "the {what} must be a share of free memory above 0 and at most 1, not {share}"
             ))),
         }
-    }
-}
-
-/// A pool's settings, resolved against its device.
-pub(super) struct Settings {
-    pub strategy: Strategy,
-    pub kind: MemoryKind,
-    pub limit: Option<u64>,
-    /// The most that the pool could ever hold: the limit, or the device less headroom.
-    pub ceiling: u64,
-    pub initial: u64,
-    pub headroom: u64,
-    pub max_idle: Option<u64>,
-    pub delay_reuse: bool,
-    pub poison: bool,
-    pub keep_events: bool,
-    pub largest_page: u64,
-}
-
-impl Settings {
-    /// Whether the host can touch blocks. No stream orders the host, so reuse must wait for the GPU.
-    pub fn host_visible(&self) -> bool {
-        self.kind != MemoryKind::Device
     }
 }
 
@@ -86,9 +50,9 @@ pub struct PoolBuilder {
 }
 
 impl PoolBuilder {
-    /// Uses the GPU with this ordinal.
+    /// Uses the GPU with this ordinal, unless the device is [simulated](Self::simulated).
     pub fn device(self, ordinal: u32) -> Self {
-        Self { ordinal, simulated: None, ..self }
+        Self { ordinal, ..self }
     }
 
     /// Uses a simulated device of this capacity. Its addresses mean nothing to a real GPU.
@@ -173,10 +137,7 @@ impl PoolBuilder {
     }
 
     pub(crate) fn build_on(&self, device: Arc<dyn Device>) -> Result<Pool> {
-        let mut pool = Pool::new(self.resolve(&*device)?, device)?;
-        // Last, so that a pool that cannot be built leaves no file in the way of the next attempt.
-        pool.record_to(self.trace.as_deref().map(Recorder::create).transpose()?);
-        Ok(pool)
+        Pool::new(self.resolve(&*device)?, device, self.trace.as_deref())
     }
 
     fn resolve(&self, device: &dyn Device) -> Result<Settings> {
@@ -194,6 +155,13 @@ impl PoolBuilder {
         let memory = device.memory(self.kind)?;
         let headroom = self.headroom.unwrap_or_else(|| round_down(memory.total / 64, GRANULE).min(256 * MIB));
         let limit = self.limit.map(|limit| limit.resolve("limit", memory.free)).transpose()?;
+        let unit = if self.strategy == Strategy::Pool { GRANULE } else { ALIGNMENT };
+        if let Some(limit) = limit.filter(|&limit| limit < unit) {
+            let (limit, unit) = (Bytes(limit), Bytes(unit));
+            return Err(Error::InvalidArgument(format!(
+                "the limit, {limit}, is too small for any block: the pool takes memory in steps of {unit}"
+            )));
+        }
         let usable = memory.total.saturating_sub(headroom);
         let ceiling = match limit {
             // Managed memory can exceed the device, but only if a limit says so.
@@ -220,12 +188,16 @@ impl PoolBuilder {
             strategy: self.strategy,
             kind: self.kind,
             limit,
-            ceiling,
+            ceiling: round_down(ceiling, unit),
             initial: initial.next_multiple_of(GRANULE).min(round_down(ceiling, GRANULE)),
             headroom,
             max_idle: self.max_idle,
             delay_reuse: self.delay_reuse,
             poison: self.poison,
+            traced: self.trace.is_some(),
+            can_remap: self.strategy == Strategy::Pool
+                && self.kind == MemoryKind::Device
+                && device.info().virtual_memory,
             keep_events: self.keep_events,
             largest_page,
         })

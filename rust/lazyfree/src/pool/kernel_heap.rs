@@ -1,7 +1,7 @@
 //! The host's side of a kernel heap. The comment at the top of `lazyfree.cuh` defines the layout.
 
-use super::{LedgerGuard, Pool, Request};
-use crate::device::{Fence, LEGACY};
+use super::{Pool, Request};
+use crate::order::{Lane, Quiet};
 use crate::units::Bytes;
 use crate::{Error, Result, Tag};
 
@@ -59,9 +59,9 @@ impl<'a> KernelHeap<'a> {
 
     /// The open heap that has this handle.
     pub fn at(pool: &'a Pool, handle: u64) -> Result<Self> {
-        let record = match pool.lock_live(handle) {
+        let record = match pool.supply.find_live(&pool.arenas, handle) {
             Err(Error::InvalidPointer { .. }) => None,
-            found => Some(found.map(|(mut arena, slot)| *arena.blocks.records.at(slot))?),
+            found => Some(found.map(|(_, block)| block.record)?),
         };
         let record =
             record.filter(|record| record.tag.name() == TAG).ok_or_else(|| Error::InvalidPointer {
@@ -128,15 +128,15 @@ impl KernelHeap<'_> {
     /// Orders the default stream, on which the block is read and freed, behind every other: the pool
     /// cannot know which streams were given the handle.
     pub fn follow_kernels(&self) -> Result<()> {
-        let _no_capture_begins = outside_captures(self.pool)?;
-        Ok(Fence::after_everything(&self.pool.device)?.wait_on_stream(LEGACY)?)
+        let (quiet, order) = (outside_captures(self.pool)?, self.pool.arenas.order());
+        Ok(order.follow_everything(Lane::LEGACY, &quiet)?)
     }
 }
 
-fn outside_captures(pool: &Pool) -> Result<LedgerGuard<'_>> {
+fn outside_captures(pool: &Pool) -> Result<Quiet<'_>> {
+    pool.arenas.require_open()?;
     let why = "a kernel heap cannot be created, read or closed while a capture scope is open";
-    let ledger = Some(pool.open_ledger()?).filter(|_| !pool.commons().any_capture());
-    ledger.ok_or_else(|| Error::InvalidState(why.to_owned()))
+    pool.arenas.order().outside_captures().ok_or_else(|| Error::InvalidState(why.to_owned()))
 }
 
 #[cfg(test)]
@@ -144,6 +144,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::device::LEGACY;
     use crate::device::simulated::SimulatedDevice;
     use crate::units::MIB;
     use crate::{MemoryKind, PoolBuilder, Strategy, Stream};

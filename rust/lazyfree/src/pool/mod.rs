@@ -1,119 +1,28 @@
-//! The pool: an arena for each stream, and a ledger of what the driver has given.
-//!
-//! Locks. A warm allocation or free takes its own arena's lock and no other. Whatever involves the
-//! driver's memory or several arenas takes the ledger first, and only the holder of the ledger may
-//! hold more than one arena. The device's gate is taken before the ledger.
+//! The public face of a pool. It checks arguments, tries the two warm paths, and delegates the rest.
 
-mod access;
-mod allocate;
-mod arena;
-mod blocks;
 mod builder;
 mod capture;
-#[cfg(test)]
-mod check;
-mod close;
-mod direct;
-mod directory;
-mod free;
 mod kernel_heap;
-mod ladder;
-mod pages;
-mod release;
-mod report;
-mod streams;
-mod survey;
+mod request;
 
-use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-pub use allocate::Request;
-use arena::{Arena, NO_TOKEN};
-use builder::Settings;
-pub use builder::{PoolBuilder, Strategy};
+pub use builder::PoolBuilder;
 pub use capture::CaptureScope;
-use dashmap::DashMap;
-use directory::Directory;
 pub use kernel_heap::{KernelHeap, KernelHeapStats};
-use pages::Pages;
-use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
+pub use request::Request;
 
-use crate::device::commons::Commons;
-use crate::device::{Device, DeviceInfo, LEGACY};
-use crate::trace::Recorder;
-use crate::{Error, PoolEvent, Result};
-
-const MAX_ARENAS: usize = 4096;
-
-/// Aligned so that the locks of two arenas never share a pair of cache lines.
-#[repr(align(128))]
-struct ArenaLock(Mutex<Arena>);
-
-type ArenaGuard<'a> = MutexGuard<'a, Arena>;
-
-/// Counters that only slow paths change.
-#[derive(Default)]
-#[repr(align(128))]
-struct Totals {
-    reserved_bytes: AtomicU64,
-    peak_reserved_bytes: AtomicU64,
-    driver_calls: AtomicU64,
-    /// Allocations that needed new device memory.
-    fresh_allocations: AtomicU64,
-    remaps: AtomicU64,
-    out_of_memory_errors: AtomicU64,
-    double_frees: AtomicU64,
-    invalid_frees: AtomicU64,
-    /// Kept only under a cap on idle bytes, like `unreleasable_bytes`.
-    live_bytes: AtomicU64,
-    /// What stayed idle after the last attempt to get under that cap.
-    unreleasable_bytes: AtomicU64,
-}
-
-impl Totals {
-    fn reserved(&self) -> u64 {
-        self.reserved_bytes.load(Relaxed)
-    }
-
-    /// Needs the ledger.
-    fn set_reserved(&self, bytes: u64) {
-        self.reserved_bytes.store(bytes, Relaxed);
-        self.peak_reserved_bytes.fetch_max(bytes, Relaxed);
-    }
-}
-
-struct Ledger {
-    closed: bool,
-    pages: Pages,
-    direct: direct::Book,
-    /// This pool's part of the device's open captures.
-    own_captures: u32,
-    /// The most live bytes seen so far, and what that was when the pool last grew.
-    peak_demand: u64,
-    demand_at_last_growth: u64,
-}
-
-/// The ledger. No capture scope opens or ends on the device while it is held.
-struct LedgerGuard<'a> {
-    ledger: MutexGuard<'a, Ledger>,
-    _gate: RwLockReadGuard<'a, ()>,
-}
-
-impl Deref for LedgerGuard<'_> {
-    type Target = Ledger;
-
-    fn deref(&self) -> &Ledger {
-        &self.ledger
-    }
-}
-
-impl DerefMut for LedgerGuard<'_> {
-    fn deref_mut(&mut self) -> &mut Ledger {
-        &mut self.ledger
-    }
-}
+use crate::arenas::Arenas;
+use crate::device::{Device, DeviceInfo};
+use crate::placement::flag;
+use crate::report::{Action, Census, Observer};
+use crate::settings::Settings;
+use crate::stats::list_holders;
+use crate::supply::{Errand, Supply};
+use crate::transfer::Transfers;
+use crate::{DriverError, Error, Holder, PoolEvent, PoolStats, Result, Shortage, Stream};
 
 /// A thread-safe, stream-ordered pool of GPU memory on one device.
 ///
@@ -121,23 +30,12 @@ impl DerefMut for LedgerGuard<'_> {
 /// was queued before the free, on the freeing stream or on one declared with [`Pool::use_on`].
 /// Dropping the pool closes it.
 pub struct Pool {
-    arenas: Box<[OnceLock<Box<ArenaLock>>]>,
-    directory: Directory,
     settings: Settings,
     injected_failures: AtomicU32,
-    has_events: AtomicBool,
-    device: Arc<dyn Device>,
-    recorder: Option<Recorder>,
-    arena_count: AtomicUsize,
-    /// Arenas by the driver's id of their stream.
-    by_stream_id: DashMap<u64, usize>,
-    /// Tokens by handle, for streams in a capture scope: a capturing stream may not be asked its id.
-    capturing: DashMap<u64, u64>,
-    totals: Arc<Totals>,
-    ledger: Box<Mutex<Ledger>>,
-    events: Mutex<VecDeque<PoolEvent>>,
-    /// Shared by copies and fills, which hold no other lock. Taken before the ledger.
-    transfers: RwLock<()>,
+    arenas: Arenas,
+    supply: Supply,
+    observer: Observer,
+    serial: u64,
 }
 
 impl Pool {
@@ -146,68 +44,27 @@ impl Pool {
         PoolBuilder::default()
     }
 
-    fn new(settings: Settings, device: Arc<dyn Device>) -> Result<Self> {
-        let totals = Arc::new(Totals::default());
-        let ledger = Ledger {
-            closed: false,
-            pages: Pages::new(&device, &settings, &totals),
-            direct: direct::Book::default(),
-            own_captures: 0,
-            peak_demand: 0,
-            demand_at_last_growth: 0,
-        };
-        let pool = Self {
-            arenas: (0..MAX_ARENAS).map(|_| OnceLock::new()).collect(),
-            directory: Directory::default(),
+    fn new(settings: Settings, device: Arc<dyn Device>, trace: Option<&Path>) -> Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        device.commons().clean_up();
+        let arenas = Arenas::new(settings, device)?;
+        let mut pool = Self {
             settings,
             injected_failures: AtomicU32::new(0),
-            has_events: AtomicBool::new(false),
-            device,
-            recorder: None,
-            arena_count: AtomicUsize::new(0),
-            by_stream_id: DashMap::new(),
-            capturing: DashMap::new(),
-            totals,
-            ledger: Box::new(Mutex::new(ledger)),
-            events: Mutex::default(),
-            transfers: RwLock::default(),
+            supply: Supply::new(&arenas, &settings),
+            arenas,
+            observer: Observer::new(&settings),
+            serial: SERIAL.fetch_add(1, Relaxed),
         };
-        {
-            let mut ledger = pool.open_ledger()?;
-            pool.commons().clean_up();
-            let mut arena = pool.add_arena(&mut ledger)?;
-            (arena.stream_id, arena.handle, arena.token) = (streams::LEGACY_ID, LEGACY, LEGACY);
-            arena.refresh();
-            match pool.settings.strategy {
-                Strategy::Pool => pool.take_initial_memory(&mut ledger, &mut arena)?,
-                Strategy::DriverPool => pool.adopt_driver_pool(&mut ledger)?,
-                Strategy::Eager => {}
-            }
-        }
+        pool.supply.start(&|event| pool.observer.note(event))?;
+        // Last, so that a pool that cannot be built leaves no file in the way of the next attempt.
+        trace.map_or(Ok(()), |path| pool.observer.record_to(path))?;
         Ok(pool)
-    }
-
-    fn record_to(&mut self, recorder: Option<Recorder>) {
-        self.recorder = recorder;
-        let mut arena = self.lock(0);
-        arena.plain = self.is_plain();
-        arena.refresh();
-    }
-
-    /// Whether the settings leave nothing to do on a warm call but place or release the block.
-    fn is_plain(&self) -> bool {
-        let settings = &self.settings;
-        settings.strategy == Strategy::Pool
-            && !settings.host_visible()
-            && !settings.delay_reuse
-            && settings.max_idle.is_none()
-            && self.recorder.is_none()
-            && !self.settings.poison
     }
 
     /// The device that the pool is on.
     pub fn device(&self) -> &DeviceInfo {
-        self.device.info()
+        self.arenas.order().device().info()
     }
 
     /// The pool's limit in bytes, if it has one.
@@ -217,59 +74,320 @@ impl Pool {
 
     /// The bytes that are free on the device now, or on the host for pinned memory.
     pub fn device_free_bytes(&self) -> Result<u64> {
-        Ok(self.device.memory(self.settings.kind)?.free)
+        Ok(self.arenas.order().device().memory(self.settings.kind)?.free)
+    }
+
+    /// Allocates on the default stream. A size of 0 gives address 0.
+    #[inline]
+    pub fn allocate(&self, size: u64) -> Result<u64> {
+        self.allocate_with(Request::new(size))
+    }
+
+    /// Allocates as the request says. The bytes are not cleared.
+    #[inline]
+    pub fn allocate_with(&self, request: Request) -> Result<u64> {
+        match self.allocate_quickly(&request) {
+            Some(address) => Ok(address),
+            None => {
+                self.allocate_slowly(&request, true)?.map_err(|it| self.explain(request.record().size, it))
+            }
+        }
+    }
+
+    /// Like `allocate_with`, but a lack of room costs no report.
+    #[doc(hidden)]
+    #[inline]
+    pub fn try_allocate(&self, request: Request) -> Result<std::result::Result<u64, Shortage>> {
+        match self.allocate_quickly(&request) {
+            Some(address) => Ok(Ok(address)),
+            None => self.allocate_slowly(&request, true),
+        }
+    }
+
+    /// The error for a shortage that reaches the caller. It visits every block, and flushes the trace.
+    #[doc(hidden)]
+    #[cold]
+    pub fn explain(&self, requested_bytes: u64, shortage: Shortage) -> Error {
+        self.observer.explain(&self.arenas, &self.supply, requested_bytes, shortage)
+    }
+
+    /// Allocates only if idle memory fits that the stream has, or that no stream has. It never grows the pool.
+    pub fn try_reuse(&self, request: Request) -> Result<Option<u64>> {
+        match self.allocate_quickly(&request) {
+            Some(address) => Ok(Some(address)),
+            None => Ok(self.allocate_slowly(&request, false)?.ok().filter(|&address| address != 0)),
+        }
+    }
+
+    /// Makes the next `count` allocations fail as out of memory, to test an engine's recovery.
+    pub fn inject_out_of_memory(&self, count: u32) {
+        self.injected_failures.store(count, Relaxed);
+    }
+
+    #[inline]
+    fn is_servable(&self, size: u64) -> bool {
+        size.wrapping_sub(1) < self.settings.ceiling
+    }
+
+    #[inline]
+    fn allocate_quickly(&self, request: &Request) -> Option<u64> {
+        if !self.is_servable(request.record().size) || self.injected_failures.load(Relaxed) != 0 {
+            return None;
+        }
+        self.arenas.try_place(request.stream(), request.record())
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(
+        &self,
+        request: &Request,
+        may_grow: bool,
+    ) -> Result<std::result::Result<u64, Shortage>> {
+        let (arenas, record) = (&self.arenas, request.record());
+        let (mut arena, lane) = arenas.for_stream(request.stream())?;
+        // Pages outlast a reset of the GPU, and plain allocations do not.
+        if !self.settings.can_remap && arenas.order().device().was_reset() {
+            return Err(DriverError::reset().into());
+        }
+        let injects =
+            || self.injected_failures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
+        let injected = may_grow && self.is_servable(record.size) && injects();
+        let attempt = if record.size == 0 {
+            return Ok(Ok(0));
+        } else if injected || !self.is_servable(record.size) {
+            drop(arena);
+            Err(if injected { record.size } else { 0 })
+        } else if let Some(address) = self.supply.reuse(arenas, &mut arena, lane, record)? {
+            drop(arena);
+            Ok(address)
+        } else {
+            let pin = arena.pin(lane);
+            drop(arena);
+            self.supply.obtain(&Errand {
+                arenas,
+                pin: &pin,
+                record,
+                may_grow,
+                note: &|it| self.observer.note(it),
+            })?
+        };
+        match attempt {
+            Ok(address) => {
+                self.observer.trace(Action::Allocate, address, record.size, lane.handle);
+                self.poison(address, request).map(|()| Ok(address))
+            }
+            Err(needed_bytes) => {
+                may_grow.then(|| self.observer.note_shortage(record.size, lane.handle));
+                Ok(Err(Shortage { needed_bytes, injected }))
+            }
+        }
+    }
+
+    /// Applies the `poison` setting to a new block, which is freed again if that fails.
+    fn poison(&self, address: u64, request: &Request) -> Result<()> {
+        if !self.settings.poison {
+            return Ok(());
+        }
+        let record = request.record();
+        let outcome =
+            self.transfers().poison(address, record.size, request.stream(), self.settings.host_visible());
+        // The failure of the fill is the one to report.
+        outcome.inspect_err(|_| drop(self.free_block(address, None, record.flags)))
+    }
+
+    /// Frees a block on the stream that it was allocated on. Address 0 is ignored.
+    #[inline]
+    pub fn free(&self, address: u64) -> Result<()> {
+        self.free_block(address, None, 0)
+    }
+
+    /// Frees a block whose last use was queued on this stream.
+    #[inline]
+    pub fn free_on(&self, address: u64, stream: Stream) -> Result<()> {
+        self.free_block(address, Some(stream), 0)
+    }
+
+    /// Frees a block from a [guarded](crate::Request::guarded) request, on the stream of its allocation.
+    pub fn free_guarded(&self, address: u64) -> Result<()> {
+        self.free_block(address, None, flag::GUARDED)
+    }
+
+    #[inline]
+    fn free_block(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
+        match self.arenas.try_release(address, stream, guard) {
+            Some(()) => Ok(()),
+            None => self.free_slowly(address, stream, guard),
+        }
+    }
+
+    #[inline(never)]
+    fn free_slowly(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
+        let freeing = self.arenas.freeing(stream)?;
+        if address == 0 {
+            return self.arenas.require_open();
+        }
+        let found = self.supply.find(&self.arenas, address).and_then(|(arena, block)| {
+            let reason = match (block.record.flags & flag::GUARDED, guard) {
+                (0, flag::GUARDED) => "the block does not belong to a buffer",
+                (flag::GUARDED, 0) => {
+                    "the block is a buffer or a kernel heap, and only closing that frees it"
+                }
+                _ => return Ok((arena, block)),
+            };
+            Err(Error::InvalidPointer { address, reason: reason.to_owned() })
+        });
+        let (arena, block) = found.inspect_err(|error| self.observer.note_refused_free(error))?;
+        let lane = freeing.lane().unwrap_or(arena.binding().lane());
+        self.observer.trace(Action::Free, address, block.record.size, lane.handle);
+        self.supply.take_back(&self.arenas, arena, &block, freeing);
+        Ok(())
+    }
+
+    /// Declares that a live block is also used on another stream. When the block is freed, its reuse
+    /// waits for the work queued there by then.
+    pub fn use_on(&self, address: u64, stream: Stream) -> Result<()> {
+        let (hold, id) = self.arenas.for_stream(stream).map(|(arena, lane)| (arena.hold(), lane.id))?;
+        if address != 0 {
+            let (mut arena, block) = self.supply.find_live(&self.arenas, address)?;
+            arena.add_user(&block, Some(id), hold.as_ref());
+        }
+        self.supply.retire(&self.arenas);
+        Ok(())
+    }
+
+    /// Registers a stream, which then allocates and frees without events. Pass the result in its
+    /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
+    pub fn register(&self, stream: Stream) -> Result<Stream> {
+        self.arenas.register(stream)
+    }
+
+    /// Ends a registration, recording one event. The pool will not touch the stream's handle again.
+    pub fn unregister(&self, stream: Stream) -> Result<()> {
+        if stream != Stream::DEFAULT {
+            self.arenas.unregister(stream)?;
+            self.supply.retire(&self.arenas);
+        }
+        Ok(())
+    }
+
+    /// The size that a live block was requested with.
+    pub fn size_of(&self, address: u64) -> Result<u64> {
+        if address == 0 {
+            return self.arenas.require_open().map(|()| 0);
+        }
+        self.supply.find_live(&self.arenas, address).map(|(_, block)| block.record.size)
+    }
+
+    fn transfers(&self) -> Transfers<'_> {
+        Transfers::new(&self.arenas, &self.supply)
+    }
+
+    /// Queues the setting of `size` bytes, from `offset` into a live block, on the stream of its allocation.
+    pub fn fill(&self, address: u64, offset: u64, size: u64, byte: u8) -> Result<()> {
+        self.transfers().fill(address, offset, size, byte)
+    }
+
+    /// Copies into a live block, after the work queued on the stream of its allocation, and waits.
+    pub fn write(&self, address: u64, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.transfers().write(address, offset, bytes)
+    }
+
+    /// Copies out of a live block, after the work queued on the stream of its allocation, and waits.
+    pub fn read(&self, address: u64, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.transfers().read(address, offset, bytes)
+    }
+
+    /// Opens a scope on registered streams, before their capture begins. It waits for the work queued
+    /// on the memory they have freed, since a graph may be launched on any stream.
+    ///
+    /// A block that is allocated, freed or declared in use on them before
+    /// [`end_capture`](Self::end_capture) is not reused until it has been freed and the scope has
+    /// been [released](Self::release_capture), whether or not the capture succeeds.
+    pub fn begin_capture(&self, streams: &[Stream]) -> Result<CaptureScope> {
+        if streams.is_empty() || streams.contains(&Stream::DEFAULT) {
+            let why = "a capture scope needs registered streams; the default stream cannot be captured";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        let _open = self.arenas.keep_open()?;
+        let (capture, earlier_work) = self.arenas.begin_capture(streams)?;
+        let scope = CaptureScope::new(capture, self.serial);
+        let waited = earlier_work.and_then(|fences| self.arenas.order().wait_on_host(&fences));
+        waited.inspect_err(|_| self.release_capture(&scope))?;
+        Ok(scope)
+    }
+
+    /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.
+    pub fn end_capture(&self, scope: &CaptureScope) {
+        if let Some(capture) = scope.capture_in(self.serial) {
+            capture.end();
+            self.supply.resume(&self.arenas, Vec::new());
+        }
+    }
+
+    /// Lets a scope's memory go, once its graph will not be launched again. Launches that are
+    /// already queued are waited for, on the device.
+    pub fn release_capture(&self, scope: &CaptureScope) {
+        if let Some(capture) = scope.capture_in(self.serial) {
+            capture.end();
+            self.supply.resume(&self.arenas, self.arenas.release(capture.hold()));
+        }
+    }
+
+    /// Returns every wholly idle page to the driver, after the work queued on it. Gives the bytes.
+    pub fn trim(&self) -> Result<u64> {
+        self.supply.trim(&self.arenas)
+    }
+
+    /// The counters now. They take no lock, and can still be read after the pool is closed.
+    pub fn stats(&self) -> PoolStats {
+        self.observer.stats(&self.arenas, &self.supply)
+    }
+
+    /// The live blocks by tag, largest first. It visits every block.
+    pub fn live_by_tag(&self) -> Vec<Holder> {
+        Observer::census(&self.arenas).holders()
+    }
+
+    /// Whether [`take_event`](Self::take_event) has anything. It costs one load.
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        self.observer.has_events()
+    }
+
+    /// The oldest growth or remap not yet taken, if the pool was built to keep them.
+    pub fn take_event(&self) -> Option<PoolEvent> {
+        self.observer.take_event()
     }
 
     /// Writes out what a trace recording has buffered. Closing the pool does so too.
     pub fn flush_trace(&self) {
-        if let Some(recorder) = &self.recorder {
-            recorder.flush();
+        self.observer.flush_trace();
+    }
+
+    /// Waits for the device, returns all memory to the driver, and reports and logs the blocks that
+    /// were still live. Later calls fail with [`Error::Closed`]; closing again is harmless.
+    ///
+    /// If another pool of the device has a capture scope open, the memory goes back when that ends.
+    /// If the driver refuses it, the next trim, close or new pool on the device tries again.
+    pub fn close(&self) -> Vec<Holder> {
+        let (commons, mut census) = (self.arenas.order().device().commons(), Census::default());
+        let (_alone, first) = self.arenas.close(|blocks| census.add(blocks));
+        let leaks = census.holders();
+        if !leaks.is_empty() {
+            log::warn!("the pool was closed with live blocks: {}", list_holders(&leaks, 20));
         }
+        self.observer.close();
+        commons.clean_up();
+        if first {
+            commons.dispose(self.supply.close());
+        }
+        leaks
     }
 
-    fn commons(&self) -> &Commons {
-        self.device.commons()
-    }
-
-    fn open_ledger(&self) -> Result<LedgerGuard<'_>> {
-        let _gate = self.commons().gate.read();
-        let ledger = self.ledger.lock();
-        if ledger.closed { Err(Error::Closed) } else { Ok(LedgerGuard { ledger, _gate }) }
-    }
-
-    /// Takes the ledger as proof that nobody else is adding one.
-    fn add_arena(&self, _: &mut Ledger) -> Result<ArenaGuard<'_>> {
-        let index = self.arena_count.load(Relaxed);
-        let slot = self.arenas.get(index).ok_or_else(|| {
-            Error::InvalidState(format!(
-                "a pool serves at most {MAX_ARENAS} streams at once; close some registrations"
-            ))
-        })?;
-        let (plain, delay_reuse) = (self.is_plain(), self.settings.delay_reuse);
-        let mut arena = Arena { index, plain, delay_reuse, token: NO_TOKEN, ..Arena::default() };
-        arena.refresh();
-        let guard = slot.get_or_init(|| Box::new(ArenaLock(Mutex::new(arena)))).0.lock();
-        self.arena_count.store(index + 1, Relaxed);
-        Ok(guard)
-    }
-
-    #[inline]
-    fn try_lock_index(&self, index: usize) -> Option<ArenaGuard<'_>> {
-        Some(self.arenas.get(index)?.get()?.0.lock())
-    }
-
-    fn lock(&self, index: usize) -> ArenaGuard<'_> {
-        self.try_lock_index(index).expect("arenas are never removed")
-    }
-
-    /// Locks each arena as it is reached. To keep the guards, hold the ledger.
-    fn each_arena(&self) -> impl Iterator<Item = ArenaGuard<'_>> {
-        (0..).map_while(|index| self.try_lock_index(index))
-    }
-
-    /// Like `each_arena`, for the holder of the ledger and of the arena `mine`.
-    fn other_arenas(&self, mine: usize) -> impl Iterator<Item = ArenaGuard<'_>> {
-        (0..self.arena_count.load(Relaxed)).filter(move |&index| index != mine).map(|index| self.lock(index))
+    /// Panics unless the pool is consistent, while no other thread is in it. Returns the mapped pages.
+    #[cfg(test)]
+    pub(crate) fn check(&self) -> Vec<std::ops::Range<u64>> {
+        self.supply.check(&self.arenas)
     }
 }
 

@@ -7,7 +7,8 @@ use fastrand::Rng;
 use super::{out_of_memory, variants};
 use crate::device::cuda::CudaDevice;
 use crate::device::simulated::SimulatedDevice;
-use crate::device::{Device, Fence, LEGACY};
+use crate::device::{Device, LEGACY};
+use crate::order::{Fences, Lane, Order};
 use crate::units::{GIB, GRANULE, MIB};
 use crate::{Error, MemoryKind, Pool, Request, Stream};
 
@@ -60,11 +61,15 @@ fn an_impossible_allocation_is_out_of_memory(device: Arc<dyn Device>) {
 }
 
 fn fences_finish_and_streams_have_ids(device: Arc<dyn Device>) {
-    for fence in [Fence::after(&device, LEGACY, None).unwrap(), Fence::after_everything(&device).unwrap()] {
-        fence.wait_on_stream(Stream::PER_THREAD.0).unwrap();
-        fence.wait_on_host().unwrap();
-        assert!(fence.is_done().unwrap());
+    let order = Order::new(Arc::clone(&device), false);
+    let lane = Lane { id: device.stream_id(Stream::PER_THREAD.0).unwrap(), handle: Stream::PER_THREAD.0 };
+    let moved_up = order.after(Lane::LEGACY, order.after(Lane::LEGACY, None).ok()).unwrap();
+    for fences in [moved_up, order.after_everything()].map(Fences::from) {
+        assert!(order.wait_on_stream(&fences, lane).unwrap());
+        order.wait_on_host(&fences).unwrap();
+        assert!(fences.are_done().unwrap());
     }
+    assert!(!device.was_reset());
     let id = || device.stream_id(Stream::PER_THREAD.0).unwrap();
     let (mine, theirs) = (id(), std::thread::scope(|scope| scope.spawn(id).join().unwrap()));
     assert!(mine == id() && mine != theirs);

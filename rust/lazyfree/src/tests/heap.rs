@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use fastrand::Rng;
 
-use crate::heap::Heap;
-use crate::table::Table;
+use crate::placement::{Cut, Heap, Table};
 use crate::units::{ALIGNMENT, GRANULE};
 
 #[test]
@@ -22,7 +21,7 @@ fn places_whatever_fits_and_ends_as_one_block() {
                     (if rng.bool() { Heap::add } else { Heap::extend })(&mut heap, start..start + GRANULE, 1);
                 }
                 1 if rng.bool() => {
-                    if let Some((node, range)) = rng.choice(heap.free_granules()) {
+                    if let Some((node, range)) = rng.choice(heap.parts(Cut::Granules, GRANULE)) {
                         let start = rng.u64(range.start / GRANULE..range.end / GRANULE) * GRANULE;
                         heap.remove(node, start..start + GRANULE);
                         absent.push(start);
@@ -37,7 +36,7 @@ fn places_whatever_fits_and_ends_as_one_block() {
                 _ => {
                     let bits = rng.u32(0..15);
                     let size = rng.u64(1..=1 << bits) * ALIGNMENT;
-                    let fits = heap.span_ranges().any(|span| {
+                    let fits = heap.spans().any(|span| {
                         let mut start = span.start;
                         let blocks = used.range(span.clone()).map(|(&at, &(_, size))| (at, size));
                         blocks
@@ -53,10 +52,15 @@ fn places_whatever_fits_and_ends_as_one_block() {
             }
             assert!(heap.check().into_iter().eq(used.iter().map(|(&at, &(_, size))| at..at + size)));
         }
-        used.into_values().for_each(|(node, _)| heap.release(node));
+        for (node, _) in used.into_values() {
+            heap.release(node);
+        }
         absent.into_iter().for_each(|start| heap.add(start..start + GRANULE, 1));
-        let free: Vec<_> =
-            heap.free_granules().into_iter().map(|(_, range)| (range.start, range.end)).collect();
+        let free: Vec<_> = heap
+            .parts(Cut::Granules, GRANULE)
+            .into_iter()
+            .map(|(_, range)| (range.start, range.end))
+            .collect();
         assert_eq!(free, [(GRANULE, (GRANULES + 1) * GRANULE)]);
     }
 }

@@ -88,7 +88,7 @@ fn pages_are_small_under_a_small_limit() {
     for (limit, largest) in [(GIB, 2 * MIB), (64 * GIB, 32 * MIB)] {
         let rig = Rig::limited(limit);
         rig.allocate(GIB).unwrap();
-        assert_eq!(rig.pages().iter().map(|page| page.end - page.start).max(), Some(largest));
+        assert_eq!(rig.check().iter().map(|page| page.end - page.start).max(), Some(largest));
         rig.finish();
     }
 }

@@ -102,7 +102,7 @@ impl Program {
 
     /// Bytes in pages that lie under a live or held block.
     fn pinned(&self) -> u64 {
-        let pages = self.rig.pages().into_iter();
+        let pages = self.rig.check().into_iter();
         let pinned =
             pages.filter(|page| self.occupied().any(|(at, size)| at < page.end && page.start < at + size));
         pinned.map(|page| page.end - page.start).sum()

@@ -46,6 +46,7 @@ entry_points! {
     fn cuDeviceGetAttribute(*mut c_int, c_uint, c_int);
     fn cuDevicePrimaryCtxRetain(*mut u64, c_int);
     fn cuCtxGetCurrent(*mut u64);
+    fn cuCtxGetId(u64, *mut u64);
     fn cuCtxPushCurrent_v2(u64);
     fn cuCtxPopCurrent_v2(*mut u64);
     fn cuCtxSynchronize();
@@ -73,6 +74,7 @@ entry_points! {
     fn cuMemPoolTrimTo(u64, u64);
     fn cuStreamGetId(u64, *mut u64);
     fn cuStreamGetCtx(u64, *mut u64);
+    fn cuStreamGetFlags(u64, *mut c_uint);
     fn cuStreamIsCapturing(u64, *mut c_uint);
     fn cuStreamWaitEvent(u64, u64, c_uint);
     fn cuStreamSynchronize(u64);

@@ -15,11 +15,13 @@ use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, Memo
 use crate::units::{ADDRESS_LIMIT, GRANULE};
 
 const INVALID_DEVICE: u32 = 101;
+const INVALID_CONTEXT: u32 = 201;
 const NOT_READY: u32 = 600;
 const NOT_SUPPORTED: u32 = 801;
 const CAPTURE_IMPLICIT: u32 = 906;
 
 const CAPTURE_MODE_RELAXED: c_uint = 2;
+const STREAM_NON_BLOCKING: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
 const ATTACH_GLOBAL: c_uint = 1;
 const HOST_PORTABLE_AND_MAPPED: c_uint = 3;
@@ -34,6 +36,8 @@ pub struct CudaDevice {
     driver: &'static Driver,
     device: c_int,
     context: u64,
+    /// A reset keeps the context's handle, and changes this. A driver before CUDA 12.0 has none.
+    context_id: Option<u64>,
     info: DeviceInfo,
     commons: &'static Commons,
 }
@@ -52,6 +56,17 @@ macro_rules! beside_captures {
     };
 }
 
+/// Like `beside_captures`, for what belongs to the device and so outlasts a reset of its context.
+macro_rules! even_after_reset {
+    ($device:ident, $($call:tt)*) => {
+        if $device.was_reset() {
+            $device.relaxed(|| call!($device.driver, $($call)*))
+        } else {
+            beside_captures!($device, $($call)*)
+        }
+    };
+}
+
 impl CudaDevice {
     pub fn open(ordinal: u32) -> DriverResult<Self> {
         let driver = Driver::get()?;
@@ -65,11 +80,16 @@ impl CudaDevice {
         let mut context = 0;
         call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
         let commons = *COMMONS.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
-        Ok(Self { driver, device, context, info, commons })
+        let mut id = 0;
+        let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
+        Ok(Self { driver, device, context, context_id, info, commons })
     }
 
     #[inline]
     fn enter(&self, work: impl FnOnce() -> DriverResult<()>) -> DriverResult<()> {
+        if self.was_reset() {
+            return Err(DriverError::reset());
+        }
         let mut current = 0;
         call!(self.driver, cuCtxGetCurrent(&mut current))?;
         if current == self.context {
@@ -94,13 +114,13 @@ impl CudaDevice {
 
     fn default_pool(&self) -> DriverResult<u64> {
         let mut pool = 0;
-        beside_captures!(self, cuDeviceGetDefaultMemPool(&mut pool, self.device))?;
+        even_after_reset!(self, cuDeviceGetDefaultMemPool(&mut pool, self.device))?;
         Ok(pool)
     }
 
     fn pool_attribute(&self, attribute: c_uint) -> DriverResult<u64> {
         let (pool, mut value) = (self.default_pool()?, 0);
-        beside_captures!(self, cuMemPoolGetAttribute(pool, attribute, &mut value))?;
+        even_after_reset!(self, cuMemPoolGetAttribute(pool, attribute, &mut value))?;
         Ok(value)
     }
 
@@ -120,6 +140,14 @@ impl Device for CudaDevice {
         self.commons
     }
 
+    fn was_reset(&self) -> bool {
+        let mut id = 0;
+        self.context_id.is_some_and(|first| match call!(self.driver, cuCtxGetId(self.context, &mut id)) {
+            Ok(()) => id != first,
+            Err(error) => matches!(error.code, INVALID_CONTEXT | DriverError::RESET),
+        })
+    }
+
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory> {
         let (mut free, mut total) = (0, 0);
         if kind == MemoryKind::PinnedHost {
@@ -137,7 +165,7 @@ impl Device for CudaDevice {
     }
 
     fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()> {
-        beside_captures!(self, cuMemAddressFree(address, size))
+        even_after_reset!(self, cuMemAddressFree(address, size))
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
@@ -147,7 +175,7 @@ impl Device for CudaDevice {
     }
 
     fn release_page(&self, page: u64) -> DriverResult<()> {
-        beside_captures!(self, cuMemRelease(page))
+        even_after_reset!(self, cuMemRelease(page))
     }
 
     fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()> {
@@ -161,7 +189,7 @@ impl Device for CudaDevice {
     }
 
     fn unmap(&self, address: u64, size: u64) -> DriverResult<()> {
-        beside_captures!(self, cuMemUnmap(address, size))
+        even_after_reset!(self, cuMemUnmap(address, size))
     }
 
     fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
@@ -197,7 +225,7 @@ impl Device for CudaDevice {
 
     fn swap_release_threshold(&self, bytes: u64) -> DriverResult<u64> {
         let (pool, previous) = (self.default_pool()?, self.pool_attribute(RELEASE_THRESHOLD)?);
-        beside_captures!(self, cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &bytes))?;
+        even_after_reset!(self, cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &bytes))?;
         Ok(previous)
     }
 
@@ -220,6 +248,12 @@ impl Device for CudaDevice {
         let mut context = 0;
         beside_captures!(self, cuStreamGetCtx(stream, &mut context))?;
         Ok(context == self.context)
+    }
+
+    fn is_blocking(&self, stream: u64) -> DriverResult<bool> {
+        let mut flags = 0;
+        beside_captures!(self, cuStreamGetFlags(stream, &mut flags))?;
+        Ok(flags & STREAM_NON_BLOCKING == 0)
     }
 
     fn is_capturing(&self, stream: u64) -> DriverResult<bool> {

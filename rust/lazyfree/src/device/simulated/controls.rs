@@ -1,15 +1,26 @@
 //! What a test can do to the simulated device: play the engine, the other processes and bad luck.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::SimulatedDevice;
 use super::memory::Extent;
-use super::timeline::{History, Work};
+use super::stalls::Stall;
+use super::timeline::History;
+use super::{SimulatedDevice, State};
 
 fn share_memory(a: &[Extent], b: &[Extent]) -> bool {
     a.iter().any(|a| {
         b.iter().any(|b| a.backing == b.backing && a.range.start < b.range.end && b.range.start < a.range.end)
     })
+}
+
+fn assert_no_race(state: &State, address: u64, size: u64, owner: u64, after: &History) -> Vec<Extent> {
+    let extents = state.space.resolve(address, size).unwrap();
+    for work in state.timeline.pending() {
+        let races = work.owner != Some(owner) && !after.covers(work) && share_memory(&work.extents, &extents);
+        assert!(!races, "{address:#x} was reused ahead of pending work on {:#x?}", work.addresses);
+    }
+    extents
 }
 
 impl SimulatedDevice {
@@ -27,56 +38,63 @@ impl SimulatedDevice {
 
     /// Queues a kernel on behalf of one allocation. It stays pending until it is completed or waited for.
     pub fn launch(&self, stream: u64, address: u64, size: u64, owner: u64) {
-        let history = self.state.lock().timeline.stream(stream).unwrap().history.clone();
-        let extents = self.assert_no_race(address, size, owner, &history);
-        let timeline = &mut self.state.lock().timeline;
-        let id = timeline.next_id();
-        timeline.pending.insert(id, Work { addresses: address..address + size, extents, owner });
-        timeline.stream(stream).unwrap().history.insert(id);
+        let mut state = self.state.lock();
+        let stream = state.timeline.stream(stream).unwrap();
+        let extents = assert_no_race(&state, address, size, owner, &state.timeline.history(stream));
+        state.timeline.queue(stream, address..address + size, extents, Some(owner));
     }
 
     /// Writes from the host, which no stream orders.
     pub fn touch_from_host(&self, address: u64, size: u64, owner: u64) {
-        self.assert_no_race(address, size, owner, &History::new());
-    }
-
-    fn assert_no_race(&self, address: u64, size: u64, owner: u64, after: &History) -> Vec<Extent> {
-        let state = self.state.lock();
-        let extents = state.space.resolve(address, size).unwrap();
-        for (id, work) in &state.timeline.pending {
-            let races = work.owner != owner && !after.contains(id) && share_memory(&work.extents, &extents);
-            assert!(!races, "{address:#x} was reused ahead of pending work on {:#x?}", work.addresses);
-        }
-        extents
+        assert_no_race(&self.state.lock(), address, size, owner, &History::default());
     }
 
     /// Makes `stream` wait for what is queued on `other`.
     pub fn order_after(&self, stream: u64, other: u64) {
         let timeline = &mut self.state.lock().timeline;
-        let history = timeline.stream(other).unwrap().history.clone();
-        timeline.stream(stream).unwrap().history.extend(history);
+        let history = timeline.history(timeline.stream(other).unwrap());
+        timeline.follow(timeline.stream(stream).unwrap(), &history);
     }
 
     pub fn complete(&self, stream: u64) {
         let timeline = &mut self.state.lock().timeline;
-        let history = timeline.stream(stream).unwrap().history.clone();
-        timeline.finish(&history);
+        timeline.finish(&timeline.history(timeline.stream(stream).unwrap()));
     }
 
     /// Destroys a stream. Its work stays pending.
     pub fn destroy_stream(&self, handle: u64) {
-        let timeline = &mut self.state.lock().timeline;
-        timeline.streams.remove(&(handle, None));
-        timeline.destroyed.insert(handle);
+        self.state.lock().timeline.destroy(handle);
     }
 
     /// Gives a destroyed stream's handle to a new stream.
     pub fn reissue_handle(&self, handle: u64) {
-        self.state.lock().timeline.destroyed.remove(&handle);
+        self.state.lock().timeline.reissue(handle);
     }
 
     pub fn set_capturing(&self, stream: u64, capturing: bool) {
-        self.state.lock().timeline.stream(stream).unwrap().capturing = capturing;
+        self.state.lock().timeline.set_capturing(stream, capturing);
+    }
+
+    /// Makes a stream one whose capture any work on the default stream would break.
+    pub fn set_blocking(&self, stream: u64) {
+        self.state.lock().timeline.set_blocking(stream);
+    }
+
+    /// Makes the next call of this method of `Device` block, until the result is dropped.
+    pub fn stall(&self, call: &'static str) -> Stall<'_> {
+        self.stalls.add(call)
+    }
+
+    /// Does what `cudaDeviceReset` does: work, events and plain allocations go, and pages stay.
+    pub fn reset(&self) {
+        let mut state = self.state.lock();
+        (state.timeline, state.pooled, state.pool_bytes) = Default::default();
+        state.space.free_plain_allocations();
+        self.reset.store(true, Relaxed);
+    }
+
+    pub fn events(&self) -> usize {
+        self.state.lock().timeline.events()
     }
 
     /// Lets another process hold this much of the device.
@@ -96,7 +114,7 @@ impl SimulatedDevice {
     }
 
     pub fn pending_work(&self) -> usize {
-        self.state.lock().timeline.pending.len()
+        self.state.lock().timeline.pending().count()
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -110,7 +128,7 @@ impl SimulatedDevice {
     pub fn assert_nothing_leaked(&self) {
         self.assert_no_violation();
         let state = self.state.lock();
-        let held = (state.space.used, state.space.reservations.len(), state.timeline.events.len());
+        let held = (state.space.used, state.space.reservations.len(), state.timeline.events());
         assert_eq!(held, (0, 0, 0), "bytes, address ranges and events still held");
     }
 }

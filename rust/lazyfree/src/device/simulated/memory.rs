@@ -36,7 +36,7 @@ pub struct Space {
     /// Whether plain allocations start off a granule boundary, as the driver's may.
     pub misaligned: bool,
     pub reservations: BTreeMap<u64, u64>,
-    backings: HashMap<u64, Backing>,
+    backings: BTreeMap<u64, Backing>,
     mappings: BTreeMap<u64, Mapping>,
     /// Addresses of freed plain allocations by size. Like the driver, the device issues them again.
     vacated: HashMap<u64, Vec<u64>>,
@@ -152,6 +152,17 @@ impl Space {
         self.unmap(address, size)
     }
 
+    #[cfg(test)]
+    pub fn free_plain_allocations(&mut self) {
+        let plain: Vec<_> =
+            self.mappings.keys().copied().filter(|&address| !self.is_paged(address)).collect();
+        plain.into_iter().for_each(|address| self.free(address).unwrap());
+    }
+
+    fn is_paged(&self, address: u64) -> bool {
+        self.reservations.range(..=address).next_back().is_some_and(|(start, size)| address < start + size)
+    }
+
     /// The physical memory behind a range of addresses, in order.
     pub fn resolve(&self, mut address: u64, size: u64) -> DriverResult<Vec<Extent>> {
         let (end, mut extents) = (address + size, Vec::new());
@@ -160,9 +171,7 @@ impl Space {
             let (start, mapping) = found
                 .filter(|(start, mapping)| mapping.accessible && address < *start + mapping.size)
                 .ok_or_else(|| violation("touching memory that is not mapped"))?;
-            let paged =
-                self.reservations.range(..=address).next_back().is_some_and(|(at, n)| address < at + n);
-            require(paged || extents.is_empty(), "touching two allocations as one")?;
+            require(self.is_paged(address) || extents.is_empty(), "touching two allocations as one")?;
             let stop = end.min(start + mapping.size);
             extents.push(Extent { backing: mapping.backing, range: address - start..stop - start });
             address = stop;

@@ -5,17 +5,23 @@ mod contents;
 #[cfg(test)]
 mod controls;
 mod memory;
+#[cfg(test)]
+mod stalls;
 mod timeline;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memory::Space;
 use parking_lot::Mutex;
-use timeline::{History, Timeline};
+use timeline::Timeline;
 
-use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
+use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, LEGACY, Memory, MemoryKind};
 
 const ILLEGAL_STATE: u32 = 401;
+
+/// The calls that still work after a reset.
+const OUTLAST_RESET: [&str; 4] = ["unmap", "release_page", "free_addresses", "swap_release_threshold"];
 
 fn violation(what: &str) -> DriverError {
     DriverError::new(
@@ -51,7 +57,7 @@ struct State {
 
 impl State {
     fn require_unused(&self, address: u64, size: u64) -> DriverResult<()> {
-        require(self.timeline.users(address, size).is_empty(), "releasing memory under pending work")
+        require(self.timeline.users(address, size).next().is_none(), "releasing memory under pending work")
     }
 
     fn trim_pool(&mut self, keep: u64) -> DriverResult<()> {
@@ -71,6 +77,9 @@ pub struct SimulatedDevice {
     info: DeviceInfo,
     commons: Commons,
     state: Mutex<State>,
+    reset: AtomicBool,
+    #[cfg(test)]
+    stalls: stalls::Stalls,
 }
 
 impl SimulatedDevice {
@@ -83,11 +92,23 @@ impl SimulatedDevice {
             stream_ordered: true,
         };
         let state = Mutex::new(State { space: Space::new(capacity), ..State::default() });
-        Self { info, commons: Commons::default(), state }
+        Self {
+            info,
+            commons: Commons::default(),
+            state,
+            reset: AtomicBool::new(false),
+            #[cfg(test)]
+            stalls: stalls::Stalls::default(),
+        }
     }
 
-    /// Counts a driver call, and fails it if a test asked for that.
-    fn call<T>(&self, work: impl FnOnce(&mut State) -> DriverResult<T>) -> DriverResult<T> {
+    /// Counts a driver call, and blocks or fails it if a test asked for that.
+    fn call<T>(&self, name: &str, work: impl FnOnce(&mut State) -> DriverResult<T>) -> DriverResult<T> {
+        #[cfg(test)]
+        self.stalls.pass(name);
+        if self.was_reset() && !OUTLAST_RESET.contains(&name) {
+            return Err(DriverError::reset());
+        }
         let mut state = self.state.lock();
         state.calls += 1;
         if let Some((_, code)) = state.fault.as_ref().filter(|(calls, _)| calls.contains(&state.calls)) {
@@ -110,56 +131,62 @@ impl Device for SimulatedDevice {
         &self.commons
     }
 
+    fn was_reset(&self) -> bool {
+        self.reset.load(Relaxed)
+    }
+
     fn memory(&self, _: MemoryKind) -> DriverResult<Memory> {
         let total = self.info.total_bytes;
-        self.call(|state| Ok(Memory { free: state.space.capacity.saturating_sub(state.space.used), total }))
+        self.call("memory", |state| {
+            Ok(Memory { free: state.space.capacity.saturating_sub(state.space.used), total })
+        })
     }
 
     fn reserve_addresses(&self, size: u64) -> DriverResult<u64> {
-        self.call(|state| state.space.reserve(size))
+        self.call("reserve_addresses", |state| state.space.reserve(size))
     }
 
     fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()> {
-        self.call(|state| state.space.unreserve(address, size))
+        self.call("free_addresses", |state| state.space.unreserve(address, size))
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
-        self.call(|state| state.space.create(size))
+        self.call("create_page", |state| state.space.create(size))
     }
 
     fn release_page(&self, page: u64) -> DriverResult<()> {
-        self.call(|state| state.space.release(page))
+        self.call("release_page", |state| state.space.release(page))
     }
 
     fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()> {
-        self.call(|state| state.space.map(address, size, page))
+        self.call("map", |state| state.space.map(address, size, page))
     }
 
     fn grant_access(&self, address: u64, size: u64) -> DriverResult<()> {
-        self.call(|state| state.space.grant_access(address, size))
+        self.call("grant_access", |state| state.space.grant_access(address, size))
     }
 
     fn unmap(&self, address: u64, size: u64) -> DriverResult<()> {
-        self.call(|state| {
+        self.call("unmap", |state| {
             state.require_unused(address, size)?;
             state.space.unmap(address, size)
         })
     }
 
     fn allocate(&self, _: MemoryKind, size: u64) -> DriverResult<u64> {
-        self.call(|state| state.space.allocate(size))
+        self.call("allocate", |state| state.space.allocate(size))
     }
 
     fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
-        self.call(|state| {
+        self.call("free", |state| {
             state.require_unused(address, state.space.size_at(address)?)?;
             state.space.free(address)
         })
     }
 
     fn allocate_async(&self, size: u64, stream: u64) -> DriverResult<u64> {
-        self.call(|state| {
-            let stream = state.timeline.uncaptured(stream)?.id;
+        self.call("allocate_async", |state| {
+            let stream = state.timeline.uncaptured(stream)?;
             if let Some(at) =
                 state.pooled.iter().rposition(|block| (block.size, block.stream) == (size, stream))
             {
@@ -175,105 +202,115 @@ impl Device for SimulatedDevice {
     }
 
     fn free_async(&self, address: u64, stream: u64) -> DriverResult<()> {
-        self.call(|state| {
+        self.call("free_async", |state| {
             let size = state.space.size_at(address)?;
-            let users = state.timeline.users(address, size);
             let stream = state.timeline.uncaptured(stream)?;
-            require(users.is_subset(&stream.history), "a stream-ordered free that overtakes pending work")?;
-            state.pooled.push(Pooled { address, size, stream: stream.id });
+            let history = state.timeline.history(stream);
+            let in_order = state.timeline.users(address, size).all(|work| history.covers(work));
+            require(in_order, "a stream-ordered free that overtakes pending work")?;
+            state.pooled.push(Pooled { address, size, stream });
             Ok(())
         })
     }
 
     fn swap_release_threshold(&self, bytes: u64) -> DriverResult<u64> {
-        self.call(|state| Ok(std::mem::replace(&mut state.release_threshold, bytes)))
-    }
-
-    fn driver_pool_bytes(&self) -> DriverResult<u64> {
-        self.call(|state| Ok(state.pool_bytes))
-    }
-
-    fn trim_driver_pool(&self) -> DriverResult<()> {
-        self.call(|state| state.trim_pool(0))
-    }
-
-    fn stream_id(&self, stream: u64) -> DriverResult<u64> {
-        self.call(|state| Ok(state.timeline.uncaptured(stream)?.id))
-    }
-
-    fn owns_stream(&self, stream: u64) -> DriverResult<bool> {
-        self.call(|state| state.timeline.stream(stream).map(|_| true))
-    }
-
-    fn is_capturing(&self, stream: u64) -> DriverResult<bool> {
-        self.call(|state| Ok(state.timeline.stream(stream)?.capturing))
-    }
-
-    fn create_event(&self) -> DriverResult<u64> {
-        self.call(|state| {
-            let event = state.timeline.next_id();
-            state.timeline.events.insert(event, History::new());
-            Ok(event)
+        self.call("swap_release_threshold", |state| {
+            Ok(std::mem::replace(&mut state.release_threshold, bytes))
         })
     }
 
+    fn driver_pool_bytes(&self) -> DriverResult<u64> {
+        self.call("driver_pool_bytes", |state| Ok(state.pool_bytes))
+    }
+
+    fn trim_driver_pool(&self) -> DriverResult<()> {
+        self.call("trim_driver_pool", |state| state.trim_pool(0))
+    }
+
+    fn stream_id(&self, stream: u64) -> DriverResult<u64> {
+        self.call("stream_id", |state| state.timeline.uncaptured(stream))
+    }
+
+    fn owns_stream(&self, stream: u64) -> DriverResult<bool> {
+        self.call("owns_stream", |state| state.timeline.stream(stream).map(|_| true))
+    }
+
+    fn is_blocking(&self, stream: u64) -> DriverResult<bool> {
+        self.call("is_blocking", |state| Ok(state.timeline.is_blocking(state.timeline.uncaptured(stream)?)))
+    }
+
+    fn is_capturing(&self, stream: u64) -> DriverResult<bool> {
+        self.call("is_capturing", |state| Ok(state.timeline.is_capturing(state.timeline.stream(stream)?)))
+    }
+
+    fn create_event(&self) -> DriverResult<u64> {
+        self.call("create_event", |state| Ok(state.timeline.create_event()))
+    }
+
     fn destroy_event(&self, event: u64) {
-        self.state.lock().timeline.events.remove(&event);
+        self.state.lock().timeline.destroy_event(event);
     }
 
     fn record(&self, event: u64, stream: u64) -> DriverResult<()> {
-        self.call(|state| {
-            *state.timeline.event(event)? = state.timeline.uncaptured(stream)?.history.clone();
+        self.call("record", |State { timeline, .. }| {
+            *timeline.event(event)? = timeline.history(timeline.uncaptured(stream)?);
             Ok(())
         })
     }
 
     fn record_all(&self, event: u64) -> DriverResult<()> {
-        self.call(|state| {
-            *state.timeline.event(event)? = state.timeline.everything()?;
+        self.call("record_all", |State { timeline, .. }| {
+            *timeline.event(event)? = timeline.everything()?;
             Ok(())
         })
     }
 
     fn is_done(&self, event: u64) -> DriverResult<bool> {
-        self.call(|state| Ok(state.timeline.event(event)?.is_empty()))
+        self.call("is_done", |State { timeline, .. }| Ok(timeline.pending_before(event)?.is_empty()))
     }
 
     fn wait_on_stream(&self, event: u64, stream: u64) -> DriverResult<()> {
-        self.call(|state| {
-            let history = state.timeline.event(event)?.clone();
-            state.timeline.uncaptured(stream)?.history.extend(history);
+        self.call("wait_on_stream", |State { timeline, .. }| {
+            let (history, stream) = (timeline.pending_before(event)?, timeline.uncaptured(stream)?);
+            timeline.follow(stream, &history);
             Ok(())
         })
     }
 
     fn wait_on_host(&self, event: u64) -> DriverResult<()> {
-        self.call(|state| {
-            let history = state.timeline.event(event)?.clone();
-            state.timeline.finish(&history);
-            Ok(())
+        self.call("wait_on_host", |State { timeline, .. }| {
+            timeline.pending_before(event).map(|it| timeline.finish(&it))
         })
     }
 
     fn synchronize(&self) -> DriverResult<()> {
-        self.call(|state| {
+        self.call("synchronize", |state| {
             let history = state.timeline.everything()?;
             state.timeline.finish(&history);
             state.trim_pool(state.release_threshold)
         })
     }
 
+    /// The bytes change at once, which no reader can tell, and the work stays pending.
     fn fill(&self, address: u64, size: u64, byte: u8, stream: u64) -> DriverResult<()> {
-        self.call(|state| {
-            state.timeline.stream(stream)?;
+        self.call("fill", |state| {
+            let id = if stream == LEGACY {
+                state.timeline.uncaptured(stream)
+            } else {
+                state.timeline.stream(stream)
+            }?;
             state.space.access(address, size, |contents, offset, part| {
                 contents.fill(offset, part.len() as u64, byte)
-            })
+            })?;
+            if !state.timeline.is_capturing(id) {
+                state.timeline.queue(id, address..address + size, state.space.resolve(address, size)?, None);
+            }
+            Ok(())
         })
     }
 
     fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()> {
-        self.call(|state| {
+        self.call("write", |state| {
             state.timeline.finish_stream(stream)?;
             state.space.access(address, bytes.len() as u64, |contents, offset, part| {
                 contents.write(offset, &bytes[part])
@@ -282,7 +319,7 @@ impl Device for SimulatedDevice {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8], stream: u64) -> DriverResult<()> {
-        self.call(|state| {
+        self.call("read", |state| {
             state.timeline.finish_stream(stream)?;
             let size = bytes.len() as u64;
             state

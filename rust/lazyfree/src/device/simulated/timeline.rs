@@ -1,95 +1,208 @@
-//! The simulated device's streams, events and pending work.
+//! The simulated device's streams, events and pending work. A stream with no work takes no memory.
 //!
 //! No stream orders itself against another, not even against the legacy stream.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::Extent;
 use super::{require, violation};
-use crate::device::{DriverResult, PER_THREAD};
+use crate::device::{DriverResult, LEGACY, PER_THREAD};
 
-/// The pending work that a stream or an event comes after.
-pub type History = BTreeSet<u64>;
+/// Nothing else would ever finish a fill that nobody waits for. Beyond this many, the oldest finishes.
+const QUEUED_FILLS: usize = 64;
+
+/// A stream's id is its handle, unless the handle names several streams in turn or at once.
+const FIRST_OTHER_ID: u64 = 1 << 62;
+
+fn other_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(FIRST_OTHER_ID);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// The work that a stream or an event comes after: for each stream, the number of its last piece.
+#[derive(Clone, Default)]
+pub struct History(BTreeMap<u64, u64>);
+
+impl History {
+    pub fn covers(&self, work: &Work) -> bool {
+        self.0.get(&work.stream).is_some_and(|&last| work.number <= last)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 pub struct Work {
+    stream: u64,
+    number: u64,
     pub addresses: Range<u64>,
     /// Read only by the tests that queue work, as is `owner`.
     #[cfg_attr(not(test), expect(dead_code))]
     pub extents: Vec<Extent>,
-    /// The allocation that the work belongs to. Ordering the uses of one allocation is up to its user.
+    /// The allocation that a kernel belongs to. Ordering the uses of one allocation is up to its user.
     #[cfg_attr(not(test), expect(dead_code))]
-    pub owner: u64,
-}
-
-#[derive(Default)]
-pub struct SimulatedStream {
-    pub id: u64,
-    pub history: History,
-    pub capturing: bool,
+    pub owner: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Timeline {
-    pub streams: HashMap<(u64, Option<ThreadId>), SimulatedStream>,
-    pub destroyed: HashSet<u64>,
-    pub events: HashMap<u64, History>,
-    pub pending: BTreeMap<u64, Work>,
-    last_id: u64,
+    /// By stream id, the oldest first.
+    queues: BTreeMap<u64, VecDeque<Work>>,
+    histories: BTreeMap<u64, History>,
+    events: BTreeMap<u64, History>,
+    /// The history up to each of the newest fills.
+    fills: VecDeque<History>,
+    /// For each handle whose stream was destroyed, the id of the one that has it now.
+    successors: BTreeMap<u64, Option<u64>>,
+    capturing: BTreeSet<u64>,
+    blocking: BTreeSet<u64>,
+    last_number: u64,
 }
 
 impl Timeline {
-    pub fn next_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
     }
 
-    /// Any handle names a stream, until a test destroys it.
-    pub fn stream(&mut self, handle: u64) -> DriverResult<&mut SimulatedStream> {
-        require(!self.destroyed.contains(&handle), "touching a destroyed stream")?;
-        let id = self.next_id();
-        let thread = (handle == PER_THREAD).then(|| thread::current().id());
-        Ok(self
-            .streams
-            .entry((handle, thread))
-            .or_insert_with(|| SimulatedStream { id, ..Default::default() }))
+    /// The id of a stream. Any handle names one, until a test destroys it.
+    pub fn stream(&self, handle: u64) -> DriverResult<u64> {
+        thread_local!(static OWN: u64 = other_id());
+        match self.successors.get(&handle) {
+            _ if handle == PER_THREAD => Ok(OWN.with(|id| *id)),
+            Some(successor) => successor.ok_or_else(|| violation("touching a destroyed stream")),
+            None => Ok(handle),
+        }
     }
 
-    pub fn uncaptured(&mut self, handle: u64) -> DriverResult<&mut SimulatedStream> {
+    pub fn is_blocking(&self, stream: u64) -> bool {
+        self.blocking.contains(&stream)
+    }
+
+    pub fn is_capturing(&self, stream: u64) -> bool {
+        self.capturing.contains(&stream) || (stream == LEGACY && !self.capturing.is_disjoint(&self.blocking))
+    }
+
+    pub fn uncaptured(&self, handle: u64) -> DriverResult<u64> {
         let stream = self.stream(handle)?;
-        require(!stream.capturing, "breaking a capture on its own stream")?;
-        Ok(stream)
+        require(!self.is_capturing(stream), "breaking a capture on its own stream").map(|()| stream)
+    }
+
+    fn still_pending(&self, history: &History) -> History {
+        let pending =
+            |(stream, last): &(&u64, &u64)| self.queues.get(stream).is_some_and(|it| it[0].number <= **last);
+        History(history.0.iter().filter(pending).map(|(&stream, &last)| (stream, last)).collect())
+    }
+
+    pub fn history(&self, stream: u64) -> History {
+        self.histories.get(&stream).map(|history| self.still_pending(history)).unwrap_or_default()
     }
 
     pub fn everything(&self) -> DriverResult<History> {
-        require(self.streams.values().all(|stream| !stream.capturing), "breaking a capture from outside")?;
-        Ok(self.pending.keys().copied().collect())
+        require(self.capturing.is_empty(), "breaking a capture from outside")?;
+        Ok(History(self.queues.keys().map(|&stream| (stream, self.last_number)).collect()))
+    }
+
+    pub fn follow(&mut self, stream: u64, earlier: &History) {
+        for (&other, &last) in &earlier.0 {
+            let known = self.histories.entry(stream).or_default().0.entry(other).or_default();
+            *known = last.max(*known);
+        }
+    }
+
+    pub fn queue(&mut self, stream: u64, addresses: Range<u64>, extents: Vec<Extent>, owner: Option<u64>) {
+        let number = self.next_number();
+        self.queues.entry(stream).or_default().push_back(Work { stream, number, addresses, extents, owner });
+        self.histories.entry(stream).or_default().0.insert(stream, number);
+        if owner.is_none() {
+            self.fills.push_back(self.history(stream));
+            if let Some(oldest) = (self.fills.len() > QUEUED_FILLS).then(|| self.fills.pop_front()).flatten()
+            {
+                self.finish(&oldest);
+            }
+        }
+    }
+
+    pub fn create_event(&mut self) -> u64 {
+        let event = self.next_number();
+        self.events.insert(event, History::default());
+        event
+    }
+
+    pub fn destroy_event(&mut self, event: u64) {
+        self.events.remove(&event);
     }
 
     pub fn event(&mut self, event: u64) -> DriverResult<&mut History> {
         self.events.get_mut(&event).ok_or_else(|| violation("touching a destroyed event"))
     }
 
+    pub fn pending_before(&self, event: u64) -> DriverResult<History> {
+        Ok(self
+            .still_pending(self.events.get(&event).ok_or_else(|| violation("touching a destroyed event"))?))
+    }
+
     pub fn finish(&mut self, history: &History) {
-        if !history.is_empty() {
-            self.pending.retain(|id, _| !history.contains(id));
-            let histories = self.streams.values_mut().map(|stream| &mut stream.history);
-            histories
-                .chain(self.events.values_mut())
-                .for_each(|other| other.retain(|id| !history.contains(id)));
+        if history.is_empty() {
+            return;
         }
+        self.queues.retain(|_, queue| {
+            queue.drain(..queue.partition_point(|work| history.covers(work)));
+            !queue.is_empty()
+        });
+        let Self { histories, queues, .. } = self;
+        histories.retain(|_, other| {
+            other.0.retain(|stream, last| queues.get(stream).is_some_and(|queue| queue[0].number <= *last));
+            !other.is_empty()
+        });
     }
 
     pub fn finish_stream(&mut self, handle: u64) -> DriverResult<()> {
-        let history = self.uncaptured(handle)?.history.clone();
-        self.finish(&history);
+        self.finish(&self.history(self.uncaptured(handle)?));
         Ok(())
     }
 
+    pub fn pending(&self) -> impl Iterator<Item = &Work> {
+        self.queues.values().flatten()
+    }
+
     /// The pending work that uses any of these addresses.
-    pub fn users(&self, address: u64, size: u64) -> History {
-        let overlaps = |work: &Work| work.addresses.start < address + size && address < work.addresses.end;
-        self.pending.iter().filter(|(_, work)| overlaps(work)).map(|(&id, _)| id).collect()
+    pub fn users(&self, address: u64, size: u64) -> impl Iterator<Item = &Work> {
+        self.pending()
+            .filter(move |work| work.addresses.start < address + size && address < work.addresses.end)
+    }
+}
+
+/// What only a test, which plays the engine, can do.
+#[cfg(test)]
+impl Timeline {
+    pub fn destroy(&mut self, handle: u64) {
+        self.successors.insert(handle, None);
+    }
+
+    pub fn reissue(&mut self, handle: u64) {
+        self.successors
+            .entry(handle)
+            .and_modify(|successor| *successor = successor.or_else(|| Some(other_id())));
+    }
+
+    pub fn set_capturing(&mut self, handle: u64, capturing: bool) {
+        let stream = self.stream(handle).unwrap();
+        if capturing {
+            self.capturing.insert(stream);
+        } else {
+            self.capturing.remove(&stream);
+        }
+    }
+
+    pub fn set_blocking(&mut self, handle: u64) {
+        self.blocking.insert(self.stream(handle).unwrap());
+    }
+
+    pub fn events(&self) -> usize {
+        self.events.len()
     }
 }

@@ -1,0 +1,68 @@
+//! An arena's counters, which anyone may read without its lock.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Only the holder of the arena's lock counts, so no count needs an atomic addition. The counts belong
+/// to the slot, and run on from one stream to the next.
+#[derive(Default)]
+pub struct Gauge {
+    live_bytes: AtomicU64,
+    allocations: AtomicU64,
+    frees: AtomicU64,
+    /// The most that the whole pool was known to have live at an allocation here.
+    peak: AtomicU64,
+    /// What is known to be live in other arenas.
+    elsewhere: AtomicU64,
+    /// From this many allocations on, the arena must report before it counts.
+    due_at: AtomicU64,
+}
+
+impl Gauge {
+    #[inline]
+    pub(super) fn count_allocation(&self, size: u64) {
+        let live = self.live_bytes() + size;
+        self.live_bytes.store(live, Relaxed);
+        self.allocations.store(self.allocations() + 1, Relaxed);
+        self.peak.store(self.peak().max(live + self.elsewhere.load(Relaxed)), Relaxed);
+    }
+
+    /// Returns the bytes that stay live.
+    #[inline]
+    pub(super) fn count_free(&self, size: u64) -> u64 {
+        let live = self.live_bytes() - size;
+        self.live_bytes.store(live, Relaxed);
+        self.frees.store(self.frees() + 1, Relaxed);
+        live
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.allocations() >= self.due_at.load(Relaxed)
+    }
+
+    /// Lets the arena make so many allocations without a report, while `elsewhere` bytes stay live in others.
+    pub fn permit(&self, allocations: u64, elsewhere: u64) {
+        self.elsewhere.store(elsewhere, Relaxed);
+        self.due_at.store(self.allocations().saturating_add(allocations), Relaxed);
+    }
+
+    #[inline]
+    pub fn live_bytes(&self) -> u64 {
+        self.live_bytes.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn allocations(&self) -> u64 {
+        self.allocations.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn frees(&self) -> u64 {
+        self.frees.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn peak(&self) -> u64 {
+        self.peak.load(Relaxed)
+    }
+}

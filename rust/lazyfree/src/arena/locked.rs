@@ -1,0 +1,550 @@
+//! What slow paths do to an arena. Letting go of it opens or closes the warm paths.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+
+use super::parking::Batch;
+use super::{Arena, Binding, Context, List, NO_TOKEN, Parked, State, Tenancy, Users};
+use crate::device::DriverResult;
+use crate::order::{Capture, Fence, Fences, Hold, Lane, Order};
+use crate::placement::{self, Blocks, Class, Found, NodeId, Record, flag};
+use crate::settings::Strategy;
+use crate::{Error, Result};
+
+/// Mapped memory that no heap has.
+#[must_use = "it ends in an arena or in the stock"]
+#[derive(Default)]
+pub struct Parcel {
+    pub ranges: Vec<Range<u64>>,
+    pub fences: Fences,
+}
+
+/// A freed block whose users have yet to be turned into fences.
+#[must_use]
+pub struct Departure {
+    pub users: Users,
+    /// Whether a stream that used it is unknown, so that only all work on the device covers it.
+    pub awaits_everything: bool,
+}
+
+/// Which parked blocks to take back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Those whose work has finished.
+    Finished,
+    /// Also those whose work can be waited for.
+    Pending,
+    /// Also those in quarantine.
+    All,
+}
+
+pub struct Locked<'a> {
+    arena: &'a Arena,
+    state: MutexGuard<'a, State>,
+}
+
+/// Keeps an arena with its stream, and a registration open, while the arena is not locked. Do not drop
+/// it under that lock.
+pub struct Pin<'a> {
+    arena: &'a Arena,
+    pub lane: Lane,
+}
+
+impl<'a> Pin<'a> {
+    pub fn index(&self) -> usize {
+        self.arena.index
+    }
+
+    pub fn lock(&self) -> Locked<'a> {
+        self.arena.lock()
+    }
+}
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        self.arena.state.lock().tenancy.pins -= 1;
+        self.arena.unpinned.notify_all();
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        self.refresh();
+    }
+}
+
+impl<'a> Locked<'a> {
+    pub(super) fn new(arena: &'a Arena, mut state: MutexGuard<'a, State>) -> Self {
+        state.tenancy.binding.drop_ended_capture();
+        Self { arena, state }
+    }
+
+    fn refresh(&mut self) {
+        let (settings, state) = (&self.context().settings, &mut *self.state);
+        let binding = &state.tenancy.binding;
+        let open = settings.is_plain() && binding.capture().is_none();
+        let token_if = |condition| if open && condition { binding.token() } else { NO_TOKEN };
+        // A reset of the GPU frees plain allocations, which only the slow path would notice.
+        state.quick_allocate = token_if(binding.owed().is_empty() && settings.can_remap);
+        // The warm free neither marks the fence nor enlists, so both must have been done.
+        state.quick_free = Class::BOTH
+            .map(|class| token_if(binding.is_stale() && state.enlisted & List::of(class).bit() != 0));
+    }
+
+    fn context(&self) -> &'a Context {
+        &self.arena.context
+    }
+
+    fn order(&self) -> &'a Order {
+        &self.context().order
+    }
+
+    pub fn arena(&self) -> &'a Arena {
+        self.arena
+    }
+
+    pub fn binding(&self) -> &Binding {
+        &self.state.tenancy.binding
+    }
+
+    pub fn blocks(&self) -> &Blocks {
+        &self.state.blocks
+    }
+
+    pub fn open(self) -> Result<Self> {
+        if self.state.closed { Err(Error::Closed) } else { Ok(self) }
+    }
+
+    pub fn hold(&self) -> Option<Hold> {
+        self.binding().capture().map(|capture| capture.hold().clone())
+    }
+
+    pub fn enlist(&mut self, list: List) {
+        if self.state.enlisted & list.bit() == 0 {
+            self.state.enlisted |= list.bit();
+            self.context().roster.push(list, self.arena.index);
+        }
+    }
+
+    /// Follows the arena's removal from a list.
+    pub fn delist(&mut self, list: List) {
+        self.state.enlisted &= !list.bit();
+    }
+
+    fn note_idle(&mut self, list: List) {
+        self.enlist(list);
+        if self.context().settings.max_idle.is_some() {
+            self.enlist(List::Capped);
+        }
+        self.note_if_departed();
+    }
+
+    fn note_if_departed(&mut self) {
+        if self.is_departed() {
+            self.enlist(List::Departed);
+        }
+    }
+
+    // The stream.
+
+    /// Gives the arena to a stream. What the last one had queued becomes owed, and its blocks orphans.
+    pub fn bind(&mut self, lane: Lane) -> DriverResult<()> {
+        let owed = self.fences_for_others(true)?.unwrap_or_default();
+        self.state.blocks.flag_all(flag::ORPHANED);
+        let tenancy = &mut self.state.tenancy;
+        (tenancy.binding, tenancy.robbed, tenancy.departing) = (Binding::to(lane, owed), false, false);
+        Ok(())
+    }
+
+    pub fn register(&mut self, handle: u64, token: u64) {
+        self.state.tenancy.binding.register(handle, token);
+    }
+
+    /// Returns once no call in flight has the stream's handle.
+    pub fn unregister(&mut self) {
+        let (order, id) = (self.order(), self.binding().lane().id);
+        self.state.tenancy.binding.unregister(order);
+        self.await_pins();
+        if self.binding().lane().id == id && self.binding().registered().is_none() {
+            self.depart();
+        }
+    }
+
+    /// Returns once no call is in flight that does not know of the scope.
+    pub fn attach(&mut self, capture: &Arc<Capture>) {
+        self.state.tenancy.binding.attach(capture);
+        self.await_pins();
+    }
+
+    fn await_pins(&mut self) {
+        self.refresh();
+        self.arena.unpinned.wait_while(&mut self.state, |state| state.tenancy.pins > 0);
+    }
+
+    pub fn pin(&mut self, lane: Lane) -> Pin<'a> {
+        self.state.tenancy.pins += 1;
+        Pin { arena: self.arena, lane }
+    }
+
+    /// Whether nothing but a raw handle ties the arena to its stream.
+    pub fn is_unclaimed(&self) -> bool {
+        !self.binding().is_vacant() && self.binding().registered().is_none() && self.state.tenancy.pins == 0
+    }
+
+    pub fn note_call(&mut self) {
+        (self.state.tenancy.seen, self.state.tenancy.departing) = (true, false);
+    }
+
+    /// Whether the stream has called since the last time this was asked.
+    pub fn take_seen(&mut self) -> bool {
+        std::mem::take(&mut self.state.tenancy.seen)
+    }
+
+    /// Takes the stream to be gone, so that the arena goes with its last block.
+    pub fn depart(&mut self) {
+        self.state.tenancy.departing = true;
+        self.note_if_departed();
+    }
+
+    pub fn is_departed(&self) -> bool {
+        self.state.tenancy.departing && self.arena.gauge.live_bytes() == 0
+    }
+
+    /// Empties a departed arena, unless a graph or a call in flight still needs it.
+    pub fn vacate(&mut self) -> Option<Parcel> {
+        if !(self.is_departed() && self.is_unclaimed()) {
+            return None;
+        }
+        self.reclaim(Reach::All, true, |_, _, _| false).ok()?;
+        if self.blocks().in_use() > 0 {
+            return None;
+        }
+        let ranges: Vec<_> =
+            Class::BOTH.iter().flat_map(|&class| self.blocks().heap(class).spans()).collect();
+        let fences =
+            if ranges.is_empty() { Fences::default() } else { self.fences_for_others(true).ok()?? };
+        (self.state.blocks, *self.state.tenancy) = Default::default();
+        Some(Parcel { ranges, fences })
+    }
+
+    /// Ends all service, and returns the blocks that the arena had.
+    pub fn close(&mut self) -> Blocks {
+        let pins = self.state.tenancy.pins;
+        (*self.state.tenancy, self.state.closed) = (Tenancy { pins, ..Default::default() }, true);
+        std::mem::take(&mut self.state.blocks)
+    }
+
+    // Order.
+
+    pub fn fences_for_others(&mut self, may_promise: bool) -> DriverResult<Option<Fences>> {
+        let order = self.order();
+        self.state.tenancy.binding.fences_for_others(order, may_promise)
+    }
+
+    pub fn fence_for_block(&mut self, at_hand: Option<Lane>, size: u64) -> Option<Fence> {
+        let order = self.order();
+        self.state.tenancy.binding.fence_for_block(order, at_hand, size)
+    }
+
+    /// Brings the fence up to date, with the handle that the call brought.
+    pub fn refresh_fence(&mut self, lane: Lane) -> DriverResult<()> {
+        let order = self.order();
+        self.state.tenancy.binding.refresh_fence(order, lane)
+    }
+
+    fn touch(&mut self, at_hand: Option<Lane>) {
+        let order = self.order();
+        self.state.tenancy.binding.touch(order, at_hand);
+    }
+
+    /// Makes the stream, or the host, wait for what is owed. The lock is let go meanwhile.
+    fn settle(&mut self, lane: Lane) -> Result<()> {
+        while !self.binding().owed().is_empty() {
+            let (order, owed) = (self.order(), self.binding().owed().clone());
+            let (in_scope, debts) = (self.binding().capture().is_some(), self.binding().debts());
+            self.refresh();
+            self.state.tenancy.pins += 1;
+            let pending = MutexGuard::unlocked(&mut self.state, || order.follow(&owed, lane, in_scope));
+            self.state.tenancy.pins -= 1;
+            self.arena.unpinned.notify_all();
+            if self.state.closed {
+                return Err(Error::Closed);
+            }
+            if pending? {
+                self.note_wait(lane);
+            }
+            self.state.tenancy.binding.clear_owed(debts);
+        }
+        Ok(())
+    }
+
+    // Blocks.
+
+    /// Places a block in the arena's own memory, parked blocks whose work has finished included.
+    pub fn place(&mut self, lane: Lane, record: Record) -> Result<Option<u64>> {
+        self.settle(lane)?;
+        let placed = self.state.blocks.place(record);
+        if placed.is_some() || !self.has_waiting() {
+            return Ok(placed);
+        }
+        self.look()?;
+        Ok(self.state.blocks.place_anywhere(record))
+    }
+
+    /// Like `place`, but leaves no stone unturned.
+    pub fn place_anywhere(&mut self, lane: Lane, record: Record) -> Result<Option<u64>> {
+        self.settle(lane)?;
+        Ok(self.state.blocks.place_anywhere(record))
+    }
+
+    /// Records a block that the driver has placed.
+    pub fn enter(&mut self, address: u64, record: Record) {
+        self.state.blocks.enter(address, record);
+    }
+
+    /// Counts a block that a slow path has placed. The gauge must not be due.
+    pub fn admit(&mut self, address: u64, size: u64) {
+        self.arena.gauge.count_allocation(size);
+        if let Some(hold) = self.hold()
+            && let Some(block) = self.find_live(address, Class::of(size))
+        {
+            self.add_user(&block, None, Some(&hold));
+        }
+    }
+
+    pub fn find_live(&mut self, address: u64, class: Class) -> Option<Found> {
+        self.state.blocks.find(address, class).filter(|block| block.record.state == placement::State::Live)
+    }
+
+    pub fn add_user(&mut self, block: &Found, stream_id: Option<u64>, hold: Option<&Hold>) {
+        self.state.blocks.record_mut(block).flags |= flag::SHARED;
+        let users = self.state.tenancy.users.entry(block.address).or_default();
+        stream_id.into_iter().for_each(|id| users.add_stream(id));
+        users.add_hold(hold);
+    }
+
+    /// Takes a hold off a block, if the block is still live.
+    pub fn remove_hold(&mut self, address: u64, class: Class, hold: &Hold) {
+        let Some(block) = self.find_live(address, class) else { return };
+        let Some(users) = self.state.tenancy.users.get_mut(&address) else { return };
+        users.holds.retain(|other| other != hold);
+        if users.is_empty() {
+            self.state.tenancy.users.remove(&address);
+            self.state.blocks.record_mut(&block).flags &= !flag::SHARED;
+        }
+    }
+
+    /// Notes work that the pool itself has queued on a live block, on the arena's stream, so that reuse
+    /// follows it whichever stream frees the block.
+    pub fn note_own_work(&mut self, address: u64, class: Class, at_hand: Option<Lane>) {
+        if self.context().settings.reuses_in_stream_order() {
+            self.touch(at_hand);
+        } else if let Some(block) = self.find_live(address, class) {
+            self.add_user(&block, Some(self.binding().lane().id), None);
+        }
+    }
+
+    /// Takes back a live block, for reuse at once if only the arena's stream has used it. `freeing` is the
+    /// id of the stream that frees, if that is known. The gauge must not be due.
+    pub fn take_back(
+        &mut self,
+        block: &Found,
+        freeing: Option<u64>,
+        at_hand: Option<Lane>,
+    ) -> Option<Departure> {
+        let (settings, own) = (&self.context().settings, self.binding().lane().id);
+        let still_live = self.arena.gauge.count_free(block.record.size);
+        let shared = block.record.flags & flag::SHARED != 0;
+        let mut users =
+            shared.then(|| self.state.tenancy.users.remove(&block.address)).flatten().unwrap_or_default();
+        users.add_hold(self.hold().as_ref());
+        users.holds.retain(Hold::is_active);
+        let in_order = settings.reuses_in_stream_order() && freeing == Some(own) && users.holds.is_empty();
+        if in_order {
+            users.streams.retain(|&id| id != own);
+            self.touch(at_hand);
+        } else {
+            freeing.into_iter().for_each(|id| users.add_stream(id));
+        }
+        if settings.strategy != Strategy::Pool {
+            self.state.blocks.forget(block);
+            self.note_if_departed();
+        } else if in_order && users.is_empty() && !settings.delay_reuse {
+            release(&mut self.state.blocks, block, self.arena);
+            if still_live == 0 {
+                self.state.blocks.start_afresh();
+            }
+            self.note_idle(List::of(Class::of(block.record.size)));
+            return None;
+        } else {
+            self.state.blocks.record_mut(block).state = placement::State::Parked;
+        }
+        Some(Departure { users, awaits_everything: freeing.is_none() })
+    }
+
+    /// Returns whether the promised fences should now be sealed.
+    pub fn park(&mut self, block: Parked) -> bool {
+        let delay_reuse = self.context().settings.delay_reuse;
+        if self.state.tenancy.parking.add(block, delay_reuse)
+            && let Err(error) = self.look()
+        {
+            log::debug!("freed blocks will be taken back later: {error}");
+        }
+        self.note_idle(List::Parked);
+        self.state.tenancy.parking.wants_seal()
+    }
+
+    pub fn has_parked(&self) -> bool {
+        !self.state.tenancy.parking.is_empty()
+    }
+
+    /// Whether any parked block is out of quarantine.
+    pub fn has_waiting(&self) -> bool {
+        self.state.tenancy.parking.any_waiting()
+    }
+
+    /// Takes back some parked blocks whose work has finished, and returns their number.
+    fn look(&mut self) -> DriverResult<usize> {
+        let mut finished = Vec::new();
+        let outcome = self.state.tenancy.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
+        self.unpark(&finished);
+        outcome.map(|()| finished.len())
+    }
+
+    fn unpark(&mut self, blocks: &[(u64, u64)]) {
+        for &(address, size) in blocks {
+            let block =
+                self.state.blocks.find(address, Class::of(size)).expect("a parked block has a record");
+            release(&mut self.state.blocks, &block, self.arena);
+            self.note_idle(List::of(Class::of(size)));
+        }
+    }
+
+    /// Merges the cache into the heap, and parked blocks too, oldest first, until `enough` says so of the
+    /// blocks and of the number and bytes taken back. Work that is still pending on them becomes owed.
+    pub fn reclaim(
+        &mut self,
+        reach: Reach,
+        may_promise: bool,
+        enough: impl Fn(&Blocks, usize, u64) -> bool,
+    ) -> DriverResult<()> {
+        let (mut number, mut bytes) = (0, 0);
+        loop {
+            self.state.blocks.drain_cache();
+            if enough(self.blocks(), number, bytes) {
+                return Ok(());
+            }
+            let finished = self.look()?;
+            number += finished;
+            if finished > 0 {
+                continue;
+            }
+            let accept = |fences: &Fences| reach != Reach::Finished && (may_promise || fences.are_recorded());
+            let oldest = self.state.tenancy.parking.take_oldest(reach == Reach::All, accept);
+            let Some(Batch { fences, blocks }) = oldest else { return Ok(()) };
+            if !fences.is_empty() {
+                self.state.tenancy.binding.owe(&fences);
+            }
+            self.unpark(&blocks);
+            number += blocks.len();
+            bytes += blocks.iter().map(|&(_, size)| size).sum::<u64>();
+        }
+    }
+
+    // Memory.
+
+    pub fn drain_cache(&mut self) {
+        self.state.blocks.drain_cache();
+    }
+
+    pub fn clear_loosened(&mut self) {
+        self.state.blocks.clear_loosened();
+    }
+
+    /// Gives up ranges of free blocks, each given with its block's node. `None`, with nothing changed,
+    /// if the work on them cannot be waited for now.
+    pub fn donate(
+        &mut self,
+        class: Class,
+        mut cuts: Vec<(NodeId, Range<u64>)>,
+        may_promise: bool,
+    ) -> DriverResult<Option<Parcel>> {
+        if cuts.is_empty() {
+            return Ok(Some(Parcel::default()));
+        }
+        let Some(fences) = self.fences_for_others(may_promise)? else { return Ok(None) };
+        // From the top down, because a cut leaves the block's node with what lies below it.
+        cuts.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.start));
+        cuts.iter().for_each(|(node, range)| self.state.blocks.remove(class, *node, range.clone()));
+        Ok(Some(Parcel { ranges: cuts.into_iter().map(|(_, range)| range).collect(), fences }))
+    }
+
+    pub fn note_robbed(&mut self) {
+        self.state.tenancy.robbed = true;
+    }
+
+    pub fn was_robbed(&self) -> bool {
+        self.state.tenancy.robbed
+    }
+
+    /// Adds memory that is safe for the stream.
+    pub fn adopt(&mut self, class: Class, range: Range<u64>, origin: u64, extend: bool) {
+        self.state.blocks.add(class, range, origin, extend);
+        self.note_idle(List::of(class));
+    }
+
+    /// Notes that free memory is safe for the stream only because that waits for something.
+    pub fn note_wait(&mut self, lane: Lane) {
+        self.touch(None);
+        if self.binding().registered().is_none()
+            && let Err(error) = self.refresh_fence(lane)
+        {
+            log::debug!("freed memory will wait for the whole device: {error}");
+        }
+    }
+
+    /// Gives back the host memory that a past crowd of blocks left behind.
+    pub fn shrink(&mut self) {
+        self.state.blocks.shrink();
+        self.state.tenancy.parking.shrink();
+        self.state.tenancy.users.shrink_to_fit();
+    }
+
+    /// Like `check`, where that is cheap enough to follow every slow path.
+    #[cfg(debug_assertions)]
+    pub fn check_if_small(&mut self) {
+        const FEW_BLOCKS: usize = 32;
+        if self.blocks().in_use() <= FEW_BLOCKS {
+            self.check();
+        }
+    }
+
+    /// Panics unless the arena is consistent.
+    #[cfg(any(test, debug_assertions))]
+    pub fn check(&mut self) {
+        let live = || self.blocks().records().filter(|(_, record)| record.state == placement::State::Live);
+        let gauge = &self.arena.gauge;
+        assert_eq!(live().count() as u64, gauge.allocations() - gauge.frees());
+        assert_eq!(live().map(|(_, record)| record.size).sum::<u64>(), gauge.live_bytes());
+        let shared = live().filter(|(_, record)| record.flags & flag::SHARED != 0);
+        assert_eq!(shared.count(), self.state.tenancy.users.len());
+        let parked = self.blocks().records().filter(|(_, record)| record.state == placement::State::Parked);
+        let parked: std::collections::HashSet<_> = parked.map(|(address, _)| address).collect();
+        assert!(self.state.tenancy.parking.addresses().all(|address| parked.contains(&address)));
+        assert!(!self.has_parked() || self.state.enlisted & List::Parked.bit() != 0);
+        if self.context().settings.strategy == Strategy::Pool {
+            self.blocks().check();
+        }
+    }
+}
+
+/// Under a cap on idle bytes, what a large block loosens has to be known. A small one is found by a drain.
+fn release(blocks: &mut Blocks, block: &Found, arena: &Arena) {
+    if arena.context.settings.max_idle.is_some() && Class::of(block.record.size) == Class::Large {
+        blocks.release_uncached(block);
+    } else {
+        blocks.release(block);
+    }
+}

@@ -1,0 +1,149 @@
+//! Everything that belongs to one stream, behind one lock. The two warm paths are here.
+
+mod binding;
+mod gauge;
+mod locked;
+mod parking;
+mod roster;
+mod users;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use binding::Binding;
+pub use binding::NO_TOKEN;
+pub use gauge::Gauge;
+pub use locked::{Departure, Locked, Parcel, Pin, Reach};
+use parking::Parking;
+pub use parking::{Parked, QUARANTINE};
+use parking_lot::{Condvar, Mutex};
+pub use roster::{List, Roster};
+use users::Users;
+
+use crate::Stream;
+use crate::order::Order;
+use crate::placement::{self, Blocks, Class, Record};
+use crate::settings::Settings;
+
+/// What the arenas of one pool have in common.
+pub struct Context {
+    pub settings: Settings,
+    pub order: Order,
+    pub roster: Roster,
+}
+
+/// What warm calls leave alone.
+#[derive(Default)]
+struct Tenancy {
+    binding: Binding,
+    parking: Parking,
+    /// By address, for the live blocks with the flag `SHARED`.
+    users: HashMap<u64, Users>,
+    /// Calls in flight that use the stream's handle, or need the arena to stay the stream's.
+    pins: u32,
+    /// Whether the stream has called since the last look for streams that are gone.
+    seen: bool,
+    /// Whether it is taken to be gone.
+    departing: bool,
+    /// Whether another stream has taken memory from this one.
+    robbed: bool,
+}
+
+/// In this order, so that a warm call touches few cache lines.
+#[repr(C)]
+struct State {
+    /// The token, while an allocation needs nothing but a block; otherwise `NO_TOKEN`.
+    quick_allocate: u64,
+    /// For each class the token, while a free needs nothing but to release the block.
+    quick_free: [u64; 2],
+    blocks: Blocks,
+    tenancy: Box<Tenancy>,
+    /// A bit for each list of the roster that the arena is on.
+    enlisted: u8,
+    closed: bool,
+}
+
+/// Aligned so that the locks of two arenas never share a pair of cache lines.
+#[repr(C, align(128))]
+pub struct Arena {
+    gauge: Gauge,
+    state: Mutex<State>,
+    unpinned: Condvar,
+    index: usize,
+    context: Arc<Context>,
+}
+
+impl Arena {
+    pub fn vacant(index: usize, context: Arc<Context>) -> Self {
+        let state = Mutex::new(State {
+            quick_allocate: NO_TOKEN,
+            quick_free: [NO_TOKEN; 2],
+            blocks: Blocks::default(),
+            tenancy: Box::default(),
+            enlisted: 0,
+            closed: false,
+        });
+        Self { gauge: Gauge::default(), state, unpinned: Condvar::new(), index, context }
+    }
+
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    pub fn gauge(&self) -> &Gauge {
+        &self.gauge
+    }
+
+    pub fn lock(&self) -> Locked<'_> {
+        Locked::new(self, self.state.lock())
+    }
+
+    /// Runs `work` while no call is in the arena, unless one is in it now.
+    pub fn if_at_rest(&self, work: impl FnOnce(&Gauge)) -> bool {
+        self.state.try_lock().map(|_at_rest| work(&self.gauge)).is_some()
+    }
+
+    /// The warm allocation. `report` runs under the lock if the gauge is due.
+    #[inline(always)]
+    pub fn try_place(&self, token: u64, record: Record, report: impl FnOnce()) -> Option<u64> {
+        let mut state = self.state.lock();
+        if state.quick_allocate != token {
+            return None;
+        }
+        let address = state.blocks.place(record)?;
+        if self.gauge.is_due() {
+            report();
+        }
+        self.gauge.count_allocation(record.size);
+        Some(address)
+    }
+
+    /// The warm free, of a live block that has just these flags.
+    #[inline(always)]
+    pub fn try_release(
+        &self,
+        address: u64,
+        class: Class,
+        stream: Option<Stream>,
+        flags: u8,
+        report: impl FnOnce(),
+    ) -> Option<()> {
+        let mut state = self.state.lock();
+        let token = state.quick_free[class as usize];
+        if token == NO_TOKEN || stream.is_some_and(|stream| stream.0 != token) {
+            return None;
+        }
+        let block = state.blocks.find(address, class)?;
+        if block.record.state != placement::State::Live || block.record.flags != flags {
+            return None;
+        }
+        state.blocks.release(&block);
+        if self.gauge.is_due() {
+            report();
+        }
+        if self.gauge.count_free(block.record.size) == 0 {
+            state.blocks.start_afresh();
+        }
+        Some(())
+    }
+}

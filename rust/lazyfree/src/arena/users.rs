@@ -1,0 +1,40 @@
+//! Who uses a live block, besides its own stream.
+
+use crate::order::Hold;
+
+/// A block that outlives many streams must not remember them all. Past this many it waits for the device.
+const KNOWN_STREAMS: usize = 32;
+
+#[derive(Default)]
+pub struct Users {
+    /// Their ids.
+    pub streams: Vec<u64>,
+    /// Whether there were too many streams to know.
+    pub any_stream: bool,
+    pub holds: Vec<Hold>,
+}
+
+impl Users {
+    pub fn add_stream(&mut self, id: u64) {
+        if !self.any_stream && !self.streams.contains(&id) {
+            self.streams.push(id);
+            if self.streams.len() > KNOWN_STREAMS {
+                (self.streams, self.any_stream) = (Vec::new(), true);
+            }
+        }
+    }
+
+    pub fn add_hold(&mut self, hold: Option<&Hold>) {
+        let Some(hold) = hold.filter(|&hold| self.holds.last() != Some(hold)) else { return };
+        // Ended holds go only when the list is full, so that a block of many graphs costs each one little.
+        if self.holds.len() == self.holds.capacity() {
+            self.holds.retain(|other| other != hold && other.is_active());
+            self.holds.reserve(self.holds.len());
+        }
+        self.holds.push(hold.clone());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.streams.is_empty() && !self.any_stream && self.holds.is_empty()
+    }
+}

@@ -1,0 +1,467 @@
+//! Which arena serves which stream and which address, and what takes more than one of them.
+//!
+//! Streams are told apart by the driver's id, since handles are issued again. A handle is used only
+//! during the call that brought it, or while its stream is registered. A registered stream is named
+//! by a token that holds its arena's index, so that finding the arena takes no lookup.
+
+mod demand;
+mod directory;
+#[allow(unsafe_code)]
+mod recycled;
+mod registry;
+mod scopes;
+mod slots;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+
+use dashmap::DashMap;
+use demand::Demand;
+pub use demand::Level;
+use directory::Directory;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use registry::Registry;
+use scopes::Scopes;
+pub use slots::Traffic;
+use slots::{MAX_ARENAS, Slots};
+
+use crate::arena::{Arena, Context, Departure, List, Locked, NO_TOKEN, Parcel, Parked, Pin, Roster};
+use crate::device::{Device, LEGACY, PER_THREAD};
+use crate::order::{Capture, Fences, Held, Hold, LEGACY_ID, Lane, Order};
+use crate::placement::{Blocks, Class, Found, Record, flag};
+use crate::settings::{Settings, Strategy};
+use crate::{Error, Result, Stream};
+
+/// No handle has this bit, as handles are user-space pointers.
+const TOKEN_BIT: u64 = 1 << 63;
+
+/// The lookup of raw streams has this many locks, whatever the number of processors.
+const SHARDS: usize = 16;
+
+#[inline]
+fn is_raw(stream: Stream) -> bool {
+    stream.0 as i64 > 0
+}
+
+/// The stream that a free names.
+#[derive(Clone, Copy)]
+pub enum Freeing {
+    /// None, which means that of the allocation.
+    Own,
+    /// One that the driver could not identify.
+    Unknown,
+    /// A registered one, whose handle may be used only under its arena's lock.
+    Registered(Lane),
+    Raw(Lane),
+}
+
+impl Freeing {
+    pub fn lane(self) -> Option<Lane> {
+        match self {
+            Self::Registered(lane) | Self::Raw(lane) => Some(lane),
+            Self::Own | Self::Unknown => None,
+        }
+    }
+
+    fn at_hand(self, id: u64) -> Option<Lane> {
+        if let Self::Raw(lane) = self { (lane.id == id).then_some(lane) } else { None }
+    }
+}
+
+/// Keeps the pool from closing during a call that uses its memory with no lock held.
+pub type Open<'a> = RwLockReadGuard<'a, ()>;
+
+pub struct Arenas {
+    slots: Slots,
+    directory: Directory,
+    context: Arc<Context>,
+    /// Arenas by the driver's id of their stream.
+    by_stream_id: DashMap<u64, usize>,
+    /// Taken before an arena.
+    registry: Mutex<Registry>,
+    demand: Demand,
+    scopes: Scopes,
+    /// The bytes of freed blocks that wait for a hold.
+    held_bytes: AtomicU64,
+    closing: AtomicBool,
+    in_flight: RwLock<()>,
+}
+
+impl Arenas {
+    pub fn new(settings: Settings, device: Arc<dyn Device>) -> Result<Self> {
+        let order = Order::new(device, settings.host_visible());
+        let arenas = Self {
+            slots: Slots::default(),
+            directory: Directory::default(),
+            context: Arc::new(Context { settings, order, roster: Roster::default() }),
+            by_stream_id: DashMap::with_shard_amount(SHARDS),
+            registry: Mutex::default(),
+            demand: Demand::default(),
+            scopes: Scopes::default(),
+            held_bytes: AtomicU64::new(0),
+            closing: AtomicBool::new(false),
+            in_flight: RwLock::default(),
+        };
+        let mut default = arenas.occupy_vacant().expect("a new pool has room");
+        default.bind(Lane::LEGACY)?;
+        default.register(LEGACY, LEGACY);
+        drop(default);
+        Ok(arenas)
+    }
+
+    pub fn order(&self) -> &Order {
+        &self.context.order
+    }
+
+    fn device(&self) -> &dyn Device {
+        &**self.order().device()
+    }
+
+    #[inline(always)]
+    pub fn try_place(&self, stream: Stream, record: Record) -> Option<u64> {
+        let arena = self.hinted_at(stream)?;
+        arena.try_place(stream.0, record, || self.demand.report(&self.slots, arena))
+    }
+
+    #[inline(always)]
+    pub fn try_release(&self, address: u64, stream: Option<Stream>, flags: u8) -> Option<()> {
+        let (index, class) = self.directory.owner(address)?;
+        let arena = self.slots.get(index)?;
+        arena.try_release(address, class, stream, flags, || self.demand.report(&self.slots, arena))
+    }
+
+    /// The arena that a token claims to name.
+    #[inline]
+    fn hinted_at(&self, stream: Stream) -> Option<&Arena> {
+        if is_raw(stream) || stream.0 == NO_TOKEN {
+            None
+        } else {
+            self.slots.get(stream.0 as usize % MAX_ARENAS)
+        }
+    }
+
+    pub fn lock(&self, index: usize) -> Result<Locked<'_>> {
+        // Only a directory that is being cleared names an arena that never was.
+        self.slots.get(index).ok_or(Error::Closed)?.lock().open()
+    }
+
+    /// The arena and the heap that have an address, or had it last.
+    pub fn for_address(&self, address: u64) -> Option<(usize, Class)> {
+        self.directory.owner(address)
+    }
+
+    pub fn assign(&self, range: &Range<u64>, owner: Option<(usize, Class)>) {
+        self.directory.assign(range, owner);
+    }
+
+    pub fn require_open(&self) -> Result<()> {
+        if self.closing.load(SeqCst) { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    pub fn keep_open(&self) -> Result<Open<'_>> {
+        self.require_open()?;
+        let open = self.in_flight.read_recursive();
+        self.require_open().map(|()| open)
+    }
+
+    pub fn for_token(&self, stream: Stream) -> Result<Locked<'_>> {
+        let arena = self.hinted_at(stream).map(|arena| arena.lock().open()).transpose()?;
+        arena.filter(|arena| arena.binding().token() == stream.0).ok_or_else(|| {
+            Error::InvalidState(format!(
+                "stream {:#x} is not registered with this pool, or its registration is closed",
+                stream.0
+            ))
+        })
+    }
+
+    /// Locks the arena of a stream, giving it one if it has none. The caller holds no lock.
+    pub fn for_stream(&self, mut stream: Stream) -> Result<(Locked<'_>, Lane)> {
+        if is_raw(stream) {
+            self.require_open()?;
+            if !self.device().is_capturing(stream.0)? {
+                let lane = Lane { id: self.device().stream_id(stream.0)?, handle: stream.0 };
+                let mut arena = self.for_id(lane.id).map_or_else(|| self.bind(lane), Ok)?;
+                arena.note_call();
+                return Ok((arena, lane));
+            }
+            let why = "the stream is being captured into a graph: register it and open a capture scope first";
+            stream = self.scopes.token_of(stream.0).ok_or_else(|| Error::InvalidState(why.to_owned()))?;
+        }
+        let arena = self.for_token(stream)?;
+        let lane = arena.binding().lane();
+        Ok((arena, lane))
+    }
+
+    fn for_id(&self, id: u64) -> Option<Locked<'_>> {
+        let index = if id == LEGACY_ID { 0 } else { *self.by_stream_id.get(&id)? };
+        self.lock(index).ok().filter(|arena| arena.binding().lane().id == id)
+    }
+
+    fn bind(&self, lane: Lane) -> Result<Locked<'_>> {
+        if !self.device().owns_stream(lane.handle)? {
+            let why = format!("stream {:#x} belongs to another device or context", lane.handle);
+            return Err(Error::InvalidArgument(why));
+        }
+        let mut registry = self.registry.lock();
+        self.require_open()?;
+        if let Some(arena) = self.for_id(lane.id) {
+            return Ok(arena);
+        }
+        let crowded = registry.arrive(lane.id);
+        let mut next_unclaimed =
+            |tries| (0..tries).find_map(|_| self.lock(registry.next()?).ok().filter(Locked::is_unclaimed));
+        // Each gets a second chance, so it takes more than two looks to send one away.
+        for mut other in (0..if crowded { 3 } else { 0 }).filter_map(|_| next_unclaimed(1)) {
+            if !other.take_seen() {
+                other.depart();
+            }
+        }
+        let mut arena = self.occupy_vacant().or_else(|| next_unclaimed(MAX_ARENAS)).ok_or_else(|| {
+            Error::InvalidState(format!(
+                "a pool serves at most {MAX_ARENAS} streams at once; close some registrations"
+            ))
+        })?;
+        let last = arena.binding().lane().id;
+        arena.bind(lane)?;
+        self.by_stream_id.remove(&last);
+        self.by_stream_id.insert(lane.id, arena.arena().index());
+        registry.set_unregistered(arena.arena().index(), true);
+        Ok(arena)
+    }
+
+    fn occupy_vacant(&self) -> Option<Locked<'_>> {
+        let arena = self.slots.first_vacant(|index| Arena::vacant(index, Arc::clone(&self.context)))?.lock();
+        self.slots.set_occupied(arena.arena(), true);
+        Some(arena)
+    }
+
+    pub fn register(&self, stream: Stream) -> Result<Stream> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        if stream.0 == PER_THREAD {
+            let why = "the per-thread stream is another stream on each thread, and cannot be registered";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        let pin = self.for_stream(stream).map(|(mut arena, lane)| arena.pin(lane))?;
+        if stream == Stream::DEFAULT {
+            return Ok(stream);
+        }
+        let (mut registry, mut arena) = (self.registry.lock(), pin.lock().open()?);
+        if arena.binding().registered().is_some() {
+            let why = format!("stream {:#x} is already registered with this pool", pin.lane.handle);
+            return Err(Error::InvalidState(why));
+        }
+        let token = TOKEN_BIT | (SERIAL.fetch_add(1, Relaxed) * MAX_ARENAS as u64) | pin.index() as u64;
+        arena.note_call();
+        arena.register(pin.lane.handle, token);
+        registry.set_unregistered(pin.index(), false);
+        Ok(Stream(token))
+    }
+
+    /// Waits only for the calls in flight on this stream.
+    pub fn unregister(&self, stream: Stream) -> Result<()> {
+        let (mut registry, mut arena) = (self.registry.lock(), self.for_token(stream)?);
+        if arena.binding().capture().is_some() {
+            let why = "end the stream's capture scope before closing its registration";
+            return Err(Error::InvalidState(why.to_owned()));
+        }
+        registry.set_unregistered(arena.arena().index(), true);
+        drop(registry);
+        arena.unregister();
+        Ok(())
+    }
+
+    pub fn listed(&self, list: List) -> usize {
+        self.context.roster.len(list)
+    }
+
+    /// Takes the arena that has waited longest off a list.
+    pub fn next_on(&self, list: List) -> Option<Locked<'_>> {
+        let mut arena = self.lock(self.context.roster.pop(list)?).ok()?;
+        arena.delist(list);
+        Some(arena)
+    }
+
+    /// Locks each arena that has a stream, one after the other.
+    pub fn each(&self) -> impl Iterator<Item = Locked<'_>> {
+        self.slots.occupied().map(Arena::lock)
+    }
+
+    /// Vacates the arenas whose streams and blocks are gone, and hands over their memory.
+    pub fn retire(&self, mut receive: impl FnMut(Parcel)) {
+        for _ in 0..self.listed(List::Departed) {
+            let mut registry = self.registry.lock();
+            let Some(mut arena) = self.next_on(List::Departed) else { return };
+            let id = arena.binding().lane().id;
+            if let Some(parcel) = arena.vacate() {
+                self.by_stream_id.remove(&id);
+                self.slots.set_occupied(arena.arena(), false);
+                registry.set_unregistered(arena.arena().index(), false);
+                drop((arena, registry));
+                receive(parcel);
+            }
+        }
+    }
+
+    /// Gives back host memory, and takes every unregistered stream without blocks to be gone.
+    pub fn shrink(&self) {
+        for mut arena in self.each() {
+            arena.shrink();
+            if arena.is_unclaimed() && arena.arena().gauge().live_bytes() == 0 {
+                arena.depart();
+            }
+        }
+        self.registry.lock().forget_returns();
+    }
+
+    fn report(&self, arena: &Locked<'_>) {
+        if arena.arena().gauge().is_due() {
+            self.demand.report(&self.slots, arena.arena());
+        }
+    }
+
+    /// Counts a block that a slow path has placed.
+    pub fn admit(&self, arena: &mut Locked<'_>, address: u64, size: u64) {
+        self.report(arena);
+        arena.admit(address, size);
+    }
+
+    /// Identifies the stream that a free names. The caller holds no lock.
+    pub fn freeing(&self, stream: Option<Stream>) -> Result<Freeing> {
+        let Some(stream) = stream else { return Ok(Freeing::Own) };
+        match self.for_stream(stream) {
+            Ok((arena, lane)) if is_raw(stream) && arena.binding().capture().is_none() => {
+                Ok(Freeing::Raw(lane))
+            }
+            Ok((_, lane)) => Ok(Freeing::Registered(lane)),
+            Err(Error::Driver(error)) => {
+                log::debug!("a freed block will wait for the whole device: {error}");
+                Ok(Freeing::Unknown)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Takes back a live block, and returns it if it has to wait for fences. Nothing fails here: where
+    /// the driver refuses an event, the block waits for the whole device instead.
+    pub fn take_back(&self, mut arena: Locked<'_>, block: &Found, freeing: Freeing) -> Option<Parked> {
+        let (home, own) = (arena.arena().index(), arena.binding().lane().id);
+        let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
+        let id = freeing.lane().map(|lane| lane.id).or(is_own.then_some(own));
+        self.report(&arena);
+        let Departure { mut users, awaits_everything } = arena.take_back(block, id, freeing.at_hand(own))?;
+        drop(arena);
+
+        let (address, size, mut fences) = (block.address, block.record.size, Fences::default());
+        let mut covered =
+            !awaits_everything && !users.any_stream && self.context.settings.strategy != Strategy::Eager;
+        for &id in &users.streams {
+            let mut user = self.for_id(id);
+            users.holds.extend(user.as_ref().and_then(Locked::hold));
+            let wanted = user.as_mut().filter(|_| covered && users.holds.is_empty());
+            let fence = wanted.and_then(|user| user.fence_for_block(freeing.at_hand(id), size));
+            covered = fence.map(|fence| fences.add(&fence)).is_some();
+        }
+        if users.any_stream {
+            users.holds.extend(self.scopes.holds());
+        }
+        if !users.holds.is_empty() {
+            self.held_bytes.fetch_add(size, Relaxed);
+            return Held { home, address, size, holds: users.holds }.lodge().map(|held| self.let_go(&held));
+        }
+        let fences = if covered { fences } else { self.order().after_everything().into() };
+        Some(Parked { home, address, size, fences })
+    }
+
+    /// Ends a hold, and returns the freed blocks that have waited for it.
+    pub fn release(&self, hold: &Hold) -> Vec<Parked> {
+        hold.release().iter().map(|held| self.let_go(held)).collect()
+    }
+
+    /// A graph can have been launched on any stream.
+    fn let_go(&self, &Held { home, address, size, .. }: &Held) -> Parked {
+        self.held_bytes.fetch_sub(size, Relaxed);
+        Parked { home, address, size, fences: self.order().after_everything().into() }
+    }
+
+    /// The stream on which the driver's pool may take back a block, if one is known to exist.
+    pub fn pin_for_free(&self, home: usize, freeing: Freeing) -> Option<Pin<'_>> {
+        let mut arena = freeing.lane().map_or_else(|| self.lock(home).ok(), |lane| self.for_id(lane.id))?;
+        let lane = freeing.at_hand(arena.binding().lane().id).or(arena.binding().registered())?;
+        arena.binding().capture().is_none().then(|| arena.pin(lane))
+    }
+
+    /// Opens a scope on registered streams, and returns the work on their free memory. If finding that
+    /// fails, the scope is still the caller's to release.
+    pub fn begin_capture(&self, streams: &[Stream]) -> Result<(Arc<Capture>, Result<Fences>)> {
+        let busy = || {
+            let why = "the stream is already being captured; open the scope before the capture begins";
+            Error::InvalidState(why.to_owned())
+        };
+        let (mut named, mut blocking) = (Vec::new(), false);
+        for &stream in streams {
+            let arena = self.for_token(stream)?;
+            let handle = arena.binding().lane().handle;
+            if arena.binding().capture().is_some() || self.device().is_capturing(handle)? {
+                return Err(busy());
+            }
+            blocking |= self.device().is_blocking(handle) != Ok(false);
+            named.push((handle, stream));
+        }
+        named.sort_unstable_by_key(|(_, token)| token.0);
+        named.dedup();
+        // Once a scope is open, the default stream takes no event, and neither does the whole device.
+        self.lock(0)?.refresh_fence(Lane::LEGACY)?;
+        for &(_, stream) in &named {
+            if self.for_token(stream)?.fences_for_others(false)?.is_none() {
+                self.order().try_seal();
+            }
+        }
+
+        let capture = Arc::new(Capture::open(self.order().device(), blocking));
+        self.scopes.add(&capture, named.clone());
+        let attach = |mut earlier_work: Fences, &(_, stream): &(u64, Stream)| {
+            let mut arena = self.for_token(stream)?;
+            if arena.binding().capture().is_some() {
+                return Err(busy());
+            }
+            arena.attach(&capture);
+            // Nothing is freed into the arena during the scope, so these stay good throughout.
+            earlier_work.add_all(&arena.fences_for_others(true)?.ok_or_else(busy)?);
+            Ok(earlier_work)
+        };
+        let earlier_work = named.iter().try_fold(Fences::default(), attach);
+        Ok((capture, earlier_work))
+    }
+
+    /// The caller holds no arena.
+    pub fn level(&self) -> Level {
+        self.demand.level(&self.slots)
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let traffic = self.slots.traffic();
+        Traffic { peak_live_bytes: traffic.peak_live_bytes.max(self.demand.peak()), ..traffic }
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.held_bytes.load(Relaxed)
+    }
+
+    /// Refuses new calls, waits for those in flight, and hands over each arena's blocks. The guard makes
+    /// a second closer wait for the first, and the flag is true for the first.
+    pub fn close(&self, mut receive: impl FnMut(&Blocks)) -> (RwLockWriteGuard<'_, ()>, bool) {
+        self.closing.store(true, SeqCst);
+        let (alone, mut registry) = (self.in_flight.write(), self.registry.lock());
+        let first = self.lock(0).is_ok();
+        self.slots.all().for_each(|arena| receive(&arena.lock().close()));
+        *registry = Registry::default();
+        drop(registry);
+        self.by_stream_id.clear();
+        self.by_stream_id.shrink_to_fit();
+        self.directory.clear();
+        self.context.roster.clear();
+        self.scopes.end_all();
+        (alone, first)
+    }
+}

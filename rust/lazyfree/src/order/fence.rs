@@ -1,0 +1,125 @@
+//! Points in the GPU's queued work, and sets of them.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::device::{Device, DriverResult};
+
+/// Stands for the stream of a fence that follows all of them.
+pub(super) const ALL_STREAMS: u64 = u64::MAX - 1;
+
+pub(super) struct Event {
+    pub device: Arc<dyn Device>,
+    /// Set once the event has been recorded.
+    pub handle: OnceLock<u64>,
+}
+
+impl Event {
+    pub fn record(&self, record: impl FnOnce(u64) -> DriverResult<()>) -> DriverResult<()> {
+        if let Some(&handle) = self.handle.get() {
+            return record(handle);
+        }
+        let handle = self.device.create_event()?;
+        record(handle).inspect_err(|_| self.device.destroy_event(handle))?;
+        self.handle.get_or_init(|| handle);
+        Ok(())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.handle.get().inspect(|&&handle| self.device.destroy_event(handle));
+    }
+}
+
+/// A point in the GPU's queued work. It outlives the stream that it was recorded on.
+///
+/// One that follows the whole device is only a promise until [`Order::seal`](super::Order::seal).
+#[derive(Clone)]
+pub struct Fence {
+    pub(super) event: Arc<Event>,
+    /// The id of a stream whose later work follows this fence without a wait.
+    pub(super) stream: u64,
+}
+
+impl Fence {
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.event) > 1
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.event.handle.get().is_some()
+    }
+
+    /// Whether a stream can be put behind this fence without a seal.
+    pub fn is_usable_by(&self, stream_id: u64) -> bool {
+        self.is_recorded() || self.stream == stream_id
+    }
+
+    pub fn is_done(&self) -> DriverResult<bool> {
+        self.event.handle.get().map_or(Ok(false), |&handle| self.event.device.is_done(handle))
+    }
+
+    pub(super) fn handle(&self) -> u64 {
+        *self.event.handle.get().expect("a fence is sealed before anything waits for it")
+    }
+}
+
+impl PartialEq for Fence {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.event, &other.event) && self.stream == other.stream
+    }
+}
+
+/// What the next user of some memory must wait for.
+#[derive(Clone, Default, PartialEq)]
+pub struct Fences(Vec<Fence>);
+
+impl Fences {
+    /// A repeat costs only a second wait, so a long set is not searched to its beginning.
+    const REMEMBERED: usize = 16;
+
+    pub fn add(&mut self, fence: &Fence) {
+        if !self.0.iter().rev().take(Self::REMEMBERED).any(|other| other == fence) {
+            self.0.push(fence.clone());
+        }
+    }
+
+    pub fn add_all(&mut self, others: &Self) {
+        others.iter().for_each(|fence| self.add(fence));
+    }
+
+    /// Like `add_all`, for a set that lasts. Whenever it is full, it drops the fences that are done.
+    pub fn accumulate(&mut self, others: &Self) {
+        if self.0.len() >= Self::REMEMBERED && self.0.len() + others.0.len() > self.0.capacity() {
+            self.drop_done();
+            self.0.reserve(self.0.len());
+        }
+        self.add_all(others);
+    }
+
+    pub fn drop_done(&mut self) {
+        self.0.retain(|fence| fence.is_done() != Ok(true));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Fence> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn are_recorded(&self) -> bool {
+        self.iter().all(Fence::is_recorded)
+    }
+
+    pub fn are_done(&self) -> DriverResult<bool> {
+        self.iter().try_fold(true, |done, fence| Ok(done && fence.is_done()?))
+    }
+}
+
+impl From<Fence> for Fences {
+    fn from(fence: Fence) -> Self {
+        Self(vec![fence])
+    }
+}

@@ -1,0 +1,366 @@
+//! The blocks of one stream: the rungs of the ladder that need no driver.
+//!
+//! Small blocks have a heap of their own, so that they pin few pages, and a cache in front of it.
+
+use std::ops::Range;
+
+use super::heap::{Cut, Heap, NodeId};
+use super::table::{Slot, Table};
+use crate::Tag;
+use crate::units::{ALIGNMENT, GRANULE, MIB, SLIVER, round_down};
+
+/// Blocks up to this size are small.
+const SMALL_LIMIT: u64 = MIB;
+const SMALL_SIZES: usize = (SMALL_LIMIT / ALIGNMENT) as usize;
+
+/// The cache may keep this much across a miss, plus a sixteenth of the small bytes in use.
+const CACHE_ALLOWANCE: u64 = MIB;
+/// It holds no more blocks than one call can drain in a millisecond or two.
+const CACHE_CAPACITY: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Small,
+    Large,
+}
+
+impl Class {
+    pub const BOTH: [Self; 2] = [Self::Small, Self::Large];
+
+    #[inline]
+    pub fn of(size: u64) -> Self {
+        if size <= SMALL_LIMIT { Self::Small } else { Self::Large }
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Small { Self::Large } else { Self::Small }
+    }
+
+    /// The unit in which memory enters and leaves a heap of this class.
+    pub fn grain(self) -> u64 {
+        if self == Self::Small { SLIVER } else { GRANULE }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Live,
+    /// Freed, but not yet fit for reuse.
+    Parked,
+    Cached,
+}
+
+/// What sets a live block apart from the plain case, which has no flag.
+pub mod flag {
+    /// It belongs to a handle object, which alone may free it.
+    pub const GUARDED: u8 = 1;
+    /// Other streams, a graph or a copy use it.
+    pub const SHARED: u8 = 2;
+    /// The arena has since been given to another stream.
+    pub const ORPHANED: u8 = 4;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Record {
+    /// The bytes requested. In a cached block, the address of the next one of its size, or 0.
+    pub size: u64,
+    pub node: NodeId,
+    pub tag: Tag,
+    pub state: State,
+    pub flags: u8,
+}
+
+/// A block that is not free in a heap. Valid until the next call that finds, places or releases one.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub address: u64,
+    pub record: Record,
+    class: Class,
+    slot: Slot,
+}
+
+#[repr(C)]
+pub struct Blocks {
+    /// The newest cached block of each small size, up to the largest size that has had one.
+    cached: Vec<u64>,
+    cached_blocks: usize,
+    cached_bytes: u64,
+    /// Bytes in small blocks that are live or parked.
+    small_bytes: u64,
+    /// A bit for each size that has had a cached block since the last drain.
+    cached_sizes: Vec<u64>,
+    /// Every block that is not free in a heap, by class and address.
+    records: [Table<Record>; 2],
+    heaps: [Heap; 2],
+    /// Whether memory that pins no granule may have come free since `clear_loosened`.
+    loosened: bool,
+}
+
+impl Default for Blocks {
+    fn default() -> Self {
+        Self {
+            cached: Vec::new(),
+            cached_blocks: 0,
+            cached_bytes: 0,
+            small_bytes: 0,
+            cached_sizes: Vec::new(),
+            // No two large blocks start in the same mebibyte.
+            records: [Table::default(), Table::coarse(SMALL_LIMIT.ilog2())],
+            heaps: Default::default(),
+            loosened: false,
+        }
+    }
+}
+
+#[inline]
+pub fn padded(size: u64) -> u64 {
+    (size + ALIGNMENT - 1) & !(ALIGNMENT - 1)
+}
+
+#[inline]
+fn size_index(padded: u64) -> usize {
+    (padded / ALIGNMENT - 1) as usize
+}
+
+const SMALL: usize = Class::Small as usize;
+const LARGE: usize = Class::Large as usize;
+
+impl Blocks {
+    pub fn heap(&self, class: Class) -> &Heap {
+        &self.heaps[class as usize]
+    }
+
+    /// Finds room for a block among the memory at hand, and records it.
+    #[inline(always)]
+    pub fn place(&mut self, record: Record) -> Option<u64> {
+        let size = padded(record.size);
+        let (class, (node, address)) = if Class::of(size) == Class::Small {
+            if let Some(address) = self.take_cached(size, record) {
+                return Some(address);
+            }
+            (SMALL, self.place_small(size)?)
+        } else {
+            let heap = &mut self.heaps[LARGE];
+            (LARGE, heap.place_in_hole(size).or_else(|| heap.place_in_tail(size))?)
+        };
+        self.records[class].insert(address, Record { node, ..record });
+        Some(address)
+    }
+
+    /// Like `place`, but drains the cache and searches further if it has to.
+    pub fn place_anywhere(&mut self, record: Record) -> Option<u64> {
+        self.place(record).or_else(|| {
+            let size = padded(record.size);
+            self.drain_cache();
+            self.heaps[Class::of(size) as usize].surface(size);
+            self.place(record)
+        })
+    }
+
+    #[inline]
+    fn take_cached(&mut self, size: u64, record: Record) -> Option<u64> {
+        let head = self.cached.get_mut(size_index(size)).filter(|head| **head != 0)?;
+        let cached = self.records[SMALL].get_mut(*head)?;
+        let address = std::mem::replace(head, cached.size);
+        *cached = Record { node: cached.node, ..record };
+        self.cached_blocks -= 1;
+        self.cached_bytes -= size;
+        self.small_bytes += size;
+        Some(address)
+    }
+
+    /// When the cache is drained depends on the requests alone, never on how much memory is mapped.
+    fn place_small(&mut self, size: u64) -> Option<(NodeId, u64)> {
+        let mut placed = self.heaps[SMALL].place_in_hole(size);
+        if placed.is_none() && self.cached_bytes > CACHE_ALLOWANCE + self.small_bytes / 16 {
+            self.drain_cache();
+            placed = self.heaps[SMALL].place_in_hole(size);
+        }
+        let placed = placed.or_else(|| self.heaps[SMALL].place_in_tail(size))?;
+        self.small_bytes += size;
+        Some(placed)
+    }
+
+    #[inline]
+    pub fn find(&mut self, address: u64, class: Class) -> Option<Found> {
+        let records = &mut self.records[class as usize];
+        let slot = records.find(address)?;
+        Some(Found { address, record: *records.at(slot), class, slot })
+    }
+
+    pub fn record_mut(&mut self, block: &Found) -> &mut Record {
+        self.records[block.class as usize].at(block.slot)
+    }
+
+    /// Makes a block available again.
+    #[inline(always)]
+    pub fn release(&mut self, block: &Found) {
+        let size = padded(block.record.size);
+        if block.class == Class::Large {
+            self.records[LARGE].remove_at(block.slot);
+            self.heaps[LARGE].release(block.record.node);
+            return;
+        }
+        if self.cached_blocks == CACHE_CAPACITY {
+            return self.release_uncached(block);
+        }
+        let index = size_index(size);
+        if index >= self.cached.len() {
+            self.widen_cache(index);
+        }
+        let record = self.records[SMALL].at(block.slot);
+        record.state = State::Cached;
+        record.size = std::mem::replace(&mut self.cached[index], block.address);
+        self.cached_sizes[index / 64] |= 1 << (index % 64);
+        self.cached_blocks += 1;
+        self.cached_bytes += size;
+        self.small_bytes -= size;
+    }
+
+    #[cold]
+    fn widen_cache(&mut self, index: usize) {
+        self.cached.resize((index + 1).next_power_of_two().min(SMALL_SIZES), 0);
+        self.cached_sizes.resize(self.cached.len().div_ceil(64), 0);
+    }
+
+    /// Like `release`, but the block merges with its neighbours at once, and `is_loosened` knows of it.
+    #[inline(never)]
+    pub fn release_uncached(&mut self, block: &Found) {
+        self.records[block.class as usize].remove_at(block.slot);
+        if block.class == Class::Small {
+            self.small_bytes -= padded(block.record.size);
+        }
+        self.merge(block.class, block.record.node);
+    }
+
+    fn merge(&mut self, class: Class, node: NodeId) {
+        let heap = &mut self.heaps[class as usize];
+        let free = heap.release(node);
+        self.loosened = self.loosened || heap.part(free, Cut::Granules, class.grain()).is_some();
+    }
+
+    /// Whether a drain, an uncached release or new memory has left a granule unpinned.
+    pub fn is_loosened(&self) -> bool {
+        self.loosened
+    }
+
+    pub fn clear_loosened(&mut self) {
+        self.loosened = false;
+    }
+
+    /// Whether most of the heap for small blocks is idle.
+    pub fn is_sparse(&self) -> bool {
+        self.small_bytes < self.heaps[SMALL].capacity() / 2
+    }
+
+    /// Called when the last live block has gone, so that the next round starts as this one did.
+    #[inline]
+    pub fn start_afresh(&mut self) {
+        // One block that is freed and allocated in a loop may as well stay.
+        if self.records[SMALL].len() + self.records[LARGE].len() > 1 {
+            self.drain_cache();
+        }
+    }
+
+    /// Returns every cached block to the heap, where it merges with its neighbours.
+    #[inline(never)]
+    pub fn drain_cache(&mut self) {
+        if self.cached_blocks == 0 {
+            return;
+        }
+        (self.cached_blocks, self.cached_bytes) = (0, 0);
+        for word in 0..self.cached_sizes.len() {
+            let mut sizes = std::mem::take(&mut self.cached_sizes[word]);
+            while sizes != 0 {
+                let mut address =
+                    std::mem::take(&mut self.cached[word * 64 + sizes.trailing_zeros() as usize]);
+                while let Some(record) = self.records[SMALL].remove(address) {
+                    self.merge(Class::Small, record.node);
+                    address = record.size;
+                }
+                sizes &= sizes - 1;
+            }
+        }
+    }
+
+    /// Adds free memory. With `extend`, the heap grows on from its end.
+    pub fn add(&mut self, class: Class, range: Range<u64>, origin: u64, extend: bool) {
+        (if extend { Heap::extend } else { Heap::add })(&mut self.heaps[class as usize], range, origin);
+        self.loosened = true;
+    }
+
+    /// Takes a range out of the free block with this node.
+    pub fn remove(&mut self, class: Class, node: NodeId, range: Range<u64>) {
+        self.heaps[class as usize].remove(node, range);
+    }
+
+    /// Records a block that the driver has placed.
+    pub fn enter(&mut self, address: u64, record: Record) {
+        self.records[Class::of(record.size) as usize].insert(address, record);
+    }
+
+    /// The inverse of `enter`.
+    pub fn forget(&mut self, block: &Found) {
+        self.records[block.class as usize].remove_at(block.slot);
+    }
+
+    /// How many blocks are live or parked.
+    pub fn in_use(&self) -> usize {
+        self.records[SMALL].len() + self.records[LARGE].len() - self.cached_blocks
+    }
+
+    /// The live block that an address of a heap lies in. It looks back only as far as the nearest block.
+    pub fn around(&self, address: u64, class: Class) -> Option<(u64, Record)> {
+        let span = self.heap(class).span_at(address)?;
+        if self.heap(class).tail_range().contains(&address) {
+            return None;
+        }
+        let (step, lowest) = match class {
+            Class::Small => (ALIGNMENT, span.start.max(address.saturating_sub(SMALL_LIMIT))),
+            Class::Large => (SMALL_LIMIT, span.start),
+        };
+        let steps = (lowest / step..=round_down(address, step) / step).rev();
+        let mut earlier = steps.filter_map(|at| self.records[class as usize].near(at * step));
+        let (start, record) = earlier.find(|&(start, _)| start <= address)?;
+        (record.state == State::Live && address < start + padded(record.size)).then_some((start, record))
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = (u64, Record)> + '_ {
+        self.records.iter().flat_map(Table::iter)
+    }
+
+    pub fn flag_all(&mut self, flag: u8) {
+        self.records.iter_mut().flat_map(Table::values_mut).for_each(|record| record.flags |= flag);
+    }
+
+    /// Gives back the host memory that a past crowd of blocks left behind.
+    pub fn shrink(&mut self) {
+        self.records.iter_mut().for_each(Table::shrink);
+        self.heaps.iter_mut().filter(|heap| heap.capacity() == 0).for_each(|heap| *heap = Heap::default());
+    }
+
+    /// Panics unless records, cache and heaps agree.
+    #[cfg(any(test, debug_assertions))]
+    pub fn check(&self) {
+        let in_use = self.records().filter(|(_, record)| record.state != State::Cached);
+        let mut sizes: std::collections::HashMap<_, _> = in_use.map(|(at, r)| (at, padded(r.size))).collect();
+        assert_eq!(sizes.values().filter(|&&size| size <= SMALL_LIMIT).sum::<u64>(), self.small_bytes);
+        assert_eq!(sizes.len(), self.in_use());
+        let mut cached_bytes = 0;
+        for (word, &bits) in self.cached_sizes.iter().enumerate().filter(|(_, bits)| **bits != 0) {
+            for index in (0..64).filter(|bit| bits >> bit & 1 == 1).map(|bit| word * 64 + bit) {
+                let (mut address, size) = (self.cached[index], (index as u64 + 1) * ALIGNMENT);
+                while let Some(record) = self.records[SMALL].get(address) {
+                    assert!(record.state == State::Cached && sizes.insert(address, size).is_none());
+                    (address, cached_bytes) = (record.size, cached_bytes + size);
+                }
+            }
+        }
+        assert_eq!((cached_bytes, sizes.len()), (self.cached_bytes, self.in_use() + self.cached_blocks));
+        for used in self.heaps.iter().flat_map(Heap::check) {
+            assert_eq!(sizes.remove(&used.start), Some(used.end - used.start));
+        }
+        assert!(sizes.is_empty(), "every record has a block in a heap");
+    }
+}

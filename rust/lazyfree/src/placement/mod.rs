@@ -1,0 +1,13 @@
+//! Where blocks go. It deals in offsets, and never touches a device.
+
+mod blocks;
+mod heap;
+mod runs;
+mod table;
+
+pub use blocks::{Blocks, Class, Found, Record, State, flag, padded};
+#[cfg(test)]
+pub use heap::Heap;
+pub use heap::{Cut, NodeId};
+pub use runs::{Run, Runs, bytes_in, length};
+pub use table::Table;

@@ -1,0 +1,253 @@
+//! A hash table for non-zero 64-bit keys.
+//!
+//! Keys and values share a slot, so a lookup in a large table costs one cache miss. Removal leaves no
+//! tombstone, so a table whose population is steady never rehashes or allocates. A large table grows
+//! a little at each insertion, so that no single call pays for it all.
+
+const FIRST_CAPACITY: usize = 8;
+
+/// A table smaller than this stays an eighth full, which keeps probes short. Larger ones fill to half.
+const ROOMY_CAPACITY: usize = 2048;
+
+/// While the table grows, an insertion clears this many new entries, or moves this many old ones.
+const CLEARED_AT_ONCE: usize = 4096;
+const MOVED_AT_ONCE: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+struct Entry<V> {
+    key: u64,
+    value: V,
+}
+
+/// Where a key was found. Valid until the next search, insertion or removal.
+#[derive(Clone, Copy)]
+pub struct Slot(usize);
+
+/// Open addressing over a power of two of entries, or over none.
+#[derive(Default)]
+struct Slots<V> {
+    entries: Vec<Entry<V>>,
+    shift: u32,
+    /// How many low bits of a key the hash ignores.
+    coarseness: u32,
+}
+
+impl<V: Copy + Default> Slots<V> {
+    /// Two rounds, because one multiplication clusters keys that are a power of two apart.
+    #[inline]
+    fn home(&self, key: u64) -> usize {
+        const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
+        let mixed = (key >> self.coarseness).wrapping_mul(ODD);
+        ((mixed ^ (mixed >> 32)).wrapping_mul(ODD) >> self.shift) as usize
+    }
+
+    #[inline]
+    fn after(&self, index: usize) -> usize {
+        (index + 1) & (self.entries.len() - 1)
+    }
+
+    #[inline]
+    fn probe(&self, key: u64, matches: impl Fn(u64) -> bool) -> Option<usize> {
+        let mut index = self.home(key);
+        loop {
+            match self.entries.get(index)?.key {
+                0 => return None,
+                found if matches(found) => return Some(index),
+                _ => index = self.after(index),
+            }
+        }
+    }
+
+    #[inline]
+    fn put(&mut self, entry: Entry<V>) -> usize {
+        let mut index = self.home(entry.key);
+        while self.entries[index].key != 0 {
+            index = self.after(index);
+        }
+        self.entries[index] = entry;
+        index
+    }
+
+    #[inline]
+    fn clear(&mut self, mut hole: usize) {
+        let mask = self.entries.len() - 1;
+        let mut index = self.after(hole);
+        while self.entries[index].key != 0 {
+            // An entry moves back only if the hole lies on its own probe path.
+            let displacement = index.wrapping_sub(self.home(self.entries[index].key)) & mask;
+            if displacement >= index.wrapping_sub(hole) & mask {
+                self.entries[hole] = self.entries[index];
+                hole = index;
+            }
+            index = self.after(index);
+        }
+        self.entries[hole].key = 0;
+    }
+
+    fn take(&mut self, index: usize) -> Entry<V> {
+        let entry = self.entries[index];
+        self.clear(index);
+        entry
+    }
+}
+
+/// A change of capacity that is under way.
+enum Move<V> {
+    Clearing { entries: Vec<Entry<V>>, capacity: usize },
+    Emptying { old: Slots<V>, next: usize },
+}
+
+#[derive(Default)]
+pub struct Table<V> {
+    slots: Slots<V>,
+    len: usize,
+    /// From this length on, an insertion works on the table's growth first.
+    crowded_at: usize,
+    moving: Option<Box<Move<V>>>,
+}
+
+impl<V: Copy + Default> Table<V> {
+    /// A table for keys that differ above their lowest `bits`, in which [`near`](Self::near) ignores those.
+    pub fn coarse(bits: u32) -> Self {
+        Self { slots: Slots { coarseness: bits, ..Slots::default() }, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn find(&mut self, key: u64) -> Option<Slot> {
+        match self.slots.probe(key, |found| found == key) {
+            None if self.moving.is_some() => self.bring_over(key),
+            index => index.map(Slot),
+        }
+    }
+
+    #[cold]
+    fn bring_over(&mut self, key: u64) -> Option<Slot> {
+        let Move::Emptying { old, .. } = self.moving.as_deref_mut()? else { return None };
+        let index = old.probe(key, |found| found == key)?;
+        Some(Slot(self.slots.put(old.take(index))))
+    }
+
+    #[inline]
+    pub fn at(&mut self, slot: Slot) -> &mut V {
+        &mut self.slots.entries[slot.0].value
+    }
+
+    /// The entry whose key equals this one but for the bits that the table ignores.
+    pub fn near(&self, key: u64) -> Option<(u64, V)> {
+        self.both().find_map(|slots| {
+            let entry = slots.entries[slots.probe(key, |found| (found ^ key) >> slots.coarseness == 0)?];
+            Some((entry.key, entry.value))
+        })
+    }
+
+    #[inline]
+    pub fn get(&self, key: u64) -> Option<V> {
+        let look = |slots: &Slots<V>| Some(slots.entries[slots.probe(key, |found| found == key)?].value);
+        look(&self.slots).or_else(|| look(self.old()?))
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: u64) -> Option<&mut V> {
+        self.find(key).map(|slot| self.at(slot))
+    }
+
+    /// Adds a key that is not in the table.
+    #[inline]
+    pub fn insert(&mut self, key: u64, value: V) {
+        debug_assert!(key != 0 && self.get(key).is_none());
+        if self.len >= self.crowded_at {
+            self.advance((self.slots.entries.len() * 2).max(FIRST_CAPACITY));
+        }
+        self.slots.put(Entry { key, value });
+        self.len += 1;
+    }
+
+    /// Takes one step towards this capacity, or on with the move that is under way.
+    #[cold]
+    #[inline(never)]
+    fn advance(&mut self, capacity: usize) {
+        self.crowded_at = 0;
+        let moving = self.moving.get_or_insert_with(|| {
+            let mut entries = Vec::with_capacity(capacity);
+            crate::device::host::prefer_huge_pages(entries.spare_capacity_mut());
+            Box::new(Move::Clearing { entries, capacity })
+        });
+        if let Move::Clearing { entries, capacity } = &mut **moving {
+            entries.resize((entries.len() + CLEARED_AT_ONCE).min(*capacity), Entry::default());
+            if entries.len() == *capacity {
+                let (shift, coarseness) = (64 - capacity.ilog2(), self.slots.coarseness);
+                let new = Slots { entries: std::mem::take(entries), shift, coarseness };
+                **moving = Move::Emptying { old: std::mem::replace(&mut self.slots, new), next: 0 };
+            }
+        }
+        if let Move::Emptying { old, next } = &mut **moving {
+            for _ in 0..MOVED_AT_ONCE {
+                match old.entries.get(*next).map(|entry| entry.key) {
+                    Some(0) => *next += 1,
+                    Some(_) => drop(self.slots.put(old.take(*next))),
+                    None => {
+                        let capacity = self.slots.entries.len();
+                        self.crowded_at = capacity / if capacity < ROOMY_CAPACITY { 8 } else { 2 };
+                        self.moving = None;
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives back the room that a past crowd left behind.
+    pub fn shrink(&mut self) {
+        if self.len == 0 {
+            *self = Self::coarse(self.slots.coarseness);
+        } else if self.slots.entries.len() > ROOMY_CAPACITY.max(self.len * 32) {
+            let mut smaller = Self::coarse(self.slots.coarseness);
+            self.iter().for_each(|(key, value)| smaller.insert(key, value));
+            *self = smaller;
+        }
+    }
+
+    #[inline]
+    pub fn remove_at(&mut self, slot: Slot) {
+        self.slots.clear(slot.0);
+        self.len -= 1;
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: u64) -> Option<V> {
+        let slot = self.find(key)?;
+        let value = *self.at(slot);
+        self.remove_at(slot);
+        Some(value)
+    }
+
+    #[inline]
+    fn old(&self) -> Option<&Slots<V>> {
+        match self.moving.as_deref()? {
+            Move::Emptying { old, .. } => Some(old),
+            Move::Clearing { .. } => None,
+        }
+    }
+
+    fn both(&self) -> impl Iterator<Item = &Slots<V>> {
+        std::iter::once(&self.slots).chain(self.old())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, V)> + '_ {
+        let entries = self.both().flat_map(|slots| &slots.entries);
+        entries.filter(|entry| entry.key != 0).map(|entry| (entry.key, entry.value))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        let old = match self.moving.as_deref_mut() {
+            Some(Move::Emptying { old, .. }) => &mut old.entries[..],
+            _ => &mut [],
+        };
+        let entries = self.slots.entries.iter_mut().chain(old);
+        entries.filter(|entry| entry.key != 0).map(|entry| &mut entry.value)
+    }
+}

@@ -1,0 +1,50 @@
+//! What a caller asks for.
+
+use crate::placement::{Record, flag};
+use crate::{Stream, Tag};
+
+/// What to allocate.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Request {
+    size: u64,
+    stream: Stream,
+    tag: Tag,
+    flags: u8,
+}
+
+impl Request {
+    /// An untagged block for the default stream.
+    #[inline]
+    pub const fn new(size: u64) -> Self {
+        Self { size, stream: Stream::DEFAULT, tag: Tag::NONE, flags: 0 }
+    }
+
+    /// The stream on which the block can be used at once.
+    #[inline]
+    pub const fn on(self, stream: Stream) -> Self {
+        Self { stream, ..self }
+    }
+
+    /// Who the block is for.
+    #[inline]
+    pub const fn tagged(self, tag: Tag) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// Lets only [`Pool::free_guarded`](crate::Pool::free_guarded) free the block, so that a stale [`Pool::free`](crate::Pool::free) cannot.
+    #[inline]
+    pub const fn guarded(self) -> Self {
+        Self { flags: flag::GUARDED, ..self }
+    }
+
+    #[inline]
+    pub(super) fn stream(&self) -> Stream {
+        self.stream
+    }
+
+    #[inline]
+    pub(super) fn record(&self) -> Record {
+        Record { size: self.size, tag: self.tag, flags: self.flags, ..Record::default() }
+    }
+}

@@ -1,0 +1,55 @@
+//! What a pool was built to do.
+
+use crate::MemoryKind;
+
+/// Who does the allocating.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// lazyfree's own heap.
+    #[default]
+    Pool,
+    /// The device's default stream-ordered pool, as `cudaMallocAsync` uses it.
+    DriverPool,
+    /// One driver allocation for each block, so that compute-sanitizer sees them all.
+    Eager,
+}
+
+/// A pool's settings, resolved against its device.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub strategy: Strategy,
+    pub kind: MemoryKind,
+    pub limit: Option<u64>,
+    /// The most that the pool could ever hold: the limit, or the device less headroom.
+    pub ceiling: u64,
+    pub initial: u64,
+    pub headroom: u64,
+    pub max_idle: Option<u64>,
+    pub delay_reuse: bool,
+    pub poison: bool,
+    pub traced: bool,
+    /// Whether the pool has pages that can move, and outlast a reset. Otherwise it has plain allocations.
+    pub can_remap: bool,
+    pub keep_events: bool,
+    pub largest_page: u64,
+}
+
+impl Settings {
+    /// Whether the host can touch blocks. No stream orders the host, so reuse must wait for the GPU.
+    pub fn host_visible(&self) -> bool {
+        self.kind != MemoryKind::Device
+    }
+
+    /// Whether a block that is freed on its own stream can serve that stream again at once.
+    pub fn reuses_in_stream_order(&self) -> bool {
+        self.strategy == Strategy::Pool && !self.host_visible()
+    }
+
+    /// Whether a warm free has nothing to do but release the block.
+    pub fn is_plain(&self) -> bool {
+        self.reuses_in_stream_order()
+            && !(self.delay_reuse || self.poison || self.traced)
+            && self.max_idle.is_none()
+    }
+}

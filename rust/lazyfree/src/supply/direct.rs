@@ -1,0 +1,296 @@
+//! The two strategies in which the driver places every block. They share the pool's records, stream
+//! ordering, holds and counters, and bypass its heaps.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Attempt, Errand, Source};
+use crate::Result;
+use crate::arena::{Parked, QUARANTINE};
+use crate::arenas::{Arenas, Freeing};
+use crate::device::commons::Cleanup;
+use crate::device::{DriverResult, LEGACY, MemoryKind};
+use crate::order::Lane;
+use crate::placement::padded;
+use crate::settings::{Settings, Strategy};
+
+/// How many freed addresses are remembered, to tell a double free from an invalid one.
+const REMEMBERED: usize = 4096;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    home: usize,
+    size: u64,
+    /// Whether it came from the driver's pool. Blocks for a capture never do, or the graph would own them.
+    pooled: bool,
+}
+
+#[derive(Default)]
+struct DirectBook {
+    /// The blocks that have not gone back to the driver.
+    blocks: BTreeMap<u64, Entry>,
+    /// The freed ones among them, which go back after the whole device, the oldest first.
+    parked: VecDeque<u64>,
+    /// The bytes of those blocks, and of the ones on their way back.
+    bytes: u64,
+    unpooled_bytes: u64,
+    /// The bytes that the driver is being asked for.
+    coming: u64,
+    driver_pool_bytes: u64,
+    recently_freed: VecDeque<(u64, Entry)>,
+    /// The release threshold that this pool has asked of the driver's.
+    threshold: Option<u64>,
+}
+
+impl DirectBook {
+    fn reserved(&self) -> u64 {
+        (self.driver_pool_bytes + self.unpooled_bytes).max(self.bytes)
+    }
+
+    fn add(&mut self, address: u64, entry: Entry) {
+        self.blocks.insert(address, entry);
+        self.bytes += entry.size;
+        self.unpooled_bytes += if entry.pooled { 0 } else { entry.size };
+    }
+
+    /// Precedes the free, since the driver may give the address to another thread at once.
+    fn strike(&mut self, address: u64) -> Option<Entry> {
+        let entry = self.blocks.remove(&address)?;
+        self.recently_freed.truncate(REMEMBERED - 1);
+        self.recently_freed.push_front((address, entry));
+        Some(entry)
+    }
+
+    fn settle(&mut self, entry: Entry) {
+        self.bytes -= entry.size;
+        self.unpooled_bytes -= if entry.pooled { 0 } else { entry.size };
+    }
+}
+
+/// Frees a block that no queued work uses.
+fn free_idle(source: &Source, kind: MemoryKind, address: u64, entry: Entry) -> DriverResult<()> {
+    if entry.pooled {
+        source.driver().free_async(address, LEGACY)
+    } else {
+        source.driver().free(kind, address)
+    }
+}
+
+pub struct Direct {
+    settings: Settings,
+    source: Arc<Source>,
+    /// Never held with an arena, or during a driver call.
+    book: Mutex<DirectBook>,
+    /// Held while parked blocks go back, so that a request that lacks room can wait for them.
+    reaping: Mutex<()>,
+}
+
+impl Direct {
+    pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
+        Self {
+            settings: *settings,
+            source: Arc::clone(source),
+            book: Mutex::default(),
+            reaping: Mutex::default(),
+        }
+    }
+
+    fn uses_driver_pool(&self) -> bool {
+        self.settings.strategy == Strategy::DriverPool
+    }
+
+    pub fn start(&self) -> DriverResult<()> {
+        if !self.uses_driver_pool() {
+            return Ok(());
+        }
+        let (device, threshold) = (self.source.device(), self.settings.max_idle.unwrap_or(u64::MAX));
+        device.commons().wish_threshold(device, threshold)?;
+        self.book.lock().threshold = Some(threshold);
+        // The default stream is not to be used during a capture, and the driver's pool can grow later.
+        if let Some(_quiet) =
+            device.commons().captures().outside_captures().filter(|_| self.settings.initial > 0)
+        {
+            let address = self.source.driver().allocate_async(self.settings.initial, LEGACY)?;
+            self.book.lock().add(address, Entry { home: 0, size: 0, pooled: true });
+            self.source.driver().free_async(address, LEGACY)?;
+            self.book.lock().blocks.clear();
+        }
+        drop(self.measure());
+        Ok(())
+    }
+
+    /// The arena, start and size of the block that lies, or lately lay, at or around an address.
+    pub fn home(&self, address: u64) -> Option<(usize, u64, u64)> {
+        let book = self.book.lock();
+        let below = book.blocks.range(..=address).next_back().map(|(&start, &entry)| (start, entry));
+        let freed = || book.recently_freed.iter().copied().find(|&(freed, _)| freed == address);
+        let (start, entry) = below.filter(|(start, entry)| address - start < entry.size).or_else(freed)?;
+        Some((entry.home, start, entry.size))
+    }
+
+    pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
+        let attempt = self.ask_driver(errand)?;
+        if attempt.is_ok() {
+            return Ok(attempt);
+        }
+        self.trim(errand.arenas)?;
+        self.ask_driver(errand)
+    }
+
+    fn ask_driver(&self, Errand { arenas, pin, record, .. }: &Errand<'_>) -> Result<Attempt> {
+        let (size, stream) = (padded(record.size), pin.lane.handle);
+        let quiet = (self.uses_driver_pool() && stream == LEGACY).then(|| arenas.order().outside_captures());
+        let pooled = self.uses_driver_pool() && !matches!(quiet, Some(None)) && pin.lock().hold().is_none();
+        let mut book = self.book.lock();
+        let reserved = self.source.reserved();
+        let idle = if pooled { reserved.saturating_sub(book.bytes + book.coming) } else { 0 };
+        let on_device =
+            if size > idle { MutexGuard::unlocked(&mut book, || self.source.room())? } else { size };
+        let under_limit = self.settings.ceiling.saturating_sub(book.bytes + book.coming);
+        let room = under_limit.min(on_device + idle);
+        if size > room {
+            return Ok(Err(size - room));
+        }
+        book.coming += size;
+        drop(book);
+        // The exact size, so that compute-sanitizer catches an overrun by a single byte.
+        let driver = self.source.driver();
+        let outcome = if pooled {
+            driver.allocate_async(record.size, stream)
+        } else {
+            driver.allocate(self.settings.kind, record.size)
+        };
+        let mut book = if outcome.is_ok() { self.measure() } else { self.book.lock() };
+        book.coming -= size;
+        let address = match outcome {
+            Err(error) if error.is_out_of_memory() => return Ok(Err(record.size)),
+            other => other?,
+        };
+        book.add(address, Entry { home: pin.index(), size, pooled });
+        self.source.set_reserved(book.reserved());
+        self.source.count_growth(book.reserved() > reserved, false);
+        drop(book);
+        let mut arena = pin.lock();
+        arena.enter(address, *record);
+        arenas.admit(&mut arena, address, record.size);
+        Ok(Ok(address))
+    }
+
+    /// Locks the book, with the size of the driver's pool brought up to date.
+    fn measure(&self) -> MutexGuard<'_, DirectBook> {
+        let bytes = self.uses_driver_pool().then(|| self.source.device().driver_pool_bytes().ok()).flatten();
+        let mut book = self.book.lock();
+        book.driver_pool_bytes = bytes.unwrap_or(book.driver_pool_bytes);
+        self.source.set_reserved(book.reserved());
+        book
+    }
+
+    /// Frees a block in stream order if it can, and otherwise parks it for a free after the whole device.
+    pub fn take_back(&self, arenas: &Arenas, block: Parked, freeing: Freeing) {
+        let Ok(_open) = arenas.keep_open() else { return };
+        let pooled = self.book.lock().blocks.get(&block.address).is_some_and(|entry| entry.pooled);
+        if !(pooled
+            && !self.settings.delay_reuse
+            && self.free_in_order(arenas, &block, freeing).unwrap_or(false))
+        {
+            self.resume(arenas, vec![block]);
+        }
+    }
+
+    fn free_in_order(&self, arenas: &Arenas, block: &Parked, freeing: Freeing) -> Result<bool> {
+        let (order, pin) = (arenas.order(), arenas.pin_for_free(block.home, freeing));
+        let lane = pin.as_ref().map_or(Lane::LEGACY, |pin| pin.lane);
+        let free =
+            || self.hand_over(block.address, |_| self.source.driver().free_async(block.address, lane.handle));
+        Ok(order.wait_on_stream(&block.fences, lane)? && order.if_uncaptured(lane, free)?.is_some())
+    }
+
+    /// Gives a block to the driver. If that fails, the book keeps it.
+    fn hand_over(&self, address: u64, free: impl FnOnce(Entry) -> DriverResult<()>) -> DriverResult<()> {
+        let mut book = self.book.lock();
+        let Some(entry) = book.strike(address) else { return Ok(()) };
+        let outcome = MutexGuard::unlocked(&mut book, || free(entry));
+        book.settle(entry);
+        if outcome.is_err() {
+            book.add(address, entry);
+        }
+        self.source.set_reserved(book.reserved());
+        outcome
+    }
+
+    pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
+        let Ok(_open) = arenas.keep_open() else { return };
+        self.book.lock().parked.extend(blocks.iter().map(|block| block.address));
+        if let Err(error) = self.reap(arenas, if self.settings.delay_reuse { QUARANTINE } else { 0 }) {
+            log::warn!("a freed block could not be returned to the driver yet: {error}");
+        }
+    }
+
+    /// Frees the parked blocks but for the newest `kept`, after the whole device. The cap on idle bytes
+    /// wins over keeping them.
+    fn reap(&self, arenas: &Arenas, kept: usize) -> DriverResult<()> {
+        let Some(_quiet) = arenas.order().outside_captures() else { return Ok(()) };
+        let (_reaping, book) = (self.reaping.lock(), self.book.lock());
+        let sizes = book.parked.iter().rev().take(kept).map(|address| book.blocks[address].size);
+        let within =
+            |cap| sizes.scan(cap, |left: &mut u64, size| left.checked_sub(size).map(|it| *left = it)).count();
+        let kept = self.settings.max_idle.map_or(kept, within);
+        let due = book.parked.len().saturating_sub(kept);
+        drop(book);
+        if due > 0 {
+            self.source.device().synchronize()?;
+        }
+        for _ in 0..due {
+            let Some(address) = self.book.lock().parked.pop_front() else { break };
+            self.hand_over(address, |entry| free_idle(&self.source, self.settings.kind, address, entry))
+                .inspect_err(|_| self.book.lock().parked.push_front(address))?;
+        }
+        Ok(())
+    }
+
+    pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
+        let before = self.source.reserved();
+        self.reap(arenas, 0)?;
+        if self.uses_driver_pool() {
+            // The driver releases only what the host has seen finish.
+            if let Some(_quiet) = arenas.order().outside_captures() {
+                self.source.device().synchronize()?;
+            }
+            self.source.driver().trim_driver_pool()?;
+        }
+        Ok(before.saturating_sub(self.measure().reserved()))
+    }
+
+    pub fn close(&self) -> Cleanup {
+        let DirectBook { mut blocks, mut threshold, .. } = std::mem::take(&mut *self.book.lock());
+        let (source, kind) = (Arc::clone(&self.source), self.settings.kind);
+        Box::new(move |_| {
+            // After a reset the addresses may be another's.
+            let (device, lost) = (source.device(), source.device().was_reset());
+            while let Some((&address, &entry)) = blocks.first_key_value().filter(|_| !lost) {
+                free_idle(&source, kind, address, entry)?;
+                blocks.remove(&address);
+            }
+            if let Some(bytes) = threshold {
+                if !lost {
+                    device.synchronize()?;
+                    device.trim_driver_pool()?;
+                }
+                device.commons().withdraw_threshold(device, bytes)?;
+                threshold = None;
+            }
+            Ok(())
+        })
+    }
+
+    #[cfg(test)]
+    pub fn check(&self) {
+        let book = self.book.lock();
+        assert_eq!((book.blocks.values().map(|entry| entry.size).sum::<u64>(), 0), (book.bytes, book.coming));
+        assert!(
+            book.bytes <= self.settings.ceiling && book.parked.iter().all(|it| book.blocks.contains_key(it))
+        );
+    }
+}

@@ -1,0 +1,163 @@
+//! Bringing the arenas' idle memory into the stock, one arena at a time.
+
+use std::ops::Range;
+
+use super::Ledger;
+use super::policy::Pressure;
+use crate::Result;
+use crate::arena::{List, Locked, Reach};
+use crate::arenas::Arenas;
+use crate::device::DriverResult;
+use crate::placement::{Class, Cut, bytes_in};
+
+/// With room to grow, a request looks at this many other streams for a range that fits.
+const NEIGHBOURS: usize = 4;
+
+/// Short of the last resort, a request gives up on a list after this many arenas that have to stay on it,
+const PATIENCE: usize = 8;
+/// and takes back no more than this many parked blocks of one.
+pub const PARKED_BLOCKS: usize = 2048;
+
+pub struct Canvass<'a> {
+    arenas: &'a Arenas,
+    ledger: &'a mut Ledger,
+    /// Whether the caller will seal the fences that are promised.
+    may_promise: bool,
+}
+
+impl<'a> Canvass<'a> {
+    pub(super) fn new(arenas: &'a Arenas, ledger: &'a mut Ledger, may_promise: bool) -> Self {
+        Self { arenas, ledger, may_promise }
+    }
+
+    /// Takes what a cut gives of one heap. Returns false if the work on it cannot be waited for now.
+    fn collect(&mut self, arena: &mut Locked<'_>, class: Class, cut: Cut) -> DriverResult<bool> {
+        let parts = arena.blocks().heap(class).parts(cut, class.grain());
+        Ok(arena.donate(class, parts, self.may_promise)?.map(|parcel| self.ledger.put(parcel)).is_some())
+    }
+
+    fn collect_granules(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
+        Ok(self.collect(arena, Class::Small, Cut::Granules)?
+            & self.collect(arena, Class::Large, Cut::Granules)?)
+    }
+
+    /// Visits the next arena on a list, which stays there unless `visit` returns true.
+    fn visit_next(
+        &mut self,
+        list: List,
+        visit: impl FnOnce(&mut Self, &mut Locked<'_>) -> DriverResult<bool>,
+    ) -> DriverResult<bool> {
+        let Some(mut arena) = self.arenas.next_on(list) else { return Ok(true) };
+        let done = visit(self, &mut arena);
+        if done != Ok(true) {
+            arena.enlist(list);
+        }
+        done
+    }
+
+    /// Brings in one range of `size` bytes for large blocks, if one of a few other streams has it.
+    pub fn borrow(&mut self, asker: usize, size: u64) -> DriverResult<()> {
+        let mut found = false;
+        for _ in 0..self.arenas.listed(List::Large).min(NEIGHBOURS) {
+            self.visit_next(List::Large, |it, arena| {
+                let fit = |arena: &Locked<'_>, size| arena.blocks().heap(Class::Large).granules_for(size);
+                if let Some(part) = fit(arena, size).filter(|_| arena.arena().index() != asker)
+                    && let Some(parcel) = arena.donate(Class::Large, vec![part], false)?
+                {
+                    arena.note_robbed();
+                    it.ledger.put(parcel);
+                    found = true;
+                }
+                Ok(!arena.blocks().heap(Class::Large).may_have_granules())
+            })?;
+            if found {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings in the idle memory of other streams, until `find` has what it wants.
+    pub fn until<T>(
+        &mut self,
+        (asker, class): (usize, Class),
+        (pressure, reach): (Pressure, Reach),
+        find: impl Fn(&Ledger) -> Option<T>,
+    ) -> DriverResult<Option<T>> {
+        let full = pressure == Pressure::Full;
+        let lists = [List::of(class), List::Parked, List::of(class), List::of(class.other())];
+        // A second round is for what other threads have freed during the first.
+        for &list in lists.iter().cycle().take(lists.len() * if full { 2 } else { 1 }) {
+            let mut stayed = 0;
+            for _ in 0..self.arenas.listed(list) {
+                let done = self.visit_next(list, |it, arena| match list {
+                    _ if arena.arena().index() == asker => Ok(false),
+                    List::Parked => {
+                        arena.reclaim(reach, it.may_promise, |_, number, _| {
+                            !full && number >= PARKED_BLOCKS
+                        })?;
+                        Ok(!arena.has_parked())
+                    }
+                    List::Small => {
+                        arena.drain_cache();
+                        // Cutting between blocks splits a heap, which is worth it if that is mostly idle.
+                        let fine = arena.blocks().is_sparse() || (full && class == Class::Small);
+                        it.collect(arena, Class::Small, if fine { Cut::Fine } else { Cut::Granules })
+                    }
+                    _ => {
+                        arena.note_robbed();
+                        it.collect(arena, Class::Large, Cut::Granules)
+                    }
+                })?;
+                if let Some(found) = find(self.ledger) {
+                    return Ok(Some(found));
+                }
+                stayed += usize::from(!done);
+                if stayed == PATIENCE && !full {
+                    break;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn idle_pages(&mut self, wanted: u64) -> Vec<Range<u64>> {
+        let may_promise = self.may_promise;
+        self.ledger
+            .stock
+            .idle_pages(&self.ledger.pages, wanted, &|fences| may_promise || fences.are_recorded())
+    }
+
+    /// Every page that is wholly idle.
+    pub fn for_trim(&mut self) -> Result<Vec<Range<u64>>> {
+        for mut arena in self.arenas.each() {
+            arena.reclaim(Reach::All, self.may_promise, |_, _, _| false)?;
+            self.collect_granules(&mut arena)?;
+        }
+        Ok(self.idle_pages(u64::MAX))
+    }
+
+    /// Wholly idle pages that add up to `wanted`, or all there are. Quarantine is the last to give way.
+    pub fn for_cap(&mut self, wanted: u64) -> Result<Option<Vec<Range<u64>>>> {
+        for (list, reach) in [(List::Capped, Reach::Pending), (List::Parked, Reach::All)] {
+            let mut visits = self.arenas.listed(list);
+            while visits > 0 && bytes_in(&self.idle_pages(wanted)) < wanted {
+                visits -= 1;
+                self.visit_next(list, |it, arena| {
+                    let before = arena.blocks().in_use();
+                    arena.reclaim(reach, it.may_promise, |_, _, bytes| {
+                        reach == Reach::All && bytes >= wanted
+                    })?;
+                    let reached = !arena.blocks().is_loosened() || it.collect_granules(arena)?;
+                    if reached {
+                        arena.clear_loosened();
+                    }
+                    let has_more = list == List::Parked && arena.has_parked();
+                    visits += usize::from(has_more && arena.blocks().in_use() < before);
+                    Ok(reached && !has_more)
+                })?;
+            }
+        }
+        Ok(Some(self.idle_pages(wanted)).filter(|pages| !pages.is_empty()))
+    }
+}

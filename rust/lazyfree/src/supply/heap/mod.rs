@@ -1,0 +1,281 @@
+//! lazyfree's own strategy: pages from the driver, shared out among the arenas' heaps.
+//!
+//! Growth and trimming *plan* under the ledger, *act* with no lock held, and then *commit* under it.
+
+mod canvass;
+mod ladder;
+mod mapper;
+mod pages;
+mod plans;
+mod policy;
+mod stock;
+mod survey;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use canvass::Canvass;
+use ladder::Ladder;
+use mapper::Mapper;
+use pages::Pages;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use plans::{Plan, Plans};
+use stock::Stock;
+
+use super::{Attempt, Errand, Source};
+use crate::arena::{Locked, Parcel, Parked};
+use crate::arenas::Arenas;
+use crate::device::commons::Cleanup;
+use crate::order::{Fences, Quiet};
+use crate::settings::Settings;
+use crate::units::Bytes;
+use crate::{Error, PoolEvent, Result};
+
+/// Taken before the registry of streams and before an arena. No warm call needs it.
+#[derive(Default)]
+struct Ledger {
+    pages: Pages,
+    stock: Stock,
+    plans: Plans,
+    peak_at_last_growth: u64,
+}
+
+impl Ledger {
+    fn put(&mut self, parcel: Parcel) {
+        self.stock.put(parcel, &self.pages);
+    }
+}
+
+pub struct HeapSupply {
+    settings: Settings,
+    source: Arc<Source>,
+    mapper: Mapper,
+    ledger: Mutex<Ledger>,
+    /// Rings when a plan ends, or a request stops starving.
+    progress: Condvar,
+    /// Kept only under a cap on idle bytes.
+    live_bytes: AtomicU64,
+}
+
+impl HeapSupply {
+    pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
+        let pages = Pages::new(settings.can_remap, settings.largest_page);
+        Self {
+            settings: *settings,
+            source: Arc::clone(source),
+            mapper: Mapper::new(settings, source),
+            ledger: Mutex::new(Ledger { pages, ..Ledger::default() }),
+            progress: Condvar::new(),
+            live_bytes: AtomicU64::new(0),
+        }
+    }
+
+    /// Puts the initial memory in the stock. Nobody else knows of the pool yet.
+    pub fn start(&self, note: &dyn Fn(PoolEvent)) -> Result<()> {
+        let (size, began) = (self.settings.initial, Instant::now());
+        if size == 0 {
+            return Ok(());
+        }
+        if size > self.source.room()? {
+            let (size, free) = (Bytes(size), Bytes(self.source.device().memory(self.settings.kind)?.free));
+            return Err(Error::InvalidArgument(format!(
+                "the initial size, {size}, does not fit beside the headroom in the {free} that are free"
+            )));
+        }
+        let mut ledger = self.ledger.lock();
+        let mut growth = loop {
+            match ledger.pages.find_addresses(size) {
+                _ if !self.settings.can_remap => {
+                    break Pages::plan_segment(size, size, self.settings.ceiling);
+                }
+                Ok(start) => break ledger.pages.plan_mapping(start, &[], size),
+                Err(least) => ledger.pages.add_reservation(self.mapper.reserve(least)?),
+            }
+        };
+        if let Err(error) = self.mapper.grow(&mut growth) {
+            ledger.pages.abandon(growth);
+            return Err(error.into());
+        }
+        let parcel = Parcel { ranges: vec![growth.addresses.clone()], fences: Fences::default() };
+        let cost = ledger.pages.commit(growth, &[], &parcel.fences);
+        self.source.set_reserved(cost);
+        ledger.put(parcel);
+        note(PoolEvent {
+            grown_bytes: size,
+            remapped_bytes: 0,
+            reserved_bytes: cost,
+            duration: began.elapsed(),
+        });
+        Ok(())
+    }
+
+    pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
+        Ladder::new(self, errand).climb()
+    }
+
+    /// Counts a block that a slow path has placed.
+    pub fn admit(&self, arenas: &Arenas, arena: &mut Locked<'_>, address: u64, size: u64) {
+        arenas.admit(arena, address, size);
+        if self.settings.max_idle.is_some() {
+            self.live_bytes.fetch_add(size, Relaxed);
+        }
+    }
+
+    /// Follows the free of `size` bytes. The caller holds no lock.
+    pub fn take_back(&self, arenas: &Arenas, parked: Option<Parked>, size: u64) {
+        if parked.is_some_and(|block| arenas.lock(block.home).is_ok_and(|mut arena| arena.park(block))) {
+            arenas.order().try_seal();
+        }
+        if self.settings.max_idle.is_some() {
+            self.live_bytes.fetch_sub(size, Relaxed);
+            self.enforce_cap(arenas);
+        }
+    }
+
+    pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
+        if !blocks.is_empty() {
+            // Now, so that the blocks follow the last launch and nothing later.
+            arenas.order().try_seal();
+        }
+        for block in blocks {
+            arenas
+                .lock(block.home)
+                .is_ok_and(|mut arena| arena.park(block))
+                .then(|| arenas.order().try_seal());
+        }
+        self.enforce_cap(arenas);
+    }
+
+    pub fn retire(&self, arenas: &Arenas) {
+        let mut ledger = self.ledger.lock();
+        arenas.retire(|parcel| ledger.put(parcel));
+    }
+
+    fn enforce_cap(&self, arenas: &Arenas) {
+        let Some(cap) = self.settings.max_idle else { return };
+        let excess =
+            || self.source.reserved().saturating_sub(self.live_bytes.load(Relaxed)).saturating_sub(cap);
+        // A second round is for what other threads have done meanwhile.
+        while excess() > 0 {
+            let Ok(_open) = arenas.keep_open() else { return };
+            match self.shrink(arenas, |canvass| canvass.for_cap(excess())) {
+                Ok(Some(_)) => {}
+                Ok(None) => return,
+                Err(error) => return log::warn!("could not get under the cap on idle memory: {error}"),
+            }
+        }
+    }
+
+    pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
+        let released = self.shrink(arenas, |canvass| canvass.for_trim().map(Some))?;
+        self.ledger.lock().stock.drop_done_fences();
+        Ok(released.unwrap_or(0))
+    }
+
+    /// Gives back the pages that `choose` finds. `None` if it finds that there is nothing to do.
+    fn shrink(
+        &self,
+        arenas: &Arenas,
+        choose: impl FnOnce(&mut Canvass<'_>) -> Result<Option<Vec<Range<u64>>>>,
+    ) -> Result<Option<u64>> {
+        let quiet = arenas.order().outside_captures();
+        // Freeing a segment may wait for the whole device.
+        if quiet.is_none() && !self.settings.can_remap {
+            return Ok(None);
+        }
+        let mut ledger = self.ledger.lock();
+        let chosen = choose(&mut Canvass::new(arenas, &mut ledger, quiet.is_some()));
+        match chosen {
+            Ok(Some(pages)) => self.give_back(arenas, ledger, pages, quiet).map(Some),
+            nothing => {
+                drop(ledger);
+                // Arenas may have come to owe promised fences.
+                quiet.map_or(Ok(()), |quiet| arenas.order().seal(&quiet))?;
+                nothing.map(|_| None)
+            }
+        }
+    }
+
+    /// Returns pages of the stock to the driver, after the work on them. They stay in the stock during the
+    /// wait, where a request may still take them. Gives the bytes.
+    fn give_back(
+        &self,
+        arenas: &Arenas,
+        mut ledger: MutexGuard<'_, Ledger>,
+        mut pages: Vec<Range<u64>>,
+        quiet: Option<Quiet<'_>>,
+    ) -> Result<u64> {
+        let (mark, mut fences) = (ledger.stock.mark(), ledger.stock.fences_over(&pages));
+        let retired = ledger.pages.retired_fences().filter(|it| quiet.is_some() || it.are_recorded());
+        retired.for_each(|it| fences.add_all(it));
+        MutexGuard::unlocked(&mut ledger, || {
+            quiet.map_or(Ok(()), |quiet| arenas.order().seal(&quiet))?;
+            arenas.order().wait_on_host(&fences)
+        })?;
+
+        let quiet = (!self.settings.can_remap).then(|| arenas.order().outside_captures());
+        if matches!(quiet, Some(None)) {
+            return Ok(0);
+        }
+        pages.retain(|page| ledger.stock.has_had(page, mark));
+        let mut leaving = 0;
+        for page in ledger.stock.take(pages).ranges {
+            leaving += ledger.pages.discard(page.start);
+            // Reserved addresses stay the pool's, but a segment's may be given to anyone.
+            if !self.settings.can_remap {
+                arenas.assign(&page, None);
+            }
+        }
+        self.source.set_reserved(self.source.reserved() - leaving);
+        let (plan, mut chores) =
+            (ledger.plans.begin(Plan { leaving, ..Plan::default() }), ledger.pages.take_chores());
+        let outcome = MutexGuard::unlocked(&mut ledger, || self.mapper.sweep(&mut chores));
+        ledger.pages.put_chores(chores);
+        self.end(&mut ledger, plan);
+        Ok(outcome.map(|()| leaving)?)
+    }
+
+    fn end(&self, ledger: &mut Ledger, plan: Plan) {
+        ledger.plans.end(plan);
+        self.progress.notify_all();
+    }
+
+    pub fn close(&self) -> Cleanup {
+        let (mut chores, mut reservations) = std::mem::take(&mut *self.ledger.lock()).pages.dismantle();
+        let mapper = self.mapper.clone();
+        Box::new(move |_| mapper.close(&mut chores, &mut reservations))
+    }
+
+    /// Panics unless the heaps and the stock hold exactly the mapped pages, which it returns.
+    #[cfg(test)]
+    pub fn check(&self, arenas: &Arenas) -> Vec<Range<u64>> {
+        use crate::placement::{Class, Runs, bytes_in};
+
+        let ledger = self.ledger.lock();
+        assert!(!ledger.plans.any(|_| true) && !ledger.plans.any_starving());
+        let mut held = ledger.stock.check();
+        for arena in arenas.each() {
+            for class in Class::BOTH {
+                for span in arena.blocks().heap(class).spans() {
+                    let mut addresses =
+                        span.clone().step_by(crate::units::GRANULE as usize).chain([span.end - 1]);
+                    assert!(
+                        addresses.all(|at| arenas.for_address(at) == Some((arena.arena().index(), class)))
+                    );
+                    held.push(span);
+                }
+            }
+        }
+        let pages: Vec<_> = ledger.pages.within(0..u64::MAX).collect();
+        let mut unaccounted = Runs::default();
+        pages.iter().for_each(|page| unaccounted.insert(page.clone(), 0));
+        held.iter().for_each(|range| unaccounted.remove(range));
+        assert_eq!(unaccounted.at_least(0).next(), None, "a mapped range is in no heap");
+        assert!(
+            bytes_in(&pages) <= self.source.reserved() && self.source.reserved() <= self.settings.ceiling
+        );
+        pages
+    }
+}

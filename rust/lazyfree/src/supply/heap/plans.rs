@@ -1,0 +1,60 @@
+//! The work that has been planned under the ledger, and is being done without it.
+
+use crate::placement::Class;
+
+/// What one plan has claimed.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[must_use = "a plan that never ends holds up every request that lacks room"]
+pub struct Plan {
+    /// The bytes of the request that it serves.
+    pub asked: u64,
+    /// Bytes on their way from the driver, and back to it.
+    pub coming: u64,
+    pub leaving: u64,
+    /// The heap that it makes grow, by arena and class.
+    pub heap: Option<(usize, Class)>,
+    /// Whether it reserves addresses.
+    pub reserving: bool,
+}
+
+/// There are no more of them than threads.
+#[derive(Default)]
+pub struct Plans {
+    in_flight: Vec<Plan>,
+    /// How many have ended that changed what the device has free.
+    turnover: u64,
+    /// Requests that lack room. No other makes a plan until they have had their answer.
+    starving: usize,
+}
+
+impl Plans {
+    pub fn begin(&mut self, plan: Plan) -> Plan {
+        self.in_flight.push(plan);
+        plan
+    }
+
+    pub fn end(&mut self, plan: Plan) {
+        self.in_flight.iter().position(|it| *it == plan).map(|position| self.in_flight.swap_remove(position));
+        self.turnover += u64::from(plan.coming + plan.leaving > 0);
+    }
+
+    pub fn sum(&self, part: impl Fn(&Plan) -> u64) -> u64 {
+        self.in_flight.iter().map(part).sum()
+    }
+
+    pub fn any(&self, test: impl Fn(&Plan) -> bool) -> bool {
+        self.in_flight.iter().any(test)
+    }
+
+    pub fn turnover(&self) -> u64 {
+        self.turnover
+    }
+
+    pub fn any_starving(&self) -> bool {
+        self.starving > 0
+    }
+
+    pub fn set_starving(&mut self, starving: bool) {
+        self.starving = if starving { self.starving + 1 } else { self.starving - 1 };
+    }
+}

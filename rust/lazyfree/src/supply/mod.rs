@@ -1,0 +1,205 @@
+//! Where an arena gets memory, and where memory goes back. Only this module knows the strategy.
+
+mod direct;
+mod heap;
+mod source;
+
+use std::sync::Arc;
+
+use direct::Direct;
+use heap::HeapSupply;
+use source::Source;
+
+use crate::arena::{List, Locked, Parked, Pin};
+use crate::arenas::{Arenas, Freeing};
+use crate::device::commons::Cleanup;
+use crate::order::Lane;
+use crate::placement::{Class, Found, Record, padded};
+use crate::settings::{Settings, Strategy};
+use crate::units::{ALIGNMENT, Bytes};
+use crate::{Error, PoolEvent, PoolStats, Result};
+
+/// A block, or how many bytes must be freed at least before there is room for it.
+pub type Attempt = std::result::Result<u64, u64>;
+
+/// A request that its stream's own memory could not serve.
+pub struct Errand<'a> {
+    pub arenas: &'a Arenas,
+    pub pin: &'a Pin<'a>,
+    pub record: Record,
+    /// Whether the pool may grow, or take memory from other streams.
+    pub may_grow: bool,
+    pub note: &'a dyn Fn(PoolEvent),
+}
+
+enum Kind {
+    Heap(Box<HeapSupply>),
+    Direct(Box<Direct>),
+}
+
+pub struct Supply {
+    kind: Kind,
+    source: Arc<Source>,
+}
+
+impl Supply {
+    pub fn new(arenas: &Arenas, settings: &Settings) -> Self {
+        let source = Arc::new(Source::new(arenas.order().device(), settings));
+        let kind = match settings.strategy {
+            Strategy::Pool => Kind::Heap(Box::new(HeapSupply::new(settings, &source))),
+            Strategy::DriverPool | Strategy::Eager => Kind::Direct(Box::new(Direct::new(settings, &source))),
+        };
+        Self { kind, source }
+    }
+
+    /// Takes the initial memory.
+    pub fn start(&self, note: &dyn Fn(PoolEvent)) -> Result<()> {
+        match &self.kind {
+            Kind::Heap(heap) => heap.start(note),
+            Kind::Direct(direct) => Ok(direct.start()?),
+        }
+    }
+
+    /// Places and counts a block in the memory that its arena has.
+    pub fn reuse(
+        &self,
+        arenas: &Arenas,
+        arena: &mut Locked<'_>,
+        lane: Lane,
+        record: Record,
+    ) -> Result<Option<u64>> {
+        let Kind::Heap(heap) = &self.kind else { return Ok(None) };
+        Ok(arena.place(lane, record)?.inspect(|&address| heap.admit(arenas, arena, address, record.size)))
+    }
+
+    /// Places and counts a block in memory from anywhere. The caller holds no lock.
+    pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
+        let _open = errand.arenas.keep_open()?;
+        match &self.kind {
+            Kind::Heap(heap) => heap.obtain(errand),
+            Kind::Direct(direct) if errand.may_grow => direct.obtain(errand),
+            Kind::Direct(_) => Ok(Err(0)),
+        }
+    }
+
+    /// Locks the arena of a live block, or says what else lies at the address.
+    pub fn find<'a>(&self, arenas: &'a Arenas, address: u64) -> Result<(Locked<'a>, Found)> {
+        let invalid = |reason: String| Err(Error::InvalidPointer { address, reason });
+        let home = match &self.kind {
+            Kind::Heap(_) => arenas.for_address(address).map(|(index, class)| (index, class, None)),
+            Kind::Direct(direct) => {
+                direct.home(address).map(|(index, start, size)| (index, Class::of(size), Some(start)))
+            }
+        };
+        let Some((index, class, start)) = home else {
+            arenas.require_open()?;
+            return invalid("it is not an address from this pool".to_owned());
+        };
+        let mut arena = arenas.lock(index)?;
+        if let Some(block) = arena.find_live(address, class) {
+            return Ok((arena, block));
+        }
+        let around = match start {
+            None => arena.blocks().around(address, class),
+            Some(start) => arena.find_live(start, class).map(|block| (start, block.record)),
+        };
+        match around.filter(|(start, record)| address < start + padded(record.size)) {
+            Some((start, record)) => {
+                invalid(format!("it lies inside the block of {} at {start:#x}", Bytes(record.size)))
+            }
+            None if address.is_multiple_of(ALIGNMENT) => Err(Error::DoubleFree(address)),
+            None => invalid(format!("blocks start at multiples of {ALIGNMENT}")),
+        }
+    }
+
+    /// Like `find`, for any purpose but freeing the block.
+    pub fn find_live<'a>(&self, arenas: &'a Arenas, address: u64) -> Result<(Locked<'a>, Found)> {
+        self.find(arenas, address).map_err(|error| match error {
+            Error::DoubleFree(_) => {
+                Error::InvalidPointer { address, reason: "the block has been freed".to_owned() }
+            }
+            other => other,
+        })
+    }
+
+    /// Frees a live block. It cannot fail.
+    pub fn take_back(&self, arenas: &Arenas, arena: Locked<'_>, block: &Found, freeing: Freeing) {
+        let parked = arenas.take_back(arena, block, freeing);
+        match (&self.kind, parked) {
+            (Kind::Heap(heap), parked) => heap.take_back(arenas, parked, block.record.size),
+            (Kind::Direct(direct), Some(parked)) => direct.take_back(arenas, parked, freeing),
+            (Kind::Direct(_), None) => {}
+        }
+        self.retire(arenas);
+    }
+
+    /// Takes back the blocks that a hold has let go of, and what the end of a capture allows again.
+    pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
+        match &self.kind {
+            Kind::Heap(heap) => heap.resume(arenas, blocks),
+            Kind::Direct(direct) => direct.resume(arenas, blocks),
+        }
+        self.retire(arenas);
+    }
+
+    /// Takes over the memory of streams that are gone.
+    pub fn retire(&self, arenas: &Arenas) {
+        if arenas.listed(List::Departed) > 0
+            && let Ok(_open) = arenas.keep_open()
+        {
+            match &self.kind {
+                Kind::Heap(heap) => heap.retire(arenas),
+                Kind::Direct(_) => arenas.retire(drop),
+            }
+        }
+    }
+
+    /// Returns all that is idle to the driver, and gives the bytes.
+    pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
+        let _open = arenas.keep_open()?;
+        self.source.device().commons().clean_up();
+        let released = match &self.kind {
+            Kind::Heap(heap) => heap.trim(arenas),
+            Kind::Direct(direct) => direct.trim(arenas),
+        }?;
+        arenas.shrink();
+        self.retire(arenas);
+        log::debug!("returned {} to the driver", Bytes(released));
+        Ok(released)
+    }
+
+    /// Gives up all memory, for a cleanup that can outlast the pool. No call may be in flight.
+    pub fn close(&self) -> Cleanup {
+        let mut give_back = match &self.kind {
+            Kind::Heap(heap) => heap.close(),
+            Kind::Direct(direct) => direct.close(),
+        };
+        let source = Arc::clone(&self.source);
+        Box::new(move |quiet| {
+            if source.was_used() && !source.device().was_reset() {
+                source.device().synchronize()?;
+            }
+            give_back(quiet)?;
+            source.set_reserved(0);
+            Ok(())
+        })
+    }
+
+    /// The counters that are the supply's to know.
+    pub fn stats(&self, allocations: u64) -> PoolStats {
+        self.source.stats(allocations)
+    }
+
+    /// Panics unless arenas and supply agree. No other thread may be in the pool. Returns the mapped pages.
+    #[cfg(test)]
+    pub fn check(&self, arenas: &Arenas) -> Vec<std::ops::Range<u64>> {
+        arenas.each().for_each(|mut arena| arena.check());
+        match &self.kind {
+            Kind::Heap(heap) => heap.check(arenas),
+            Kind::Direct(direct) => {
+                direct.check();
+                Vec::new()
+            }
+        }
+    }
+}
