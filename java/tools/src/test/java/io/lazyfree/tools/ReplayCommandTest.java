@@ -14,6 +14,10 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -46,6 +50,40 @@ class ReplayCommandTest {
         assertThat(tooSmall.json().get("completed").getAsBoolean()).isFalse();
         assertThat(tooSmall.number("outOfMemory", "line")).isBetween(2L, 33_617L);
         assertThat(tooSmall.number("smallestLimit", "toCompleteBytes")).isEqualTo(limit);
+    }
+
+    /** Blocks of 256 B to 16 MiB, of which one in four is freed on another stream than its own. */
+    private Path churn(int streams) throws IOException {
+        Random random = new Random(streams);
+        List<String> rows = new ArrayList<>();
+        int[] home = new int[100];
+        while (rows.size() < 3000) {
+            int slot = random.nextInt(home.length);
+            int other = 16 * (1 + random.nextInt(streams));
+            if (home[slot] != 0) {
+                rows.add("1,free," + (slot + 1) + ",1," + (random.nextInt(4) == 0 ? other : home[slot]));
+            }
+            home[slot] = 16 * (1 + random.nextInt(streams));
+            long size = (long) (256 * Math.pow(65_536, random.nextDouble()));
+            rows.add("1,allocate," + (slot + 1) + "," + size + "," + home[slot]);
+        }
+        return trace(directory.resolve("churn.csv"), rows.toArray(String[]::new));
+    }
+
+    @ParameterizedTest
+    @CsvSource({"8, --memory=device", "200, --memory=device", "8, --memory=pinned-host", "8, --max-idle=8m"})
+    void severalStreamsReplayAlikeSoTheSmallestLimitHoldsOnAnyDeviceWithRoom(int streams, String option)
+            throws IOException {
+        Path trace = churn(streams);
+        Run search = run("replay", trace, option, "--simulated", "80g", "--json");
+        assertThat(run("replay", trace, option, "--simulated", "80g", "--json", "--no-find-limit").json().get("pool"))
+                .isEqualTo(search.json().get("pool"));
+        long limit = search.number("smallestLimit", "toCompleteBytes");
+        for (String device : List.of("1g", "16g", "80g")) {
+            assertThat(LongStream.of(limit, limit - 2 * MIB).mapToObj(bytes ->
+                    run("replay", trace, option, "--simulated", device, "--no-find-limit", "--limit", bytes).code()))
+                    .as(device).containsExactly(Main.OK, Main.OUT_OF_MEMORY);
+        }
     }
 
     @Test

@@ -47,7 +47,7 @@ public final class Replay {
      * How a pass ended.
      *
      * @param stats the pool's counters at the end
-     * @param peakLiveBytes exact, where the pool's own figure is only an upper bound across streams
+     * @param peakLiveBytes exact, where the pool's own figure is an estimate across streams
      * @param stop the request, served in the recording, that ended the pass early
      * @param reproduced how many recorded failures failed again
      * @param reports the first few of those
