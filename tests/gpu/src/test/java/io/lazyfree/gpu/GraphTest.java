@@ -77,6 +77,30 @@ class GraphTest {
     }
 
     @Test
+    void aBlockThatOutlivesItsScopeStillWaitsForTheLastLaunch() {
+        CUstream on = gpu.stream();
+        try (GpuPool pool = GpuPool.onDevice(0); GpuStream stream = pool.register(Gpu.handle(on))) {
+            long result;
+            try (CaptureScope scope = pool.beginCapture(stream)) {
+                cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+                result = pool.allocate(SIZE, stream);
+                gpu.fill(on, result, SIZE, 1);
+                gpu.spin(on, 40_000);
+                gpu.check(on, result, SIZE, 1);
+                CUgraphExec graph = endCapture(on);
+                scope.endCapture();
+                cuGraphLaunch(graph, gpu.stream());
+            }
+            pool.free(result);
+            long next = pool.allocate(SIZE, stream);
+            gpu.spin(on, 20_000);
+            gpu.fill(on, next, SIZE, 2);
+            pool.free(next);
+            assertThat(gpu.wrongWords()).isZero();
+        }
+    }
+
+    @Test
     void aFailedCaptureKeepsItsMemoryUntilTheScopeCloses() {
         CUstream on = gpu.stream();
         try (GpuPool pool = GpuPool.onDevice(0); GpuStream stream = pool.register(Gpu.handle(on))) {
