@@ -7,17 +7,19 @@ package io.lazyfree;
 final class SpillProgress {
     /** How often other threads may take what a handler has freed. Of 16 equal rivals, one in 15 million loses so. */
     private static final int LOST_RACES = 256;
+    private static final long UNKNOWN = -1;
 
+    /** Its counters are read only when a handler's own doings say nothing, since that visits every stream. */
+    private final NativePool pool;
     private long leastNeeded;
-    private long leastLive;
-    /** A handler that frees more often than there were blocks is only chasing another thread's allocations. */
-    private long credit;
+    private long leastLive = UNKNOWN;
     private long freedByHandler;
+    private long roundsWithFrees;
+    private long mostRoundsWithFrees = UNKNOWN;
 
-    SpillProgress(Shortage shortage, Figures stats) {
-        leastNeeded = shortage.neededBytes();
-        leastLive = stats.get("liveBytes");
-        credit = stats.get("allocations") - stats.get("frees") + LOST_RACES;
+    SpillProgress(NativePool pool, Shortage shortage) {
+        this.pool = pool;
+        this.leastNeeded = shortage.neededBytes();
     }
 
     void nextHandler() {
@@ -32,13 +34,33 @@ final class SpillProgress {
     boolean handlerHelped(Shortage now) {
         boolean closer = now.neededBytes() < leastNeeded;
         leastNeeded = Math.min(leastNeeded, now.neededBytes());
-        return closer || freedByHandler > 0 && credit-- > 0;
+        boolean helped = closer || freedByHandler > 0 && mayFreeAgain();
+        if (helped) {
+            // What this handler freed must not be put down to another.
+            leastLive = UNKNOWN;
+        }
+        return helped;
     }
 
-    /** Whether less is live than ever before, as when a handler has another thread do its freeing. */
-    boolean liveBytesFell(Figures stats) {
-        long before = leastLive;
-        leastLive = Math.min(leastLive, stats.get("liveBytes"));
-        return leastLive < before;
+    /** A handler that frees more often than there were blocks is only chasing another thread's allocations. */
+    private boolean mayFreeAgain() {
+        if (++roundsWithFrees <= LOST_RACES) {
+            return true;
+        }
+        if (mostRoundsWithFrees == UNKNOWN) {
+            Figures stats = pool.stats();
+            mostRoundsWithFrees = roundsWithFrees + stats.get("allocations") - stats.get("frees");
+        }
+        return roundsWithFrees <= mostRoundsWithFrees;
+    }
+
+    /** Whether less is live than at any asking since the last help. A handler may have another thread free. */
+    boolean liveBytesFell() {
+        long live = pool.stats().get("liveBytes");
+        boolean fell = live < leastLive;
+        if (fell || leastLive == UNKNOWN) {
+            leastLive = live;
+        }
+        return fell;
     }
 }

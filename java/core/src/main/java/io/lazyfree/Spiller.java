@@ -53,7 +53,7 @@ final class Spiller {
         if (handlers.isEmpty() || first.neededBytes() == 0 || inHandler.get() != null) {
             throw failure(bytes, first);
         }
-        SpillProgress progress = new SpillProgress(first, pool.stats());
+        SpillProgress progress = new SpillProgress(pool, first);
         Shortage shortage = first;
         for (int fruitless = 0; fruitless < FRUITLESS_ROUNDS; fruitless++) {
             boolean claimed = false;
@@ -69,7 +69,7 @@ final class Spiller {
                 }
                 shortage = new Shortage(result);
                 boolean helped = progress.handlerHelped(shortage);
-                if (progress.liveBytesFell(pool.stats()) || helped) {
+                if (helped || progress.liveBytesFell()) {
                     spills.increment();
                     fruitless = -1;
                 }

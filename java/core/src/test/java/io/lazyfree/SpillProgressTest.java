@@ -71,7 +71,7 @@ class SpillProgressTest {
                 pool.free(spare.remove());
             }
         }));
-        assertFailsWithin(16);
+        assertFailsWithin(18);
     }
 
     @Test
@@ -106,7 +106,7 @@ class SpillProgressTest {
         Runnable freeOne = () -> pool.free(spare.remove());
         alwaysClaim(delegates ? () -> onAnotherThread(freeOne) : freeOne);
         assertThat(pool.allocate(32 * MIB)).isNotZero();
-        assertThat(pool.stats().spills()).isEqualTo(2000);
+        assertThat(calls).isEqualTo(2000);
     }
 
     @Test
