@@ -1,4 +1,6 @@
 /* The handler that needs no set-up, on the GPUs of mock_driver.c. */
+#include <dlfcn.h>
+
 #include "check.h"
 
 static void a_gpu_without_stream_ordered_allocation_is_named(void) {
@@ -25,9 +27,23 @@ static void a_gpu_has_one_default_pool_which_stays_open(void) {
   CHECK(block != NULL && stats_of(first.ctx).live_bytes == MIB);
 }
 
+static void a_reset_ends_the_default_pool_and_the_next_handler_has_a_new_one(void) {
+  lazyfree_handler before, after;
+  void *block;
+  int (*reset)(int);
+  *(void **)&reset = dlsym(dlopen("libcuda.so", RTLD_NOW), "cuDevicePrimaryCtxReset_v2");
+  OK(lazyfree_get_default_handler(1, &before));
+  CHECK(reset(1) == 0);
+  FAILS(before.device_alloc(before.ctx, &block, MIB, NULL), LAZYFREE_DRIVER_ERROR, "the GPU was reset");
+  OK(lazyfree_get_default_handler(1, &after));
+  OK(after.device_alloc(after.ctx, &block, 2 * MIB, NULL));
+  CHECK(stats_of(after.ctx).live_bytes == 2 * MIB);
+}
+
 int main(void) {
   RUN(a_gpu_without_stream_ordered_allocation_is_named);
   RUN(a_missing_gpu_is_an_error_and_not_the_simulated_device);
   RUN(a_gpu_has_one_default_pool_which_stays_open);
+  RUN(a_reset_ends_the_default_pool_and_the_next_handler_has_a_new_one);
   return 0;
 }

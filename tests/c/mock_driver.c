@@ -8,6 +8,8 @@ enum { MEMORY_POOLS_SUPPORTED = 115 };
 static const uint64_t TOTAL_BYTES = 1 << 30;
 static uint64_t next_address = 1ull << 40;
 
+static uint64_t context_id = 1;
+
 int cuInit(unsigned flags) { return flags != 0; }
 int cuDriverGetVersion(int *version) { return *version = 12000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
@@ -19,6 +21,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 }
 int cuDevicePrimaryCtxRetain(uint64_t *context, int device) { return *context = 1, device > 1; }
 int cuCtxGetCurrent(uint64_t *context) { return *context = 1, 0; }
+int cuCtxGetId(uint64_t context, uint64_t *id) { return *id = context_id, context != 1; }
+int cuDevicePrimaryCtxReset_v2(int device) { return context_id++, device > 1; }
 int cuStreamIsCapturing(uint64_t stream, int *status) { return *status = 0, stream != 0; }
 int cuMemGetInfo_v2(uint64_t *free, uint64_t *total) { return *free = *total = TOTAL_BYTES, 0; }
 int cuDeviceGetDefaultMemPool(uint64_t *pool, int device) { return *pool = 1, device != 1; }

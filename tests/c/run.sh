@@ -93,7 +93,7 @@ compile example
 compile pool -pthread
 compile arguments
 compile two_copies -ldl
-compile default_pool
+compile default_pool -ldl
 
 one_case the_header_is_strict_c99
 one_case the_library_exports_what_the_header_declares

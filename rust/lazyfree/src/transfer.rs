@@ -57,7 +57,7 @@ impl<'a> Transfers<'a> {
     /// Fills a block that nobody has been given yet, on the stream that asked for it.
     pub fn poison(&self, address: u64, size: u64, stream: Stream, host_visible: bool) -> Result<()> {
         let (_open, order) = (self.arenas.keep_open()?, self.arenas.order());
-        let (mut arena, lane) = self.arenas.for_stream(stream)?;
+        let (arena, lane) = self.arenas.for_stream(stream)?;
         let (in_foreign_scope, pin) =
             (arena.binding().capture().is_some_and(|it| !it.was_opened_here()), arena.pin(lane));
         drop(arena);

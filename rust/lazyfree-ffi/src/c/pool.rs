@@ -58,15 +58,18 @@ impl CPool {
         Self::leak(pool, Owner::Java)
     }
 
-    /// The one pool in front of a GPU's default stream-ordered pool.
+    /// The one pool in front of a GPU's default stream-ordered pool. A reset of the GPU makes it a new one.
     pub fn device_default(device: i32) -> Result<&'static Self> {
         static BY_ORDINAL: Mutex<BTreeMap<u32, &'static CPool>> = Mutex::new(BTreeMap::new());
         let (device, mut pools) = (ordinal(device)?, BY_ORDINAL.lock());
-        if let Some(pool) = pools.get(&device) {
-            return Ok(pool);
+        let known = pools.get(&device).copied();
+        // An empty request fails only if the GPU has been reset, which ends a pool.
+        if let Some(known) = known.filter(|known| known.while_open(|pool| pool.allocate(0)).is_ok()) {
+            return Ok(known);
         }
         // Without headroom it refuses only what the driver itself would.
         let pool = Pool::builder().device(device).strategy(Strategy::DriverPool).headroom(0).build()?;
+        known.inspect(|known| *known.state.write() = State::Gone);
         let pool = Self::leak(Arc::new(pool), Owner::Process)?;
         pools.insert(device, pool);
         Ok(pool)

@@ -11,7 +11,7 @@ use crate::device::{DriverResult, LEGACY};
 use crate::order::{Capture, Fence, Fences, Lane, Order};
 
 /// A token that no stream has.
-pub const NO_TOKEN: u64 = u64::MAX;
+const NO_TOKEN: u64 = u64::MAX;
 
 /// The id that a vacant arena has.
 const NO_STREAM: u64 = u64::MAX - 2;

@@ -9,13 +9,20 @@ pub struct Gauge {
     live_bytes: AtomicU64,
     allocations: AtomicU64,
     frees: AtomicU64,
-    /// The most that the whole pool was known to have live at an allocation here.
-    peak: AtomicU64,
+    /// An allocation that takes the known live bytes above this has something to note.
+    alarm: AtomicU64,
     /// What is known to be live in other arenas.
     elsewhere: AtomicU64,
     /// From this many allocations on, the arena must report before it counts.
     due_at: AtomicU64,
+    /// The most that the whole pool was known to have live at an allocation here.
+    peak: AtomicU64,
+    /// A little above the most that the arena has had live while it reported only now and then.
+    high_water: AtomicU64,
 }
+
+/// That little is this part, so that a rise makes few reports.
+const HIGH_WATER_MARGIN: u64 = 16;
 
 impl Gauge {
     #[inline]
@@ -23,7 +30,21 @@ impl Gauge {
         let live = self.live_bytes() + size;
         self.live_bytes.store(live, Relaxed);
         self.allocations.store(self.allocations() + 1, Relaxed);
-        self.peak.store(self.peak().max(live + self.elsewhere.load(Relaxed)), Relaxed);
+        let everywhere = live + self.elsewhere.load(Relaxed);
+        if everywhere > self.alarm.load(Relaxed) {
+            self.note_rise(everywhere);
+        }
+    }
+
+    #[cold]
+    fn note_rise(&self, mut known: u64) {
+        self.peak.store(self.peak().max(known), Relaxed);
+        if self.due_at.load(Relaxed) != u64::MAX {
+            known += known / HIGH_WATER_MARGIN;
+            self.high_water.store(known, Relaxed);
+            self.due_at.store(0, Relaxed);
+        }
+        self.alarm.store(known, Relaxed);
     }
 
     /// Returns the bytes that stay live.
@@ -40,10 +61,18 @@ impl Gauge {
         self.allocations() >= self.due_at.load(Relaxed)
     }
 
-    /// Lets the arena make so many allocations without a report, while `elsewhere` bytes stay live in others.
-    pub fn permit(&self, allocations: u64, elsewhere: u64) {
+    /// Lets the arena count without a report for as long as `elsewhere` bytes stay live in others.
+    pub fn give_turn(&self, elsewhere: u64) {
         self.elsewhere.store(elsewhere, Relaxed);
-        self.due_at.store(self.allocations().saturating_add(allocations), Relaxed);
+        self.alarm.store(self.peak(), Relaxed);
+        self.due_at.store(u64::MAX, Relaxed);
+    }
+
+    /// Lets the arena make so many allocations without a report, unless it rises higher than ever.
+    pub fn permit(&self, allocations: u64) {
+        self.elsewhere.store(0, Relaxed);
+        self.alarm.store(self.high_water.load(Relaxed), Relaxed);
+        self.due_at.store(self.allocations() + allocations, Relaxed);
     }
 
     #[inline]

@@ -3,10 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::MutexGuard;
-
+use super::latch::LatchGuard;
 use super::parking::Batch;
-use super::{Arena, Binding, Context, List, NO_TOKEN, Parked, State, Tenancy, Users};
+use super::{Arena, Binding, Context, List, Parked, Pin, SHUT, State, Users};
 use crate::device::DriverResult;
 use crate::order::{Capture, Fence, Fences, Hold, Lane, Order};
 use crate::placement::{self, Blocks, Class, Found, NodeId, Record, flag};
@@ -42,31 +41,7 @@ pub enum Reach {
 
 pub struct Locked<'a> {
     arena: &'a Arena,
-    state: MutexGuard<'a, State>,
-}
-
-/// Keeps an arena with its stream, and a registration open, while the arena is not locked. Do not drop
-/// it under that lock.
-pub struct Pin<'a> {
-    arena: &'a Arena,
-    pub lane: Lane,
-}
-
-impl<'a> Pin<'a> {
-    pub fn index(&self) -> usize {
-        self.arena.index
-    }
-
-    pub fn lock(&self) -> Locked<'a> {
-        self.arena.lock()
-    }
-}
-
-impl Drop for Pin<'_> {
-    fn drop(&mut self) {
-        self.arena.state.lock().tenancy.pins -= 1;
-        self.arena.unpinned.notify_all();
-    }
+    state: LatchGuard<'a, State>,
 }
 
 impl Drop for Locked<'_> {
@@ -76,7 +51,7 @@ impl Drop for Locked<'_> {
 }
 
 impl<'a> Locked<'a> {
-    pub(super) fn new(arena: &'a Arena, mut state: MutexGuard<'a, State>) -> Self {
+    pub(super) fn new(arena: &'a Arena, mut state: LatchGuard<'a, State>) -> Self {
         state.tenancy.binding.drop_ended_capture();
         Self { arena, state }
     }
@@ -84,8 +59,8 @@ impl<'a> Locked<'a> {
     fn refresh(&mut self) {
         let (settings, state) = (&self.context().settings, &mut *self.state);
         let binding = &state.tenancy.binding;
-        let open = settings.is_plain() && binding.capture().is_none();
-        let token_if = |condition| if open && condition { binding.token() } else { NO_TOKEN };
+        let open = settings.is_plain() && binding.registered().is_some() && binding.capture().is_none();
+        let token_if = |condition| if open && condition { binding.token() } else { SHUT };
         // A reset of the GPU frees plain allocations, which only the slow path would notice.
         state.quick_allocate = token_if(binding.owed().is_empty() && settings.can_remap);
         // The warm free neither marks the fence nor enlists, so both must have been done.
@@ -180,17 +155,16 @@ impl<'a> Locked<'a> {
 
     fn await_pins(&mut self) {
         self.refresh();
-        self.arena.unpinned.wait_while(&mut self.state, |state| state.tenancy.pins > 0);
+        LatchGuard::unlocked(&mut self.state, || self.arena.pins.await_none());
     }
 
-    pub fn pin(&mut self, lane: Lane) -> Pin<'a> {
-        self.state.tenancy.pins += 1;
-        Pin { arena: self.arena, lane }
+    pub fn pin(&self, lane: Lane) -> Pin<'a> {
+        Pin::new(self.arena, lane)
     }
 
     /// Whether nothing but a raw handle ties the arena to its stream.
     pub fn is_unclaimed(&self) -> bool {
-        !self.binding().is_vacant() && self.binding().registered().is_none() && self.state.tenancy.pins == 0
+        !self.binding().is_vacant() && self.binding().registered().is_none() && !self.arena.pins.any()
     }
 
     pub fn note_call(&mut self) {
@@ -214,13 +188,11 @@ impl<'a> Locked<'a> {
 
     /// Empties a departed arena, unless a graph or a call in flight still needs it.
     pub fn vacate(&mut self) -> Option<Parcel> {
-        if !(self.is_departed() && self.is_unclaimed()) {
+        let all_parked = || self.blocks().in_use() == self.state.tenancy.parking.len();
+        if !(self.is_departed() && self.is_unclaimed() && all_parked()) {
             return None;
         }
         self.reclaim(Reach::All, true, |_, _, _| false).ok()?;
-        if self.blocks().in_use() > 0 {
-            return None;
-        }
         let ranges: Vec<_> =
             Class::BOTH.iter().flat_map(|&class| self.blocks().heap(class).spans()).collect();
         let fences =
@@ -231,8 +203,7 @@ impl<'a> Locked<'a> {
 
     /// Ends all service, and returns the blocks that the arena had.
     pub fn close(&mut self) -> Blocks {
-        let pins = self.state.tenancy.pins;
-        (*self.state.tenancy, self.state.closed) = (Tenancy { pins, ..Default::default() }, true);
+        (*self.state.tenancy, self.state.closed) = (Default::default(), true);
         std::mem::take(&mut self.state.blocks)
     }
 
@@ -265,10 +236,8 @@ impl<'a> Locked<'a> {
             let (order, owed) = (self.order(), self.binding().owed().clone());
             let (in_scope, debts) = (self.binding().capture().is_some(), self.binding().debts());
             self.refresh();
-            self.state.tenancy.pins += 1;
-            let pending = MutexGuard::unlocked(&mut self.state, || order.follow(&owed, lane, in_scope));
-            self.state.tenancy.pins -= 1;
-            self.arena.unpinned.notify_all();
+            let _pin = self.pin(lane);
+            let pending = LatchGuard::unlocked(&mut self.state, || order.follow(&owed, lane, in_scope));
             if self.state.closed {
                 return Err(Error::Closed);
             }
@@ -360,7 +329,7 @@ impl<'a> Locked<'a> {
         let mut users =
             shared.then(|| self.state.tenancy.users.remove(&block.address)).flatten().unwrap_or_default();
         users.add_hold(self.hold().as_ref());
-        users.holds.retain(Hold::is_active);
+        users.drop_ended_holds();
         let in_order = settings.reuses_in_stream_order() && freeing == Some(own) && users.holds.is_empty();
         if in_order {
             users.streams.retain(|&id| id != own);
@@ -381,7 +350,7 @@ impl<'a> Locked<'a> {
         } else {
             self.state.blocks.record_mut(block).state = placement::State::Parked;
         }
-        Some(Departure { users, awaits_everything: freeing.is_none() })
+        Some(Departure { awaits_everything: freeing.is_none() || users.launched, users })
     }
 
     /// Returns whether the promised fences should now be sealed.

@@ -2,8 +2,11 @@
 
 mod binding;
 mod gauge;
+#[allow(unsafe_code)]
+mod latch;
 mod locked;
 mod parking;
+mod pins;
 mod roster;
 mod users;
 
@@ -11,19 +14,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use binding::Binding;
-pub use binding::NO_TOKEN;
 pub use gauge::Gauge;
-pub use locked::{Departure, Locked, Parcel, Pin, Reach};
+use latch::Latch;
+pub use locked::{Departure, Locked, Parcel, Reach};
 use parking::Parking;
 pub use parking::{Parked, QUARANTINE};
-use parking_lot::{Condvar, Mutex};
+pub use pins::Pin;
+use pins::Pins;
 pub use roster::{List, Roster};
 use users::Users;
 
 use crate::Stream;
 use crate::order::Order;
-use crate::placement::{self, Blocks, Class, Record};
+use crate::placement::{Blocks, Class, Record};
 use crate::settings::Settings;
+
+/// Closes a warm path. No `Stream` has this value, which is another name of the default one.
+const SHUT: u64 = 1;
 
 /// What the arenas of one pool have in common.
 pub struct Context {
@@ -39,8 +46,6 @@ struct Tenancy {
     parking: Parking,
     /// By address, for the live blocks with the flag `SHARED`.
     users: HashMap<u64, Users>,
-    /// Calls in flight that use the stream's handle, or need the arena to stay the stream's.
-    pins: u32,
     /// Whether the stream has called since the last look for streams that are gone.
     seen: bool,
     /// Whether it is taken to be gone.
@@ -52,7 +57,7 @@ struct Tenancy {
 /// In this order, so that a warm call touches few cache lines.
 #[repr(C)]
 struct State {
-    /// The token, while an allocation needs nothing but a block; otherwise `NO_TOKEN`.
+    /// The token, while an allocation needs nothing but a block; otherwise `SHUT`.
     quick_allocate: u64,
     /// For each class the token, while a free needs nothing but to release the block.
     quick_free: [u64; 2],
@@ -67,23 +72,23 @@ struct State {
 #[repr(C, align(128))]
 pub struct Arena {
     gauge: Gauge,
-    state: Mutex<State>,
-    unpinned: Condvar,
+    state: Latch<State>,
+    pins: Pins,
     index: usize,
     context: Arc<Context>,
 }
 
 impl Arena {
     pub fn vacant(index: usize, context: Arc<Context>) -> Self {
-        let state = Mutex::new(State {
-            quick_allocate: NO_TOKEN,
-            quick_free: [NO_TOKEN; 2],
+        let state = Latch::new(State {
+            quick_allocate: SHUT,
+            quick_free: [SHUT; 2],
             blocks: Blocks::default(),
             tenancy: Box::default(),
             enlisted: 0,
             closed: false,
         });
-        Self { gauge: Gauge::default(), state, unpinned: Condvar::new(), index, context }
+        Self { gauge: Gauge::default(), state, pins: Pins::default(), index, context }
     }
 
     pub fn index(&self) -> usize {
@@ -130,18 +135,14 @@ impl Arena {
     ) -> Option<()> {
         let mut state = self.state.lock();
         let token = state.quick_free[class as usize];
-        if token == NO_TOKEN || stream.is_some_and(|stream| stream.0 != token) {
+        if stream.map_or(token == SHUT, |stream| stream.0 != token) {
             return None;
         }
-        let block = state.blocks.find(address, class)?;
-        if block.record.state != placement::State::Live || block.record.flags != flags {
-            return None;
-        }
-        state.blocks.release(&block);
+        let size = state.blocks.try_release(address, class, flags)?;
         if self.gauge.is_due() {
             report();
         }
-        if self.gauge.count_free(block.record.size) == 0 {
+        if self.gauge.count_free(size) == 0 {
             state.blocks.start_afresh();
         }
         Some(())

@@ -71,6 +71,10 @@ impl Parking {
         self.quarantine.is_empty() && self.waiting.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.quarantine.len() + self.waiting.iter().map(|batch| batch.blocks.len()).sum::<usize>()
+    }
+
     pub fn any_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }

@@ -12,6 +12,8 @@ pub struct Users {
     /// Whether there were too many streams to know.
     pub any_stream: bool,
     pub holds: Vec<Hold>,
+    /// Whether a graph has let go of it. Its launches may still be queued, on any stream.
+    pub launched: bool,
 }
 
 impl Users {
@@ -28,13 +30,20 @@ impl Users {
         let Some(hold) = hold.filter(|&hold| self.holds.last() != Some(hold)) else { return };
         // Ended holds go only when the list is full, so that a block of many graphs costs each one little.
         if self.holds.len() == self.holds.capacity() {
-            self.holds.retain(|other| other != hold && other.is_active());
+            self.holds.retain(|other| other != hold);
+            self.drop_ended_holds();
             self.holds.reserve(self.holds.len());
         }
         self.holds.push(hold.clone());
     }
 
+    pub fn drop_ended_holds(&mut self) {
+        let before = self.holds.len();
+        self.holds.retain(Hold::is_active);
+        self.launched |= self.holds.len() < before;
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.streams.is_empty() && !self.any_stream && self.holds.is_empty()
+        self.streams.is_empty() && !self.any_stream && self.holds.is_empty() && !self.launched
     }
 }

@@ -12,8 +12,10 @@ use parking_lot::Mutex;
 use super::slots::Slots;
 use crate::arena::{Arena, Gauge};
 
-/// A loose arena samples the sum after this many allocations, and so does every request for more memory.
-const SAMPLE_PERIOD: u64 = 8192;
+/// A loose arena samples the sum after this part of the allocations that it has made, and at least after
+/// this many. It also does at a new height of its own, and so does every request for more memory.
+const SAMPLES_SO_FAR: u64 = 512;
+const LONGEST_PERIOD: u64 = 8192;
 
 /// After reading this many loose gauges, the pool tries whether the turn will do again. A sample counts
 /// for at least `LEAST_READINGS`.
@@ -52,7 +54,7 @@ pub struct Demand {
 
 impl State {
     fn rest(&mut self, gauge: &Gauge) {
-        gauge.permit(0, 0);
+        gauge.permit(0);
         self.resting_bytes += gauge.live_bytes();
         self.peak = self.peak.max(gauge.peak());
     }
@@ -99,7 +101,7 @@ impl Demand {
         if let Some(last) = state.turn.take().and_then(|index| slots.get(index))
             && !last.if_at_rest(|gauge| state.rest(gauge))
         {
-            last.gauge().permit(0, 0);
+            last.gauge().permit(0);
             state.loose.insert(last.index());
             collided = true;
         }
@@ -111,10 +113,10 @@ impl Demand {
         }
         if collided || !state.loose.is_empty() {
             state.loose.insert(arena.index());
-            arena.gauge().permit(SAMPLE_PERIOD, 0);
+            arena.gauge().permit((arena.gauge().allocations() / SAMPLES_SO_FAR).min(LONGEST_PERIOD) + 1);
         } else {
             state.turn = Some(arena.index());
-            arena.gauge().permit(u64::MAX, state.resting_bytes);
+            arena.gauge().give_turn(state.resting_bytes);
         }
     }
 

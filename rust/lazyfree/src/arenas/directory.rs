@@ -88,7 +88,7 @@ impl Directory {
             entry = split.0[(address / SLIVER) as usize % SLIVERS].load(Acquire);
         }
         let owner = usize::from(entry.checked_sub(FIRST_OWNER)?);
-        Some((owner / 2, Class::BOTH[owner % 2]))
+        Some((owner / 2, if owner % 2 == Class::Small as usize { Class::Small } else { Class::Large }))
     }
 
     pub fn assign(&self, range: &Range<u64>, owner: Option<(usize, Class)>) {

@@ -26,7 +26,7 @@ use scopes::Scopes;
 pub use slots::Traffic;
 use slots::{MAX_ARENAS, Slots};
 
-use crate::arena::{Arena, Context, Departure, List, Locked, NO_TOKEN, Parcel, Parked, Pin, Roster};
+use crate::arena::{Arena, Context, Departure, List, Locked, Parcel, Parked, Pin, Roster};
 use crate::device::{Device, LEGACY, PER_THREAD};
 use crate::order::{Capture, Fences, Held, Hold, LEGACY_ID, Lane, Order};
 use crate::placement::{Blocks, Class, Found, Record, flag};
@@ -134,11 +134,7 @@ impl Arenas {
     /// The arena that a token claims to name.
     #[inline]
     fn hinted_at(&self, stream: Stream) -> Option<&Arena> {
-        if is_raw(stream) || stream.0 == NO_TOKEN {
-            None
-        } else {
-            self.slots.get(stream.0 as usize % MAX_ARENAS)
-        }
+        if is_raw(stream) { None } else { self.slots.get(stream.0 as usize % MAX_ARENAS) }
     }
 
     pub fn lock(&self, index: usize) -> Result<Locked<'_>> {
@@ -167,12 +163,14 @@ impl Arenas {
 
     pub fn for_token(&self, stream: Stream) -> Result<Locked<'_>> {
         let arena = self.hinted_at(stream).map(|arena| arena.lock().open()).transpose()?;
-        arena.filter(|arena| arena.binding().token() == stream.0).ok_or_else(|| {
-            Error::InvalidState(format!(
-                "stream {:#x} is not registered with this pool, or its registration is closed",
-                stream.0
-            ))
-        })
+        arena
+            .filter(|arena| arena.binding().registered().is_some() && arena.binding().token() == stream.0)
+            .ok_or_else(|| {
+                Error::InvalidState(format!(
+                    "stream {:#x} is not registered with this pool, or its registration is closed",
+                    stream.0
+                ))
+            })
     }
 
     /// Locks the arena of a stream, giving it one if it has none. The caller holds no lock.
@@ -242,7 +240,7 @@ impl Arenas {
             let why = "the per-thread stream is another stream on each thread, and cannot be registered";
             return Err(Error::InvalidArgument(why.to_owned()));
         }
-        let pin = self.for_stream(stream).map(|(mut arena, lane)| arena.pin(lane))?;
+        let pin = self.for_stream(stream).map(|(arena, lane)| arena.pin(lane))?;
         if stream == Stream::DEFAULT {
             return Ok(stream);
         }
@@ -386,7 +384,7 @@ impl Arenas {
 
     /// The stream on which the driver's pool may take back a block, if one is known to exist.
     pub fn pin_for_free(&self, home: usize, freeing: Freeing) -> Option<Pin<'_>> {
-        let mut arena = freeing.lane().map_or_else(|| self.lock(home).ok(), |lane| self.for_id(lane.id))?;
+        let arena = freeing.lane().map_or_else(|| self.lock(home).ok(), |lane| self.for_id(lane.id))?;
         let lane = freeing.at_hand(arena.binding().lane().id).or(arena.binding().registered())?;
         arena.binding().capture().is_none().then(|| arena.pin(lane))
     }

@@ -1,6 +1,6 @@
 //! Keeps calls that would break a graph capture apart from capture scopes.
 //!
-//! Only the opening of a scope ever waits here. A call that finds a scope open, or opening, is told so.
+//! The opening of a scope waits here for such calls. A call that finds a scope open, or opening, is told so.
 
 use std::thread::{self, ThreadId};
 
@@ -48,9 +48,16 @@ impl CaptureGate {
         self.drained.wait_while(&mut state, |state| state.quiet_calls > 0);
     }
 
+    /// Waits for the calls that began before a scope did. The caller holds no `Quiet`.
+    pub fn await_earlier_calls(&self) {
+        self.drained
+            .wait_while(&mut self.state.lock(), |state| state.quiet_calls > 0 && !state.scopes.is_empty());
+    }
+
     pub fn end(&self, opener: ThreadId) {
         let scopes = &mut self.state.lock().scopes;
         scopes.iter().position(|&it| it == opener).map(|position| scopes.swap_remove(position));
+        self.drained.notify_all();
     }
 }
 

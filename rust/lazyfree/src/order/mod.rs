@@ -119,18 +119,19 @@ impl Order {
         }
     }
 
-    fn require_sealed<'a>(&self, mut fences: impl Iterator<Item = &'a Fence>) -> Result<()> {
-        if fences.all(Fence::is_recorded) {
-            return Ok(());
+    fn require_sealed(&self, sealed: impl Fn() -> bool) -> Result<()> {
+        if !sealed() && self.outside_captures().map(|quiet| self.seal(&quiet)).transpose()?.is_none() {
+            // Whoever made the promise, before the scope opened, may be about to keep it.
+            self.device.commons().captures().await_earlier_calls();
         }
         let why =
             "the memory waits for the whole device, which cannot be asked while a capture scope is open";
-        Ok(self.seal(&self.outside_captures().ok_or_else(|| Error::InvalidState(why.to_owned()))?)?)
+        if sealed() { Ok(()) } else { Err(Error::InvalidState(why.to_owned())) }
     }
 
     /// Blocks until the fences are done. Hold no lock.
     pub fn wait_on_host(&self, fences: &Fences) -> Result<()> {
-        self.require_sealed(fences.iter())?;
+        self.require_sealed(|| fences.are_recorded())?;
         Ok(fences.iter().try_for_each(|fence| self.device.wait_on_host(fence.handle()))?)
     }
 
@@ -140,7 +141,7 @@ impl Order {
         if foreign().next().is_none() {
             return Ok(true);
         }
-        self.require_sealed(foreign())?;
+        self.require_sealed(|| foreign().all(Fence::is_recorded))?;
         let wait = || foreign().try_for_each(|fence| self.device.wait_on_stream(fence.handle(), lane.handle));
         Ok(self.if_uncaptured(lane, wait)?.is_some())
     }

@@ -11,7 +11,6 @@ use crate::units::{ALIGNMENT, GRANULE, MIB, SLIVER, round_down};
 
 /// Blocks up to this size are small.
 const SMALL_LIMIT: u64 = MIB;
-const SMALL_SIZES: usize = (SMALL_LIMIT / ALIGNMENT) as usize;
 
 /// The cache may keep this much across a miss, plus a sixteenth of the small bytes in use.
 const CACHE_ALLOWANCE: u64 = MIB;
@@ -84,12 +83,12 @@ pub struct Found {
 pub struct Blocks {
     /// The newest cached block of each small size, up to the largest size that has had one.
     cached: Vec<u64>,
-    cached_blocks: usize,
     cached_bytes: u64,
     /// Bytes in small blocks that are live or parked.
     small_bytes: u64,
     /// A bit for each size that has had a cached block since the last drain.
     cached_sizes: Vec<u64>,
+    cached_blocks: usize,
     /// Every block that is not free in a heap, by class and address.
     records: [Table<Record>; 2],
     heaps: [Heap; 2],
@@ -135,16 +134,14 @@ impl Blocks {
     #[inline(always)]
     pub fn place(&mut self, record: Record) -> Option<u64> {
         let size = padded(record.size);
-        let (class, (node, address)) = if Class::of(size) == Class::Small {
-            if let Some(address) = self.take_cached(size, record) {
-                return Some(address);
-            }
-            (SMALL, self.place_small(size)?)
-        } else {
-            let heap = &mut self.heaps[LARGE];
-            (LARGE, heap.place_in_hole(size).or_else(|| heap.place_in_tail(size))?)
-        };
-        self.records[class].insert(address, Record { node, ..record });
+        if Class::of(size) == Class::Small {
+            return match self.take_cached(size, record) {
+                None => self.place_small(size, record),
+                cached => cached,
+            };
+        }
+        let (node, address) = self.heaps[LARGE].place(size)?;
+        self.records[LARGE].insert(address, Record { node, ..record });
         Some(address)
     }
 
@@ -158,10 +155,11 @@ impl Blocks {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_cached(&mut self, size: u64, record: Record) -> Option<u64> {
         let head = self.cached.get_mut(size_index(size)).filter(|head| **head != 0)?;
-        let cached = self.records[SMALL].get_mut(*head)?;
+        let slot = self.records[SMALL].find(*head)?;
+        let cached = self.records[SMALL].at(slot);
         let address = std::mem::replace(head, cached.size);
         *cached = Record { node: cached.node, ..record };
         self.cached_blocks -= 1;
@@ -171,15 +169,18 @@ impl Blocks {
     }
 
     /// When the cache is drained depends on the requests alone, never on how much memory is mapped.
-    fn place_small(&mut self, size: u64) -> Option<(NodeId, u64)> {
-        let mut placed = self.heaps[SMALL].place_in_hole(size);
-        if placed.is_none() && self.cached_bytes > CACHE_ALLOWANCE + self.small_bytes / 16 {
-            self.drain_cache();
-            placed = self.heaps[SMALL].place_in_hole(size);
-        }
-        let placed = placed.or_else(|| self.heaps[SMALL].place_in_tail(size))?;
+    #[inline(never)]
+    fn place_small(&mut self, size: u64, record: Record) -> Option<u64> {
+        let (node, address) = loop {
+            match self.heaps[SMALL].place_in_hole(size) {
+                Some(placed) => break placed,
+                None if self.cached_bytes > CACHE_ALLOWANCE + self.small_bytes / 16 => self.drain_cache(),
+                None => break self.heaps[SMALL].place_in_tail(size)?,
+            }
+        };
         self.small_bytes += size;
-        Some(placed)
+        self.records[SMALL].insert(address, Record { node, ..record });
+        Some(address)
     }
 
     #[inline]
@@ -193,35 +194,65 @@ impl Blocks {
         self.records[block.class as usize].at(block.slot)
     }
 
-    /// Makes a block available again.
+    /// Releases a live block that has just these flags, and returns its size. It may miss the block.
     #[inline(always)]
+    pub fn try_release(&mut self, address: u64, class: Class, flags: u8) -> Option<u64> {
+        let plain = |records: &mut Table<Record>| {
+            let slot = records.find_quickly(address)?;
+            let record = records.at(slot);
+            (record.state == State::Live && record.flags == flags).then_some((slot, record.size, record.node))
+        };
+        if class == Class::Large {
+            let (slot, size, node) = plain(&mut self.records[LARGE])?;
+            self.release_large(slot, node);
+            Some(size)
+        } else {
+            let (slot, size, _) = plain(&mut self.records[SMALL])?;
+            self.release_small(slot, address, size);
+            Some(size)
+        }
+    }
+
+    /// Makes a block available again.
     pub fn release(&mut self, block: &Found) {
-        let size = padded(block.record.size);
-        if block.class == Class::Large {
-            self.records[LARGE].remove_at(block.slot);
-            self.heaps[LARGE].release(block.record.node);
-            return;
+        match block.class {
+            Class::Small => self.release_small(block.slot, block.address, block.record.size),
+            Class::Large => self.release_large(block.slot, block.record.node),
         }
-        if self.cached_blocks == CACHE_CAPACITY {
-            return self.release_uncached(block);
-        }
+    }
+
+    #[inline(always)]
+    fn release_large(&mut self, slot: Slot, node: NodeId) {
+        self.records[LARGE].remove_at(slot);
+        self.heaps[LARGE].release(node);
+    }
+
+    #[inline(always)]
+    fn release_small(&mut self, slot: Slot, address: u64, size: u64) {
+        let (size, record) = (padded(size), self.records[SMALL].at(slot));
         let index = size_index(size);
-        if index >= self.cached.len() {
-            self.widen_cache(index);
-        }
-        let record = self.records[SMALL].at(block.slot);
+        let (Some(head), ..CACHE_CAPACITY) = (self.cached.get_mut(index), self.cached_blocks) else {
+            return self.release_beyond_cache(slot, address);
+        };
         record.state = State::Cached;
-        record.size = std::mem::replace(&mut self.cached[index], block.address);
+        record.size = std::mem::replace(head, address);
         self.cached_sizes[index / 64] |= 1 << (index % 64);
         self.cached_blocks += 1;
         self.cached_bytes += size;
         self.small_bytes -= size;
     }
 
+    /// For a small block whose size is new to the cache, or that finds it full.
     #[cold]
-    fn widen_cache(&mut self, index: usize) {
-        self.cached.resize((index + 1).next_power_of_two().min(SMALL_SIZES), 0);
+    #[inline(never)]
+    fn release_beyond_cache(&mut self, slot: Slot, address: u64) {
+        let record = *self.records[SMALL].at(slot);
+        if self.cached_blocks == CACHE_CAPACITY {
+            return self.release_uncached(&Found { address, record, class: Class::Small, slot });
+        }
+        self.cached.resize((size_index(padded(record.size)) + 1).next_power_of_two(), 0);
         self.cached_sizes.resize(self.cached.len().div_ceil(64), 0);
+        self.release_small(slot, address, record.size);
     }
 
     /// Like `release`, but the block merges with its neighbours at once, and `is_loosened` knows of it.
@@ -234,6 +265,7 @@ impl Blocks {
         self.merge(block.class, block.record.node);
     }
 
+    #[inline(always)]
     fn merge(&mut self, class: Class, node: NodeId) {
         let heap = &mut self.heaps[class as usize];
         let free = heap.release(node);

@@ -28,25 +28,25 @@ pub struct Slot(usize);
 struct Slots<V> {
     entries: Vec<Entry<V>>,
     shift: u32,
-    /// How many low bits of a key the hash ignores.
-    coarseness: u32,
+    /// The low bits of a key that the hash ignores.
+    ignored: u64,
 }
 
 impl<V: Copy + Default> Slots<V> {
     /// Two rounds, because one multiplication clusters keys that are a power of two apart.
-    #[inline]
+    #[inline(always)]
     fn home(&self, key: u64) -> usize {
         const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
-        let mixed = (key >> self.coarseness).wrapping_mul(ODD);
+        let mixed = (key | self.ignored).wrapping_mul(ODD);
         ((mixed ^ (mixed >> 32)).wrapping_mul(ODD) >> self.shift) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn after(&self, index: usize) -> usize {
         (index + 1) & (self.entries.len() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn probe(&self, key: u64, matches: impl Fn(u64) -> bool) -> Option<usize> {
         let mut index = self.home(key);
         loop {
@@ -58,7 +58,7 @@ impl<V: Copy + Default> Slots<V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, entry: Entry<V>) -> usize {
         let mut index = self.home(entry.key);
         while self.entries[index].key != 0 {
@@ -68,7 +68,7 @@ impl<V: Copy + Default> Slots<V> {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     fn clear(&mut self, mut hole: usize) {
         let mask = self.entries.len() - 1;
         let mut index = self.after(hole);
@@ -109,19 +109,29 @@ pub struct Table<V> {
 impl<V: Copy + Default> Table<V> {
     /// A table for keys that differ above their lowest `bits`, in which [`near`](Self::near) ignores those.
     pub fn coarse(bits: u32) -> Self {
-        Self { slots: Slots { coarseness: bits, ..Slots::default() }, ..Self::default() }
+        Self { slots: Slots { ignored: (1 << bits) - 1, ..Slots::default() }, ..Self::default() }
+    }
+
+    fn emptied(&self) -> Self {
+        Self::coarse(self.slots.ignored.count_ones())
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, key: u64) -> Option<Slot> {
         match self.slots.probe(key, |found| found == key) {
             None if self.moving.is_some() => self.bring_over(key),
             index => index.map(Slot),
         }
+    }
+
+    /// Like `find`, but it may miss a key while the table grows.
+    #[inline(always)]
+    pub fn find_quickly(&self, key: u64) -> Option<Slot> {
+        self.slots.probe(key, |found| found == key).map(Slot)
     }
 
     #[cold]
@@ -131,7 +141,7 @@ impl<V: Copy + Default> Table<V> {
         Some(Slot(self.slots.put(old.take(index))))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn at(&mut self, slot: Slot) -> &mut V {
         &mut self.slots.entries[slot.0].value
     }
@@ -139,24 +149,24 @@ impl<V: Copy + Default> Table<V> {
     /// The entry whose key equals this one but for the bits that the table ignores.
     pub fn near(&self, key: u64) -> Option<(u64, V)> {
         self.both().find_map(|slots| {
-            let entry = slots.entries[slots.probe(key, |found| (found ^ key) >> slots.coarseness == 0)?];
+            let entry = slots.entries[slots.probe(key, |found| found ^ key <= slots.ignored)?];
             Some((entry.key, entry.value))
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: u64) -> Option<V> {
         let look = |slots: &Slots<V>| Some(slots.entries[slots.probe(key, |found| found == key)?].value);
         look(&self.slots).or_else(|| look(self.old()?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: u64) -> Option<&mut V> {
         self.find(key).map(|slot| self.at(slot))
     }
 
     /// Adds a key that is not in the table.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: u64, value: V) {
         debug_assert!(key != 0 && self.get(key).is_none());
         if self.len >= self.crowded_at {
@@ -179,8 +189,8 @@ impl<V: Copy + Default> Table<V> {
         if let Move::Clearing { entries, capacity } = &mut **moving {
             entries.resize((entries.len() + CLEARED_AT_ONCE).min(*capacity), Entry::default());
             if entries.len() == *capacity {
-                let (shift, coarseness) = (64 - capacity.ilog2(), self.slots.coarseness);
-                let new = Slots { entries: std::mem::take(entries), shift, coarseness };
+                let (shift, ignored) = (64 - capacity.ilog2(), self.slots.ignored);
+                let new = Slots { entries: std::mem::take(entries), shift, ignored };
                 **moving = Move::Emptying { old: std::mem::replace(&mut self.slots, new), next: 0 };
             }
         }
@@ -203,21 +213,21 @@ impl<V: Copy + Default> Table<V> {
     /// Gives back the room that a past crowd left behind.
     pub fn shrink(&mut self) {
         if self.len == 0 {
-            *self = Self::coarse(self.slots.coarseness);
+            *self = self.emptied();
         } else if self.slots.entries.len() > ROOMY_CAPACITY.max(self.len * 32) {
-            let mut smaller = Self::coarse(self.slots.coarseness);
+            let mut smaller = self.emptied();
             self.iter().for_each(|(key, value)| smaller.insert(key, value));
             *self = smaller;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove_at(&mut self, slot: Slot) {
         self.slots.clear(slot.0);
         self.len -= 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: u64) -> Option<V> {
         let slot = self.find(key)?;
         let value = *self.at(slot);
@@ -225,7 +235,7 @@ impl<V: Copy + Default> Table<V> {
         Some(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn old(&self) -> Option<&Slots<V>> {
         match self.moving.as_deref()? {
             Move::Emptying { old, .. } => Some(old),

@@ -47,3 +47,26 @@ fn building_and_closing_leak_nothing_whichever_call_fails() {
         }
     }
 }
+
+#[test]
+fn after_a_reset_a_pool_hands_out_only_memory_that_is_there_and_closes_cleanly() {
+    for builder in variants() {
+        for gpu in [SimulatedDevice::new(GIB), SimulatedDevice::new(GIB).without_virtual_memory(false)] {
+            let rig = Rig::on(gpu, builder.clone());
+            let streams = [Stream::DEFAULT, rig.stream(S1, true), Stream(S1 + 0x100)];
+            let kept = streams.map(|stream| rig.take(MIB, stream));
+            streams.into_iter().for_each(|stream| rig.free_on(rig.take(MIB, stream), stream).unwrap());
+            rig.gpu.reset();
+            for (stream, size) in streams.into_iter().flat_map(|stream| [(stream, MIB), (stream, 64 * MIB)]) {
+                match rig.allocate_with(crate::Request::new(size).on(stream)) {
+                    Ok(address) => rig.gpu.touch_from_host(address, size, 1),
+                    Err(error) => assert!(error.to_string().contains("was reset"), "{error}"),
+                }
+            }
+            kept.into_iter().zip(streams).for_each(|(address, stream)| rig.free_on(address, stream).unwrap());
+            rig.unregister(streams[1]).unwrap();
+            rig.close();
+            rig.gpu.assert_nothing_leaked();
+        }
+    }
+}

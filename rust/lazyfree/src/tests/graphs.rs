@@ -37,6 +37,24 @@ fn memory_that_a_graph_saw_is_held_until_its_scope_is_released() {
 }
 
 #[test]
+fn a_block_that_outlives_its_scope_still_waits_for_the_last_launch() {
+    for builder in variants() {
+        let rig = Rig::new(builder.limit(2 * SIZE));
+        let (stream, declared) = (rig.stream(S1, true), rig.allocate(SIZE).unwrap());
+        let scope = rig.begin_capture(&[stream]).unwrap();
+        let blocks = [rig.take(SIZE, stream), declared];
+        rig.use_on(declared, stream).unwrap();
+        rig.end_capture(&scope);
+        blocks.into_iter().for_each(|address| rig.gpu.launch(S2, address, SIZE, 1));
+        rig.release_capture(&scope);
+        blocks.into_iter().for_each(|address| rig.free(address).unwrap());
+        rig.gpu.launch(S1, rig.take(SIZE, stream), SIZE, 2);
+        rig.gpu.launch(LEGACY, rig.allocate(SIZE).unwrap(), SIZE, 3);
+        rig.finish();
+    }
+}
+
+#[test]
 fn other_streams_grow_free_and_trim_without_breaking_a_capture() {
     for builder in variants() {
         let rig = Rig::new(builder);
@@ -149,4 +167,47 @@ fn nothing_is_queued_on_the_default_stream_while_a_blocking_one_captures() {
         rig.release_capture(&scope);
         rig.finish();
     }
+}
+
+#[test]
+fn a_dropped_scope_ends_its_capture_and_keeps_its_memory() {
+    let rig = Rig::new(Pool::builder());
+    let stream = rig.stream(S1, true);
+    let scope = rig.begin_capture(&[stream]).unwrap();
+    rig.free(rig.take(SIZE, stream)).unwrap();
+    drop(scope);
+    rig.free(rig.take(SIZE, stream))
+        .and(rig.free(rig.take(SIZE, Stream(S2))))
+        .and(rig.unregister(stream))
+        .unwrap();
+    rig.trim().unwrap();
+    assert_eq!(rig.stats().reserved_bytes, SIZE);
+    rig.finish();
+}
+
+#[test]
+fn only_the_thread_that_opened_a_scope_may_copy_on_its_streams() {
+    let rig = Rig::new(Pool::builder());
+    let stream = rig.stream(S1, true);
+    let (inside, beside) = (rig.take(SIZE, stream), rig.allocate(SIZE).unwrap());
+    let scope = rig.begin_capture(&[stream]).unwrap();
+    rig.write(inside, 0, &[1]).unwrap();
+    let elsewhere =
+        |address| std::thread::scope(|it| it.spawn(|| rig.write(address, 0, &[1])).join().unwrap());
+    assert!(matches!((elsewhere(inside), elsewhere(beside)), (Err(Error::InvalidState(_)), Ok(()))));
+    rig.release_capture(&scope);
+    rig.finish();
+}
+
+#[test]
+fn the_default_stream_moves_its_own_pages_while_a_scope_is_open() {
+    let rig = Rig::limited(3 * SIZE);
+    let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
+    rig.gpu.set_capturing(S1, true);
+    let blocks = [(); 3].map(|()| rig.allocate(SIZE).unwrap());
+    rig.gpu.launch(LEGACY, blocks[0], SIZE, 1);
+    rig.free(blocks[0]).and(rig.free(blocks[2])).and(rig.allocate(2 * SIZE)).and(rig.trim()).unwrap();
+    rig.gpu.set_capturing(S1, false);
+    rig.release_capture(&scope);
+    rig.finish();
 }

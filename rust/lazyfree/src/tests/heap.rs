@@ -88,3 +88,20 @@ fn the_table_behaves_like_a_hash_map() {
     }
     assert_eq!(table.iter().collect::<HashMap<_, _>>(), model);
 }
+
+#[test]
+fn a_table_finds_every_key_while_it_grows_in_steps() {
+    let (mut rng, mut table, mut keys) = (Rng::with_seed(2), Table::<u64>::coarse(20), Vec::new());
+    for number in 1..100_000 {
+        let key = number << 20 | rng.u64(..1 << 20);
+        table.insert(key, number);
+        keys.push(key);
+        let earlier = keys[rng.usize(..keys.len())];
+        assert_eq!(table.near(earlier >> 20 << 20), Some((earlier, earlier >> 20)));
+        if number % 3 == 0 {
+            let gone = keys.swap_remove(rng.usize(..keys.len()));
+            assert_eq!((table.remove(gone), table.get(gone)), (Some(gone >> 20), None));
+        }
+    }
+    assert!(table.iter().count() == keys.len() && keys.iter().all(|&key| table.get(key).is_some()));
+}

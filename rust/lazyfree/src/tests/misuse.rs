@@ -108,6 +108,9 @@ fn settings_that_make_no_sense_are_refused() {
     let pool = || Pool::builder().simulated(GIB);
     for builder in [
         pool().simulated(0),
+        pool().limit(2 * MIB - 1),
+        pool().limit_share(0.001),
+        pool().strategy(Strategy::Eager).limit(0),
         pool().limit_share(1.5),
         pool().initial_share(f64::NAN),
         pool().limit(MIB << 4).initial_size(MIB << 5),
@@ -117,4 +120,11 @@ fn settings_that_make_no_sense_are_refused() {
     }
     let old_card = Arc::new(SimulatedDevice::new(GIB).without_stream_ordered_allocation());
     assert!(matches!(pool().strategy(Strategy::DriverPool).build_on(old_card), Err(Error::Unsupported(_))));
+}
+
+#[test]
+fn the_order_of_options_does_not_matter() {
+    for builder in [Pool::builder().simulated(GIB).device(1), Pool::builder().device(1).simulated(GIB)] {
+        assert_eq!(builder.build().unwrap().device().total_bytes, GIB);
+    }
 }

@@ -3,9 +3,11 @@
 mod cache;
 mod contract;
 mod faults;
+mod footprint;
 mod fragmentation;
 mod graphs;
 mod heap;
+mod history;
 mod misuse;
 mod neighbours;
 mod poison;
@@ -14,6 +16,7 @@ mod programs;
 mod recording;
 mod stream_order;
 mod threads;
+mod waits;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -48,6 +51,11 @@ impl Rig {
     /// The stream with this handle, registered or raw.
     fn stream(&self, handle: u64, registered: bool) -> Stream {
         if registered { self.pool.register(Stream(handle)).unwrap() } else { Stream(handle) }
+    }
+
+    /// So many streams, each with its handle.
+    fn streams(&self, count: usize, registered: bool) -> Vec<(u64, Stream)> {
+        (1..=count as u64).map(|number| (number << 12, self.stream(number << 12, registered))).collect()
     }
 
     fn take(&self, size: u64, stream: Stream) -> u64 {

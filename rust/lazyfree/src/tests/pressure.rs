@@ -102,3 +102,19 @@ fn growth_is_kept_as_an_event_on_request() {
     assert!(!rig.has_events() && rig.take_event().is_none());
     rig.finish();
 }
+
+#[test]
+fn a_full_pool_names_its_limit_whatever_that_leaves_of_a_page() {
+    for builder in variants() {
+        for (limit, size) in
+            [(101 * MIB, MIB / 2), (5 * MIB + 1, 600 << 10), (9 * MIB, 3 * MIB + 1), (2 * MIB, 1)]
+        {
+            let rig = Rig::new(builder.clone().limit(limit));
+            rig.gpu.let_others_hold(40 * GIB);
+            let report =
+                out_of_memory(std::iter::repeat_with(|| rig.allocate(size)).find(Result::is_err).unwrap());
+            assert_eq!(report.verdict, Verdict::LimitReached, "{report}");
+            assert!(report.to_string().contains("limit reached: "), "{report}");
+        }
+    }
+}

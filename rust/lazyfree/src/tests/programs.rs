@@ -43,16 +43,34 @@ struct Program {
     frees: u64,
     host_visible: bool,
     keeps_page_promise: bool,
+    limit: u64,
+    /// Sizes are shifted up by one of these.
+    scales: &'static [u32],
+    /// What the pool may hold beyond twice the peak of live bytes, if the bound is checked.
+    leeway: Option<u64>,
+    peak: u64,
+    max_idle: Option<u64>,
     /// Whether driver calls are being failed.
     faulty: bool,
 }
 
 impl Program {
     fn new(gpu: SimulatedDevice, builder: PoolBuilder, seed: u64) -> Self {
+        Self::limited(gpu, builder, seed, LIMIT)
+    }
+
+    /// With a limit that allows pages of every size, and blocks to match.
+    fn large(builder: PoolBuilder, seed: u64, leeway: u64) -> Self {
+        let limited = Self::limited(SimulatedDevice::new(80 * GIB), builder, seed, 16 * GIB);
+        let scales: [&[u32]; 3] = [&[0], &[0, 3], &[0, 4, 9]];
+        Self { scales: scales[seed as usize % 3], leeway: Some(leeway), keeps_page_promise: true, ..limited }
+    }
+
+    fn limited(gpu: SimulatedDevice, builder: PoolBuilder, seed: u64, limit: u64) -> Self {
         let lanes =
             [0, 0x1000, 0x2000, 0x3000, 2].map(|handle| Lane { handle, stream: Stream(handle), life: 0 });
         Self {
-            rig: Rig::on(gpu, builder.limit(LIMIT)),
+            rig: Rig::on(gpu, builder.limit(limit)),
             rng: Rng::with_seed(seed),
             lanes,
             live: BTreeMap::new(),
@@ -61,6 +79,11 @@ impl Program {
             frees: 0,
             host_visible: false,
             keeps_page_promise: false,
+            limit,
+            scales: &[0],
+            leeway: None,
+            peak: 0,
+            max_idle: None,
             faulty: false,
         }
     }
@@ -71,11 +94,12 @@ impl Program {
 
     fn allocate(&mut self, lane: usize) -> Option<u64> {
         let bits = *self.rng.choice(&[9, 14, 20, 21, 22, 23, 25]).unwrap();
-        let size = self.rng.u64(1..=1 << bits);
+        let scale = *self.rng.choice(self.scales).unwrap();
+        let (size, reserved) = (self.rng.u64(1..=1 << (bits + scale)), self.rig.stats().reserved_bytes);
         let address = match self.rig.allocate_with(Request::new(size).on(self.lanes[lane].stream)) {
             Err(Error::OutOfMemory(report)) => {
                 assert!(
-                    !self.keeps_page_promise || size.next_multiple_of(GRANULE) + self.pinned() > LIMIT,
+                    !self.keeps_page_promise || size.next_multiple_of(GRANULE) + self.pinned() > self.limit,
                     "{report}"
                 );
                 return None;
@@ -89,6 +113,14 @@ impl Program {
         );
         self.allocations += 1;
         self.live.insert(address, Live { size, owner: self.allocations, lane, life: self.lanes[lane].life });
+        self.peak = self.peak.max(self.live.values().map(|block| block.size).sum());
+        if let Some(leeway) = self.leeway {
+            let (now, bound) = (self.rig.stats().reserved_bytes, 2 * self.peak + leeway);
+            assert!(
+                now <= reserved.max(bound) || now == self.pinned(),
+                "{now} bytes exceed the bound, {bound}"
+            );
+        }
         if self.host_visible {
             self.rig.gpu.touch_from_host(address, size, self.allocations);
         }
@@ -128,6 +160,10 @@ impl Program {
         } else {
             self.rig.free(address).unwrap();
         }
+        let stats = self.rig.stats();
+        let capped =
+            |cap| stats.reserved_bytes - stats.live_bytes <= cap || stats.reserved_bytes == self.pinned();
+        assert!(self.max_idle.is_none_or(capped), "a whole page is idle above the cap: {stats:?}");
     }
 
     /// Captures a graph that allocates and frees one block.
@@ -136,10 +172,10 @@ impl Program {
         let Some(scope) = self.accept(self.rig.begin_capture(&[stream])) else { return };
         self.rig.gpu.set_capturing(handle, true);
         // Memory of streams that cannot be reached during a capture does not count for the promise.
-        let promise = std::mem::take(&mut self.keeps_page_promise);
+        let promises = (std::mem::take(&mut self.keeps_page_promise), self.leeway.take());
         let address = self.allocate(lane);
         address.inspect(|&address| self.rig.free(address).unwrap());
-        self.keeps_page_promise = promise;
+        (self.keeps_page_promise, self.leeway) = promises;
         self.rig.gpu.set_capturing(handle, false);
         self.rig.end_capture(&scope);
         match address {
@@ -199,7 +235,7 @@ impl Program {
         let stats = self.rig.stats();
         assert_eq!((stats.allocations, stats.frees), (self.allocations, self.frees));
         assert_eq!(stats.live_bytes, self.live.values().map(|block| block.size).sum());
-        assert!(stats.live_bytes <= stats.peak_live_bytes && stats.reuses <= stats.allocations);
+        assert!(stats.peak_live_bytes == self.peak && stats.reuses <= stats.allocations);
     }
 
     /// Frees all, and shows that every byte can be had in one piece and then returned.
@@ -207,7 +243,7 @@ impl Program {
         self.rig.gpu.fail_calls(0..0, 0);
         self.live.keys().for_each(|&address| self.rig.free(address).unwrap());
         self.graphs.drain(..).for_each(|(scope, ..)| self.rig.release_capture(&scope));
-        self.rig.free(self.rig.allocate(LIMIT - GRANULE).unwrap()).unwrap();
+        self.rig.free(self.rig.allocate(self.limit - GRANULE).unwrap()).unwrap();
         self.rig.trim().unwrap();
         assert_eq!((self.rig.stats().reserved_bytes, self.rig.gpu.used_bytes()), (0, 0));
         self.rig.finish();
@@ -243,6 +279,20 @@ fn with_delayed_reuse_an_idle_cap_or_initial_memory() {
     ] {
         run(500, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder.clone(), seed) });
     }
+}
+
+#[test]
+fn with_pages_of_every_size_the_pool_grows_only_within_its_bound() {
+    run(1200, |seed| Program::large(Pool::builder(), seed, 32 * MIB));
+    run(400, |seed| Program::large(Pool::builder().delay_reuse(true), seed, GIB));
+}
+
+#[test]
+fn with_pages_of_every_size_no_free_leaves_one_idle_above_the_cap() {
+    run(600, |seed| {
+        let builder = Pool::builder().max_idle(seed % 4 * 8 * MIB).delay_reuse(seed % 5 == 0);
+        Program { max_idle: Some(seed % 4 * 8 * MIB), ..Program::large(builder, seed, GIB) }
+    });
 }
 
 #[test]

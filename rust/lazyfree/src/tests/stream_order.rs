@@ -153,7 +153,7 @@ fn thousands_of_short_lived_streams_that_leave_blocks_behind_share_pages() {
         kept
     };
     let kept: Vec<_> = (0..5000).map(leave_a_block).collect();
-    assert!(rig.stats().reserved_bytes <= 128 * MIB);
+    assert!(rig.stats().reserved_bytes <= 32 * MIB);
     kept.into_iter().for_each(|address| rig.free(address).unwrap());
     rig.trim().unwrap();
     assert_eq!(rig.gpu.used_bytes(), 0);
@@ -181,5 +181,27 @@ fn closing_one_registration_makes_room_for_another_stream() {
     assert_eq!(streams.len(), 4095);
     rig.unregister(streams[0]).unwrap();
     rig.free(rig.take(1, rig.stream(1 << 30, true))).unwrap();
+    rig.finish();
+}
+
+#[test]
+fn reuse_waits_for_the_pools_own_fill_whichever_stream_frees() {
+    in_a_full_pool(|rig, s1, s2| {
+        let address = rig.take(SIZE, s1);
+        rig.fill(address, 0, SIZE, 1).and(rig.free_on(address, s2)).unwrap();
+        used_block(rig, s2, S2, 2);
+    });
+}
+
+#[test]
+fn reuse_waits_for_more_declared_readers_than_a_block_remembers() {
+    let rig = Rig::limited(SIZE);
+    let address = rig.allocate(SIZE).unwrap();
+    for (handle, stream) in rig.streams(100, true) {
+        rig.use_on(address, stream).unwrap();
+        rig.gpu.launch(handle, address, SIZE, 1);
+    }
+    rig.free(address).unwrap();
+    used_block(&rig, Stream::DEFAULT, 0, 2);
     rig.finish();
 }

@@ -78,9 +78,34 @@ fn of_two_racing_frees_one_is_a_double_free() {
     for builder in variants() {
         let rig = Rig::new(builder);
         let blocks: Vec<_> = (0..500).map(|_| rig.allocate(512).unwrap()).collect();
-        let free_all = || blocks.iter().filter(|&&address| rig.free(address).is_ok()).count();
-        assert_eq!(thread::scope(|scope| [scope.spawn(free_all), scope.spawn(free_all)].map(|it| it.join().unwrap())).iter().sum::<usize>(), 500);
+        let both_ready = Barrier::new(2);
+        let wins = |&&address: &&u64| {
+            both_ready.wait();
+            rig.free(address).is_ok()
+        };
+        let free_all = || blocks.iter().filter(wins).count();
+        let won = thread::scope(|scope| {
+            [scope.spawn(free_all), scope.spawn(free_all)].map(|it| it.join().unwrap())
+        });
+        assert_eq!(won[0] + won[1], 500);
         assert_eq!(rig.stats().double_frees, 500);
         rig.finish();
     }
+}
+
+#[test]
+fn threads_whose_blocks_fit_together_are_never_refused() {
+    let rig = Rig::limited(6 * 12 * MIB);
+    let work = |(handle, stream)| {
+        let mut rng = Rng::with_seed(handle);
+        for step in 0..1500 {
+            let address = rig.take(rng.u64(1..10 * MIB) >> (rng.u8(0..2) * 6) | 1, stream);
+            rig.fill(address, 0, 1, 0).and(rig.free(address)).unwrap();
+            (step % 50 == 0).then(|| rig.trim().unwrap());
+        }
+    };
+    thread::scope(|scope| {
+        rig.streams(6, true).into_iter().for_each(|it| drop(scope.spawn(move || work(it))))
+    });
+    rig.finish();
 }

@@ -35,7 +35,7 @@ fn require(condition: bool, otherwise: &str) -> DriverResult<()> {
     if condition { Ok(()) } else { Err(violation(otherwise)) }
 }
 
-/// A block that the simulated driver's own pool keeps for the stream that freed it.
+/// A block that the simulated driver's own pool keeps: for the stream that freed it, until its work is done.
 struct Pooled {
     address: u64,
     size: u64,
@@ -187,9 +187,9 @@ impl Device for SimulatedDevice {
     fn allocate_async(&self, size: u64, stream: u64) -> DriverResult<u64> {
         self.call("allocate_async", |state| {
             let stream = state.timeline.uncaptured(stream)?;
-            if let Some(at) =
-                state.pooled.iter().rposition(|block| (block.size, block.stream) == (size, stream))
-            {
+            let is_safe =
+                |block: &Pooled| block.stream == stream || state.require_unused(block.address, size).is_ok();
+            if let Some(at) = state.pooled.iter().rposition(|block| block.size == size && is_safe(block)) {
                 return Ok(state.pooled.swap_remove(at).address);
             }
             let address = state.space.allocate(size).or_else(|_| {

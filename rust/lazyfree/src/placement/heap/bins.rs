@@ -9,7 +9,7 @@ const STEPS: usize = 1 << STEP_BITS;
 pub type Bin = u16;
 
 /// The class of a size. A larger class holds only larger sizes.
-#[inline]
+#[inline(always)]
 pub fn bin_of(size: u64) -> Bin {
     let units = size / ALIGNMENT;
     let shift = (units | STEPS as u64).ilog2() - STEP_BITS;
@@ -29,20 +29,20 @@ struct Level {
     heads: [NodeId; STEPS],
 }
 
-#[inline]
+#[inline(always)]
 fn split(bin: Bin) -> (usize, usize) {
     (usize::from(bin) / STEPS, usize::from(bin) % STEPS)
 }
 
 impl Bins {
-    #[inline]
+    #[inline(always)]
     pub fn head(&self, bin: Bin) -> NodeId {
         let (level, step) = split(bin);
         self.levels.get(level).map_or(NIL, |level| level.heads[step])
     }
 
     /// Makes a node the head of its bin, and returns the old head.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, bin: Bin, node: NodeId) -> NodeId {
         let (index, step) = split(bin);
         let level = match self.levels.get_mut(index) {
@@ -62,7 +62,7 @@ impl Bins {
     }
 
     /// Replaces the head of a bin by its successor, which may be `NIL`.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, bin: Bin, successor: NodeId) {
         let (index, step) = split(bin);
         let level = &mut self.levels[index];
@@ -72,7 +72,7 @@ impl Bins {
     }
 
     /// The first occupied bin above this one.
-    #[inline]
+    #[inline(always)]
     pub fn occupied_above(&self, bin: Bin) -> Option<Bin> {
         let (mut index, step) = split(bin);
         let mut steps = self.levels.get(index)?.occupied & (!1 << step);

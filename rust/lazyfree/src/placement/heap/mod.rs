@@ -85,11 +85,20 @@ impl Default for Heap {
 }
 
 impl Heap {
+    /// Places a block in a hole, or else in the tail.
+    #[inline(always)]
+    pub fn place(&mut self, size: u64) -> Option<(NodeId, u64)> {
+        match self.place_in_hole(size) {
+            None => self.place_in_tail(size),
+            placed => placed,
+        }
+    }
+
     /// Places a block in a hole between others. `size` is a positive multiple of the alignment.
     ///
     /// The block goes beside the older of the hole's neighbours. The younger tends to be freed
     /// sooner, and then merges with what is left of the hole.
-    #[inline]
+    #[inline(always)]
     pub fn place_in_hole(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let hole = self.best_fit(size, SCAN_LIMIT)?;
         self.unlist(hole);
@@ -107,7 +116,7 @@ impl Heap {
         Some(self.occupy(block))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn place_in_tail(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let tail = self.tail().filter(|&tail| self.node(tail).size >= size)?;
         let block = if self.node(tail).size == size { tail } else { self.split_front(tail, size) };
@@ -129,7 +138,7 @@ impl Heap {
     }
 
     /// Frees a block and merges it with free neighbours. Returns the free block that results.
-    #[inline]
+    #[inline(never)]
     pub fn release(&mut self, mut id: NodeId) -> NodeId {
         debug_assert_eq!(self.node(id).state, State::Used);
         let Node { below, above, .. } = *self.node(id);
@@ -151,7 +160,7 @@ impl Heap {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     fn best_fit(&self, size: u64, scan_limit: usize) -> Option<NodeId> {
         let bin = bin_of(size);
         let (mut best, mut best_size) = (NIL, u64::MAX);
@@ -166,14 +175,14 @@ impl Heap {
         if best != NIL { Some(best) } else { self.bins.occupied_above(bin).map(|bin| self.bins.head(bin)) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn tail(&self) -> Option<NodeId> {
         let last = self.node(self.top).below;
         (self.node(last).state == State::Free).then_some(last)
     }
 
     /// Makes a block of the front of a larger, unlisted one, which keeps its node.
-    #[inline]
+    #[inline(always)]
     fn split_front(&mut self, id: NodeId, size: u64) -> NodeId {
         let node = self.node_mut(id);
         let address = node.address;
@@ -182,7 +191,7 @@ impl Heap {
         self.insert_below(id, address, size, State::Used)
     }
 
-    #[inline]
+    #[inline(always)]
     fn occupy(&mut self, id: NodeId) -> (NodeId, u64) {
         self.clock = self.clock.wrapping_add(1);
         let now = self.clock;
@@ -191,13 +200,13 @@ impl Heap {
         (id, node.address)
     }
 
-    #[inline]
+    #[inline(always)]
     fn age(&self, id: NodeId) -> u32 {
         let node = self.node(id);
         if node.state == State::Edge { u32::MAX } else { self.clock.wrapping_sub(node.placed_at) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert_below(&mut self, above: NodeId, address: u64, size: u64, state: State) -> NodeId {
         let below = self.node(above).below;
         let id = self.new_node(Node { address, size, below, above, state, ..Node::default() });
@@ -207,7 +216,7 @@ impl Heap {
     }
 
     /// Extends `lower` over its upper neighbour, whose node becomes spare.
-    #[inline]
+    #[inline(always)]
     fn absorb(&mut self, lower: NodeId, upper: NodeId) {
         let Node { size, above, .. } = *self.node(upper);
         let node = self.node_mut(lower);
@@ -217,7 +226,7 @@ impl Heap {
         self.recycle(upper);
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(&mut self, id: NodeId) {
         let bin = bin_of(self.node(id).size);
         let next = self.bins.push(bin, id);
@@ -226,7 +235,7 @@ impl Heap {
         (node.bin, node.previous, node.next) = (bin, NIL, next);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlist(&mut self, id: NodeId) {
         let Node { bin, previous, next, .. } = *self.node(id);
         self.node_mut(next).previous = previous;
@@ -237,7 +246,7 @@ impl Heap {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn new_node(&mut self, node: Node) -> NodeId {
         if self.spare == NIL {
             self.add_spare();
@@ -256,19 +265,19 @@ impl Heap {
         self.nodes.push(Node::default());
     }
 
-    #[inline]
+    #[inline(always)]
     fn recycle(&mut self, id: NodeId) {
         let next = std::mem::replace(&mut self.spare, id);
         let node = self.node_mut(id);
         (node.state, node.next) = (State::Edge, next);
     }
 
-    #[inline]
+    #[inline(always)]
     fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn node_mut(&mut self, id: NodeId) -> &mut Node {
         &mut self.nodes[id as usize]
     }
