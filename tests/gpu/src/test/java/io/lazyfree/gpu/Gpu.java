@@ -15,12 +15,14 @@ import static jcuda.driver.JCudaDriver.cuStreamCreate;
 import static jcuda.driver.JCudaDriver.cuStreamQuery;
 
 import io.lazyfree.Gpus;
+import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.Stream;
 import jcuda.NativePointerObject;
 import jcuda.Pointer;
 import jcuda.driver.CUcontext;
@@ -105,9 +107,18 @@ final class Gpu {
     /** Runs a class's main method in a JVM of its own. */
     static Process spawn(Class<?> main, String... arguments) throws IOException {
         List<String> command = new ArrayList<>(List.of(Path.of(System.getProperty("java.home"), "bin", "java") + ""));
+        // JCuda unpacks its libraries under fixed names, and a JVM that maps one half written dies of it.
+        Path folder = Files.createTempDirectory("lazyfree-gpu-");
+        command.add("-Djava.io.tmpdir=" + folder);
         command.addAll(List.of("-cp", System.getProperty("java.class.path"), main.getName()));
         command.addAll(List.of(arguments));
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> delete(folder.toFile())));
         return new ProcessBuilder(command).redirectErrorStream(true).start();
+    }
+
+    private static void delete(File file) {
+        Stream.ofNullable(file.listFiles()).flatMap(Stream::of).forEach(Gpu::delete);
+        file.delete();
     }
 
     /** A stream that does not order itself against the legacy one. */
