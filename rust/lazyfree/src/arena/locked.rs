@@ -242,7 +242,8 @@ impl<'a> Locked<'a> {
                 return Err(Error::Closed);
             }
             if pending? {
-                self.note_wait(lane);
+                self.note_wait();
+                self.secure_fence(lane);
             }
             self.state.tenancy.binding.clear_owed(debts);
         }
@@ -465,9 +466,14 @@ impl<'a> Locked<'a> {
     }
 
     /// Notes that free memory is safe for the stream only because that waits for something.
-    pub fn note_wait(&mut self, lane: Lane) {
+    pub fn note_wait(&mut self) {
         self.touch(None);
+    }
+
+    /// Records an unregistered stream's fence while its handle is at hand, if others could use any memory.
+    pub fn secure_fence(&mut self, lane: Lane) {
         if self.binding().registered().is_none()
+            && (self.blocks().may_have_idle() || self.has_parked())
             && let Err(error) = self.refresh_fence(lane)
         {
             log::debug!("freed memory will wait for the whole device: {error}");

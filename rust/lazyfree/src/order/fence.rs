@@ -2,26 +2,61 @@
 
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use crate::device::{Device, DriverResult};
 
 /// Stands for the stream of a fence that follows all of them.
 pub(super) const ALL_STREAMS: u64 = u64::MAX - 1;
 
+/// The driver is never asked to record an event while another thread uses it. Calls that return at once
+/// take turns on it too.
 pub(super) struct Event {
-    pub device: Arc<dyn Device>,
+    device: Arc<dyn Device>,
     /// Set once the event has been recorded.
-    pub handle: OnceLock<u64>,
+    handle: OnceLock<u64>,
+    /// Held during such a call. It counts the threads that block on the event.
+    sleepers: Mutex<usize>,
 }
 
 impl Event {
+    pub fn new(device: &Arc<dyn Device>) -> Arc<Self> {
+        Arc::new(Self { device: Arc::clone(device), handle: OnceLock::new(), sleepers: Mutex::new(0) })
+    }
+
+    /// Records the event for the first time.
     pub fn record(&self, record: impl FnOnce(u64) -> DriverResult<()>) -> DriverResult<()> {
-        if let Some(&handle) = self.handle.get() {
-            return record(handle);
-        }
         let handle = self.device.create_event()?;
         record(handle).inspect_err(|_| self.device.destroy_event(handle))?;
         self.handle.get_or_init(|| handle);
         Ok(())
+    }
+
+    /// Records it again, unless a thread blocks on it. Returns whether it did.
+    pub fn move_up(&self, stream: u64) -> DriverResult<bool> {
+        let sleepers = self.sleepers.lock();
+        if *sleepers > 0 { Ok(false) } else { self.device.record(self.handle(), stream).map(|()| true) }
+    }
+
+    pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
+        let _turn = self.sleepers.lock();
+        self.device.wait_on_stream(self.handle(), stream)
+    }
+
+    pub fn wait_on_host(&self) -> DriverResult<()> {
+        *self.sleepers.lock() += 1;
+        let outcome = self.device.wait_on_host(self.handle());
+        *self.sleepers.lock() -= 1;
+        outcome
+    }
+
+    fn is_done(&self) -> DriverResult<bool> {
+        let _turn = self.sleepers.lock();
+        self.handle.get().map_or(Ok(false), |&handle| self.device.is_done(handle))
+    }
+
+    fn handle(&self) -> u64 {
+        *self.handle.get().expect("a fence is sealed before anything waits for it")
     }
 }
 
@@ -56,11 +91,7 @@ impl Fence {
     }
 
     pub fn is_done(&self) -> DriverResult<bool> {
-        self.event.handle.get().map_or(Ok(false), |&handle| self.event.device.is_done(handle))
-    }
-
-    pub(super) fn handle(&self) -> u64 {
-        *self.event.handle.get().expect("a fence is sealed before anything waits for it")
+        self.event.is_done()
     }
 }
 

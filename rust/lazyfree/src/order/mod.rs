@@ -3,7 +3,7 @@
 mod fence;
 mod hold;
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use fence::{ALL_STREAMS, Event};
 pub use fence::{Fence, Fences};
@@ -64,14 +64,14 @@ impl Order {
         call().map(Some)
     }
 
-    fn event(&self) -> Arc<Event> {
-        Arc::new(Event { device: Arc::clone(&self.device), handle: OnceLock::new() })
-    }
-
     /// Marks the work queued on a stream. An earlier fence of that stream moves up, for all who have it.
     pub fn after(&self, lane: Lane, earlier: Option<Fence>) -> DriverResult<Fence> {
-        let earlier = earlier.filter(|fence| fence.stream == lane.id);
-        let fence = earlier.unwrap_or_else(|| Fence { event: self.event(), stream: lane.id });
+        if let Some(fence) = earlier.filter(|fence| fence.stream == lane.id)
+            && fence.event.move_up(lane.handle)?
+        {
+            return Ok(fence);
+        }
+        let fence = Fence { event: Event::new(&self.device), stream: lane.id };
         fence.event.record(|event| self.device.record(event, lane.handle))?;
         Ok(fence)
     }
@@ -80,7 +80,7 @@ impl Order {
     pub fn after_everything(&self) -> Fence {
         let mut promised = self.promised.lock();
         let event = promised.last().and_then(Weak::upgrade).unwrap_or_else(|| {
-            let event = self.event();
+            let event = Event::new(&self.device);
             promised.pop();
             promised.push(Arc::downgrade(&event));
             event
@@ -109,7 +109,7 @@ impl Order {
     pub fn follow_everything(&self, lane: Lane, quiet: &Quiet<'_>) -> DriverResult<()> {
         let fence = self.after_everything();
         self.seal(quiet)?;
-        self.device.wait_on_stream(fence.handle(), lane.handle)
+        fence.event.wait_on_stream(lane.handle)
     }
 
     /// Like `seal`, where it can wait for another time.
@@ -132,7 +132,7 @@ impl Order {
     /// Blocks until the fences are done. Hold no lock.
     pub fn wait_on_host(&self, fences: &Fences) -> Result<()> {
         self.require_sealed(|| fences.are_recorded())?;
-        Ok(fences.iter().try_for_each(|fence| self.device.wait_on_host(fence.handle()))?)
+        Ok(fences.iter().try_for_each(|fence| fence.event.wait_on_host())?)
     }
 
     /// Makes a stream wait on the device, unless it is capturing. Returns whether it did. Hold no lock.
@@ -142,7 +142,7 @@ impl Order {
             return Ok(true);
         }
         self.require_sealed(|| foreign().all(Fence::is_recorded))?;
-        let wait = || foreign().try_for_each(|fence| self.device.wait_on_stream(fence.handle(), lane.handle));
+        let wait = || foreign().try_for_each(|fence| fence.event.wait_on_stream(lane.handle));
         Ok(self.if_uncaptured(lane, wait)?.is_some())
     }
 
@@ -155,7 +155,7 @@ impl Order {
         }
         if !self.wait_on_stream(fences, lane)? {
             let mut foreign = fences.iter().filter(|fence| fence.stream != lane.id);
-            foreign.try_for_each(|fence| self.device.wait_on_host(fence.handle()))?;
+            foreign.try_for_each(|fence| fence.event.wait_on_host())?;
         }
         Ok(!fences.is_empty())
     }

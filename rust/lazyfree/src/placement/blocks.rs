@@ -281,6 +281,10 @@ impl Blocks {
         self.loosened = false;
     }
 
+    pub fn may_have_idle(&self) -> bool {
+        self.small_bytes < self.heaps[SMALL].capacity() || self.heaps[LARGE].may_have_granules()
+    }
+
     /// Whether most of the heap for small blocks is idle.
     pub fn is_sparse(&self) -> bool {
         self.small_bytes < self.heaps[SMALL].capacity() / 2

@@ -3,6 +3,7 @@
 use std::thread;
 
 use super::{Rig, S1, S2, variants};
+use crate::order::{Lane, Order};
 use crate::units::MIB;
 use crate::{Error, Pool, Request, Stream};
 
@@ -204,4 +205,15 @@ fn a_scope_opens_only_after_the_calls_that_would_break_its_capture() {
         drop((scope, other));
         rig.finish();
     }
+}
+
+#[test]
+fn an_event_is_not_recorded_again_while_a_thread_blocks_on_it() {
+    let rig = Rig::new(Pool::builder());
+    let order = Order::new(rig.gpu.clone(), false);
+    let first = order.after(Lane::LEGACY, None).unwrap();
+    let moves_up = || order.after(Lane::LEGACY, Some(first.clone())).unwrap() == first;
+    let wait = || order.wait_on_host(&first.clone().into()).unwrap();
+    while_blocked(&rig, "wait_on_host", wait, || assert!(!moves_up()));
+    assert!(moves_up());
 }

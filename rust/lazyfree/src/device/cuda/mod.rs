@@ -28,6 +28,10 @@ const HOST_PORTABLE_AND_MAPPED: c_uint = 3;
 const RELEASE_THRESHOLD: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as c_uint;
 const RESERVED_NOW: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as c_uint;
 
+/// The calls of virtual memory management take turns, since those of two threads can concern the same
+/// page or neighbouring addresses. None of them waits for work, and no warm call makes one.
+static MAPPING: Mutex<()> = Mutex::new(());
+
 static COMMONS: Mutex<BTreeMap<u32, &Commons>> = Mutex::new(BTreeMap::new());
 
 /// The primary context is retained for good, as the CUDA runtime does: dropping the last reference
@@ -160,35 +164,42 @@ impl Device for CudaDevice {
 
     fn reserve_addresses(&self, size: u64) -> DriverResult<u64> {
         let mut address = 0;
+        let _turn = MAPPING.lock();
         beside_captures!(self, cuMemAddressReserve(&mut address, size, GRANULE, 0, 0))?;
         Ok(address)
     }
 
     fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()> {
+        let _turn = MAPPING.lock();
         even_after_reset!(self, cuMemAddressFree(address, size))
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
         let (mut page, properties) = (0, discovery::page_properties(self.device));
+        let _turn = MAPPING.lock();
         beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
         Ok(page)
     }
 
     fn release_page(&self, page: u64) -> DriverResult<()> {
+        let _turn = MAPPING.lock();
         even_after_reset!(self, cuMemRelease(page))
     }
 
     fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()> {
+        let _turn = MAPPING.lock();
         beside_captures!(self, cuMemMap(address, size, 0, page, 0))
     }
 
     fn grant_access(&self, address: u64, size: u64) -> DriverResult<()> {
         let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
         let access = CUmemAccessDesc { location: discovery::location(self.device), flags };
+        let _turn = MAPPING.lock();
         beside_captures!(self, cuMemSetAccess(address, size, &access, 1))
     }
 
     fn unmap(&self, address: u64, size: u64) -> DriverResult<()> {
+        let _turn = MAPPING.lock();
         even_after_reset!(self, cuMemUnmap(address, size))
     }
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 use super::Ledger;
 use super::policy::Pressure;
 use crate::Result;
-use crate::arena::{List, Locked, Reach};
+use crate::arena::{List, Locked, Parcel, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::placement::{Class, Cut, bytes_in};
 
-/// With room to grow, a request looks at this many other streams for a range that fits.
+/// A large request first looks at this many other streams for a range that fits.
 const NEIGHBOURS: usize = 4;
 
 /// Short of the last resort, a request gives up on a list after this many arenas that have to stay on it,
@@ -55,26 +55,24 @@ impl<'a> Canvass<'a> {
         done
     }
 
-    /// Brings in one range of `size` bytes for large blocks, if one of a few other streams has it.
-    pub fn borrow(&mut self, asker: usize, size: u64) -> DriverResult<()> {
-        let mut found = false;
+    /// One range of `size` bytes for large blocks, if one of a few other streams has it.
+    pub fn borrow(&mut self, asker: usize, size: u64) -> DriverResult<Option<Parcel>> {
+        let mut found = None;
         for _ in 0..self.arenas.listed(List::Large).min(NEIGHBOURS) {
-            self.visit_next(List::Large, |it, arena| {
-                let fit = |arena: &Locked<'_>, size| arena.blocks().heap(Class::Large).granules_for(size);
-                if let Some(part) = fit(arena, size).filter(|_| arena.arena().index() != asker)
-                    && let Some(parcel) = arena.donate(Class::Large, vec![part], false)?
+            self.visit_next(List::Large, |_, arena| {
+                if arena.arena().index() != asker
+                    && let Some(part) = arena.blocks().heap(Class::Large).granules_for(size)
                 {
-                    arena.note_robbed();
-                    it.ledger.put(parcel);
-                    found = true;
+                    found = arena.donate(Class::Large, vec![part], false)?;
+                    found.is_some().then(|| arena.note_robbed());
                 }
                 Ok(!arena.blocks().heap(Class::Large).may_have_granules())
             })?;
-            if found {
+            if found.is_some() {
                 break;
             }
         }
-        Ok(())
+        Ok(found)
     }
 
     /// Brings in the idle memory of other streams, until `find` has what it wants.

@@ -24,7 +24,9 @@ enum Step {
     Retry,
     /// The same, once a plan of another thread has ended.
     Wait,
+    /// Take one range: from the stock, or straight from another stream.
     Take(Range<u64>),
+    Receive(Parcel),
     Measure,
     Reserve(u64),
     Grow {
@@ -116,7 +118,11 @@ impl<'a> Ladder<'a> {
                 supply.progress.wait(&mut ledger);
                 drop(ledger);
             }
-            Step::Take(range) => return Ok(self.take(ledger, range)?.map(Ok)),
+            Step::Take(range) => {
+                let parcel = ledger.stock.take(vec![range]);
+                return self.receive(ledger, parcel);
+            }
+            Step::Receive(parcel) => return self.receive(ledger, parcel),
             Step::Measure => {
                 let (before, turnover) = (supply.source.reserved(), ledger.plans.turnover());
                 drop(ledger);
@@ -141,7 +147,7 @@ impl<'a> Ladder<'a> {
             Step::Refuse(needed) => return Ok(Some(Err(needed))),
         }
         self.seal()?;
-        Ok(self.place(self.errand.pin.lock(), self.pressure > Pressure::None)?.map(Ok))
+        Ok(self.place(&mut self.errand.pin.lock(), self.pressure > Pressure::None)?.map(Ok))
     }
 
     fn plan(&mut self, ledger: &mut Ledger) -> Result<Step> {
@@ -171,15 +177,16 @@ impl<'a> Ladder<'a> {
             Pressure::None if (1..=self.supply.settings.initial).contains(&reserved) => Pressure::Waste,
             pressure => pressure,
         });
+        // Streams that take from each other in turn, or at once, get their own while there is room.
+        let borrows = self.pressure > Pressure::None || !(self.view.robbed || level.crowded);
+        if borrows && self.class == Class::Large && self.measured.is_none() {
+            match Canvass::new(arenas, ledger, false).borrow(heap.0, self.size.next_multiple_of(GRANULE))? {
+                Some(parcel) if self.can_wait_for(&parcel.fences) => return Ok(Step::Receive(parcel)),
+                parcel => ledger.put(parcel.unwrap_or_default()),
+            }
+        }
         if self.pressure > Pressure::None {
             return self.squeeze(ledger, &policy);
-        }
-        // Streams that take from each other in turn, or at once, get their own while there is room.
-        if self.class == Class::Large && !self.view.robbed && !level.crowded && self.measured.is_none() {
-            Canvass::new(arenas, ledger, false).borrow(heap.0, self.size.next_multiple_of(GRANULE))?;
-            if let Some(range) = self.find_in_stock(ledger) {
-                return Ok(Step::Take(range));
-            }
         }
         Ok(self.plan_growth(ledger, &policy, &gap, Vec::new()))
     }
@@ -322,7 +329,7 @@ impl<'a> Ladder<'a> {
         arena.reclaim(Reach::Pending, false, |blocks, number, _| {
             self.fits(blocks) || number >= PARKED_BLOCKS
         })?;
-        self.place(arena, true)
+        self.place(&mut arena, true)
     }
 
     /// A range of the stock: what continues the heap's tail, or else the best fit.
@@ -347,15 +354,14 @@ impl<'a> Ladder<'a> {
         self.quiet.is_some() || fences.iter().all(|fence| fence.is_usable_by(self.errand.pin.lane.id))
     }
 
-    fn take(&mut self, mut ledger: MutexGuard<'_, Ledger>, range: Range<u64>) -> Result<Option<u64>> {
-        let parcel = ledger.stock.take(vec![range.clone()]);
+    fn receive(&mut self, mut ledger: MutexGuard<'_, Ledger>, parcel: Parcel) -> Result<Option<Attempt>> {
         let plan = ledger.plans.begin(Plan { asked: self.errand.record.size, ..Plan::default() });
         let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences));
         self.supply.end(&mut ledger, plan);
         match pending {
             Ok(pending) => {
                 let extend = !ledger.pages.can_continue(self.view.tail.end, GRANULE);
-                self.adopt(ledger, range, extend, pending)
+                Ok(self.adopt(ledger, parcel.ranges[0].clone(), extend, pending)?.map(Ok))
             }
             Err(error) => {
                 ledger.put(parcel);
@@ -437,18 +443,22 @@ impl<'a> Ladder<'a> {
         arena.adopt(self.class, range, origin, extend);
         drop(ledger);
         if pending {
-            arena.note_wait(pin.lane);
+            arena.note_wait();
         }
-        self.place(arena, true)
+        let placed = self.place(&mut arena, true);
+        if pending {
+            arena.secure_fence(pin.lane);
+        }
+        placed
     }
 
-    fn place(&self, mut arena: Locked<'_>, anywhere: bool) -> Result<Option<u64>> {
+    fn place(&self, arena: &mut Locked<'_>, anywhere: bool) -> Result<Option<u64>> {
         let (lane, record) = (self.errand.pin.lane, self.errand.record);
         let placed = if anywhere { arena.place_anywhere(lane, record) } else { arena.place(lane, record) }?;
         if placed.is_none() && self.fits(arena.blocks()) && !anywhere {
             return self.place(arena, true);
         }
-        placed.inspect(|&address| self.supply.admit(self.errand.arenas, &mut arena, address, record.size));
+        placed.inspect(|&address| self.supply.admit(self.errand.arenas, arena, address, record.size));
         #[cfg(debug_assertions)]
         arena.check_if_small();
         Ok(placed)

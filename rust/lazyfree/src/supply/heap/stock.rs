@@ -46,6 +46,9 @@ pub fn portion_of(run: &Range<u64>, class: Class, least: u64, most: u64) -> Opti
 
 impl Stock {
     pub fn put(&mut self, Parcel { ranges, fences }: Parcel, pages: &Pages) {
+        if ranges.is_empty() {
+            return;
+        }
         let fences = Arc::new(fences);
         for range in ranges.into_iter().filter(|range| !range.is_empty()) {
             let piece = Piece { end: range.end, fences: Arc::clone(&fences), arrival: self.arrivals };
