@@ -61,18 +61,22 @@ impl<'a> Transfers<'a> {
         let (in_foreign_scope, pin) =
             (arena.binding().capture().is_some_and(|it| !it.was_opened_here()), arena.pin(lane));
         drop(arena);
+        let fill = || {
+            self.device().fill(address, size, POISON, lane.handle)?;
+            host_visible.then(|| order.after(lane, None)).transpose()
+        };
         // A captured fill would run again at each launch, over what the caller has put there since.
-        if in_foreign_scope
-            || order.if_uncaptured(lane, || self.device().fill(address, size, POISON, lane.handle))?.is_none()
-        {
-            return Ok(());
+        let outcome = if in_foreign_scope { Ok(None) } else { order.if_uncaptured(lane, fill) };
+        let outcome = match outcome {
+            Ok(Some(Some(fence))) => order.wait_on_host(&fence.into()).map(|()| false),
+            other => other.map(|filled| filled.is_some()).map_err(Error::from),
+        };
+        match outcome {
+            Ok(true) => pin.lock().note_own_work(address, Class::of(size), Some(lane)),
+            Ok(false) => {}
+            Err(_) => pin.lock().note_unknown_work(address, Class::of(size)),
         }
-        if host_visible {
-            let fence = order.if_uncaptured(lane, || order.after(lane, None))?;
-            return fence.map_or(Ok(()), |fence| order.wait_on_host(&fence.into()));
-        }
-        pin.lock().note_own_work(address, Class::of(size), Some(lane));
-        Ok(())
+        outcome.map(drop)
     }
 
     fn run(
@@ -108,7 +112,9 @@ impl<'a> Transfers<'a> {
         };
 
         let mut arena = home.lock();
-        if work == Work::Fill && pin.is_some() {
+        if matches!(outcome, Err(Error::Driver(_))) {
+            arena.note_unknown_work(address, Class::of(length));
+        } else if work == Work::Fill && pin.is_some() {
             arena.note_own_work(address, Class::of(length), None);
         }
         arena.remove_hold(address, Class::of(length), &hold);

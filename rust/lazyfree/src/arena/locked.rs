@@ -316,6 +316,14 @@ impl<'a> Locked<'a> {
         }
     }
 
+    /// Notes that a failed call may have left work queued on a live block, on any stream.
+    pub fn note_unknown_work(&mut self, address: u64, class: Class) {
+        if let Some(block) = self.find_live(address, class) {
+            self.add_user(&block, None, None);
+            self.state.tenancy.users.entry(address).or_default().launched = true;
+        }
+    }
+
     /// Takes back a live block, for reuse at once if only the arena's stream has used it. `freeing` is the
     /// id of the stream that frees, if that is known. The gauge must not be due.
     pub fn take_back(

@@ -16,6 +16,8 @@ pub enum List {
     Small,
     /// It may have idle memory for large blocks.
     Large,
+    /// It has holes between small blocks, which only small blocks can use.
+    Holes,
     Parked,
     /// It has freed since the cap on idle bytes last looked at it.
     Capped,

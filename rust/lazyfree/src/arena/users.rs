@@ -12,7 +12,7 @@ pub struct Users {
     /// Whether there were too many streams to know.
     pub any_stream: bool,
     pub holds: Vec<Hold>,
-    /// Whether a graph has let go of it. Its launches may still be queued, on any stream.
+    /// Whether work may be queued on it on any stream, as by a graph that has let go of it.
     pub launched: bool,
 }
 

@@ -36,6 +36,9 @@ use crate::{Error, Result, Stream};
 /// No handle has this bit, as handles are user-space pointers.
 const TOKEN_BIT: u64 = 1 << 63;
 
+/// With no arena vacant, a new stream looks at this many for one that is easy to take over.
+const TAKEOVER_TRIES: usize = 64;
+
 /// The lookup of raw streams has this many locks, whatever the number of processors.
 const SHARDS: usize = 16;
 
@@ -215,7 +218,14 @@ impl Arenas {
                 other.depart();
             }
         }
-        let mut arena = self.occupy_vacant().or_else(|| next_unclaimed(MAX_ARENAS)).ok_or_else(|| {
+        // One whose work is known can be taken over without asking the whole device.
+        let known = |arena: &mut Locked<'_>| matches!(arena.fences_for_others(false), Ok(Some(_)));
+        let vacant_or_known = self.occupy_vacant().or_else(|| {
+            (0..TAKEOVER_TRIES)
+                .filter_map(|_| next_unclaimed(1))
+                .find_map(|mut it| known(&mut it).then_some(it))
+        });
+        let mut arena = vacant_or_known.or_else(|| next_unclaimed(MAX_ARENAS)).ok_or_else(|| {
             Error::InvalidState(format!(
                 "a pool serves at most {MAX_ARENAS} streams at once; close some registrations"
             ))

@@ -1,5 +1,6 @@
 //! Points in the GPU's queued work, and sets of them.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -9,19 +10,28 @@ use crate::device::{Device, DriverResult};
 /// Stands for the stream of a fence that follows all of them.
 pub(super) const ALL_STREAMS: u64 = u64::MAX - 1;
 
-/// The driver is never asked to record an event while another thread uses it. Calls that return at once
-/// take turns on it too.
+/// Threads take turns on an event. Only a stream's wait for it may overlap a thread's.
 pub(super) struct Event {
     device: Arc<dyn Device>,
+    serial: u64,
     /// Set once the event has been recorded.
     handle: OnceLock<u64>,
     /// Held during such a call. It counts the threads that block on the event.
     sleepers: Mutex<usize>,
+    /// Held by the one of those that is in the driver.
+    sleeping: Mutex<()>,
 }
 
 impl Event {
     pub fn new(device: &Arc<dyn Device>) -> Arc<Self> {
-        Arc::new(Self { device: Arc::clone(device), handle: OnceLock::new(), sleepers: Mutex::new(0) })
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            serial: SERIAL.fetch_add(1, Relaxed),
+            device: Arc::clone(device),
+            handle: OnceLock::new(),
+            sleepers: Mutex::new(0),
+            sleeping: Mutex::new(()),
+        })
     }
 
     /// Records the event for the first time.
@@ -45,14 +55,16 @@ impl Event {
 
     pub fn wait_on_host(&self) -> DriverResult<()> {
         *self.sleepers.lock() += 1;
+        let _first = self.sleeping.lock();
         let outcome = self.device.wait_on_host(self.handle());
         *self.sleepers.lock() -= 1;
         outcome
     }
 
     fn is_done(&self) -> DriverResult<bool> {
-        let _turn = self.sleepers.lock();
-        self.handle.get().map_or(Ok(false), |&handle| self.device.is_done(handle))
+        // A thread that blocks on it has not seen it done either.
+        let sleepers = self.sleepers.lock();
+        self.handle.get().filter(|_| *sleepers == 0).map_or(Ok(false), |&handle| self.device.is_done(handle))
     }
 
     fn handle(&self) -> u64 {
@@ -77,6 +89,10 @@ pub struct Fence {
 }
 
 impl Fence {
+    fn key(&self) -> (u64, u64) {
+        (self.event.serial, self.stream)
+    }
+
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.event) > 1
     }
@@ -97,21 +113,21 @@ impl Fence {
 
 impl PartialEq for Fence {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.event, &other.event) && self.stream == other.stream
+        self.key() == other.key()
     }
 }
 
-/// What the next user of some memory must wait for.
+/// What the next user of some memory must wait for, each fence once, the oldest event first.
 #[derive(Clone, Default, PartialEq)]
 pub struct Fences(Vec<Fence>);
 
 impl Fences {
-    /// A repeat costs only a second wait, so a long set is not searched to its beginning.
-    const REMEMBERED: usize = 16;
+    /// A set that lasts is not searched for fences that are done while it is shorter than this.
+    const FEW: usize = 16;
 
     pub fn add(&mut self, fence: &Fence) {
-        if !self.0.iter().rev().take(Self::REMEMBERED).any(|other| other == fence) {
-            self.0.push(fence.clone());
+        if let Err(position) = self.0.binary_search_by_key(&fence.key(), Fence::key) {
+            self.0.insert(position, fence.clone());
         }
     }
 
@@ -121,7 +137,7 @@ impl Fences {
 
     /// Like `add_all`, for a set that lasts. Whenever it is full, it drops the fences that are done.
     pub fn accumulate(&mut self, others: &Self) {
-        if self.0.len() >= Self::REMEMBERED && self.0.len() + others.0.len() > self.0.capacity() {
+        if self.0.len() >= Self::FEW && self.0.len() + others.0.len() > self.0.capacity() {
             self.drop_done();
             self.0.reserve(self.0.len());
         }

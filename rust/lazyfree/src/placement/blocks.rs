@@ -31,10 +31,6 @@ impl Class {
         if size <= SMALL_LIMIT { Self::Small } else { Self::Large }
     }
 
-    pub fn other(self) -> Self {
-        if self == Self::Small { Self::Large } else { Self::Small }
-    }
-
     /// The unit in which memory enters and leaves a heap of this class.
     pub fn grain(self) -> u64 {
         if self == Self::Small { SLIVER } else { GRANULE }

@@ -81,6 +81,18 @@ fn streams_share_pages_for_small_blocks_even_after_a_larger_one() {
 }
 
 #[test]
+fn the_holes_that_one_stream_leaves_between_small_blocks_serve_the_next() {
+    let rig = Rig::limited(160 * MIB);
+    for (_, stream) in rig.streams(32, true) {
+        let blocks: Vec<_> = (0..1024).map(|_| rig.take(32 << 10, stream)).collect();
+        blocks.chunks(32).flat_map(|run| &run[1..]).for_each(|&address| rig.free(address).unwrap());
+    }
+    let stats = rig.stats();
+    assert!(stats.peak_reserved_bytes <= stats.peak_live_bytes * 13 / 8 + 32 * MIB, "{stats:?}");
+    rig.finish();
+}
+
+#[test]
 fn the_peak_counts_blocks_that_are_live_together_and_no_others() {
     let rig = Rig::new(Pool::builder());
     let streams = [rig.stream(S1, true), rig.stream(S2, false), Stream::DEFAULT];

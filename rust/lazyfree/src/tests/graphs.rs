@@ -211,3 +211,18 @@ fn the_default_stream_moves_its_own_pages_while_a_scope_is_open() {
     rig.release_capture(&scope);
     rig.finish();
 }
+
+#[test]
+fn a_misaligned_segment_is_not_freed_during_a_capture() {
+    let gpu = crate::device::simulated::SimulatedDevice::new(1024 * MIB).without_virtual_memory(true);
+    let rig = Rig::on(gpu, Pool::builder());
+    let stream = rig.stream(S1, true);
+    let scope = rig.begin_capture(&[stream]).unwrap();
+    rig.gpu.set_capturing(S1, true);
+    assert_ne!(rig.take(SIZE, stream), rig.take(SIZE, stream));
+    rig.gpu.set_capturing(S1, false);
+    rig.release_capture(&scope);
+    rig.trim().unwrap();
+    assert_eq!(rig.gpu.used_bytes(), rig.stats().reserved_bytes);
+    rig.finish();
+}

@@ -153,3 +153,17 @@ fn trim_and_close_give_back_the_host_memory_of_a_crowd() {
         assert!(least < Some(if close { 16 * KIB } else { 64 * KIB }), "{least:?}");
     }
 }
+
+#[test]
+fn pages_that_wait_for_the_same_streams_cost_one_wait_for_each() {
+    let rig = Rig::limited(GIB);
+    let blocks = [(); 24].map(|()| [40 * MIB, 2 * MIB].map(|size| rig.allocate(size).unwrap())[0]);
+    for (address, (handle, stream)) in blocks.into_iter().zip(rig.streams(24, true)) {
+        rig.gpu.launch(handle, address, 40 * MIB, address);
+        rig.free_on(address, stream).unwrap();
+    }
+    let calls = rig.gpu.calls();
+    rig.gpu.launch(0, rig.allocate(960 * MIB).unwrap(), 960 * MIB, 1);
+    assert!(rig.gpu.calls() - calls < 480 + 8 * 24, "{}", rig.gpu.calls() - calls);
+    rig.finish();
+}

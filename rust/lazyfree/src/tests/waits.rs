@@ -3,9 +3,10 @@
 use std::thread;
 
 use super::{Rig, S1, S2, variants};
+use crate::device::Device;
 use crate::order::{Lane, Order};
 use crate::units::MIB;
-use crate::{Error, Pool, Request, Stream};
+use crate::{Error, MemoryKind, Pool, Request, Stream};
 
 const SIZE: u64 = 8 * MIB;
 const S3: u64 = 0x3000;
@@ -25,6 +26,12 @@ fn while_blocked<T: Send>(
         drop(stall);
         slow.join().unwrap()
     })
+}
+
+fn until_a_scope_opens(rig: &Rig) {
+    while rig.gpu.commons().captures().outside_captures().is_some() {
+        thread::yield_now();
+    }
 }
 
 /// Everything that other streams, and another pool, might do.
@@ -191,10 +198,7 @@ fn a_scope_opens_only_after_the_calls_that_would_break_its_capture() {
             let mut opening = None;
             let outcome = while_blocked(&rig, call, on_the_default_stream, || {
                 opening = Some(scope.spawn(capture));
-                // This is refused from the moment that a scope begins to open.
-                while crate::device::Device::commons(&*rig.gpu).captures().outside_captures().is_some() {
-                    thread::yield_now();
-                }
+                until_a_scope_opens(&rig);
             });
             outcome.unwrap();
             opening.unwrap().join().unwrap()
@@ -216,4 +220,48 @@ fn an_event_is_not_recorded_again_while_a_thread_blocks_on_it() {
     let wait = || order.wait_on_host(&first.clone().into()).unwrap();
     while_blocked(&rig, "wait_on_host", wait, || assert!(!moves_up()));
     assert!(moves_up());
+}
+
+#[test]
+fn pinned_memory_is_poisoned_before_it_is_handed_out_even_if_a_scope_opens_meanwhile() {
+    let rig = Rig::new(Pool::builder().memory(MemoryKind::PinnedHost).poison(true));
+    let stream = rig.stream(S1, true);
+    thread::scope(|scope| {
+        let mut opening = None;
+        let address = while_blocked(
+            &rig,
+            "fill",
+            || rig.allocate(256).unwrap(),
+            || {
+                opening = Some(scope.spawn(|| rig.begin_capture(&[stream]).unwrap()));
+                until_a_scope_opens(&rig);
+            },
+        );
+        rig.gpu.touch_from_host(address, 256, 1);
+        rig.release_capture(&opening.unwrap().join().unwrap());
+    });
+    rig.finish();
+}
+
+#[test]
+fn a_request_that_fits_does_not_queue_behind_one_that_waits_for_a_kernel() {
+    let rig = Rig::new(Pool::builder().memory(MemoryKind::PinnedHost).limit(SIZE + 2 * MIB));
+    let address = rig.allocate(SIZE).unwrap();
+    rig.gpu.launch(0, address, SIZE, 1);
+    rig.free(address).unwrap();
+    thread::scope(|scope| {
+        while_blocked(
+            &rig,
+            "wait_on_host",
+            || rig.take(SIZE, Stream(S1)),
+            || {
+                let measuring = rig.gpu.stall("memory");
+                scope.spawn(|| rig.allocate_with(Request::new(SIZE).on(Stream(S1 + 16))).unwrap_err());
+                measuring.reached();
+                drop(measuring);
+                (0..100).for_each(|number| assert_ne!(rig.take(256, Stream(S2 + (number << 12))), 0));
+            },
+        );
+    });
+    rig.finish();
 }

@@ -28,11 +28,16 @@ const HOST_PORTABLE_AND_MAPPED: c_uint = 3;
 const RELEASE_THRESHOLD: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as c_uint;
 const RESERVED_NOW: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as c_uint;
 
-/// The calls of virtual memory management take turns, since those of two threads can concern the same
-/// page or neighbouring addresses. None of them waits for work, and no warm call makes one.
-static MAPPING: Mutex<()> = Mutex::new(());
+/// What every `CudaDevice` of one GPU refers to.
+#[derive(Default)]
+struct Shared {
+    commons: Commons,
+    /// As a precaution the calls of virtual memory management take turns, since those of two threads can
+    /// concern the same page or neighbouring addresses. None waits for work, and no warm call makes one.
+    mapping: Mutex<()>,
+}
 
-static COMMONS: Mutex<BTreeMap<u32, &Commons>> = Mutex::new(BTreeMap::new());
+static SHARED: Mutex<BTreeMap<u32, &Shared>> = Mutex::new(BTreeMap::new());
 
 /// The primary context is retained for good, as the CUDA runtime does: dropping the last reference
 /// would destroy the streams and modules that the engine made in it.
@@ -43,7 +48,7 @@ pub struct CudaDevice {
     /// A reset keeps the context's handle, and changes this. A driver before CUDA 12.0 has none.
     context_id: Option<u64>,
     info: DeviceInfo,
-    commons: &'static Commons,
+    shared: &'static Shared,
 }
 
 /// Makes a driver call with the device's context current.
@@ -83,10 +88,10 @@ impl CudaDevice {
         let info = discovery::describe(driver, device)?;
         let mut context = 0;
         call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
-        let commons = *COMMONS.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
+        let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
         let mut id = 0;
         let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
-        Ok(Self { driver, device, context, context_id, info, commons })
+        Ok(Self { driver, device, context, context_id, info, shared })
     }
 
     #[inline]
@@ -141,7 +146,7 @@ impl Device for CudaDevice {
     }
 
     fn commons(&self) -> &Commons {
-        self.commons
+        &self.shared.commons
     }
 
     fn was_reset(&self) -> bool {
@@ -164,42 +169,42 @@ impl Device for CudaDevice {
 
     fn reserve_addresses(&self, size: u64) -> DriverResult<u64> {
         let mut address = 0;
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemAddressReserve(&mut address, size, GRANULE, 0, 0))?;
         Ok(address)
     }
 
     fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()> {
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         even_after_reset!(self, cuMemAddressFree(address, size))
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
         let (mut page, properties) = (0, discovery::page_properties(self.device));
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
         Ok(page)
     }
 
     fn release_page(&self, page: u64) -> DriverResult<()> {
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         even_after_reset!(self, cuMemRelease(page))
     }
 
     fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()> {
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemMap(address, size, 0, page, 0))
     }
 
     fn grant_access(&self, address: u64, size: u64) -> DriverResult<()> {
         let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
         let access = CUmemAccessDesc { location: discovery::location(self.device), flags };
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemSetAccess(address, size, &access, 1))
     }
 
     fn unmap(&self, address: u64, size: u64) -> DriverResult<()> {
-        let _turn = MAPPING.lock();
+        let _turn = self.shared.mapping.lock();
         even_after_reset!(self, cuMemUnmap(address, size))
     }
 

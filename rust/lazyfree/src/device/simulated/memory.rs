@@ -20,6 +20,7 @@ struct Backing {
     size: u64,
     /// Its handle, until released, and each mapping.
     references: u32,
+    released: bool,
     contents: Contents,
 }
 
@@ -82,12 +83,20 @@ impl Space {
         }
         self.used += size;
         self.next_backing += 1;
-        self.backings
-            .insert(self.next_backing, Backing { size, references: 1, contents: Contents::default() });
+        self.backings.insert(
+            self.next_backing,
+            Backing { size, references: 1, released: false, contents: Contents::default() },
+        );
         Ok(self.next_backing)
     }
 
     pub fn release(&mut self, id: u64) -> DriverResult<()> {
+        let backing = self.backings.get_mut(&id).filter(|backing| !backing.released);
+        backing.ok_or_else(|| violation("releasing a page twice"))?.released = true;
+        self.drop_reference(id)
+    }
+
+    fn drop_reference(&mut self, id: u64) -> DriverResult<()> {
         let backing = self.backings.get_mut(&id).ok_or_else(|| violation("releasing an unknown page"))?;
         backing.references -= 1;
         if backing.references == 0 {
@@ -109,7 +118,7 @@ impl Space {
             previous.is_none_or(|(start, other)| start + other.size <= address),
             "mapping over a mapping",
         )?;
-        let backing = self.backings.get_mut(&id).filter(|backing| backing.size == size);
+        let backing = self.backings.get_mut(&id).filter(|backing| backing.size == size && !backing.released);
         backing.ok_or_else(|| violation("mapping an unknown page, or part of one"))?.references += 1;
         self.mappings.insert(address, Mapping { size, backing: id, accessible: false });
         Ok(())
@@ -131,7 +140,7 @@ impl Space {
 
     pub fn unmap(&mut self, address: u64, size: u64) -> DriverResult<()> {
         require(self.size_at(address)? == size, "unmapping other than one whole mapping")?;
-        self.mappings.remove(&address).map_or(Ok(()), |mapping| self.release(mapping.backing))
+        self.mappings.remove(&address).map_or(Ok(()), |mapping| self.drop_reference(mapping.backing))
     }
 
     pub fn allocate(&mut self, size: u64) -> DriverResult<u64> {

@@ -179,6 +179,8 @@ impl Device for SimulatedDevice {
 
     fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
         self.call("free", |state| {
+            // The driver may wait for the whole device here.
+            state.timeline.everything()?;
             state.require_unused(address, state.space.size_at(address)?)?;
             state.space.free(address)
         })
@@ -248,7 +250,10 @@ impl Device for SimulatedDevice {
     }
 
     fn destroy_event(&self, event: u64) {
-        self.state.lock().timeline.destroy_event(event);
+        let mut state = self.state.lock();
+        if !state.timeline.destroy_event(event) && !self.was_reset() {
+            state.violations.push("destroying an event twice".to_owned());
+        }
     }
 
     fn record(&self, event: u64, stream: u64) -> DriverResult<()> {

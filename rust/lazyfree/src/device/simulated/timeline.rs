@@ -132,8 +132,8 @@ impl Timeline {
         event
     }
 
-    pub fn destroy_event(&mut self, event: u64) {
-        self.events.remove(&event);
+    pub fn destroy_event(&mut self, event: u64) -> bool {
+        self.events.remove(&event).is_some()
     }
 
     pub fn event(&mut self, event: u64) -> DriverResult<&mut History> {

@@ -16,15 +16,15 @@ pub(super) struct Span {
     pub origin: u64,
 }
 
-/// How many holes between live blocks a fine cut takes. Each one splits a span.
-const FINE_HOLES: usize = 16;
+/// How many holes between live blocks are given at a time. Each one splits a span.
+const HOLES_AT_ONCE: usize = 16;
 
 /// Which free memory a heap parts with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cut {
     /// What it has of each granule that none of its blocks pins.
     Granules,
-    /// Also the free ends of its spans, and a few holes, in granules that stay in use.
+    /// Also the free ends of its spans, in granules that stay in use.
     Fine,
 }
 
@@ -103,14 +103,28 @@ impl Heap {
             .flat_map(|span| [self.node(span.lower_edge).above, self.node(span.upper_edge).below]);
         let mut blocks: Vec<_> = ends.filter(|&id| self.node(id).state == State::Free).collect();
         blocks.extend(self.holes_from(GRANULE));
-        if cut == Cut::Fine && grain < GRANULE {
-            for least in [GRANULE / 8, 2 * grain] {
-                blocks.extend(self.holes_from(least).take(FINE_HOLES / 2));
-            }
-        }
         blocks.sort_unstable_by_key(|&id| self.node(id).address);
         blocks.dedup();
         blocks.into_iter().filter_map(|id| Some((id, self.part(id, cut, grain)?))).collect()
+    }
+
+    /// A few holes that have `size` bytes in multiples of `grain`, each with all that it has in those.
+    pub fn holes_for(&self, size: u64, grain: u64) -> Vec<(NodeId, Range<u64>)> {
+        let fitting = |least| {
+            let parts = self
+                .holes_from(least)
+                .take(HOLES_AT_ONCE)
+                .filter_map(|id| Some((id, self.part(id, Cut::Fine, grain)?)));
+            parts.filter(|(_, part)| part.start + size <= part.end).collect::<Vec<_>>()
+        };
+        Some(fitting(size + size / 32 + 2 * grain))
+            .filter(|sure| !sure.is_empty())
+            .unwrap_or_else(|| fitting(size))
+    }
+
+    /// Whether any hole is long enough to hold a `grain`, however it lies.
+    pub fn has_holes(&self, grain: u64) -> bool {
+        self.holes_from(2 * grain).next().is_some()
     }
 
     /// `size` bytes of whole granules, from the front of a free block that has little more.

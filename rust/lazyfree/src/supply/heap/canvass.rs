@@ -9,6 +9,7 @@ use crate::arena::{List, Locked, Parcel, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::placement::{Class, Cut, bytes_in};
+use crate::units::SLIVER;
 
 /// A large request first looks at this many other streams for a range that fits.
 const NEIGHBOURS: usize = 4;
@@ -78,12 +79,15 @@ impl<'a> Canvass<'a> {
     /// Brings in the idle memory of other streams, until `find` has what it wants.
     pub fn until<T>(
         &mut self,
-        (asker, class): (usize, Class),
+        (asker, size): (usize, u64),
         (pressure, reach): (Pressure, Reach),
         find: impl Fn(&Ledger) -> Option<T>,
     ) -> DriverResult<Option<T>> {
-        let full = pressure == Pressure::Full;
-        let lists = [List::of(class), List::Parked, List::of(class), List::of(class.other())];
+        let (full, class) = (pressure == Pressure::Full, Class::of(size));
+        let lists: &[List] = match class {
+            Class::Small => &[List::Small, List::Parked, List::Small, List::Holes, List::Large],
+            Class::Large => &[List::Large, List::Parked, List::Large, List::Small],
+        };
         // A second round is for what other threads have freed during the first.
         for &list in lists.iter().cycle().take(lists.len() * if full { 2 } else { 1 }) {
             let mut stayed = 0;
@@ -98,9 +102,20 @@ impl<'a> Canvass<'a> {
                     }
                     List::Small => {
                         arena.drain_cache();
-                        // Cutting between blocks splits a heap, which is worth it if that is mostly idle.
-                        let fine = arena.blocks().is_sparse() || (full && class == Class::Small);
+                        if arena.blocks().heap(Class::Small).has_holes(SLIVER) {
+                            arena.enlist(List::Holes);
+                        }
+                        // A large request has a use for the ends of spans only if they add up to pages.
+                        let fine = class == Class::Small || arena.blocks().is_sparse();
                         it.collect(arena, Class::Small, if fine { Cut::Fine } else { Cut::Granules })
+                    }
+                    List::Holes => {
+                        let holes = arena
+                            .blocks()
+                            .heap(Class::Small)
+                            .holes_for(size.next_multiple_of(SLIVER), SLIVER);
+                        it.ledger.put(arena.donate(Class::Small, holes, it.may_promise)?.unwrap_or_default());
+                        Ok(!arena.blocks().heap(Class::Small).has_holes(SLIVER))
                     }
                     _ => {
                         arena.note_robbed();

@@ -6,7 +6,7 @@ use std::time::Instant;
 use parking_lot::MutexGuard;
 
 use super::canvass::{Canvass, PARKED_BLOCKS};
-use super::pages::{Growth, Pages};
+use super::pages::Growth;
 use super::plans::Plan;
 use super::policy::{self, Policy, Pressure};
 use super::survey::Survey;
@@ -115,7 +115,10 @@ impl<'a> Ladder<'a> {
         match self.plan(&mut ledger)? {
             Step::Retry => drop(ledger),
             Step::Wait => {
-                supply.progress.wait(&mut ledger);
+                // Sleeping with a `Quiet` would keep a scope from opening.
+                let changes = ledger.plans.changes();
+                MutexGuard::unlocked(&mut ledger, || self.seal())?;
+                supply.progress.wait_while(&mut ledger, |it| it.plans.changes() == changes);
                 drop(ledger);
             }
             Step::Take(range) => {
@@ -153,8 +156,8 @@ impl<'a> Ladder<'a> {
     fn plan(&mut self, ledger: &mut Ledger) -> Result<Step> {
         let (arenas, heap) = (self.errand.arenas, (self.errand.pin.index(), self.class));
         let yields = !self.starving && ledger.plans.any_starving();
-        if yields || ledger.plans.any(|plan| plan.heap == Some(heap)) {
-            return Ok(if self.errand.may_grow { Step::Wait } else { Step::Refuse(0) });
+        if self.errand.may_grow && (yields || ledger.plans.any(|plan| plan.heap == Some(heap))) {
+            return Ok(Step::Wait);
         }
         arenas.retire(|parcel| ledger.put(parcel));
         if self.look(&self.errand.pin.lock()) {
@@ -213,7 +216,7 @@ impl<'a> Ladder<'a> {
         if found.is_none() {
             let mut canvass = Canvass::new(arenas, ledger, self.quiet.is_some());
             found = canvass
-                .until((pin.index(), self.class), (self.pressure, reach), |it| self.find_in_stock(it))?;
+                .until((pin.index(), self.size), (self.pressure, reach), |it| self.find_in_stock(it))?;
         }
         found.map_or_else(|| self.rearrange(ledger, policy), |range| Ok(Step::Take(range)))
     }
@@ -284,8 +287,11 @@ impl<'a> Ladder<'a> {
             if !in_flight && self.measured.is_some_and(|(_, turnover)| turnover == ledger.plans.turnover()) {
                 return Some(Step::Refuse(needed - self.room(ledger)));
             }
-            if !std::mem::replace(&mut self.starving, true) {
-                ledger.plans.set_starving(true);
+            // Others yield to this request, unless that would make them wait for somebody's kernel.
+            let starving = !ledger.plans.any(|plan| plan.blocks);
+            if std::mem::replace(&mut self.starving, starving) != starving {
+                ledger.plans.set_starving(starving);
+                self.supply.progress.notify_all();
             }
             return Some(if in_flight { Step::Wait } else { Step::Measure });
         }
@@ -310,11 +316,10 @@ impl<'a> Ladder<'a> {
         let fresh = policy.fresh_bytes(needed, step, self.held(ledger)).min(room);
         let start =
             gap.tail.as_ref().map_or_else(|| ledger.pages.find_addresses(gap.missing), |tail| Ok(tail.end));
+        let budget = (fresh + GRANULE).min(self.room_under_limit(ledger));
         let growth = match start {
             Ok(start) => ledger.pages.plan_mapping(start, &moved, fresh),
-            Err(_) => {
-                Pages::plan_segment(needed, fresh, (fresh + GRANULE).min(self.room_under_limit(ledger)))
-            }
+            Err(_) => ledger.pages.plan_segment(needed, fresh, budget),
         };
         Step::Grow { growth, moved, peak: policy.peak() }
     }
@@ -355,7 +360,11 @@ impl<'a> Ladder<'a> {
     }
 
     fn receive(&mut self, mut ledger: MutexGuard<'_, Ledger>, parcel: Parcel) -> Result<Option<Attempt>> {
-        let plan = ledger.plans.begin(Plan { asked: self.errand.record.size, ..Plan::default() });
+        let plan = ledger.plans.begin(Plan {
+            asked: self.errand.record.size,
+            blocks: self.blocks_for(&parcel.fences),
+            ..Plan::default()
+        });
         let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences));
         self.supply.end(&mut ledger, plan);
         match pending {
@@ -380,7 +389,13 @@ impl<'a> Ladder<'a> {
         let (supply, began, fresh) = (self.supply, Instant::now(), growth.fresh);
         let moved = ledger.stock.take(moved);
         let (asked, heap) = (self.errand.record.size, Some((self.errand.pin.index(), self.class)));
-        let plan = ledger.plans.begin(Plan { asked, coming: growth.budget, heap, ..Plan::default() });
+        let plan = ledger.plans.begin(Plan {
+            asked,
+            coming: growth.budget,
+            heap,
+            blocks: self.blocks_for(&moved.fences),
+            ..Plan::default()
+        });
         let outcome = MutexGuard::unlocked(&mut ledger, || -> Result<bool> {
             let pending = self.follow(&moved.fences)?;
             Ok(supply.mapper.grow(&mut growth).map(|()| pending)?)
@@ -417,6 +432,10 @@ impl<'a> Ladder<'a> {
         let placed = self.adopt(ledger, range, true, pending);
         (self.errand.note)(PoolEvent { grown_bytes: fresh, remapped_bytes, reserved_bytes, duration });
         Ok(placed?.map(Ok))
+    }
+
+    fn blocks_for(&self, fences: &Fences) -> bool {
+        !fences.is_empty() && (self.supply.settings.host_visible() || self.view.in_scope)
     }
 
     /// Puts the stream behind some fences. Returns whether work may still be pending.

@@ -88,7 +88,7 @@ impl HeapSupply {
         let mut growth = loop {
             match ledger.pages.find_addresses(size) {
                 _ if !self.settings.can_remap => {
-                    break Pages::plan_segment(size, size, self.settings.ceiling);
+                    break ledger.pages.plan_segment(size, size, self.settings.ceiling);
                 }
                 Ok(start) => break ledger.pages.plan_mapping(start, &[], size),
                 Err(least) => ledger.pages.add_reservation(self.mapper.reserve(least)?),

@@ -116,8 +116,8 @@ impl Pages {
         Growth { addresses, pages, fresh, least: fresh, budget: fresh, chores: self.take_chores() }
     }
 
-    pub fn plan_segment(least: u64, fresh: u64, budget: u64) -> Growth {
-        Growth { addresses: 0..0, pages: Vec::new(), fresh, least, budget, chores: Chores::default() }
+    pub fn plan_segment(&mut self, least: u64, fresh: u64, budget: u64) -> Growth {
+        Growth { addresses: 0..0, pages: Vec::new(), fresh, least, budget, chores: self.take_chores() }
     }
 
     /// Takes in a growth that was made, and returns what its new pages cost. The old mappings of those

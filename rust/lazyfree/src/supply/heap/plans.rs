@@ -13,6 +13,8 @@ pub struct Plan {
     pub leaving: u64,
     /// The heap that it makes grow, by arena and class.
     pub heap: Option<(usize, Class)>,
+    /// Whether it waits on the host for the GPU.
+    pub blocks: bool,
     /// Whether it reserves addresses.
     pub reserving: bool,
 }
@@ -25,6 +27,8 @@ pub struct Plans {
     turnover: u64,
     /// Requests that lack room. No other makes a plan until they have had their answer.
     starving: usize,
+    /// How often something has happened that a request may be waiting for.
+    changes: u64,
 }
 
 impl Plans {
@@ -35,6 +39,7 @@ impl Plans {
 
     pub fn end(&mut self, plan: Plan) {
         self.in_flight.iter().position(|it| *it == plan).map(|position| self.in_flight.swap_remove(position));
+        self.changes += 1;
         self.turnover += u64::from(plan.coming + plan.leaving > 0);
     }
 
@@ -46,6 +51,10 @@ impl Plans {
         self.in_flight.iter().any(test)
     }
 
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
     pub fn turnover(&self) -> u64 {
         self.turnover
     }
@@ -55,6 +64,7 @@ impl Plans {
     }
 
     pub fn set_starving(&mut self, starving: bool) {
+        self.changes += 1;
         self.starving = if starving { self.starving + 1 } else { self.starving - 1 };
     }
 }

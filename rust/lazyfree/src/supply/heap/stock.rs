@@ -85,8 +85,11 @@ impl Stock {
     }
 
     pub fn fences_over(&self, ranges: &[Range<u64>]) -> Fences {
+        let mut sets: Vec<_> = ranges.iter().flat_map(|range| self.over(range)).map(|(_, it)| it).collect();
+        sets.sort_unstable_by_key(|piece| piece.arrival);
+        sets.dedup_by(|a, b| Arc::ptr_eq(&a.fences, &b.fences));
         let mut fences = Fences::default();
-        ranges.iter().flat_map(|range| self.over(range)).for_each(|(_, piece)| fences.add_all(&piece.fences));
+        sets.iter().for_each(|piece| fences.add_all(&piece.fences));
         fences
     }
 
