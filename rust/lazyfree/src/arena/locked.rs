@@ -28,6 +28,9 @@ pub struct Departure {
     pub awaits_everything: bool,
 }
 
+/// Short of the last resort, one call takes back no more than this many parked blocks of an arena.
+pub const RECLAIMED_AT_ONCE: usize = 2048;
+
 /// Which parked blocks to take back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -186,9 +189,10 @@ impl<'a> Locked<'a> {
         self.state.tenancy.departing && self.arena.gauge.live_bytes() == 0
     }
 
-    /// Empties a departed arena, unless a graph or a call in flight still needs it.
+    /// Empties a departed arena, unless a graph, a call in flight or a long backlog still needs it.
     pub fn vacate(&mut self) -> Option<Parcel> {
-        let all_parked = || self.blocks().in_use() == self.state.tenancy.parking.len();
+        let in_use = self.blocks().in_use();
+        let all_parked = || in_use <= RECLAIMED_AT_ONCE && in_use == self.state.tenancy.parking.len();
         if !(self.is_departed() && self.is_unclaimed() && all_parked()) {
             return None;
         }

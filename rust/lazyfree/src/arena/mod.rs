@@ -16,7 +16,7 @@ use std::sync::Arc;
 use binding::Binding;
 pub use gauge::Gauge;
 use latch::Latch;
-pub use locked::{Departure, Locked, Parcel, Reach};
+pub use locked::{Departure, Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
 use parking::Parking;
 pub use parking::{Parked, QUARANTINE};
 pub use pins::Pin;

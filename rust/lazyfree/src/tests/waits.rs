@@ -265,3 +265,21 @@ fn a_request_that_fits_does_not_queue_behind_one_that_waits_for_a_kernel() {
     });
     rig.finish();
 }
+
+#[test]
+fn a_segment_that_is_used_while_it_is_being_exchanged_is_exchanged_afterwards() {
+    let rig = Rig::new(Pool::builder().memory(MemoryKind::PinnedHost).limit(2 * SIZE));
+    let address = rig.allocate(SIZE).unwrap();
+    rig.gpu.launch(0, address, SIZE, 1);
+    rig.free(address).unwrap();
+    while_blocked(
+        &rig,
+        "wait_on_host",
+        || rig.take(2 * SIZE, Stream(S1)),
+        || {
+            rig.gpu.complete(0);
+            rig.free_on(rig.take(256, Stream(S2)), Stream(S2)).unwrap();
+        },
+    );
+    rig.finish();
+}

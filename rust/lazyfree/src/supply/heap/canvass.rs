@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Ledger;
 use super::policy::Pressure;
 use crate::Result;
-use crate::arena::{List, Locked, Parcel, Reach};
+use crate::arena::{List, Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::placement::{Class, Cut, bytes_in};
@@ -14,10 +14,8 @@ use crate::units::SLIVER;
 /// A large request first looks at this many other streams for a range that fits.
 const NEIGHBOURS: usize = 4;
 
-/// Short of the last resort, a request gives up on a list after this many arenas that have to stay on it,
+/// Short of the last resort, a request gives up on a list after this many arenas that have to stay on it.
 const PATIENCE: usize = 8;
-/// and takes back no more than this many parked blocks of one.
-pub const PARKED_BLOCKS: usize = 2048;
 
 pub struct Canvass<'a> {
     arenas: &'a Arenas,
@@ -96,7 +94,7 @@ impl<'a> Canvass<'a> {
                     _ if arena.arena().index() == asker => Ok(false),
                     List::Parked => {
                         arena.reclaim(reach, it.may_promise, |_, number, _| {
-                            !full && number >= PARKED_BLOCKS
+                            !full && number >= RECLAIMED_AT_ONCE
                         })?;
                         Ok(!arena.has_parked())
                     }

@@ -5,18 +5,21 @@ use std::time::Instant;
 
 use parking_lot::MutexGuard;
 
-use super::canvass::{Canvass, PARKED_BLOCKS};
+use super::canvass::Canvass;
 use super::pages::Growth;
 use super::plans::Plan;
 use super::policy::{self, Policy, Pressure};
 use super::survey::Survey;
 use super::{HeapSupply, Ledger};
-use crate::arena::{Locked, Parcel, Reach};
+use crate::arena::{Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
 use crate::order::{Fences, LEGACY_ID, Quiet};
 use crate::placement::{Blocks, Class, bytes_in, length, padded};
 use crate::supply::{Attempt, Errand};
 use crate::units::{GRANULE, round_down};
 use crate::{Error, PoolEvent, Result};
+
+/// How often a request gives segments back. Another thread may use one before it has gone.
+const EXCHANGES: u32 = 16;
 
 /// What a request has decided under the ledger, to do without it.
 enum Step {
@@ -72,7 +75,7 @@ pub struct Ladder<'a> {
     measured: Option<(u64, u64)>,
     /// How often the driver has had less than it said.
     letdowns: u32,
-    exchanged: bool,
+    exchanges: u32,
     starving: bool,
 }
 
@@ -89,7 +92,7 @@ impl<'a> Ladder<'a> {
             quiet: None,
             measured: None,
             letdowns: 0,
-            exchanged: false,
+            exchanges: 0,
             starving: false,
         }
     }
@@ -144,7 +147,7 @@ impl<'a> Ladder<'a> {
             }
             Step::Grow { growth, moved, peak } => return self.grow(ledger, growth, moved, peak),
             Step::Exchange(segments) => {
-                (self.exchanged, self.measured) = (true, None);
+                (self.exchanges, self.measured) = (self.exchanges + 1, None);
                 supply.give_back(arenas, ledger, segments, self.quiet.take())?;
             }
             Step::Refuse(needed) => return Ok(Some(Err(needed))),
@@ -205,7 +208,7 @@ impl<'a> Ladder<'a> {
             _ => Reach::Pending,
         };
         let mut arena = pin.lock();
-        let enough = |blocks: &Blocks, number, _| self.fits(blocks) || (!full && number >= PARKED_BLOCKS);
+        let enough = |blocks: &Blocks, number, _| self.fits(blocks) || (!full && number >= RECLAIMED_AT_ONCE);
         arena.reclaim(reach, self.quiet.is_some(), enough)?;
         if self.look(&arena) {
             return Ok(Step::Retry);
@@ -250,7 +253,7 @@ impl<'a> Ladder<'a> {
             idle(
                 ledger,
                 0..0,
-                if moves_own && self.quiet.is_some() && !self.exchanged { u64::MAX } else { 0 },
+                if moves_own && self.quiet.is_some() && self.exchanges < EXCHANGES { u64::MAX } else { 0 },
             )
         } else if moves_own {
             idle(ledger, gap.tail.clone().unwrap_or_default(), gap.missing)
@@ -283,6 +286,9 @@ impl<'a> Ladder<'a> {
             return Some(Step::Measure);
         }
         if needed > self.room(ledger) {
+            if std::mem::replace(&mut self.pressure, Pressure::Full) < Pressure::Full {
+                return Some(Step::Retry);
+            }
             let in_flight = ledger.plans.any(|_| true);
             if !in_flight && self.measured.is_some_and(|(_, turnover)| turnover == ledger.plans.turnover()) {
                 return Some(Step::Refuse(needed - self.room(ledger)));
@@ -332,7 +338,7 @@ impl<'a> Ladder<'a> {
             return Ok(None);
         }
         arena.reclaim(Reach::Pending, false, |blocks, number, _| {
-            self.fits(blocks) || number >= PARKED_BLOCKS
+            self.fits(blocks) || number >= RECLAIMED_AT_ONCE
         })?;
         self.place(&mut arena, true)
     }
