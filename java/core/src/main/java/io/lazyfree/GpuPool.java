@@ -31,11 +31,17 @@ public final class GpuPool implements AutoCloseable {
     private final Spiller spiller;
     private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
     private final AtomicBoolean closed = new AtomicBoolean();
+    /**
+     * Debug mode, and the spill handlers that are running: those who must hear of each block. One number, so that a
+     * warm call tests one. It is read without the lock, since a handler hears only of its own thread's blocks.
+     */
+    private int watchers;
 
     GpuPool(NativePool core, boolean debug) {
         this.core = core;
         this.debug = debug ? new DebugTracker() : null;
-        this.spiller = new Spiller(core);
+        this.spiller = new Spiller(this);
+        this.watchers = debug ? 1 : 0;
     }
 
     /**
@@ -115,9 +121,11 @@ public final class GpuPool implements AutoCloseable {
     }
 
     private long allocated(long address, long bytes, AllocationTag tag) {
-        spiller.countFreed(address, -1);
-        if (debug != null) {
-            debug.allocated(address, bytes, tag);
+        if (watchers != 0) {
+            spiller.countFreed(address, -1);
+            if (debug != null) {
+                debug.allocated(address, bytes, tag);
+            }
         }
         return address;
     }
@@ -144,12 +152,11 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException for any other address that is not live
      */
     public void free(long address) {
-        if (debug == null) {
+        if (watchers == 0) {
             core.free(address);
         } else {
-            debug.free(address, () -> core.free(address));
+            freeWatched(address, () -> core.free(address));
         }
-        spiller.countFreed(address, 1);
     }
 
     /**
@@ -160,27 +167,41 @@ public final class GpuPool implements AutoCloseable {
      */
     public void free(long address, GpuStream stream) {
         long on = stream.token;
-        if (debug == null) {
+        if (watchers == 0) {
             core.freeOn(address, on);
         } else {
-            debug.free(address, () -> core.freeOn(address, on));
+            freeWatched(address, () -> core.freeOn(address, on));
         }
-        spiller.countFreed(address, 1);
     }
 
     void freeBuffer(long address) {
         try {
-            if (debug == null) {
+            if (watchers == 0) {
                 core.freeGuarded(address);
             } else {
-                debug.free(address, () -> core.freeGuarded(address));
+                freeWatched(address, () -> core.freeGuarded(address));
             }
-            spiller.countFreed(address, 1);
         } catch (IllegalStateException e) {
             // Closing the pool has freed the block.
             if (!isClosed()) {
                 throw e;
             }
+        }
+    }
+
+    private void freeWatched(long address, Runnable free) {
+        if (debug == null) {
+            free.run();
+        } else {
+            debug.free(address, free);
+        }
+        spiller.countFreed(address, 1);
+    }
+
+    /** Counts a watcher in (1) or out (-1). */
+    void watch(int change) {
+        synchronized (spiller) {
+            watchers += change;
         }
     }
 

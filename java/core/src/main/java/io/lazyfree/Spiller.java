@@ -11,14 +11,12 @@ final class Spiller {
     /** Rounds in which handlers may claim to have helped, with nothing to show for it. */
     private static final int FRUITLESS_ROUNDS = 16;
 
-    private final NativePool pool;
+    private final GpuPool pool;
     private final List<SpillHandler> handlers = new CopyOnWriteArrayList<>();
     private final LongAdder spills = new LongAdder();
     private final ThreadLocal<SpillProgress> inHandler = new ThreadLocal<>();
-    /** The threads that are in a handler. It is read without the lock, since only a thread's own entry matters. */
-    private int asking;
 
-    Spiller(NativePool pool) {
+    Spiller(GpuPool pool) {
         this.pool = pool;
     }
 
@@ -40,11 +38,9 @@ final class Spiller {
 
     /** Notes that this thread has freed a block (1) or allocated one (-1), in case a handler is doing so. */
     void countFreed(long address, int blocks) {
-        if (asking != 0 && address != 0) {
-            SpillProgress progress = inHandler.get();
-            if (progress != null) {
-                progress.countFreed(blocks);
-            }
+        SpillProgress progress = inHandler.get();
+        if (progress != null && address != 0) {
+            progress.countFreed(blocks);
         }
     }
 
@@ -53,7 +49,7 @@ final class Spiller {
         if (handlers.isEmpty() || first.neededBytes() == 0 || inHandler.get() != null) {
             throw failure(bytes, first);
         }
-        SpillProgress progress = new SpillProgress(pool, first);
+        SpillProgress progress = new SpillProgress(pool.core(), first);
         Shortage shortage = first;
         for (int fruitless = 0; fruitless < FRUITLESS_ROUNDS; fruitless++) {
             boolean claimed = false;
@@ -99,26 +95,22 @@ final class Spiller {
         boolean claimed = false;
         progress.nextHandler();
         inHandler.set(progress);
-        countAsking(1);
+        pool.watch(1);
         try {
             claimed = handler.spill(shortage.neededBytes());
             return claimed;
         } catch (RuntimeException e) {
-            e.addSuppressed(pool.explain(bytes, shortage));
+            e.addSuppressed(pool.core().explain(bytes, shortage));
             throw e;
         } finally {
-            countAsking(-1);
+            pool.watch(-1);
             inHandler.remove();
             FlightEvents.spill(shortage.neededBytes(), claimed, System.nanoTime() - start);
         }
     }
 
-    private synchronized void countAsking(int threads) {
-        asking += threads;
-    }
-
     private RuntimeException failure(long bytes, Shortage shortage) {
-        RuntimeException failure = pool.explain(bytes, shortage);
+        RuntimeException failure = pool.core().explain(bytes, shortage);
         if (failure instanceof GpuOutOfMemoryException report) {
             FlightEvents.outOfMemory(report);
         }
