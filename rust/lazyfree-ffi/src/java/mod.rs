@@ -11,6 +11,7 @@ mod kernel_heap;
 mod library;
 mod pool;
 mod settings;
+mod stack;
 mod tables;
 mod transfer;
 
@@ -37,6 +38,7 @@ extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass)
     let methods = methods![
         c"takeLog" c"()Ljava/lang/String;" library::take_log,
         c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
+        c"stackFingerprint" c"()J" stack::fingerprint,
         c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
         c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
         c"describeGpu" c"(I)Lio/lazyfree/GpuInfo;" library::describe_gpu,

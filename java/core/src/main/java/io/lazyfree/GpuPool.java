@@ -39,7 +39,7 @@ public final class GpuPool implements AutoCloseable {
 
     GpuPool(NativePool core, boolean debug) {
         this.core = core;
-        this.debug = debug ? new DebugTracker() : null;
+        this.debug = debug ? new DebugTracker(Native::stackFingerprint) : null;
         this.spiller = new Spiller(this);
         this.watchers = debug ? 1 : 0;
     }
@@ -155,7 +155,7 @@ public final class GpuPool implements AutoCloseable {
         if (watchers == 0) {
             core.free(address);
         } else {
-            freeWatched(address, () -> core.free(address));
+            freeWatched(address, null, false);
         }
     }
 
@@ -170,7 +170,7 @@ public final class GpuPool implements AutoCloseable {
         if (watchers == 0) {
             core.freeOn(address, on);
         } else {
-            freeWatched(address, () -> core.freeOn(address, on));
+            freeWatched(address, stream, false);
         }
     }
 
@@ -179,7 +179,7 @@ public final class GpuPool implements AutoCloseable {
             if (watchers == 0) {
                 core.freeGuarded(address);
             } else {
-                freeWatched(address, () -> core.freeGuarded(address));
+                freeWatched(address, null, true);
             }
         } catch (IllegalStateException e) {
             // Closing the pool has freed the block.
@@ -189,11 +189,24 @@ public final class GpuPool implements AutoCloseable {
         }
     }
 
-    private void freeWatched(long address, Runnable free) {
-        if (debug == null) {
-            free.run();
-        } else {
-            debug.free(address, free);
+    private void freeWatched(long address, @Nullable GpuStream stream, boolean guarded) {
+        long allocation = debug == null ? 0 : debug.allocationAt(address);
+        try {
+            if (guarded) {
+                core.freeGuarded(address);
+            } else if (stream == null) {
+                core.free(address);
+            } else {
+                core.freeOn(address, stream.token);
+            }
+        } catch (DoubleFreeException e) {
+            if (debug != null) {
+                e.initCause(debug.firstFree(address));
+            }
+            throw e;
+        }
+        if (debug != null) {
+            debug.freed(address, allocation);
         }
         spiller.countFreed(address, 1);
     }

@@ -68,6 +68,9 @@ final class Native {
     /** The names of a table's columns, parted by commas. */
     static native String columns(String table);
 
+    /** Tells call stacks apart without making an object. It gives 0 in a JVM that cannot. */
+    static native long stackFingerprint();
+
     static native int tagNamed(String name);
 
     static native String tagName(int tag);

@@ -6,13 +6,18 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import com.sun.management.ThreadMXBean;
 import io.lazyfree.internal.observing.DebugTracker;
+import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.nio.file.Path;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.TimeUnit;
+import java.util.List;
+import java.util.Objects;
 import java.util.logging.Level;
+import java.util.logging.LogRecord;
+import java.util.stream.Collectors;
+import java.util.stream.LongStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -81,13 +86,53 @@ class LeakTest {
     }
 
     @Test
-    void inDebugModeAFreeThatWaitsHoldsUpNoOtherThread() {
-        DebugTracker tracker = new DebugTracker();
+    void aFreeThatReturnsLateDoesNotHideTheNextBlockAtItsAddress() {
+        DebugTracker tracker = new DebugTracker(() -> 0);
         tracker.allocated(256, 8, AllocationTag.NONE);
-        // Another thread is given the address before the free has returned.
-        tracker.free(256, () -> CompletableFuture.runAsync(() -> tracker.allocated(256, 16, AllocationTag.NONE))
-                .orTimeout(1, TimeUnit.MINUTES).join());
+        long first = tracker.allocationAt(256);
+        tracker.allocated(256, 16, AllocationTag.NONE);
+        tracker.freed(256, first);
+        assertThat(tracker.firstFree(256)).isNull();
         assertThat(tracker.origin(256)).hasMessageStartingWith("16 B");
+    }
+
+    @Test
+    void debugModeForgetsOldFreesAndNoLiveBlock() {
+        DebugTracker tracker = new DebugTracker(() -> 1);
+        for (long address = 1; address < 20_000; address++) {
+            tracker.allocated(address, 8, AllocationTag.NONE);
+            tracker.freed(address, tracker.allocationAt(address));
+            tracker.allocated(1, 8, AllocationTag.NONE);
+        }
+        assertThat(LongStream.range(1, 20_000).filter(address -> tracker.origin(address) != null)).hasSize(1 + 8192)
+                .contains(1L, 19_999L);
+    }
+
+    @Test
+    void debugModeMakesNoGarbageOnceAJobRepeatsItself() {
+        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+        try (GpuPool pool = simulated().debug(true).build()) {
+            long before = 0;
+            for (int pair = -5000; pair < 10_000; pair++) {
+                before = pair == 0 ? threads.getCurrentThreadAllocatedBytes() : before;
+                pool.free(pool.allocate(256));
+            }
+            assertThat((threads.getCurrentThreadAllocatedBytes() - before) / 10_000).isLessThan(16);
+        }
+    }
+
+    @Test
+    void eachBlockKeepsTheStackOfItsOwnCallThoughStacksAreShared() {
+        try (GpuPool pool = simulated().debug(true).build()) {
+            for (int size = 1; size <= 2; size++) {
+                allocateHere(pool);
+                pool.allocate(size);
+                pool.allocate(size + 2);
+            }
+        }
+        assertThat(log.records.stream().map(LogRecord::getThrown).filter(Objects::nonNull)
+                .collect(Collectors.groupingBy(site -> List.of(site.getStackTrace()), Collectors.counting())).values())
+                .containsExactly(2L, 2L, 2L);
     }
 
     private static long allocateHere(GpuPool pool) {
