@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::{Device, DriverResult};
 
@@ -42,10 +42,14 @@ impl Event {
         Ok(())
     }
 
-    /// Records it again, unless a thread blocks on it. Returns whether it did.
+    /// Has the turn, unless another thread uses the event. That one may be blocked, and the caller hold a lock.
+    fn if_unused(&self) -> Option<MutexGuard<'_, usize>> {
+        self.sleepers.try_lock().filter(|sleepers| **sleepers == 0)
+    }
+
+    /// Records it again, unless another thread uses it. Returns whether it did.
     pub fn move_up(&self, stream: u64) -> DriverResult<bool> {
-        let sleepers = self.sleepers.lock();
-        if *sleepers > 0 { Ok(false) } else { self.device.record(self.handle(), stream).map(|()| true) }
+        self.if_unused().map_or(Ok(false), |_turn| self.device.record(self.handle(), stream).map(|()| true))
     }
 
     pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
@@ -61,10 +65,12 @@ impl Event {
         outcome
     }
 
+    /// While another thread uses it, it counts as not done.
     fn is_done(&self) -> DriverResult<bool> {
-        // A thread that blocks on it has not seen it done either.
-        let sleepers = self.sleepers.lock();
-        self.handle.get().filter(|_| *sleepers == 0).map_or(Ok(false), |&handle| self.device.is_done(handle))
+        self.handle
+            .get()
+            .zip(self.if_unused())
+            .map_or(Ok(false), |(&handle, _turn)| self.device.is_done(handle))
     }
 
     fn handle(&self) -> u64 {

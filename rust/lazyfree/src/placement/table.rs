@@ -6,8 +6,10 @@
 
 const FIRST_CAPACITY: usize = 8;
 
-/// A table smaller than this stays an eighth full, which keeps probes short. Larger ones fill to half.
+/// A table smaller than this stays all but empty, so that a probe seldom meets another key. Larger ones
+/// fill to half.
 const ROOMY_CAPACITY: usize = 2048;
+const ROOMY_ENTRIES_PER_KEY: usize = 32;
 
 /// While the table grows, an insertion clears this many new entries, or moves this many old ones.
 const CLEARED_AT_ONCE: usize = 4096;
@@ -170,16 +172,18 @@ impl<V: Copy + Default> Table<V> {
     pub fn insert(&mut self, key: u64, value: V) {
         debug_assert!(key != 0 && self.get(key).is_none());
         if self.len >= self.crowded_at {
-            self.advance((self.slots.entries.len() * 2).max(FIRST_CAPACITY));
+            self.advance();
         }
         self.slots.put(Entry { key, value });
         self.len += 1;
     }
 
-    /// Takes one step towards this capacity, or on with the move that is under way.
+    /// Takes one step towards a larger capacity.
     #[cold]
     #[inline(never)]
-    fn advance(&mut self, capacity: usize) {
+    fn advance(&mut self) {
+        let roomy = ((self.len + 1) * ROOMY_ENTRIES_PER_KEY).next_power_of_two().min(ROOMY_CAPACITY);
+        let capacity = if self.len == 0 { FIRST_CAPACITY } else { roomy.max(self.slots.entries.len() * 2) };
         self.crowded_at = 0;
         let moving = self.moving.get_or_insert_with(|| {
             let mut entries = Vec::with_capacity(capacity);
@@ -201,7 +205,8 @@ impl<V: Copy + Default> Table<V> {
                     Some(_) => drop(self.slots.put(old.take(*next))),
                     None => {
                         let capacity = self.slots.entries.len();
-                        self.crowded_at = capacity / if capacity < ROOMY_CAPACITY { 8 } else { 2 };
+                        let per_key = if capacity < ROOMY_CAPACITY { ROOMY_ENTRIES_PER_KEY } else { 2 };
+                        self.crowded_at = capacity.div_ceil(per_key);
                         self.moving = None;
                         return;
                     }

@@ -87,9 +87,10 @@ impl Mapper {
         let allocate = |size| self.source.driver().allocate(self.settings.kind, size);
         // During a capture a misaligned segment has to stay, so a driver that has given one is not tried again.
         let captures = self.source.device().commons().captures();
-        let pads = self.misaligns.load(Relaxed)
-            && growth.fresh < growth.budget
-            && captures.outside_captures().is_none();
+        let pads = self.misaligns.load(Relaxed) && captures.outside_captures().is_none();
+        if pads && growth.fresh == growth.budget {
+            return Err(no_room_to_align());
+        }
         let mut page =
             Page { size: growth.fresh, handle: 0, cost: growth.fresh + if pads { GRANULE } else { 0 } };
         page.handle = allocate(page.cost)?;
@@ -99,12 +100,7 @@ impl Mapper {
             self.sweep(&mut growth.chores)?;
             let cost = (growth.fresh + GRANULE).min(growth.budget);
             if cost - GRANULE < growth.least {
-                let context = "no room to align a segment";
-                return Err(DriverError::new(
-                    DriverError::OUT_OF_MEMORY,
-                    "CUDA_ERROR_OUT_OF_MEMORY",
-                    context,
-                ));
+                return Err(no_room_to_align());
             }
             page = Page { size: cost - GRANULE, handle: allocate(cost)?, cost };
         }
@@ -161,6 +157,10 @@ impl Mapper {
         }
         Ok(())
     }
+}
+
+fn no_room_to_align() -> DriverError {
+    DriverError::new(DriverError::OUT_OF_MEMORY, "CUDA_ERROR_OUT_OF_MEMORY", "no room to align a segment")
 }
 
 fn beyond_reach() -> DriverError {
