@@ -48,7 +48,7 @@ unsafe impl RawMutex for RawLatch {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        !self.0.swap(true, Ordering::Acquire)
+        self.0.compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed).is_ok()
     }
 
     #[inline]

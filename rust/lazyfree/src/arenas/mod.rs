@@ -94,10 +94,11 @@ pub struct Arenas {
 impl Arenas {
     pub fn new(settings: Settings, device: Arc<dyn Device>) -> Result<Self> {
         let order = Order::new(device, settings.host_visible());
+        let context = Arc::new(Context { settings, order, roster: Roster::default() });
         let arenas = Self {
-            slots: Slots::default(),
+            slots: Slots::new(Arena::vacant(0, Arc::clone(&context))),
             directory: Directory::default(),
-            context: Arc::new(Context { settings, order, roster: Roster::default() }),
+            context,
             by_stream_id: DashMap::with_shard_amount(SHARDS),
             registry: Mutex::default(),
             demand: Demand::default(),
@@ -130,14 +131,24 @@ impl Arenas {
     #[inline(always)]
     pub fn try_release(&self, address: u64, stream: Option<Stream>, flags: u8) -> Option<()> {
         let (index, class) = self.directory.owner(address)?;
-        let arena = self.slots.get(index)?;
+        // A named stream's arena can be locked before the directory has answered. It may not have the block.
+        let arena = match stream {
+            Some(stream) => self.hinted_at(stream),
+            None => self.slots.get(index),
+        }?;
         arena.try_release(address, class, stream, flags, || self.demand.report(&self.slots, arena))
     }
 
     /// The arena that a token claims to name.
     #[inline]
     fn hinted_at(&self, stream: Stream) -> Option<&Arena> {
-        if is_raw(stream) { None } else { self.slots.get(stream.0 as usize % MAX_ARENAS) }
+        if stream == Stream::DEFAULT {
+            self.slots.get(0)
+        } else if is_raw(stream) {
+            None
+        } else {
+            self.slots.get(stream.0 as usize % MAX_ARENAS)
+        }
     }
 
     pub fn lock(&self, index: usize) -> Result<Locked<'_>> {

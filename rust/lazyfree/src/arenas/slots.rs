@@ -23,6 +23,8 @@ pub struct Traffic {
 }
 
 pub struct Slots {
+    /// That of the default stream, which is found without a load. Its slot stays empty.
+    default: Arena,
     near: [Slot; NEAR],
     far: OnceLock<Box<[Slot]>>,
     /// A bit for each arena that has a stream.
@@ -34,9 +36,10 @@ pub struct Slots {
     version: AtomicU64,
 }
 
-impl Default for Slots {
-    fn default() -> Self {
+impl Slots {
+    pub fn new(default: Arena) -> Self {
         Self {
+            default,
             near: array::from_fn(|_| Slot::new()),
             far: OnceLock::new(),
             occupied: array::from_fn(|_| AtomicU64::new(0)),
@@ -45,11 +48,12 @@ impl Default for Slots {
             version: AtomicU64::new(0),
         }
     }
-}
 
-impl Slots {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&Arena> {
+        if index == 0 {
+            return Some(&self.default);
+        }
         let slot = match self.near.get(index) {
             Some(slot) => slot,
             None => self.far.get()?.get(index - NEAR)?,
@@ -64,7 +68,9 @@ impl Slots {
         let index = word * 64 + bits.trailing_ones() as usize;
         let far =
             || &self.far.get_or_init(|| (NEAR..MAX_ARENAS).map(|_| Slot::new()).collect())[index - NEAR];
-        Some(self.near.get(index).unwrap_or_else(far).get_or_init(|| Box::new(create(index))))
+        self.get(index).or_else(|| {
+            Some(self.near.get(index).unwrap_or_else(far).get_or_init(|| Box::new(create(index))))
+        })
     }
 
     /// Marks an arena without live blocks. One thread at a time may, under the arena's lock.

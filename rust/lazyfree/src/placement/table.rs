@@ -35,11 +35,15 @@ struct Slots<V> {
 }
 
 impl<V: Copy + Default> Slots<V> {
-    /// Two rounds, because one multiplication clusters keys that are a power of two apart.
+    /// Two rounds, because one multiplication clusters keys that are a power of two apart. In a table
+    /// that is all but empty, that does not matter.
     #[inline(always)]
     fn home(&self, key: u64) -> usize {
         const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
         let mixed = (key | self.ignored).wrapping_mul(ODD);
+        if self.entries.len() < ROOMY_CAPACITY {
+            return (mixed >> self.shift) as usize;
+        }
         ((mixed ^ (mixed >> 32)).wrapping_mul(ODD) >> self.shift) as usize
     }
 
