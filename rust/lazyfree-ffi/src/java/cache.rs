@@ -5,14 +5,16 @@ use jni::objects::{JClass, JLongArray};
 use jni::sys::{jboolean, jlong};
 use lazyfree::{Block, Error, LazyFreeCache, Result};
 
-use super::boundary::{long_array, quickly, with_env};
+use super::boundary::{quickly, with_env};
+use super::tables::{row, rows};
 
 /// A call holds the lock for a few nanoseconds and never blocks in it. This lock takes one atomic
 /// instruction where one that can sleep takes two, and those are much of the cost of a call.
 type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 struct Shared {
-    cache: LazyFreeCache,
+    /// Gone once the cache is closed and has given up its last block, so that its tables wait for no collector.
+    cache: Option<LazyFreeCache>,
     closed: bool,
 }
 
@@ -24,8 +26,10 @@ fn shared<'a>(handle: jlong) -> &'a Mutex<Shared> {
 
 #[inline]
 fn open<T>(handle: jlong, work: impl FnOnce(&mut LazyFreeCache) -> T) -> Result<T> {
-    let mut shared = shared(handle).lock();
-    if shared.closed { Err(closed()) } else { Ok(work(&mut shared.cache)) }
+    match &mut *shared(handle).lock() {
+        Shared { cache: Some(cache), closed: false } => Ok(work(cache)),
+        _ => Err(closed()),
+    }
 }
 
 #[cold]
@@ -45,7 +49,7 @@ fn deliver(env: EnvUnowned, size: &JLongArray, find: impl FnOnce() -> Result<Opt
 }
 
 pub extern "system" fn create(env: EnvUnowned, _: JClass, max_bytes: jlong) -> jlong {
-    let create = || Mutex::new(Shared { cache: LazyFreeCache::new(max_bytes as u64), closed: false });
+    let create = || Mutex::new(Shared { cache: Some(LazyFreeCache::new(max_bytes as u64)), closed: false });
     quickly(env, || Ok(Box::into_raw(Box::new(create())) as jlong))
 }
 
@@ -102,7 +106,14 @@ pub extern "system" fn evict(
     size: JLongArray,
 ) -> jlong {
     let evict = if only_excess { LazyFreeCache::evict_excess } else { LazyFreeCache::evict_oldest };
-    deliver(env, &size, || Ok(evict(&mut shared(handle).lock().cache)))
+    deliver(env, &size, || {
+        let mut shared = shared(handle).lock();
+        let block = shared.cache.as_mut().and_then(evict);
+        if block.is_none() && shared.closed && !only_excess {
+            shared.cache = None;
+        }
+        Ok(block)
+    })
 }
 
 pub extern "system" fn close(_: EnvUnowned, _: JClass, handle: jlong) {
@@ -111,24 +122,11 @@ pub extern "system" fn close(_: EnvUnowned, _: JClass, handle: jlong) {
 
 pub extern "system" fn blocks<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
     with_env(env, |env| {
-        let numbers: Vec<_> =
-            open(handle, |cache| cache.blocks().flat_map(|it| [it.address, it.size]).collect())?;
-        Ok(long_array(env, &numbers)?)
+        let blocks: Vec<_> = open(handle, |cache| cache.blocks().collect())?;
+        Ok(rows(env, &blocks)?)
     })
 }
 
 pub extern "system" fn stats<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
-    with_env(env, |env| {
-        let it = open(handle, |cache| cache.stats())?;
-        let numbers = [
-            it.exact_hits,
-            it.min_size_hits,
-            it.misses,
-            it.evictions,
-            it.bytes_held,
-            it.pointers_held,
-            it.double_frees,
-        ];
-        Ok(long_array(env, &numbers)?)
-    })
+    with_env(env, |env| Ok(row(env, &open(handle, |cache| cache.stats())?)?))
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use fastrand::Rng;
 
-use crate::heap::Heap;
-use crate::table::Table;
+use crate::placement::{Cut, Heap, Table};
 use crate::units::{ALIGNMENT, GRANULE};
 
 #[test]
@@ -22,7 +21,7 @@ fn places_whatever_fits_and_ends_as_one_block() {
                     (if rng.bool() { Heap::add } else { Heap::extend })(&mut heap, start..start + GRANULE, 1);
                 }
                 1 if rng.bool() => {
-                    if let Some((node, range)) = rng.choice(heap.free_granules()) {
+                    if let Some((node, range)) = rng.choice(heap.parts(Cut::Granules, GRANULE)) {
                         let start = rng.u64(range.start / GRANULE..range.end / GRANULE) * GRANULE;
                         heap.remove(node, start..start + GRANULE);
                         absent.push(start);
@@ -37,7 +36,7 @@ fn places_whatever_fits_and_ends_as_one_block() {
                 _ => {
                     let bits = rng.u32(0..15);
                     let size = rng.u64(1..=1 << bits) * ALIGNMENT;
-                    let fits = heap.span_ranges().any(|span| {
+                    let fits = heap.spans().any(|span| {
                         let mut start = span.start;
                         let blocks = used.range(span.clone()).map(|(&at, &(_, size))| (at, size));
                         blocks
@@ -53,10 +52,15 @@ fn places_whatever_fits_and_ends_as_one_block() {
             }
             assert!(heap.check().into_iter().eq(used.iter().map(|(&at, &(_, size))| at..at + size)));
         }
-        used.into_values().for_each(|(node, _)| heap.release(node));
+        for (node, _) in used.into_values() {
+            heap.release(node);
+        }
         absent.into_iter().for_each(|start| heap.add(start..start + GRANULE, 1));
-        let free: Vec<_> =
-            heap.free_granules().into_iter().map(|(_, range)| (range.start, range.end)).collect();
+        let free: Vec<_> = heap
+            .parts(Cut::Granules, GRANULE)
+            .into_iter()
+            .map(|(_, range)| (range.start, range.end))
+            .collect();
         assert_eq!(free, [(GRANULE, (GRANULES + 1) * GRANULE)]);
     }
 }
@@ -83,4 +87,21 @@ fn the_table_behaves_like_a_hash_map() {
         }
     }
     assert_eq!(table.iter().collect::<HashMap<_, _>>(), model);
+}
+
+#[test]
+fn a_table_finds_every_key_while_it_grows_in_steps() {
+    let (mut rng, mut table, mut keys) = (Rng::with_seed(2), Table::<u64>::coarse(20), Vec::new());
+    for number in 1..100_000 {
+        let key = number << 20 | rng.u64(..1 << 20);
+        table.insert(key, number);
+        keys.push(key);
+        let earlier = keys[rng.usize(..keys.len())];
+        assert_eq!(table.near(earlier >> 20 << 20), Some((earlier, earlier >> 20)));
+        if number % 3 == 0 {
+            let gone = keys.swap_remove(rng.usize(..keys.len()));
+            assert_eq!((table.remove(gone), table.get(gone)), (Some(gone >> 20), None));
+        }
+    }
+    assert!(table.iter().count() == keys.len() && keys.iter().all(|&key| table.get(key).is_some()));
 }

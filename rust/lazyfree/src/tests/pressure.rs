@@ -88,7 +88,7 @@ fn pages_are_small_under_a_small_limit() {
     for (limit, largest) in [(GIB, 2 * MIB), (64 * GIB, 32 * MIB)] {
         let rig = Rig::limited(limit);
         rig.allocate(GIB).unwrap();
-        assert_eq!(rig.pages().iter().map(|page| page.end - page.start).max(), Some(largest));
+        assert_eq!(rig.check().iter().map(|page| page.end - page.start).max(), Some(largest));
         rig.finish();
     }
 }
@@ -101,4 +101,20 @@ fn growth_is_kept_as_an_event_on_request() {
     assert_eq!(rig.take_event().map(|event| (event.grown_bytes, event.remapped_bytes)), Some((6 * MIB, 0)));
     assert!(!rig.has_events() && rig.take_event().is_none());
     rig.finish();
+}
+
+#[test]
+fn a_full_pool_names_its_limit_whatever_that_leaves_of_a_page() {
+    for builder in variants() {
+        for (limit, size) in
+            [(101 * MIB, MIB / 2), (5 * MIB + 1, 600 << 10), (9 * MIB, 3 * MIB + 1), (2 * MIB, 1)]
+        {
+            let rig = Rig::new(builder.clone().limit(limit));
+            rig.gpu.let_others_hold(40 * GIB);
+            let report =
+                out_of_memory(std::iter::repeat_with(|| rig.allocate(size)).find(Result::is_err).unwrap());
+            assert_eq!(report.verdict, Verdict::LimitReached, "{report}");
+            assert!(report.to_string().contains("limit reached: "), "{report}");
+        }
+    }
 }

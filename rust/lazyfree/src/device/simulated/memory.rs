@@ -20,6 +20,7 @@ struct Backing {
     size: u64,
     /// Its handle, until released, and each mapping.
     references: u32,
+    released: bool,
     contents: Contents,
 }
 
@@ -36,7 +37,7 @@ pub struct Space {
     /// Whether plain allocations start off a granule boundary, as the driver's may.
     pub misaligned: bool,
     pub reservations: BTreeMap<u64, u64>,
-    backings: HashMap<u64, Backing>,
+    backings: BTreeMap<u64, Backing>,
     mappings: BTreeMap<u64, Mapping>,
     /// Addresses of freed plain allocations by size. Like the driver, the device issues them again.
     vacated: HashMap<u64, Vec<u64>>,
@@ -82,12 +83,20 @@ impl Space {
         }
         self.used += size;
         self.next_backing += 1;
-        self.backings
-            .insert(self.next_backing, Backing { size, references: 1, contents: Contents::default() });
+        self.backings.insert(
+            self.next_backing,
+            Backing { size, references: 1, released: false, contents: Contents::default() },
+        );
         Ok(self.next_backing)
     }
 
     pub fn release(&mut self, id: u64) -> DriverResult<()> {
+        let backing = self.backings.get_mut(&id).filter(|backing| !backing.released);
+        backing.ok_or_else(|| violation("releasing a page twice"))?.released = true;
+        self.drop_reference(id)
+    }
+
+    fn drop_reference(&mut self, id: u64) -> DriverResult<()> {
         let backing = self.backings.get_mut(&id).ok_or_else(|| violation("releasing an unknown page"))?;
         backing.references -= 1;
         if backing.references == 0 {
@@ -109,7 +118,7 @@ impl Space {
             previous.is_none_or(|(start, other)| start + other.size <= address),
             "mapping over a mapping",
         )?;
-        let backing = self.backings.get_mut(&id).filter(|backing| backing.size == size);
+        let backing = self.backings.get_mut(&id).filter(|backing| backing.size == size && !backing.released);
         backing.ok_or_else(|| violation("mapping an unknown page, or part of one"))?.references += 1;
         self.mappings.insert(address, Mapping { size, backing: id, accessible: false });
         Ok(())
@@ -131,7 +140,7 @@ impl Space {
 
     pub fn unmap(&mut self, address: u64, size: u64) -> DriverResult<()> {
         require(self.size_at(address)? == size, "unmapping other than one whole mapping")?;
-        self.mappings.remove(&address).map_or(Ok(()), |mapping| self.release(mapping.backing))
+        self.mappings.remove(&address).map_or(Ok(()), |mapping| self.drop_reference(mapping.backing))
     }
 
     pub fn allocate(&mut self, size: u64) -> DriverResult<u64> {
@@ -152,6 +161,17 @@ impl Space {
         self.unmap(address, size)
     }
 
+    #[cfg(test)]
+    pub fn free_plain_allocations(&mut self) {
+        let plain: Vec<_> =
+            self.mappings.keys().copied().filter(|&address| !self.is_paged(address)).collect();
+        plain.into_iter().for_each(|address| self.free(address).unwrap());
+    }
+
+    fn is_paged(&self, address: u64) -> bool {
+        self.reservations.range(..=address).next_back().is_some_and(|(start, size)| address < start + size)
+    }
+
     /// The physical memory behind a range of addresses, in order.
     pub fn resolve(&self, mut address: u64, size: u64) -> DriverResult<Vec<Extent>> {
         let (end, mut extents) = (address + size, Vec::new());
@@ -160,9 +180,7 @@ impl Space {
             let (start, mapping) = found
                 .filter(|(start, mapping)| mapping.accessible && address < *start + mapping.size)
                 .ok_or_else(|| violation("touching memory that is not mapped"))?;
-            let paged =
-                self.reservations.range(..=address).next_back().is_some_and(|(at, n)| address < at + n);
-            require(paged || extents.is_empty(), "touching two allocations as one")?;
+            require(self.is_paged(address) || extents.is_empty(), "touching two allocations as one")?;
             let stop = end.min(start + mapping.size);
             extents.push(Extent { backing: mapping.backing, range: address - start..stop - start });
             address = stop;

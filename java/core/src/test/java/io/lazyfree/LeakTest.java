@@ -6,11 +6,21 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import com.sun.management.ThreadMXBean;
+import io.lazyfree.internal.observing.DebugTracker;
+import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Objects;
 import java.util.logging.Level;
+import java.util.logging.LogRecord;
+import java.util.stream.Collectors;
+import java.util.stream.LongStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class LeakTest {
     private final Fixtures.Log log = new Fixtures.Log(Level.WARNING);
@@ -62,6 +72,67 @@ class LeakTest {
         assertThat(held.get()).isNotNull();
         scope.get().close();
         assertThat(collectGarbageUntil(() -> held.refersTo(null))).isTrue();
+    }
+
+    @Test
+    void aClosedPoolIsKeptNeitherByItsOpenScopeNorByItsHooks(@TempDir Path folder) throws InterruptedException {
+        GpuPool pool = simulated().debug(true).jmxName("closed").recordTrace(folder.resolve("t.csv")).build();
+        pool.beginCapture(pool.register(0x1000));
+        NativeInterop.poolPointer(pool);
+        pool.close();
+        WeakReference<NativePool> core = new WeakReference<>(pool.core());
+        pool = null;
+        assertThat(collectGarbageUntil(() -> core.refersTo(null))).isTrue();
+    }
+
+    @Test
+    void aFreeThatReturnsLateDoesNotHideTheNextBlockAtItsAddress() {
+        DebugTracker tracker = new DebugTracker(() -> 0);
+        tracker.allocated(256, 8, AllocationTag.NONE);
+        long first = tracker.allocationAt(256);
+        tracker.allocated(256, 16, AllocationTag.NONE);
+        tracker.freed(256, first);
+        assertThat(tracker.firstFree(256)).isNull();
+        assertThat(tracker.origin(256)).hasMessageStartingWith("16 B");
+    }
+
+    @Test
+    void debugModeForgetsOldFreesAndNoLiveBlock() {
+        DebugTracker tracker = new DebugTracker(() -> 1);
+        for (long address = 1; address < 20_000; address++) {
+            tracker.allocated(address, 8, AllocationTag.NONE);
+            tracker.freed(address, tracker.allocationAt(address));
+            tracker.allocated(1, 8, AllocationTag.NONE);
+        }
+        assertThat(LongStream.range(1, 20_000).filter(address -> tracker.origin(address) != null)).hasSize(1 + 8192)
+                .contains(1L, 19_999L);
+    }
+
+    @Test
+    void debugModeMakesNoGarbageOnceAJobRepeatsItself() {
+        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+        try (GpuPool pool = simulated().debug(true).build()) {
+            long before = 0;
+            for (int pair = -5000; pair < 10_000; pair++) {
+                before = pair == 0 ? threads.getCurrentThreadAllocatedBytes() : before;
+                pool.free(pool.allocate(256));
+            }
+            assertThat((threads.getCurrentThreadAllocatedBytes() - before) / 10_000).isLessThan(16);
+        }
+    }
+
+    @Test
+    void eachBlockKeepsTheStackOfItsOwnCallThoughStacksAreShared() {
+        try (GpuPool pool = simulated().debug(true).build()) {
+            for (int size = 1; size <= 2; size++) {
+                allocateHere(pool);
+                pool.allocate(size);
+                pool.allocate(size + 2);
+            }
+        }
+        assertThat(log.records.stream().map(LogRecord::getThrown).filter(Objects::nonNull)
+                .collect(Collectors.groupingBy(site -> List.of(site.getStackTrace()), Collectors.counting())).values())
+                .containsExactly(2L, 2L, 2L);
     }
 
     private static long allocateHere(GpuPool pool) {
