@@ -93,6 +93,10 @@ final class Patches {
                 Patch.of("upload", in(OBJECT, "copyFromHostToDevice").redirect("acquireRead", TRANSFERS + ".toUpload")),
                 Patch.of("download",
                         in(OBJECT, "copyFromDeviceToHost").redirect("acquireModify", TRANSFERS + ".downloaded", THIS)),
+                Patch.of("self-eviction",
+                        in(OBJECT, "acquireDeviceRead").redirect("copyFromHostToDevice", TRANSFERS + ".uploadLocked"),
+                        in(OBJECT, "copyFromDeviceToHost")
+                                .redirect("deviceToHost", TRANSFERS + ".downloadLocked", THIS)),
                 Patch.of("shadow-buffer",
                         in(Names.PACKAGE + "ShadowBuffer", "moveToHost")
                                 .redirect("acquireModify", TRANSFERS + ".counted")));

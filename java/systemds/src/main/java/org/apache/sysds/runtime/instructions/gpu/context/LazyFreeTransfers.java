@@ -1,15 +1,18 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
 import java.util.Arrays;
+import jcuda.Pointer;
 import org.apache.sysds.runtime.compress.CompressedMatrixBlock;
 import org.apache.sysds.runtime.controlprogram.caching.CacheBlock;
 import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.data.SparseBlock;
 import org.apache.sysds.runtime.data.SparseBlockCSR;
+import org.apache.sysds.runtime.matrix.data.CudaSupportFunctions;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
 import org.jspecify.annotations.NullMarked;
+import org.jspecify.annotations.Nullable;
 
-/** Brings a matrix into the form that the other side of a copy expects. Not an API: the patched engine calls it. */
+/** Copies of a matrix between the host and the GPU. Not an API: the patched engine calls it. */
 @NullMarked
 public final class LazyFreeTransfers {
     private LazyFreeTransfers() {}
@@ -47,6 +50,27 @@ public final class LazyFreeTransfers {
         // The engine forgets this for an empty matrix, and would then download it again while it is being read.
         source.setDirty(false);
         return matrix.acquireModify(block);
+    }
+
+    /** Stands in for {@code copyFromHostToDevice}. To find room for the copy, the engine evicts what is not locked. */
+    static void uploadLocked(GPUObject target, @Nullable String opcode) {
+        target.addReadLock();
+        try {
+            target.copyFromHostToDevice(opcode);
+        } finally {
+            target.releaseReadLock();
+        }
+    }
+
+    /** Stands in for {@code deviceToHost}, which in single precision needs room for the doubles. */
+    static void downloadLocked(CudaSupportFunctions functions, GPUContext context, Pointer from, double[] to,
+            @Nullable String opcode, boolean evicting, GPUObject source) {
+        source.addReadLock();
+        try {
+            functions.deviceToHost(context, from, to, opcode, evicting);
+        } finally {
+            source.releaseReadLock();
+        }
     }
 
     /** Stands in for {@code acquireModify}. A block whose non-zeros were never counted passes for empty. */

@@ -27,11 +27,21 @@ public final class Engine {
         return matrix;
     }
 
-    static void set(GPUMemoryManager manager, String name, Object value) {
+    /** A context that has a memory manager and nothing else. Its constructor would start CUDA. */
+    static GPUContext context(GPUMemoryManager manager) throws ReflectiveOperationException {
+        Field unsafe = Class.forName("sun.misc.Unsafe").getDeclaredField("theUnsafe");
+        unsafe.setAccessible(true);
+        Object context =
+                unsafe.getType().getMethod("allocateInstance", Class.class).invoke(unsafe.get(null), GPUContext.class);
+        set(context, "memoryManager", manager);
+        return (GPUContext) context;
+    }
+
+    static void set(Object owner, String name, Object value) {
         try {
-            Field field = GPUMemoryManager.class.getDeclaredField(name);
+            Field field = owner.getClass().getDeclaredField(name);
             field.setAccessible(true);
-            field.set(manager, value);
+            field.set(owner, value);
         } catch (ReflectiveOperationException e) {
             throw new AssertionError(e);
         }
