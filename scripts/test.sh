@@ -11,7 +11,7 @@ trap 'rm -f "$SKIPPED_LIST"' EXIT
 
 # Every Java test runs on the default JDK, and the core's on the oldest and newest supported ones too.
 test_java() {
-    local tasks=(test) homes='' release home
+    local tasks=(test) homes='' release home project
     for release in 17 25; do
         if [[ $release == "$(default_jdk_release)" ]]; then
             continue
@@ -25,7 +25,9 @@ test_java() {
     if ! can_fetch_systemds; then
         skip "the SystemDS agent's tests, the comparison with the release, and compiling the benchmarks" \
             "fetching SystemDS takes Python 3 with its venv module"
-        tasks+=(--exclude-task :lazyfree-systemds:test --exclude-task :compatibility:test --exclude-task :benchmarks:test)
+        for project in lazyfree-systemds systemds compatibility benchmarks; do
+            tasks+=(--exclude-task ":$project:test")
+        done
     elif git cat-file -e "$(sed -n 's/^latestRelease=//p' gradle.properties)" 2>/dev/null; then
         tasks+=(checkRelease)
     else
