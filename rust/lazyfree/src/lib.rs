@@ -29,7 +29,8 @@ mod supply;
 mod tag;
 #[cfg(test)]
 mod tests;
-mod transfer;
+#[doc(hidden)]
+pub mod transfer;
 mod units;
 
 pub use cache::{Block, LazyFreeCache};

@@ -30,7 +30,7 @@ pub struct Transfers<'a> {
 }
 
 impl<'a> Transfers<'a> {
-    pub fn new(arenas: &'a Arenas, supply: &'a Supply) -> Self {
+    pub(crate) fn new(arenas: &'a Arenas, supply: &'a Supply) -> Self {
         Self { arenas, supply }
     }
 
@@ -55,7 +55,7 @@ impl<'a> Transfers<'a> {
     }
 
     /// Fills a block that nobody has been given yet, on the stream that asked for it.
-    pub fn poison(&self, address: u64, size: u64, stream: Stream, host_visible: bool) -> Result<()> {
+    pub(crate) fn poison(&self, address: u64, size: u64, stream: Stream, host_visible: bool) -> Result<()> {
         let (_open, order) = (self.arenas.keep_open()?, self.arenas.order());
         let (arena, lane) = self.arenas.for_stream(stream)?;
         let (in_foreign_scope, pin) =

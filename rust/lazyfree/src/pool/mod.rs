@@ -278,7 +278,9 @@ impl Pool {
         self.supply.find_live(&self.arenas, address).map(|(_, block)| block.record.size)
     }
 
-    fn transfers(&self) -> Transfers<'_> {
+    /// Fills and copies, for the Java binding.
+    #[doc(hidden)]
+    pub fn transfers(&self) -> Transfers<'_> {
         Transfers::new(&self.arenas, &self.supply)
     }
 
