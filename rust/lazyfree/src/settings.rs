@@ -26,6 +26,8 @@ pub struct Settings {
     pub initial: u64,
     pub headroom: u64,
     pub max_idle: Option<u64>,
+    /// Whether memory counts for more than driver calls.
+    pub frugal: bool,
     pub delay_reuse: bool,
     pub poison: bool,
     pub traced: bool,

@@ -33,6 +33,7 @@ fn apply(builder: PoolBuilder, name: &str, value: &str) -> Option<PoolBuilder> {
         ("initialSize", ..) => builder.initial_size(number()?),
         ("headroom", ..) => builder.headroom(number()?),
         ("maxIdle", ..) => builder.max_idle(number()?),
+        ("frugal", ..) => builder.frugal(value.parse().ok()?),
         ("debug", ..) => builder.delay_reuse(value.parse().ok()?),
         ("poison", ..) => builder.poison(value.parse().ok()?),
         ("trace", ..) => builder.record_trace(value),

@@ -43,6 +43,7 @@ pub struct PoolBuilder {
     initial: Option<Amount>,
     headroom: Option<u64>,
     max_idle: Option<u64>,
+    frugal: bool,
     delay_reuse: bool,
     poison: bool,
     keep_events: bool,
@@ -98,6 +99,12 @@ impl PoolBuilder {
     /// Gives memory back to the driver whenever a free leaves more than this idle.
     pub fn max_idle(self, bytes: u64) -> Self {
         Self { max_idle: Some(bytes), ..self }
+    }
+
+    /// Moves idle pages to where they are needed before taking new ones, for a GPU that others use too.
+    /// The pool stays close to the peak of live bytes, and may go on making driver calls once it is warm.
+    pub fn frugal(self, frugal: bool) -> Self {
+        Self { frugal, ..self }
     }
 
     /// Keeps recently freed blocks out of use, so that a stale free is caught as a double free.
@@ -192,6 +199,7 @@ impl PoolBuilder {
             initial: initial.next_multiple_of(GRANULE).min(round_down(ceiling, GRANULE)),
             headroom,
             max_idle: self.max_idle,
+            frugal: self.frugal,
             delay_reuse: self.delay_reuse,
             poison: self.poison,
             traced: self.trace.is_some(),

@@ -175,7 +175,8 @@ impl<'a> Ladder<'a> {
 
         let (gap, level, reserved) = (self.gap(ledger), arenas.level(), self.supply.source.reserved());
         let demand = level.live.min(reserved) + ledger.plans.sum(|plan| plan.asked) + self.errand.record.size;
-        let policy = Policy::new(level.peak.max(demand), self.size, level.crowded);
+        let policy =
+            Policy::new(level.peak.max(demand), self.size, level.crowded, self.supply.settings.frugal);
         let wanted = self.held(ledger) + gap.missing;
         self.pressure = self.pressure.max(match policy.pressure(wanted) {
             _ if gap.missing > self.room(ledger) || self.letdowns > 0 => Pressure::Full,

@@ -33,13 +33,17 @@ pub struct Policy {
     peak: u64,
     /// Up to here the pool grows freely.
     comfortable: u64,
+    frugal: bool,
 }
 
 impl Policy {
     /// `crowded` says whether threads are in the pool at once.
-    pub fn new(peak: u64, size: u64, crowded: bool) -> Self {
+    pub fn new(peak: u64, size: u64, crowded: bool, frugal: bool) -> Self {
+        if frugal {
+            return Self { peak, comfortable: peak + peak / 16 + FLOOR, frugal };
+        }
         let leeway = if crowded && size <= LARGEST_BUSY_BLOCK { (3 * peak).min(LEEWAY - FLOOR) } else { 0 };
-        Self { peak, comfortable: peak + peak / 8 * 5 + FLOOR + leeway }
+        Self { peak, comfortable: peak + peak / 8 * 5 + FLOOR + leeway, frugal }
     }
 
     pub fn peak(&self) -> u64 {
@@ -60,7 +64,7 @@ impl Policy {
     /// Whether a stream's own idle pages are worth moving. Once demand has stopped rising the workload is
     /// repeating itself, and a move would only undo the last one.
     pub fn moves_own_pages(&self, wanted: u64, peak_at_last_growth: u64) -> bool {
-        self.peak > peak_at_last_growth || wanted > 2 * self.peak + FLOOR
+        self.frugal || self.peak > peak_at_last_growth || wanted > 2 * self.peak + FLOOR
     }
 
     /// How much to take from the driver: a whole step, if that stays comfortable.

@@ -117,6 +117,17 @@ public final class GpuPoolBuilder {
     }
 
     /**
+     * Moves idle pages to where they are needed before taking new ones, for a GPU that others use too. The pool stays
+     * close to the peak of live bytes, and may go on making driver calls once it is warm.
+     *
+     * @param frugal off by default
+     * @return this builder
+     */
+    public GpuPoolBuilder frugal(boolean frugal) {
+        return set("frugal", frugal);
+    }
+
+    /**
      * Adds stack traces to leak and double-free reports, and delays reuse so that stale frees are caught.
      *
      * @param debug off by default, since it is slow
@@ -162,8 +173,8 @@ public final class GpuPoolBuilder {
      * Makes a setting from text, as found in a configuration file.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
-     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code debug}, {@code poison}, {@code trace} or
-     *     {@code jmxName}
+     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code debug}, {@code poison},
+     *     {@code trace} or {@code jmxName}
      * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%}
      * @return this builder
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one

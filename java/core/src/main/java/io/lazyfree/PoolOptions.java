@@ -22,6 +22,7 @@ final class PoolOptions {
         SETTERS.put("initialSize", (builder, text) -> amount(text, builder::initialSize, builder::initialShare));
         SETTERS.put("headroom", (builder, text) -> builder.headroom(ByteSize.parse(text)));
         SETTERS.put("maxIdle", (builder, text) -> builder.maxIdle(ByteSize.parse(text)));
+        SETTERS.put("frugal", (builder, text) -> builder.frugal(choose(new Boolean[] {true, false}, text)));
         SETTERS.put("debug", (builder, text) -> builder.debug(choose(new Boolean[] {true, false}, text)));
         SETTERS.put("poison", (builder, text) -> builder.poison(choose(new Boolean[] {true, false}, text)));
         SETTERS.put("trace", (builder, text) -> builder.recordTrace(Path.of(text)));

@@ -27,6 +27,9 @@ final class PoolFlags {
     @Option(names = "--max-idle", paramLabel = "SIZE", description = "Return idle memory beyond this to the driver.")
     private @Nullable String maxIdle;
 
+    @Option(names = "--frugal", description = "Move idle pages before taking new ones, at the cost of driver calls.")
+    private boolean frugal;
+
     @Option(names = "--strategy", paramLabel = "NAME", description = "pool (the default), driver-pool or eager.")
     private @Nullable String strategy;
 
@@ -42,7 +45,7 @@ final class PoolFlags {
         if (simulated != null && device != null) {
             throw new IllegalArgumentException("--simulated and --device exclude each other");
         }
-        GpuPoolBuilder builder = GpuPool.builder();
+        GpuPoolBuilder builder = GpuPool.builder().frugal(frugal);
         set(builder, "simulated", simulated);
         set(builder, "device", device);
         set(builder, "limit", limit);

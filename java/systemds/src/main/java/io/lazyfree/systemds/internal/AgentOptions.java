@@ -18,8 +18,8 @@ public final class AgentOptions {
     public enum Fill { NONE, ZERO, POISON }
 
     private static final List<String> NAMES = List.of(
-            "mode", "limit", "zero", "poison", "repairs", "cacheLimit", "initialSize", "headroom", "maxIdle", "debug",
-            "trace", "jmxName");
+            "mode", "limit", "zero", "poison", "repairs", "cacheLimit", "initialSize", "headroom", "maxIdle", "frugal",
+            "debug", "trace", "jmxName");
 
     private static volatile AgentOptions current = new AgentOptions();
 
