@@ -1,45 +1,65 @@
 #!/usr/bin/env bash
-# Replays a folder of traces through lazyfree and its peers on one GPU, passes one block round many streams,
-# and prints the tables.
+# Measures lazyfree and its peers on one GPU, and prints the tables of docs/performance.md.
 #
-# Usage: compare.sh TRACES [CHART.svg]
-# Needs g++, the CUDA 13 toolkit, a python3 with PyTorch, and `./dev gradle :benchmarks:bundle` run before.
+# Usage: compare.sh TRACES [--chart FILE.svg] [--alone] [--measures A,B] [--match REGEX]; --help explains them.
+# Needs g++, the CUDA 13 toolkit, a python3 with PyTorch, and `./dev gradle dist :benchmarks:bundle` run before.
 #   RMM_WHEELS  a folder with the wheels librmm-cu13 and rapids-logger; downloaded if unset
 #   JAVA        the java to use
 #   CLASSPATH   must hold JCuda's native jar
 #   BUNDLE      the folder of the benchmark's jars, if it was moved
+#   DIST        the folder of liblazyfree.so and include/, if it was moved
+#   PROGRAMS    a folder that keeps the C++ programs between runs; delete one to have it compiled again
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-traces=${1:?usage: compare.sh TRACES [CHART.svg]}
-cuda=${CUDA_HOME:-/usr/local/cuda}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+programs=${PROGRAMS:-$work}
+mkdir -p "$programs"
 
-if [[ -z ${RMM_WHEELS:-} ]]; then
-    RMM_WHEELS=$work
-    python3 -m pip download --quiet --no-deps --dest "$work" 'librmm-cu13==26.10.*' 'rapids-logger==0.3.*'
-fi
-for wheel in "$RMM_WHEELS"/*.whl; do
-    python3 -m zipfile --extract "$wheel" "$work"
-done
-torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
+# The programs find their libraries through links beside them, so they can be compiled on another machine.
+link() {
+    ln -sfn "$(realpath "$2")" "$programs/$1.home"
+}
 
+compilers=()
+# compile PROGRAM 'LIBRARY FOLDERS' FLAGS...
 compile() {
-    g++ -O2 -DNDEBUG -std=c++20 -pthread "$here/peers/$1.cpp" -o "$work/$1" "${@:2}" \
-        -I"$cuda/include" -L"$cuda/lib64" -Wl,-rpath,"$cuda/lib64" -lcudart
+    [[ ! -x $programs/$1 ]] || return 0
+    local folder flags=("${@:3}")
+    for folder in $2 cuda.home/lib64; do
+        flags+=("-L$programs/$folder" "-Wl,-rpath,\$ORIGIN/$folder")
+    done
+    g++ -O2 -DNDEBUG -std=c++20 -pthread -I"$programs/cuda.home/include" "$here/peers/$1.cpp" -o "$programs/$1" \
+        "${flags[@]}" -lcudart &
+    compilers+=($!)
 }
-compile async &
-compile rounds &
-compile torch -I"$torch/include" -L"$torch/lib" -Wl,-rpath,"$torch/lib" -lc10 -lc10_cuda &
-compile rmm -I"$work/librmm/include" -I"$work/librmm/include/rapids" -I"$work/rapids_logger/include" \
-    -L"$work/librmm/lib64" -L"$work/rapids_logger/lib64" \
-    -Wl,--disable-new-dtags,-rpath,"$work/librmm/lib64:$work/rapids_logger/lib64" -lrmm -lrapids_logger &
-for _ in async rounds torch rmm; do
-    wait -n
-done
 
-run() {
-    "${JAVA:-java}" -cp "${BUNDLE:-$here/build/bundle}/*:${CLASSPATH:-}" "io.lazyfree.benchmarks.$1" "${@:2}"
+compile_peers() {
+    local wheel torch=$programs/torch.home
+    link torch "$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')"
+    compile async ''
+    compile rounds ''
+    compile torch torch.home/lib -I"$torch/include" -lc10 -lc10_cuda
+    # libtorch_cuda registers the pinned cache as it loads. It finds its own dependencies then.
+    compile torch_pinned torch.home/lib -I"$torch/include" -Wno-interference-size \
+        -Wl,--no-as-needed,--allow-shlib-undefined -ltorch_cuda -ltorch_cpu -lc10 -lc10_cuda
+    if [[ -z ${RMM_WHEELS:-} ]]; then
+        RMM_WHEELS=$work
+        python3 -m pip download --quiet --no-deps --dest "$work" 'librmm-cu13==26.10.*' 'rapids-logger==0.3.*'
+    fi
+    for wheel in "$RMM_WHEELS"/*.whl; do
+        python3 -m zipfile --extract "$wheel" "$programs"
+    done
+    compile rmm 'librmm/lib64 rapids_logger/lib64' -I"$programs/librmm/include" -I"$programs/librmm/include/rapids" \
+        -I"$programs/rapids_logger/include" -Wl,--disable-new-dtags -lrmm -lrapids_logger
 }
-run Comparison "$traces" "$work" "${@:2}"
-run Rounds "$work/rounds"
+
+link cuda "${CUDA_HOME:-/usr/local/cuda}"
+link lazyfree "${DIST:-$here/../../build/dist}"
+compile lazyfree lazyfree.home -I"$programs/lazyfree.home/include" -llazyfree
+[[ " $* " == *" --alone "* ]] || compile_peers
+for compiler in "${compilers[@]}"; do
+    wait "$compiler"
+done
+"${JAVA:-java}" -cp "${BUNDLE:-$here/build/bundle}/*:${CLASSPATH:-}" io.lazyfree.benchmarks.Comparison \
+    --programs "$programs" "$@"

@@ -1,21 +1,30 @@
 // cudaMallocAsync, told to keep all the memory that it has.
-#include "replay.h"
+#include "measures.h"
+
+using replay::Block;
+using replay::check;
 
 struct Async {
+  cudaMemPool_t pool;
+
   Async() {
-    cudaMemPool_t pool;
     uint64_t threshold = UINT64_MAX;
-    replay::check(cudaDeviceGetDefaultMemPool(&pool, 0));
-    replay::check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
+    check(cudaDeviceGetDefaultMemPool(&pool, 0));
+    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
   }
 
-  void* allocate(size_t size, cudaStream_t stream) {
-    void* address;
-    replay::check(cudaMallocAsync(&address, size, stream));
-    return address;
+  ~Async() {
+    check(cudaDeviceSynchronize());
+    check(cudaMemPoolTrimTo(pool, 0));
   }
 
-  void free(void* address, size_t, cudaStream_t stream) { replay::check(cudaFreeAsync(address, stream)); }
+  Block allocate(size_t size, cudaStream_t stream) {
+    Block block;
+    check(cudaMallocAsync(&block.address, size, stream));
+    return block;
+  }
+
+  void free(const Block& block, cudaStream_t stream) { check(cudaFreeAsync(block.address, stream)); }
 };
 
-int main(int, char** argv) { replay::run<Async>(argv); }
+int main(int argc, char** argv) { replay::run<Async>(argc, argv); }

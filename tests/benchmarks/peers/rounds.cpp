@@ -24,6 +24,7 @@ double window(const std::vector<cudaStream_t>& streams, bool with_work, uint32_t
 }
 
 int main() {
+  replay::await_turn();
   cudaMemPool_t pool;
   uint64_t threshold = UINT64_MAX;
   check(cudaDeviceGetDefaultMemPool(&pool, 0));
@@ -31,7 +32,7 @@ int main() {
   for (const bool with_work : {false, true}) {
     std::vector<cudaStream_t> streams;
     for (const size_t count : {8, 32, 64}) {
-      while (streams.size() < count) check(cudaStreamCreateWithFlags(&streams.emplace_back(), cudaStreamNonBlocking));
+      while (streams.size() < count) streams.push_back(replay::new_stream());
       uint64_t reserved = 0;
       uint32_t random = 0;
       check(cudaMemPoolTrimTo(pool, 0));

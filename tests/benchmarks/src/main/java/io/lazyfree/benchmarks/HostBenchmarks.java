@@ -43,7 +43,7 @@ public final class HostBenchmarks {
             Costs.main(new String[0]);
         }
         if (parts.contains("traces")) {
-            Comparison.main(new String[] {args[1]});
+            Comparison.run(args[1]);
         }
     }
 

@@ -4,43 +4,48 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
+import io.lazyfree.MemoryKind;
 import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
-import java.util.Collections;
+import java.util.Arrays;
 import java.util.List;
-import java.util.concurrent.Callable;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
-import java.util.concurrent.Future;
+import java.util.function.BiFunction;
+import java.util.function.LongSupplier;
+import java.util.stream.LongStream;
 
 /**
- * lazyfree's side of the comparison, in a process of its own. It mirrors peers/replay.h, and prints
- * lines of a name and a number.
+ * The Java side of the comparison, in a process of its own. It mirrors peers/measures.h, and prints lines of a name and
+ * a number. Each measure has a pool and streams of its own, whose making is not timed.
  *
- * <p>Usage: {@code Replay gpu|simulated trace|cold|threads STEPS [THREADS]}
+ * <p>Usage: {@code Replay gpu|simulated STEPS MEASURE...}
  */
 public final class Replay {
-    private static final long WARM_UP_NANOS = 400_000_000;
-    private static final long MEASURE_NANOS = 300_000_000;
-    private static final int LEAST_PASSES = 7;
-    private static final int WINDOWS = 3;
-
     private final boolean simulated;
     private final Steps steps;
+    private final List<Measure> measures;
+    private long leastFree;
 
-    private Replay(boolean simulated, Steps steps) {
+    private Replay(boolean simulated, Steps steps, List<Measure> measures) {
         this.simulated = simulated;
         this.steps = steps;
+        this.measures = measures;
     }
 
-    public static void main(String[] args) throws IOException, InterruptedException, ExecutionException {
-        Replay replay = new Replay(args[0].equals("simulated"), Steps.load(Path.of(args[2])));
-        if (args[1].equals("threads")) {
-            replay.threads(args.length > 3 ? new int[] {Integer.parseInt(args[3])} : Comparison.THREAD_COUNTS);
-        } else {
-            replay.trace(args[1].equals("cold"));
+    public static void main(String[] args) throws IOException, InterruptedException {
+        Thread.setDefaultUncaughtExceptionHandler((thread, failure) -> {
+            failure.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
+        Replay replay = new Replay(args[0].equals("simulated"), Steps.load(Path.of(args[1])),
+                Arrays.stream(args).skip(2).map(Measure::named).toList());
+        // This pool stays empty, and keeps the context from one measure to the next.
+        try (GpuPool context = replay.builder().build()) {
+            context.deviceFreeBytes();
+            Processes.awaitTurn();
+            for (Measure measure : replay.measures) {
+                replay.run(measure);
+            }
         }
     }
 
@@ -48,76 +53,113 @@ public final class Replay {
         return simulated ? GpuPool.builder().simulated(80L << 30) : GpuPool.builder();
     }
 
-    private void trace(boolean onlyCold) {
-        try (GpuPool pool = builder().build()) {
-            long[] slots = steps.newSlots();
-            long freeBefore = pool.deviceFreeBytes();
-            long cold = steps.replay(pool, GpuStream.DEFAULT, slots);
-            System.out.println("cold_ms " + cold / 1e6);
-            if (onlyCold) {
+    private void run(Measure measure) throws IOException, InterruptedException {
+        switch (measure) {
+            case DEFAULT, FIRST -> replay(measure, builder(), Player.Addresses::new);
+            case BUFFER -> replay(measure, builder(), Player.Buffers::new);
+            case STREAM, RAW -> {
+                long[] handles = handles(steps.streamCount());
+                replay(measure, builder(),
+                        (pool, trace) -> new Player.OnStreams(pool, trace, streams(pool, handles, measure)));
+            }
+            // The cap is the pool's own bound on its footprint, so it is never passed.
+            case MAX_IDLE -> replay(
+                    measure, builder().maxIdle(2 * steps.peakLiveBytes() + (1L << 30)), Player.Addresses::new);
+            case TRY_REUSE -> replay(measure, builder(), Player.Reusing::new);
+            case TRACING -> {
+                Path file = Files.createTempFile("lazyfree-", ".csv");
+                file.toFile().deleteOnExit();
+                replay(measure, builder().recordTrace(file), Player.Addresses::new);
+            }
+            case FRUGAL -> replay(measure, builder().frugal(true), Player.Addresses::new);
+            case PINNED -> replay(measure, builder().memory(MemoryKind.PINNED_HOST), Player.Addresses::new);
+            case LIMIT -> print(measure.figure("fits"), fits(steps.peakLiveBytes() * 11 / 10) ? 1 : 0);
+            case PIPELINE, RAW_PIPELINE -> pipeline(measure);
+            case THREADS -> threads();
+            case TAIL -> { }
+            default -> throw new IllegalArgumentException(measure + " is not measured on a trace");
+        }
+    }
+
+    private void replay(Measure measure, GpuPoolBuilder builder, BiFunction<GpuPool, Steps, Player> api) {
+        try (GpuPool pool = builder.build()) {
+            // As for the peers, whatever the allocator took when it was made counts.
+            long freeBefore = pool.deviceFreeBytes() + pool.stats().reservedBytes();
+            Player player = api.apply(pool, steps);
+            long first = player.pass();
+            print(measure.figure("first"), first / 1e6);
+            if (measure == Measure.FIRST) {
                 return;
             }
-            long leastFree = pool.deviceFreeBytes();
-            steps.replay(pool, GpuStream.DEFAULT, slots);
+            leastFree = pool.deviceFreeBytes();
+            player.pass();
             long callsAfterTwoPasses = pool.stats().driverCalls();
-            List<Long> times = new ArrayList<>();
-            for (long nanos : new long[] {WARM_UP_NANOS, MEASURE_NANOS}) {
-                times.clear();
-                for (long end = System.nanoTime() + nanos; System.nanoTime() < end || times.size() < LEAST_PASSES; ) {
-                    times.add(steps.replay(pool, GpuStream.DEFAULT, slots));
-                    leastFree = Math.min(leastFree, pool.deviceFreeBytes());
-                }
+            warm(measure, pool, freeBefore, player.count(), player::pass);
+            print(measure.figure("calls"), pool.stats().driverCalls() - callsAfterTwoPasses);
+            if (measure == Measure.DEFAULT && measures.contains(Measure.TAIL)) {
+                long[] times = Timing.eachCall(player);
+                print("tail_p999", times[(int) (times.length * 999L / 1000)]);
+                print("tail_worst", times[times.length - 1]);
             }
-            Collections.sort(times);
-            System.out.println("warm_ns " + (double) times.get(times.size() / 2) / steps.count());
-            System.out.println("peak_bytes " + (freeBefore - leastFree));
-            System.out.println("late_calls " + (pool.stats().driverCalls() - callsAfterTwoPasses));
         }
-        try (GpuPool pool = builder().limit(steps.peakLiveBytes() * 11 / 10).build()) {
-            for (int pass = 0; pass < 2; pass++) {
-                steps.replay(pool, GpuStream.DEFAULT, steps.newSlots());
-            }
-            System.out.println("fits_tight 1");
+    }
+
+    private void warm(Measure measure, GpuPool pool, long freeBefore, int operations, LongSupplier pass) {
+        leastFree = Math.min(leastFree, pool.deviceFreeBytes());
+        long median = Timing.warm(() -> {
+            long nanos = pass.getAsLong();
+            leastFree = Math.min(leastFree, pool.deviceFreeBytes());
+            return nanos;
+        });
+        print(measure.figure("ns"), (double) median / operations);
+        // The pool's own peak shows what it gave back within a pass. The host's free memory says nothing of the pool.
+        long drop = measure == Measure.PINNED ? 0 : freeBefore - leastFree;
+        print(measure.figure("bytes"), Math.max(drop, pool.stats().peakReservedBytes()));
+    }
+
+    private boolean fits(long limit) {
+        try (GpuPool pool = builder().limit(limit).build()) {
+            Player player = new Player.Addresses(pool, steps);
+            player.pass();
+            player.pass();
+            return true;
         } catch (GpuOutOfMemoryException e) {
-            System.out.println("fits_tight 0");
+            return false;
         }
     }
 
-    private void threads(int[] counts) throws InterruptedException, ExecutionException {
+    private void pipeline(Measure measure) {
+        long[] handles = handles(2);
         try (GpuPool pool = builder().build()) {
-            List<GpuStream> streams = new ArrayList<>();
-            for (int count : counts) {
-                while (streams.size() < count) {
-                    streams.add(pool.register(simulated ? 0x1000L * (streams.size() + 1) : new CudaStream().handle()));
-                }
-                throughput(pool, streams, WARM_UP_NANOS);
-                List<Double> rates = new ArrayList<>();
-                while (rates.size() < WINDOWS) {
-                    rates.add(throughput(pool, streams, MEASURE_NANOS));
-                }
-                Collections.sort(rates);
-                System.out.println("mops_" + count + " " + rates.get(WINDOWS / 2));
+            leastFree = pool.deviceFreeBytes() + pool.stats().reservedBytes();
+            GpuStream[] streams = streams(pool, handles, measure);
+            try (Pipeline pipeline = new Pipeline(pool, steps, streams[0], streams[1])) {
+                warm(measure, pool, leastFree, pipeline.blocks(), pipeline::pass);
             }
         }
     }
 
-    /** Millions of operations a second, with each thread replaying the trace on its own stream. */
-    private double throughput(GpuPool pool, List<GpuStream> streams, long nanos)
-            throws InterruptedException, ExecutionException {
-        ExecutorService threads = Executors.newFixedThreadPool(streams.size());
-        long start = System.nanoTime();
-        long operations = 0;
-        for (Future<Long> done : threads.invokeAll(streams.stream().map(stream -> (Callable<Long>) () -> {
-            long[] slots = steps.newSlots();
-            long count = 0;
-            for (; System.nanoTime() - start < nanos; count += steps.count()) {
-                steps.replay(pool, stream, slots);
+    private void threads() throws InterruptedException {
+        try (GpuPool pool = builder().build()) {
+            GpuStream[] streams = streams(pool, handles(Crowd.COUNTS[Crowd.COUNTS.length - 1]), Measure.THREADS);
+            for (int count : Crowd.COUNTS) {
+                print(Measure.THREADS.figure(Integer.toString(count)),
+                        Crowd.measure(pool, steps, Arrays.copyOf(streams, count)));
             }
-            return count;
-        }).toList())) {
-            operations += done.get();
         }
-        threads.shutdown();
-        return operations * 1e3 / (System.nanoTime() - start);
+    }
+
+    private long[] handles(int count) {
+        return LongStream.rangeClosed(1, count).map(i -> simulated ? 0x1000 * i : new CudaStream().handle()).toArray();
+    }
+
+    private static GpuStream[] streams(GpuPool pool, long[] handles, Measure measure) {
+        boolean raw = measure == Measure.RAW || measure == Measure.RAW_PIPELINE;
+        return Arrays.stream(handles).mapToObj(handle -> raw ? GpuStream.of(handle) : pool.register(handle))
+                .toArray(GpuStream[]::new);
+    }
+
+    private static void print(String name, double value) {
+        System.out.println(name + " " + value);
     }
 }

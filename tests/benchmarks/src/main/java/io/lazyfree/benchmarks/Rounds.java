@@ -2,20 +2,17 @@ package io.lazyfree.benchmarks;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
-import io.lazyfree.Gpus;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
-/**
- * One block of 1 GiB, allocated and freed on a random one of many streams in each round. It mirrors peers/rounds.cpp.
- *
- * <p>Usage: {@code Rounds [PEER]}. Without the peer's program, lazyfree runs alone on the simulated device.
- */
-public final class Rounds {
+/** One block of 1 GiB, allocated and freed on a random one of many streams in each round, as in peers/rounds.cpp. */
+final class Rounds {
     private static final long GIB = 1L << 30;
     private static final int[] STREAM_COUNTS = {8, 32, 64};
     private static final int ROUNDS = 2000;
@@ -31,13 +28,12 @@ public final class Rounds {
         this.handles = handles;
     }
 
-    public static void main(String[] args) throws IOException, InterruptedException {
-        boolean onGpu = args.length > 0;
-        Map<String, Double> peer = onGpu ? Processes.measure(List.of(args[0])) : Map.of();
+    static void print(boolean onGpu, @Nullable Path peersProgram) throws IOException, InterruptedException {
+        Map<String, Double> peer =
+                peersProgram == null ? Map.of() : Processes.measure(List.of(List.of(peersProgram.toString()))).get(0);
         Rounds rounds = new Rounds(Stream.generate(CudaStream::new).limit(onGpu ? 64 : 0).toList());
-        System.out.println("\nOne block of 1 GiB over many streams, on the "
-                + (onGpu ? Gpus.list().get(0) : "simulated device") + ": peak MiB reserved, and microseconds a round");
-        Tables.header("Streams", List.of("Work in a round", "Registered", "Raw", Comparison.ASYNC));
+        System.out.println("\n## One block of 1 GiB over many streams: peak MiB reserved, and microseconds a round");
+        Tables.header("Streams", List.of("Work in a round", "Registered", "Raw", Contender.ASYNC.title()));
         for (String work : onGpu ? List.of("none", "memset") : List.of("none")) {
             for (int count : STREAM_COUNTS) {
                 List<String> cells = new ArrayList<>(List.of(work));

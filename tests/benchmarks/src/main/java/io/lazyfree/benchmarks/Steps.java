@@ -1,72 +1,58 @@
 package io.lazyfree.benchmarks;
 
-import io.lazyfree.GpuPool;
-import io.lazyfree.GpuStream;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 
-/** A trace as pairs of a slot and a size, where size 0 is a free. Java and C++ replay the same file of them. */
-record Steps(long[] pairs) {
+/** A trace as a slot, a stream and a size for each call, where size 0 is a free. Java and C++ replay one file of it. */
+record Steps(int[] slots, int[] streams, long[] sizes) {
+    private static final int STEP_BYTES = 2 * Integer.BYTES + Long.BYTES;
+
     static Steps load(Path file) throws IOException {
         ByteBuffer bytes = ByteBuffer.wrap(Files.readAllBytes(file)).order(ByteOrder.nativeOrder());
-        long[] pairs = new long[bytes.remaining() / Long.BYTES];
-        bytes.asLongBuffer().get(pairs);
-        return new Steps(pairs);
+        int count = bytes.remaining() / STEP_BYTES;
+        Steps steps = new Steps(new int[count], new int[count], new long[count]);
+        for (int i = 0; i < count; i++) {
+            steps.slots[i] = bytes.getInt();
+            steps.streams[i] = bytes.getInt();
+            steps.sizes[i] = bytes.getLong();
+        }
+        return steps;
     }
 
     void save(Path file) throws IOException {
-        ByteBuffer bytes = ByteBuffer.allocate(pairs.length * Long.BYTES).order(ByteOrder.nativeOrder());
-        bytes.asLongBuffer().put(pairs);
+        ByteBuffer bytes = ByteBuffer.allocate(count() * STEP_BYTES).order(ByteOrder.nativeOrder());
+        for (int i = 0; i < count(); i++) {
+            bytes.putInt(slots[i]).putInt(streams[i]).putLong(sizes[i]);
+        }
         Files.write(file, bytes.array());
     }
 
     int count() {
-        return pairs.length / 2;
+        return sizes.length;
     }
 
-    long[] newSlots() {
-        long highest = 0;
-        for (int i = 0; i < pairs.length; i += 2) {
-            highest = Math.max(highest, pairs[i]);
-        }
-        // The spare room keeps two threads' arrays off one cache line.
-        return new long[(int) highest + 32];
+    /** The spare room keeps two threads' blocks off one cache line. */
+    int slotCount() {
+        return Arrays.stream(slots).max().orElse(0) + 32;
+    }
+
+    int streamCount() {
+        return Arrays.stream(streams).max().orElse(0) + 1;
     }
 
     long peakLiveBytes() {
-        long[] sizes = newSlots();
+        long[] held = new long[slotCount()];
         long live = 0;
         long peak = 0;
-        for (int i = 0; i < pairs.length; i += 2) {
-            live += pairs[i + 1] - sizes[(int) pairs[i]];
-            sizes[(int) pairs[i]] = pairs[i + 1];
+        for (int i = 0; i < count(); i++) {
+            live += sizes[i] - held[slots[i]];
+            held[slots[i]] = sizes[i];
             peak = Math.max(peak, live);
         }
         return peak;
-    }
-
-    /** One pass. Returns its nanoseconds, and then frees what the trace leaves live. */
-    long replay(GpuPool pool, GpuStream stream, long[] slots) {
-        long start = System.nanoTime();
-        for (int i = 0; i < pairs.length; i += 2) {
-            int slot = (int) pairs[i];
-            if (pairs[i + 1] != 0) {
-                slots[slot] = pool.allocate(pairs[i + 1], stream);
-            } else {
-                pool.free(slots[slot]);
-                slots[slot] = 0;
-            }
-        }
-        long nanos = System.nanoTime() - start;
-        for (int slot = 0; slot < slots.length; slot++) {
-            if (slots[slot] != 0) {
-                pool.free(slots[slot]);
-                slots[slot] = 0;
-            }
-        }
-        return nanos;
     }
 }

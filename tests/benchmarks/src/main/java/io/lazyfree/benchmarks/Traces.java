@@ -1,13 +1,14 @@
 package io.lazyfree.benchmarks;
 
 import io.lazyfree.tools.text.Progress;
+import io.lazyfree.tools.trace.Step;
 import io.lazyfree.tools.trace.Trace;
 import io.lazyfree.tools.trace.TraceRow.Action;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
-import java.util.stream.LongStream;
 import java.util.stream.Stream;
 
 /** Finds traces, and reads them as the tools do. */
@@ -32,15 +33,14 @@ final class Traces {
 
     /** Leaves out the requests that failed in the recording. */
     static Steps read(Path file) throws IOException {
-        LongStream.Builder pairs = LongStream.builder();
+        List<Step> steps = new ArrayList<>();
         try (Trace trace = Trace.load(file, Progress.silent())) {
-            trace.steps().visit(step -> {
-                if (step.action() != Action.FAILURE) {
-                    pairs.add(step.slot()).add(step.action() == Action.FREE ? 0 : step.size());
-                }
-                return true;
-            });
+            trace.steps().visit(step -> step.action() == Action.FAILURE || steps.add(step));
         }
-        return new Steps(pairs.build().toArray());
+        // Streams are numbered from 0 whether or not the default one was used.
+        int lowest = steps.stream().mapToInt(Step::stream).min().orElse(0);
+        return new Steps(steps.stream().mapToInt(Step::slot).toArray(),
+                steps.stream().mapToInt(step -> step.stream() - lowest).toArray(),
+                steps.stream().mapToLong(step -> step.action() == Action.FREE ? 0 : step.size()).toArray());
     }
 }

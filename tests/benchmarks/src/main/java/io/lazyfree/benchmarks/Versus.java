@@ -7,6 +7,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 
 /**
  * Replays a folder of traces through this build and an earlier one, which take turns in fresh processes.
@@ -52,25 +53,26 @@ public final class Versus {
         long leastLive = Long.MAX_VALUE;
         for (Path trace : traces) {
             Steps steps = Traces.read(trace);
-            List<Turn> results = measure(steps, "trace", file.toString());
-            List<String> cells = new ArrayList<>(cells(results, "warm_ns", 1, "%.1f"));
-            cells.addAll(cells(results, "peak_bytes", steps.peakLiveBytes(), "%.3f"));
-            cells.addAll(cells(results, "late_calls", 1, "%.0f").subList(0, 2));
+            List<Turn> results = measure(steps, Measure.DEFAULT);
+            List<String> cells = new ArrayList<>(cells(results, "default_ns", 1, "%.1f"));
+            cells.addAll(cells(results, "default_bytes", steps.peakLiveBytes(), "%.3f"));
+            cells.addAll(cells(results, "default_calls", 1, "%.0f").subList(0, 2));
             Tables.row(Traces.name(trace), cells);
             smallest = steps.peakLiveBytes() < leastLive ? trace : smallest;
             leastLive = Math.min(leastLive, steps.peakLiveBytes());
         }
         Tables.header(THREADS + " threads", List.of("Million operations a second, earlier", "Now", "Ratio"));
-        Tables.row(Traces.name(smallest), cells(
-                measure(Traces.read(smallest), "threads", file.toString(), THREADS), "mops_" + THREADS, 1, "%.1f"));
+        Tables.row(Traces.name(smallest),
+                cells(measure(Traces.read(smallest), Measure.THREADS), Measure.THREADS.figure(THREADS), 1, "%.1f"));
     }
 
-    private List<Turn> measure(Steps steps, String... arguments) throws IOException, InterruptedException {
+    private List<Turn> measure(Steps steps, Measure measure) throws IOException, InterruptedException {
         steps.save(file);
         List<Turn> results = new ArrayList<>();
         while (results.size() < turns) {
-            results.add(new Turn(
-                    Processes.measure(builds.get(0), arguments), Processes.measure(builds.get(1), arguments)));
+            List<Map<String, Double>> figures = Processes.measure(builds.stream().map(build ->
+                    Stream.concat(build.stream(), Stream.of(file.toString(), measure.toString())).toList()).toList());
+            results.add(new Turn(figures.get(0), figures.get(1)));
         }
         return results;
     }
