@@ -18,11 +18,7 @@ struct LazyFree {
   LazyFree() { check(lazyfree_pool_create(&pool, nullptr, 0)); }
   ~LazyFree() { check(lazyfree_pool_close(pool)); }
 
-  cudaStream_t registered(cudaStream_t stream) {
-    void* result;
-    check(lazyfree_stream_register(pool, stream, &result));
-    return static_cast<cudaStream_t>(result);
-  }
+  void enrol(cudaStream_t stream) { check(lazyfree_stream_register(pool, stream)); }
 
   Block allocate(size_t size, cudaStream_t stream) {
     Block block;

@@ -153,9 +153,9 @@ void measure(const std::string& name, const Steps& steps, bool with_tail) {
   if (!on_default) std::generate(streams.begin(), streams.end(), new_stream);
   const size_t free_before = free_bytes();
   Peer peer;
-  if constexpr (requires { peer.registered(streams[0]); }) {
+  if constexpr (requires { peer.enrol(streams[0]); }) {
     if (!on_default && !name.starts_with("raw")) {
-      for (cudaStream_t& stream : streams) stream = peer.registered(stream);
+      for (cudaStream_t stream : streams) peer.enrol(stream);
     }
   }
   if (name == "threads") {
