@@ -25,6 +25,27 @@ static void freed_memory_is_reused_and_trimmed(void) {
   OK(lazyfree_pool_close(pool));
 }
 
+static void a_registered_stream_is_named_by_its_handle(void) {
+  lazyfree_pool *pool = simulated_pool(0);
+  struct CUstream_st *stream = simulated_stream(1);
+  void *kept, *block;
+  OK(lazyfree_allocate(pool, &kept, MIB, stream));
+  OK(lazyfree_stream_register(pool, stream));
+  OK(lazyfree_stream_register(pool, NULL));
+  FAILS(lazyfree_stream_register(pool, stream), LAZYFREE_INVALID_STATE, "already registered");
+  FAILS(lazyfree_stream_register(pool, (struct CUstream_st *)2), LAZYFREE_INVALID_ARGUMENT, "per-thread");
+  OK(lazyfree_allocate(pool, &block, MIB, stream));
+  OK(lazyfree_free(pool, block, stream));
+  FAILS(lazyfree_free(pool, block, stream), LAZYFREE_DOUBLE_FREE, "double free");
+  OK(lazyfree_stream_unregister(pool, stream));
+  FAILS(lazyfree_stream_unregister(pool, stream), LAZYFREE_INVALID_STATE, "not registered");
+  OK(lazyfree_free(pool, kept, stream));
+  CHECK(stats_of(pool).live_bytes == 0);
+  OK(lazyfree_stream_register(pool, stream));
+  OK(lazyfree_pool_close(pool));
+  OK(lazyfree_stream_unregister(pool, stream));
+}
+
 static void nothing_is_allocated_for_zero_bytes(void) {
   lazyfree_pool *pool = simulated_pool(0);
   void *block = &block;
@@ -156,6 +177,7 @@ static void callbacks_may_race_with_close(void) {
 
 int main(void) {
   RUN(freed_memory_is_reused_and_trimmed);
+  RUN(a_registered_stream_is_named_by_its_handle);
   RUN(nothing_is_allocated_for_zero_bytes);
   RUN(options_take_effect);
   RUN(the_handler_shares_the_limit_and_counters);

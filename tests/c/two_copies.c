@@ -19,6 +19,9 @@ struct table {
   int (*heap_create)(void *pool, uint64_t *heap, size_t bytes);
   int (*heap_stats)(void *pool, uint64_t heap, void *stats, size_t size);
   int (*heap_close)(void *pool, uint64_t heap);
+  /* From version 2. */
+  int (*stream_register)(void *pool, void *stream);
+  int (*stream_unregister)(void *pool, void *stream);
 };
 
 static void *other_copy;
@@ -56,7 +59,9 @@ static void the_table_keeps_its_layout(void) {
   lazyfree_heap_stats heap_stats;
   void *block;
   uint64_t heap, released;
-  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 1);
+  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 2);
+  OK(table->stream_register(pool, simulated_stream(1)));
+  OK(table->stream_unregister(pool, simulated_stream(1)));
   OK(table->require_open(pool));
   OK(table->allocate(pool, &block, 100, NULL));
   OK(table->heap_create(pool, &heap, MIB));
@@ -95,6 +100,11 @@ static void a_pool_of_a_later_release_is_reached_only_through_its_table(void) {
   FAILS(handler.device_alloc(handler.ctx, &block, 8, simulated_stream(1)), 42, "a later release");
 }
 
+static void a_pool_of_the_first_release_refuses_what_its_table_lacks(void) {
+  struct table first = {.magic = {'l', 'a', 'z', 'y', 'f', 'r', 'e', 'e'}, .version = 1};
+  FAILS(lazyfree_stream_register((lazyfree_pool *)&first, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
+}
+
 static void pools_and_handlers_outlast_dlclose(void) {
   lazyfree_pool *pool = foreign_pool();
   lazyfree_handler handler;
@@ -124,6 +134,7 @@ int main(int argc, char **argv) {
   RUN(either_copy_frees_what_the_other_allocated);
   RUN(the_table_keeps_its_layout);
   RUN(a_pool_of_a_later_release_is_reached_only_through_its_table);
+  RUN(a_pool_of_the_first_release_refuses_what_its_table_lacks);
   RUN(pools_and_handlers_outlast_dlclose);
   return 0;
 }

@@ -44,7 +44,8 @@ const char *lazyfree_last_error(void);
 typedef struct lazyfree_pool lazyfree_pool;
 
 /* What CUstream and cudaStream_t point to. NULL is the legacy default stream, however the caller
- * was compiled. A stream needs to exist only during the call that it is passed to. */
+ * was compiled. Unless it is registered, a stream needs to exist only during the call that it is
+ * passed to. */
 struct CUstream_st;
 
 enum {
@@ -79,6 +80,14 @@ lazyfree_status lazyfree_allocate(lazyfree_pool *pool, void **block, size_t byte
 /* Frees a block without waiting: its reuse follows the work queued on `stream` so far, behind which
  * the caller has ordered any other use. A NULL block is ignored. */
 lazyfree_status lazyfree_free(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
+
+/* Promises that `stream` exists until it is unregistered. Allocating and freeing on it, through a
+ * handler too, then make no driver call, and so do not notice if it is being captured. Registering
+ * twice gives LAZYFREE_INVALID_STATE. NULL is always registered; cudaStreamPerThread cannot be. */
+lazyfree_status lazyfree_stream_register(lazyfree_pool *pool, struct CUstream_st *stream);
+
+/* Ends a registration, which must happen before the stream is destroyed. Its blocks stay valid. */
+lazyfree_status lazyfree_stream_unregister(lazyfree_pool *pool, struct CUstream_st *stream);
 
 /* Returns idle memory to the driver, after the work queued on it. `released_bytes` may be NULL. */
 lazyfree_status lazyfree_pool_trim(lazyfree_pool *pool, uint64_t *released_bytes);

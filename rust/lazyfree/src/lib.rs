@@ -26,6 +26,9 @@ mod report;
 mod settings;
 mod stats;
 mod supply;
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod sync;
 mod tag;
 #[cfg(test)]
 mod tests;

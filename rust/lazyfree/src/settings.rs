@@ -30,7 +30,6 @@ pub struct Settings {
     pub frugal: bool,
     pub delay_reuse: bool,
     pub poison: bool,
-    pub traced: bool,
     /// Whether the pool has pages that can move, and outlast a reset. Otherwise it has plain allocations.
     pub can_remap: bool,
     pub keep_events: bool,
@@ -46,12 +45,5 @@ impl Settings {
     /// Whether a block that is freed on its own stream can serve that stream again at once.
     pub fn reuses_in_stream_order(&self) -> bool {
         self.strategy == Strategy::Pool && !self.host_visible()
-    }
-
-    /// Whether a warm free has nothing to do but release the block.
-    pub fn is_plain(&self) -> bool {
-        self.reuses_in_stream_order()
-            && !(self.delay_reuse || self.poison || self.traced)
-            && self.max_idle.is_none()
     }
 }

@@ -19,7 +19,7 @@ use arguments::{Output, read_options};
 use handler::Handler;
 pub use pool::CPool;
 use status::{Status, guard};
-use table::{Table, dispatch};
+use table::{Table, dispatch, dispatch_second};
 
 use crate::logging;
 
@@ -45,16 +45,17 @@ unsafe extern "C" fn lazyfree_pool_create(
 
 /// Defines exports that pass their arguments on to an entry of the pool's table.
 macro_rules! through_table {
-    ($(fn $export:ident($($name:ident: $type:ty),*) => $entry:ident;)*) => {$(
+    ($dispatch:ident: $(fn $export:ident($($name:ident: $type:ty),*) => $entry:ident;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $export(pool: *const Table, $($name: $type),*) -> Status {
             // SAFETY: the entry makes the same demands as the export.
-            guard(|| unsafe { dispatch(pool, |table| (table.$entry)(pool, $($name),*)) })
+            guard(|| unsafe { $dispatch(pool, |table| (table.$entry)(pool, $($name),*)) })
         }
     )*};
 }
 
 through_table! {
+    dispatch:
     fn lazyfree_pool_close() => close;
     fn lazyfree_allocate(block: *mut *mut c_void, bytes: usize, stream: *mut c_void) => allocate;
     fn lazyfree_free(block: *mut c_void, stream: *mut c_void) => free;
@@ -63,6 +64,12 @@ through_table! {
     fn lazyfree_heap_create(heap: *mut u64, bytes: usize) => heap_create;
     fn lazyfree_heap_get_stats(heap: u64, stats: *mut c_void, stats_size: usize) => heap_stats;
     fn lazyfree_heap_close(heap: u64) => heap_close;
+}
+
+through_table! {
+    dispatch_second:
+    fn lazyfree_stream_register(stream: *mut c_void) => stream_register;
+    fn lazyfree_stream_unregister(stream: *mut c_void) => stream_unregister;
 }
 
 #[unsafe(no_mangle)]

@@ -1,14 +1,16 @@
 //! What a `lazyfree_pool*` points to, and how long the pool behind it lives.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use lazyfree::sync::Published;
 use lazyfree::{Error, Pool, PoolBuilder, Result, Strategy, Tag};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::arguments::ordinal;
 use super::handler::Handler;
-use super::table::{self, Table};
+use super::table::{self, SecondTable, Table};
 
 /// Names the blocks that C allocates, in out-of-memory and leak reports.
 const TAG: &str = "native code";
@@ -30,7 +32,9 @@ enum State {
 /// has dropped its last handler.
 #[repr(C)]
 pub struct CPool {
-    table: Table,
+    table: SecondTable,
+    /// The pool while it serves, for calls that would otherwise spend most of their time on the lock.
+    serving: Published<Pool>,
     state: RwLock<State>,
     owner: Owner,
     tag: Tag,
@@ -39,10 +43,11 @@ pub struct CPool {
 
 impl CPool {
     fn leak(pool: Arc<Pool>, owner: Owner) -> Result<&'static Self> {
-        let (state, tag) = (RwLock::new(State::Serving(pool)), Tag::named(TAG)?);
+        let (serving, tag) = (Published::new(Arc::clone(&pool)), Tag::named(TAG)?);
         Ok(Box::leak(Box::new(Self {
             table: table::OF_THIS_COPY,
-            state,
+            serving,
+            state: RwLock::new(State::Serving(pool)),
             owner,
             tag,
             handler: OnceLock::new(),
@@ -69,7 +74,7 @@ impl CPool {
         }
         // Without headroom it refuses only what the driver itself would.
         let pool = Pool::builder().device(device).strategy(Strategy::DriverPool).headroom(0).build()?;
-        known.inspect(|known| *known.state.write() = State::Gone);
+        known.inspect(|known| *known.stop_serving() = State::Gone);
         let pool = Self::leak(Arc::new(pool), Owner::Process)?;
         pools.insert(device, pool);
         Ok(pool)
@@ -87,12 +92,22 @@ impl CPool {
         self.tag
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn while_open<T>(&self, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
-        match &*self.state.read() {
-            State::Serving(pool) => work(pool),
-            State::Draining(_) | State::Gone => Err(Error::Closed),
-        }
+        self.enter(false, work)
+    }
+
+    #[inline(always)]
+    fn enter<T>(&self, even_draining: bool, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
+        let (reading, state) = (self.serving.read(), OnceCell::new());
+        work(match &reading {
+            Some(pool) => pool,
+            None => match &**state.get_or_init(|| self.state.read()) {
+                State::Serving(pool) => pool,
+                State::Draining(pool) if even_draining => pool,
+                State::Draining(_) | State::Gone => return Err(Error::Closed),
+            },
+        })
     }
 
     pub(super) fn require_open(&self) -> Result<()> {
@@ -101,23 +116,26 @@ impl CPool {
     }
 
     /// Runs a free. It succeeds on a closed pool, whose memory has all been returned.
-    #[inline]
+    #[inline(always)]
     pub(super) fn give_back(&self, free: impl FnOnce(&Pool) -> Result<()>) -> Result<()> {
-        match &*self.state.read() {
-            State::Serving(pool) | State::Draining(pool) => match free(pool) {
-                Err(Error::Closed) => Ok(()),
-                outcome => outcome,
-            },
-            State::Gone => Ok(()),
+        match self.enter(true, free) {
+            Err(Error::Closed) => Ok(()),
+            outcome => outcome,
         }
+    }
+
+    /// Returns once no call is in the pool.
+    fn stop_serving(&self) -> RwLockWriteGuard<'_, State> {
+        let state = self.state.write();
+        self.serving.withdraw();
+        state
     }
 
     pub(super) fn close(&self) -> Result<()> {
         let why = match self.owner {
             Owner::Caller => {
                 // Under the lock, so that a second close does not return before the memory has.
-                let mut state = self.state.write();
-                *state = State::Gone;
+                *self.stop_serving() = State::Gone;
                 return Ok(());
             }
             Owner::Java => "the pool is borrowed from Java, and only GpuPool.close() closes it",
@@ -129,7 +147,7 @@ impl CPool {
     /// Ends a loan, once the Java object is unreachable. Live blocks keep the pool, as their
     /// addresses may still be in use; the lock keeps a new one from slipping in.
     pub fn retire(&self) {
-        let mut state = self.state.write();
+        let mut state = self.stop_serving();
         if let State::Serving(pool) = std::mem::replace(&mut *state, State::Gone)
             && !pool.live_by_tag().is_empty()
         {

@@ -12,7 +12,7 @@ use super::pool::CPool;
 use super::status::{self, Failure, OK, Outcome, Status, guard};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// Apart from `last_error`, an entry takes the pool that it was found in.
 #[repr(C)]
@@ -32,8 +32,18 @@ pub struct Table {
     pub heap_close: unsafe extern "C" fn(*const Self, u64) -> Status,
 }
 
+/// A table of version 2 or later.
+#[repr(C)]
+pub struct SecondTable {
+    first: Table,
+    pub stream_register: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
+    pub stream_unregister: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
+}
+
 /// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: Table = Table {
+pub const OF_THIS_COPY: SecondTable = SecondTable { first: FIRST, stream_register, stream_unregister };
+
+const FIRST: Table = Table {
     magic: MAGIC,
     version: VERSION,
     last_error: status::last_error,
@@ -68,6 +78,23 @@ pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status)
         // SAFETY: the entry gives a terminated string, which lasts until this thread's next call.
         status => Err(Failure::reported(status, unsafe { CStr::from_ptr((table.last_error)()) })),
     }
+}
+
+/// Like `dispatch`, for an entry that the first release did not have.
+///
+/// # Safety
+/// As for `dispatch`.
+pub unsafe fn dispatch_second(pool: *const Table, entry: impl FnOnce(&SecondTable) -> Status) -> Outcome {
+    let mut too_old = false;
+    // SAFETY: the caller's condition, and the version says which entries follow.
+    unsafe {
+        dispatch(pool, |table| {
+            too_old = table.version < 2;
+            if too_old { OK } else { entry(&*pool.cast()) }
+        })
+    }?;
+    let why = "the pool was made by an earlier release of lazyfree, which lacks this call";
+    if too_old { Err(Error::Unsupported(why.to_owned()).into()) } else { Ok(()) }
 }
 
 /// # Safety
@@ -108,6 +135,16 @@ unsafe extern "C" fn allocate(
 unsafe extern "C" fn free(pool: *const Table, block: *mut c_void, stream: *mut c_void) -> Status {
     // SAFETY: the table's contract, and the header's for the stream.
     unsafe { enter(pool, |it| it.give_back(|pool| pool.free_on(block as u64, arguments::stream(stream)?))) }
+}
+
+unsafe extern "C" fn stream_register(pool: *const Table, stream: *mut c_void) -> Status {
+    // SAFETY: the table's contract, and the header's for the stream.
+    unsafe { enter(pool, |it| it.while_open(|pool| pool.register_handle(arguments::stream(stream)?))) }
+}
+
+unsafe extern "C" fn stream_unregister(pool: *const Table, stream: *mut c_void) -> Status {
+    // SAFETY: the table's contract, and the header's for the stream.
+    unsafe { enter(pool, |it| it.give_back(|pool| pool.unregister(arguments::stream(stream)?))) }
 }
 
 unsafe extern "C" fn trim(pool: *const Table, released_bytes: *mut u64) -> Status {

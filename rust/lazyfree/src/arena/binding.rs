@@ -16,6 +16,10 @@ const NO_TOKEN: u64 = u64::MAX;
 /// The id that a vacant arena has.
 const NO_STREAM: u64 = u64::MAX - 2;
 
+/// An unregistered stream stops recording at each free once it has made this many in a row, during which no
+/// request in the pool has looked beyond its own stream.
+const CALM_FREES: u32 = 1024;
+
 pub struct Binding {
     /// Its handle may be given to the driver only while the stream is registered.
     lane: Lane,
@@ -24,6 +28,10 @@ pub struct Binding {
     capture: Option<Arc<Capture>>,
     /// Whether `fence` misses work that free memory may have seen.
     stale: bool,
+    /// Whether it does because the stream has stopped recording at each free.
+    lagging: bool,
+    /// The pool's count of errands, and the stream's frees since that last changed.
+    calm: (u64, u32),
     fence: Option<Fence>,
     owed: Fences,
     /// How often something became owed. An event that is owed again may have moved up since.
@@ -47,6 +55,8 @@ impl Binding {
             token: NO_TOKEN,
             capture: None,
             stale: false,
+            lagging: false,
+            calm: (0, 0),
             fence: None,
             owed,
             debts: 0,
@@ -78,7 +88,7 @@ impl Binding {
     }
 
     pub(super) fn register(&mut self, handle: u64, token: u64) {
-        (self.lane.handle, self.token) = (handle, token);
+        (self.lane.handle, self.token, self.lagging) = (handle, token, false);
     }
 
     /// Records the last event that the pool can be sure of getting.
@@ -99,6 +109,26 @@ impl Binding {
 
     pub(super) fn is_stale(&self) -> bool {
         self.stale
+    }
+
+    /// Whether only the whole device can tell of work that an event could have marked. Asking it would break
+    /// another library's capture, so that is a last resort.
+    pub fn is_lagging(&self) -> bool {
+        self.lagging
+    }
+
+    #[inline]
+    pub(super) fn is_calm(&self, errands: u64) -> bool {
+        self.calm == (errands, CALM_FREES)
+    }
+
+    /// Like `touch`, for a free. With `may_lag`, a stream that has been calm records nothing.
+    pub(super) fn note_free(&mut self, order: &Order, at_hand: Option<Lane>, errands: u64, may_lag: bool) {
+        if at_hand.is_some() && self.token == NO_TOKEN {
+            self.calm = (errands, if self.calm.0 == errands { CALM_FREES.min(self.calm.1 + 1) } else { 0 });
+            self.lagging = may_lag && self.is_calm(errands);
+        }
+        self.touch(order, at_hand.filter(|_| !self.lagging));
     }
 
     pub(super) fn owed(&self) -> &Fences {
@@ -135,7 +165,7 @@ impl Binding {
     fn record(&mut self, order: &Order, lane: Lane) -> DriverResult<()> {
         self.stale = true;
         self.fence = Some(order.after(lane, self.fence.take().filter(|fence| !fence.is_shared()))?);
-        self.stale = false;
+        (self.stale, self.lagging) = (false, false);
         Ok(())
     }
 
@@ -160,7 +190,7 @@ impl Binding {
         match self.registered() {
             Some(lane) => self.refresh_fence(order, lane)?,
             None if self.stale && may_promise => {
-                (self.fence, self.stale) = (Some(order.after_everything()), false)
+                (self.fence, self.stale, self.lagging) = (Some(order.after_everything()), false, false);
             }
             None => {}
         }

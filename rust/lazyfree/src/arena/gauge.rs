@@ -80,6 +80,12 @@ impl Gauge {
         self.live_bytes.load(Relaxed)
     }
 
+    /// At least this much is live in the whole pool.
+    #[inline]
+    pub(super) fn known_live_bytes(&self) -> u64 {
+        self.live_bytes() + self.elsewhere.load(Relaxed)
+    }
+
     #[inline]
     pub fn allocations(&self) -> u64 {
         self.allocations.load(Relaxed)

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::latch::LatchGuard;
 use super::parking::Batch;
-use super::{Arena, Binding, Context, List, Parked, Pin, SHUT, State, Users};
+use super::{Arena, Binding, Context, Gates, LATCH, List, Parked, Pin, State, Users};
 use crate::device::DriverResult;
 use crate::order::{Capture, Fence, Fences, Hold, Lane, Order};
 use crate::placement::{self, Blocks, Class, Found, NodeId, Record, flag};
 use crate::settings::Strategy;
+use crate::sync::LatchGuard;
 use crate::{Error, Result};
 
 /// Mapped memory that no heap has.
@@ -44,7 +45,7 @@ pub enum Reach {
 
 pub struct Locked<'a> {
     arena: &'a Arena,
-    state: LatchGuard<'a, State>,
+    state: LatchGuard<'a, State, LATCH>,
 }
 
 impl Drop for Locked<'_> {
@@ -54,21 +55,13 @@ impl Drop for Locked<'_> {
 }
 
 impl<'a> Locked<'a> {
-    pub(super) fn new(arena: &'a Arena, mut state: LatchGuard<'a, State>) -> Self {
+    pub(super) fn new(arena: &'a Arena, mut state: LatchGuard<'a, State, LATCH>) -> Self {
         state.tenancy.binding.drop_ended_capture();
         Self { arena, state }
     }
 
     fn refresh(&mut self) {
-        let (settings, state) = (&self.context().settings, &mut *self.state);
-        let binding = &state.tenancy.binding;
-        let open = settings.is_plain() && binding.registered().is_some() && binding.capture().is_none();
-        let token_if = |condition| if open && condition { binding.token() } else { SHUT };
-        // A reset of the GPU frees plain allocations, which only the slow path would notice.
-        state.quick_allocate = token_if(binding.owed().is_empty() && settings.can_remap);
-        // The warm free neither marks the fence nor enlists, so both must have been done.
-        state.quick_free = Class::BOTH
-            .map(|class| token_if(binding.is_stale() && state.enlisted & List::of(class).bit() != 0));
+        self.state.gates = Gates::of(&self.context().settings, &self.state.tenancy, self.state.enlisted);
     }
 
     fn context(&self) -> &'a Context {
@@ -143,6 +136,7 @@ impl<'a> Locked<'a> {
     /// Returns once no call in flight has the stream's handle.
     pub fn unregister(&mut self) {
         let (order, id) = (self.order(), self.binding().lane().id);
+        self.fence_deferred(true);
         self.state.tenancy.binding.unregister(order);
         self.await_pins();
         if self.binding().lane().id == id && self.binding().registered().is_none() {
@@ -152,6 +146,7 @@ impl<'a> Locked<'a> {
 
     /// Returns once no call is in flight that does not know of the scope.
     pub fn attach(&mut self, capture: &Arc<Capture>) {
+        self.fence_deferred(true);
         self.state.tenancy.binding.attach(capture);
         self.await_pins();
     }
@@ -225,8 +220,25 @@ impl<'a> Locked<'a> {
 
     /// Brings the fence up to date, with the handle that the call brought.
     pub fn refresh_fence(&mut self, lane: Lane) -> DriverResult<()> {
+        self.fence_deferred(false);
         let order = self.order();
         self.state.tenancy.binding.refresh_fence(order, lane)
+    }
+
+    /// Parks the deferred blocks behind an event. If the stream takes none now, they stay, unless it is the
+    /// `last_chance` or the driver has failed: then the whole device stands in.
+    fn fence_deferred(&mut self, last_chance: bool) {
+        let (order, tenancy) = (self.order(), &mut *self.state.tenancy);
+        if tenancy.deferred.blocks().is_empty() {
+            return;
+        }
+        let lane = tenancy.binding.lane();
+        let fence = match order.if_uncaptured(lane, || order.after(lane, None)) {
+            Ok(Some(fence)) => fence,
+            Ok(None) if !last_chance => return,
+            _ => order.after_everything(),
+        };
+        tenancy.parking.add_batch(Batch { fences: fence.into(), blocks: tenancy.deferred.take() });
     }
 
     fn touch(&mut self, at_hand: Option<Lane>) {
@@ -346,7 +358,12 @@ impl<'a> Locked<'a> {
         let in_order = settings.reuses_in_stream_order() && freeing == Some(own) && users.holds.is_empty();
         if in_order {
             users.streams.retain(|&id| id != own);
-            self.touch(at_hand);
+            let (order, errands) = (self.order(), self.context().errands.load(Relaxed));
+            let may_lag = still_live > 0 || self.state.holds_little();
+            self.state.tenancy.binding.note_free(order, at_hand, errands, may_lag);
+        } else if freeing == Some(own) && users.is_empty() && self.defers() {
+            self.defer(block);
+            return None;
         } else {
             freeing.into_iter().for_each(|id| users.add_stream(id));
         }
@@ -354,7 +371,7 @@ impl<'a> Locked<'a> {
             self.state.blocks.forget(block);
             self.note_if_departed();
         } else if in_order && users.is_empty() && !settings.delay_reuse {
-            release(&mut self.state.blocks, block, self.arena);
+            self.state.blocks.release(block);
             if still_live == 0 {
                 self.state.blocks.start_afresh();
             }
@@ -366,29 +383,48 @@ impl<'a> Locked<'a> {
         Some(Departure { awaits_everything: freeing.is_none() || users.launched, users })
     }
 
+    fn defers(&self) -> bool {
+        let settings = &self.context().settings;
+        settings.strategy == Strategy::Pool && !settings.delay_reuse && self.binding().registered().is_some()
+    }
+
+    fn defer(&mut self, block: &Found) {
+        self.state.blocks.record_mut(block).state = placement::State::Parked;
+        let capacity = self.blocks().heap(Class::of(block.record.size)).capacity();
+        if self.state.tenancy.deferred.add(block.address, block.record.size, capacity) {
+            self.look_if_possible();
+        }
+        self.note_idle(List::Parked);
+    }
+
+    fn look_if_possible(&mut self) {
+        if let Err(error) = self.look() {
+            log::debug!("freed blocks will be taken back later: {error}");
+        }
+    }
+
     /// Returns whether the promised fences should now be sealed.
     pub fn park(&mut self, block: Parked) -> bool {
         let delay_reuse = self.context().settings.delay_reuse;
-        if self.state.tenancy.parking.add(block, delay_reuse)
-            && let Err(error) = self.look()
-        {
-            log::debug!("freed blocks will be taken back later: {error}");
+        if self.state.tenancy.parking.add(block, delay_reuse) {
+            self.look_if_possible();
         }
         self.note_idle(List::Parked);
         self.state.tenancy.parking.wants_seal()
     }
 
     pub fn has_parked(&self) -> bool {
-        !self.state.tenancy.parking.is_empty()
+        !self.state.tenancy.parking.is_empty() || self.has_waiting()
     }
 
     /// Whether any parked block is out of quarantine.
     pub fn has_waiting(&self) -> bool {
-        self.state.tenancy.parking.any_waiting()
+        self.state.tenancy.parking.any_waiting() || !self.state.tenancy.deferred.blocks().is_empty()
     }
 
     /// Takes back some parked blocks whose work has finished, and returns their number.
     fn look(&mut self) -> DriverResult<usize> {
+        self.fence_deferred(false);
         let mut finished = Vec::new();
         let outcome = self.state.tenancy.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
         self.unpark(&finished);
@@ -399,7 +435,7 @@ impl<'a> Locked<'a> {
         for &(address, size) in blocks {
             let block =
                 self.state.blocks.find(address, Class::of(size)).expect("a parked block has a record");
-            release(&mut self.state.blocks, &block, self.arena);
+            self.state.blocks.release(&block);
             self.note_idle(List::of(Class::of(size)));
         }
     }
@@ -524,14 +560,5 @@ impl<'a> Locked<'a> {
         if self.context().settings.strategy == Strategy::Pool {
             self.blocks().check();
         }
-    }
-}
-
-/// Under a cap on idle bytes, what a large block loosens has to be known. A small one is found by a drain.
-fn release(blocks: &mut Blocks, block: &Found, arena: &Arena) {
-    if arena.context.settings.max_idle.is_some() && Class::of(block.record.size) == Class::Large {
-        blocks.release_uncached(block);
-    } else {
-        blocks.release(block);
     }
 }

@@ -1,9 +1,9 @@
 //! Everything that belongs to one stream, behind one lock. The two warm paths are here.
 
 mod binding;
+mod deferred;
+mod gates;
 mod gauge;
-#[allow(unsafe_code)]
-mod latch;
 mod locked;
 mod parking;
 mod pins;
@@ -12,10 +12,13 @@ mod users;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use binding::Binding;
+use deferred::Deferred;
+use gates::Gates;
+pub use gates::Named;
 pub use gauge::Gauge;
-use latch::Latch;
 pub use locked::{Departure, Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
 use parking::Parking;
 pub use parking::{Parked, QUARANTINE};
@@ -24,19 +27,30 @@ use pins::Pins;
 pub use roster::{List, Roster};
 use users::Users;
 
-use crate::Stream;
 use crate::order::Order;
 use crate::placement::{Blocks, Class, Record};
 use crate::settings::Settings;
+use crate::sync::{Latch, Mark};
+use crate::units::GRANULE;
 
-/// Closes a warm path. No `Stream` has this value, which is another name of the default one.
-const SHUT: u64 = 1;
+const LATCH: usize = Mark::Arena as usize;
+
+/// Whom a warm call tells, under the lock.
+pub trait Witness {
+    /// Comes before a count, if the gauge is due.
+    fn report(&self, arena: &Arena);
+    fn note(&self, address: u64, size: u64, handle: u64);
+}
 
 /// What the arenas of one pool have in common.
 pub struct Context {
     pub settings: Settings,
     pub order: Order,
     pub roster: Roster,
+    /// With fewer bytes live than this, the pool would be over its cap on idle ones.
+    pub least_live: AtomicU64,
+    /// How many requests their own stream's memory could not serve.
+    pub errands: AtomicU64,
 }
 
 /// What warm calls leave alone.
@@ -44,6 +58,7 @@ pub struct Context {
 struct Tenancy {
     binding: Binding,
     parking: Parking,
+    deferred: Deferred,
     /// By address, for the live blocks with the flag `SHARED`.
     users: HashMap<u64, Users>,
     /// Whether the stream has called since the last look for streams that are gone.
@@ -57,10 +72,7 @@ struct Tenancy {
 /// In this order, so that a warm call touches few cache lines.
 #[repr(C)]
 struct State {
-    /// The token, while an allocation needs nothing but a block; otherwise `SHUT`.
-    quick_allocate: u64,
-    /// For each class the token, while a free needs nothing but to release the block.
-    quick_free: [u64; 2],
+    gates: Gates,
     blocks: Blocks,
     tenancy: Box<Tenancy>,
     /// A bit for each list of the roster that the arena is on.
@@ -68,11 +80,18 @@ struct State {
     closed: bool,
 }
 
+impl State {
+    /// Whether the arena is too small for other streams to miss its memory.
+    fn holds_little(&self) -> bool {
+        Class::BOTH.iter().map(|&class| self.blocks.heap(class).capacity()).sum::<u64>() <= GRANULE
+    }
+}
+
 /// Aligned so that the locks of two arenas never share a pair of cache lines.
 #[repr(C, align(128))]
 pub struct Arena {
     gauge: Gauge,
-    state: Latch<State>,
+    state: Latch<State, LATCH>,
     pins: Pins,
     index: usize,
     context: Arc<Context>,
@@ -81,8 +100,7 @@ pub struct Arena {
 impl Arena {
     pub fn vacant(index: usize, context: Arc<Context>) -> Self {
         let state = Latch::new(State {
-            quick_allocate: SHUT,
-            quick_free: [SHUT; 2],
+            gates: Gates::SHUT,
             blocks: Blocks::default(),
             tenancy: Box::default(),
             enlisted: 0,
@@ -108,18 +126,19 @@ impl Arena {
         self.state.try_lock().map(|_at_rest| work(&self.gauge)).is_some()
     }
 
-    /// The warm allocation. `report` runs under the lock if the gauge is due.
+    /// The warm allocation.
     #[inline(always)]
-    pub fn try_place(&self, token: u64, record: Record, report: impl FnOnce()) -> Option<u64> {
+    pub fn try_place(&self, named: Named, record: Record, witness: &impl Witness) -> Option<u64> {
         let mut state = self.state.lock();
-        if state.quick_allocate != token {
+        if !state.gates.let_allocate(named) {
             return None;
         }
         let address = state.blocks.place(record)?;
         if self.gauge.is_due() {
-            report();
+            witness.report(self);
         }
         self.gauge.count_allocation(record.size);
+        witness.note(address, record.size, state.tenancy.binding.lane().handle);
         Some(address)
     }
 
@@ -127,24 +146,35 @@ impl Arena {
     #[inline(always)]
     pub fn try_release(
         &self,
+        named: Named,
         address: u64,
         class: Class,
-        stream: Option<Stream>,
         flags: u8,
-        report: impl FnOnce(),
+        witness: &impl Witness,
     ) -> Option<()> {
         let mut state = self.state.lock();
-        let token = state.quick_free[class as usize];
-        if stream.map_or(token == SHUT, |stream| stream.0 != token) {
-            return None;
-        }
-        let size = state.blocks.try_release(address, class, flags)?;
+        let most = match named {
+            _ if !state.gates.let_free(named, class) => return None,
+            Named::Raw(handle) => self.most_without_event(&state, handle)?,
+            Named::Not | Named::Token(_) => u64::MAX,
+        };
         if self.gauge.is_due() {
-            report();
+            witness.report(self);
         }
+        let under_cap = self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed));
+        let size = state.blocks.try_release(address, class, flags, most.min(under_cap))?;
         if self.gauge.count_free(size) == 0 {
             state.blocks.start_afresh();
         }
+        witness.note(address, size, state.tenancy.binding.lane().handle);
         Some(())
+    }
+
+    /// The largest block that a lagging stream may free and lag on. The last one ends a job, and is fenced.
+    #[inline(always)]
+    fn most_without_event(&self, state: &State, handle: u64) -> Option<u64> {
+        let calm = state.tenancy.binding.is_calm(self.context.errands.load(Relaxed));
+        (calm && self.context.order.device().is_capturing_at_hand(handle) == Ok(false))
+            .then(|| self.gauge.live_bytes().saturating_sub(u64::from(!state.holds_little())))
     }
 }

@@ -98,6 +98,10 @@ impl Parking {
         due
     }
 
+    pub fn add_batch(&mut self, batch: Batch) {
+        self.waiting.push_back(batch);
+    }
+
     /// Whether enough blocks wait for a promised fence. It says so once.
     pub fn wants_seal(&mut self) -> bool {
         self.unsealed >= UNSEALED_BLOCKS && std::mem::take(&mut self.unsealed) > 0

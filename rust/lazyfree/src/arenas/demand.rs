@@ -130,6 +130,13 @@ impl Demand {
         Level { live, peak: state.peak, crowded }
     }
 
+    /// The caller holds no arena.
+    pub fn live_bytes(&self, slots: &Slots) -> u64 {
+        let state = self.state.lock();
+        let active = state.turn.iter().chain(&state.loose).filter_map(|&index| slots.get(index));
+        state.resting_bytes + active.map(|arena| arena.gauge().live_bytes()).sum::<u64>()
+    }
+
     fn publish(&self, state: &State) {
         if state.peak > self.peak() {
             self.sampled_peak.store(state.peak, Relaxed);

@@ -2,15 +2,17 @@
 //!
 //! Streams are told apart by the driver's id, since handles are issued again. A handle is used only
 //! during the call that brought it, or while its stream is registered. A registered stream is named
-//! by a token that holds its arena's index, so that finding the arena takes no lookup.
+//! by a token that holds its arena's index, so that finding the arena takes no lookup, or by its handle.
 
 mod demand;
 mod directory;
+mod hints;
 #[allow(unsafe_code)]
 mod recycled;
 mod registry;
 mod scopes;
 mod slots;
+mod warm;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,16 +22,17 @@ use dashmap::DashMap;
 use demand::Demand;
 pub use demand::Level;
 use directory::Directory;
+use hints::{Hint, Hints};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use registry::Registry;
 use scopes::Scopes;
 pub use slots::Traffic;
 use slots::{MAX_ARENAS, Slots};
 
-use crate::arena::{Arena, Context, Departure, List, Locked, Parcel, Parked, Pin, Roster};
+use crate::arena::{Arena, Context, Departure, List, Locked, Parcel, Parked, Pin};
 use crate::device::{Device, LEGACY, PER_THREAD};
 use crate::order::{Capture, Fences, Held, Hold, LEGACY_ID, Lane, Order};
-use crate::placement::{Blocks, Class, Found, Record, flag};
+use crate::placement::{Blocks, Class, Found, flag};
 use crate::settings::{Settings, Strategy};
 use crate::{Error, Result, Stream};
 
@@ -78,9 +81,12 @@ pub type Open<'a> = RwLockReadGuard<'a, ()>;
 pub struct Arenas {
     slots: Slots,
     directory: Directory,
+    hints: Hints,
     context: Arc<Context>,
     /// Arenas by the driver's id of their stream.
     by_stream_id: DashMap<u64, usize>,
+    /// Those whose token is their handle.
+    by_handle: DashMap<u64, usize>,
     /// Taken before an arena.
     registry: Mutex<Registry>,
     demand: Demand,
@@ -93,13 +99,17 @@ pub struct Arenas {
 
 impl Arenas {
     pub fn new(settings: Settings, device: Arc<dyn Device>) -> Result<Self> {
+        crate::sync::prepare();
         let order = Order::new(device, settings.host_visible());
-        let context = Arc::new(Context { settings, order, roster: Roster::default() });
+        let (roster, least_live, errands) = Default::default();
+        let context = Arc::new(Context { settings, order, roster, least_live, errands });
         let arenas = Self {
             slots: Slots::new(Arena::vacant(0, Arc::clone(&context))),
             directory: Directory::default(),
+            hints: Hints::default(),
             context,
             by_stream_id: DashMap::with_shard_amount(SHARDS),
+            by_handle: DashMap::with_shard_amount(2),
             registry: Mutex::default(),
             demand: Demand::default(),
             scopes: Scopes::default(),
@@ -120,35 +130,6 @@ impl Arenas {
 
     fn device(&self) -> &dyn Device {
         &**self.order().device()
-    }
-
-    #[inline(always)]
-    pub fn try_place(&self, stream: Stream, record: Record) -> Option<u64> {
-        let arena = self.hinted_at(stream)?;
-        arena.try_place(stream.0, record, || self.demand.report(&self.slots, arena))
-    }
-
-    #[inline(always)]
-    pub fn try_release(&self, address: u64, stream: Option<Stream>, flags: u8) -> Option<()> {
-        let (index, class) = self.directory.owner(address)?;
-        // A named stream's arena can be locked before the directory has answered. It may not have the block.
-        let arena = match stream {
-            Some(stream) => self.hinted_at(stream),
-            None => self.slots.get(index),
-        }?;
-        arena.try_release(address, class, stream, flags, || self.demand.report(&self.slots, arena))
-    }
-
-    /// The arena that a token claims to name.
-    #[inline]
-    fn hinted_at(&self, stream: Stream) -> Option<&Arena> {
-        if stream == Stream::DEFAULT {
-            self.slots.get(0)
-        } else if is_raw(stream) {
-            None
-        } else {
-            self.slots.get(stream.0 as usize % MAX_ARENAS)
-        }
     }
 
     pub fn lock(&self, index: usize) -> Result<Locked<'_>> {
@@ -176,7 +157,11 @@ impl Arenas {
     }
 
     pub fn for_token(&self, stream: Stream) -> Result<Locked<'_>> {
-        let arena = self.hinted_at(stream).map(|arena| arena.lock().open()).transpose()?;
+        let arena = match is_raw(stream) {
+            true => self.by_handle.get(&stream.0).and_then(|index| self.slots.get(*index)),
+            false => self.by_token(stream),
+        };
+        let arena = arena.map(|arena| arena.lock().open()).transpose()?;
         arena
             .filter(|arena| arena.binding().registered().is_some() && arena.binding().token() == stream.0)
             .ok_or_else(|| {
@@ -191,10 +176,14 @@ impl Arenas {
     pub fn for_stream(&self, mut stream: Stream) -> Result<(Locked<'_>, Lane)> {
         if is_raw(stream) {
             self.require_open()?;
-            if !self.device().is_capturing(stream.0)? {
-                let lane = Lane { id: self.device().stream_id(stream.0)?, handle: stream.0 };
+            if !self.device().is_capturing_at_hand(stream.0)? {
+                let lane = Lane { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
                 let mut arena = self.for_id(lane.id).map_or_else(|| self.bind(lane), Ok)?;
                 arena.note_call();
+                if stream.0 != PER_THREAD {
+                    let registered = arena.binding().token() == stream.0;
+                    self.hints.set(stream.0, Hint { index: arena.arena().index(), registered });
+                }
                 return Ok((arena, lane));
             }
             let why = "the stream is being captured into a graph: register it and open a capture scope first";
@@ -205,7 +194,7 @@ impl Arenas {
         Ok((arena, lane))
     }
 
-    fn for_id(&self, id: u64) -> Option<Locked<'_>> {
+    pub fn for_id(&self, id: u64) -> Option<Locked<'_>> {
         let index = if id == LEGACY_ID { 0 } else { *self.by_stream_id.get(&id)? };
         self.lock(index).ok().filter(|arena| arena.binding().lane().id == id)
     }
@@ -255,7 +244,8 @@ impl Arenas {
         Some(arena)
     }
 
-    pub fn register(&self, stream: Stream) -> Result<Stream> {
+    /// With `by_handle`, the token is the handle itself.
+    pub fn register(&self, stream: Stream, by_handle: bool) -> Result<Stream> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         if stream.0 == PER_THREAD {
             let why = "the per-thread stream is another stream on each thread, and cannot be registered";
@@ -270,10 +260,17 @@ impl Arenas {
             let why = format!("stream {:#x} is already registered with this pool", pin.lane.handle);
             return Err(Error::InvalidState(why));
         }
-        let token = TOKEN_BIT | (SERIAL.fetch_add(1, Relaxed) * MAX_ARENAS as u64) | pin.index() as u64;
+        let token = match by_handle {
+            true => pin.lane.handle,
+            false => TOKEN_BIT | (SERIAL.fetch_add(1, Relaxed) * MAX_ARENAS as u64) | pin.index() as u64,
+        };
         arena.note_call();
         arena.register(pin.lane.handle, token);
         registry.set_unregistered(pin.index(), false);
+        if by_handle {
+            self.by_handle.insert(token, pin.index());
+            self.hints.set(token, Hint { index: pin.index(), registered: true });
+        }
         Ok(Stream(token))
     }
 
@@ -285,6 +282,7 @@ impl Arenas {
             return Err(Error::InvalidState(why.to_owned()));
         }
         registry.set_unregistered(arena.arena().index(), true);
+        self.by_handle.remove(&stream.0);
         drop(registry);
         arena.unregister();
         Ok(())
@@ -458,6 +456,26 @@ impl Arenas {
         self.demand.level(&self.slots)
     }
 
+    /// The caller holds no arena.
+    pub fn live_bytes(&self) -> u64 {
+        self.demand.live_bytes(&self.slots)
+    }
+
+    /// Has warm frees leave this many bytes live. Of several threads, the last one sees the newest figure.
+    pub fn keep_live(&self, least: impl Fn() -> u64) {
+        let mut now = least();
+        while self.context.least_live.load(SeqCst) != now {
+            self.context.least_live.store(now, SeqCst);
+            std::sync::atomic::fence(SeqCst);
+            now = least();
+        }
+    }
+
+    /// Makes every unregistered stream record at its next frees, since its memory may be wanted.
+    pub fn note_errand(&self) {
+        self.context.errands.fetch_add(1, Relaxed);
+    }
+
     pub fn traffic(&self) -> Traffic {
         let traffic = self.slots.traffic();
         Traffic { peak_live_bytes: traffic.peak_live_bytes.max(self.demand.peak()), ..traffic }
@@ -476,11 +494,14 @@ impl Arenas {
         self.slots.all().for_each(|arena| receive(&arena.lock().close()));
         *registry = Registry::default();
         drop(registry);
-        self.by_stream_id.clear();
-        self.by_stream_id.shrink_to_fit();
+        for map in [&self.by_stream_id, &self.by_handle] {
+            map.clear();
+            map.shrink_to_fit();
+        }
         self.directory.clear();
         self.context.roster.clear();
         self.scopes.end_all();
+        self.order().close();
         (alone, first)
     }
 }

@@ -168,6 +168,14 @@ pub trait Device: Send + Sync {
     fn is_blocking(&self, stream: u64) -> DriverResult<bool>;
     /// Whether work queued on the stream now would join, or break, a graph capture.
     fn is_capturing(&self, stream: u64) -> DriverResult<bool>;
+    /// Like `stream_id`, for the caller's own stream, which is known to exist. It may not notice a reset.
+    fn stream_id_at_hand(&self, stream: u64) -> DriverResult<u64> {
+        self.stream_id(stream)
+    }
+    /// Like `is_capturing`, and cheaper in the same way.
+    fn is_capturing_at_hand(&self, stream: u64) -> DriverResult<bool> {
+        self.is_capturing(stream)
+    }
 
     fn create_event(&self) -> DriverResult<u64>;
     fn destroy_event(&self, event: u64);

@@ -5,14 +5,15 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::device::{Device, DriverResult};
+use super::events::Events;
+use crate::device::DriverResult;
 
 /// Stands for the stream of a fence that follows all of them.
 pub(super) const ALL_STREAMS: u64 = u64::MAX - 1;
 
 /// Threads take turns on an event. Only a stream's wait for it may overlap a thread's.
 pub(super) struct Event {
-    device: Arc<dyn Device>,
+    events: Arc<Events>,
     serial: u64,
     /// Set once the event has been recorded.
     handle: OnceLock<u64>,
@@ -23,11 +24,11 @@ pub(super) struct Event {
 }
 
 impl Event {
-    pub fn new(device: &Arc<dyn Device>) -> Arc<Self> {
+    pub fn new(events: &Arc<Events>) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             serial: SERIAL.fetch_add(1, Relaxed),
-            device: Arc::clone(device),
+            events: Arc::clone(events),
             handle: OnceLock::new(),
             sleepers: Mutex::new(0),
             sleeping: Mutex::new(()),
@@ -36,8 +37,8 @@ impl Event {
 
     /// Records the event for the first time.
     pub fn record(&self, record: impl FnOnce(u64) -> DriverResult<()>) -> DriverResult<()> {
-        let handle = self.device.create_event()?;
-        record(handle).inspect_err(|_| self.device.destroy_event(handle))?;
+        let handle = self.events.take()?;
+        record(handle).inspect_err(|_| self.events.device.destroy_event(handle))?;
         self.handle.get_or_init(|| handle);
         Ok(())
     }
@@ -49,18 +50,19 @@ impl Event {
 
     /// Records it again, unless another thread uses it. Returns whether it did.
     pub fn move_up(&self, stream: u64) -> DriverResult<bool> {
-        self.if_unused().map_or(Ok(false), |_turn| self.device.record(self.handle(), stream).map(|()| true))
+        self.if_unused()
+            .map_or(Ok(false), |_turn| self.events.device.record(self.handle(), stream).map(|()| true))
     }
 
     pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
         let _turn = self.sleepers.lock();
-        self.device.wait_on_stream(self.handle(), stream)
+        self.events.device.wait_on_stream(self.handle(), stream)
     }
 
     pub fn wait_on_host(&self) -> DriverResult<()> {
         *self.sleepers.lock() += 1;
         let _first = self.sleeping.lock();
-        let outcome = self.device.wait_on_host(self.handle());
+        let outcome = self.events.device.wait_on_host(self.handle());
         *self.sleepers.lock() -= 1;
         outcome
     }
@@ -70,7 +72,7 @@ impl Event {
         self.handle
             .get()
             .zip(self.if_unused())
-            .map_or(Ok(false), |(&handle, _turn)| self.device.is_done(handle))
+            .map_or(Ok(false), |(&handle, _turn)| self.events.device.is_done(handle))
     }
 
     fn handle(&self) -> u64 {
@@ -80,7 +82,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        self.handle.get().inspect(|&&handle| self.device.destroy_event(handle));
+        self.handle.get().inspect(|&&handle| self.events.give_back(handle));
     }
 }
 

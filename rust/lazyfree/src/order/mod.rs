@@ -1,10 +1,12 @@
 //! Putting a new user of some memory behind the work of its old ones.
 
+mod events;
 mod fence;
 mod hold;
 
 use std::sync::{Arc, Weak};
 
+use events::Events;
 use fence::{ALL_STREAMS, Event};
 pub use fence::{Fence, Fences};
 pub use hold::{Capture, Held, Hold};
@@ -31,6 +33,7 @@ impl Lane {
 /// One pool's way to the events of its device.
 pub struct Order {
     device: Arc<dyn Device>,
+    events: Arc<Events>,
     host_visible: bool,
     /// The events behind the whole device that are promised, and not yet recorded.
     promised: Mutex<Vec<Weak<Event>>>,
@@ -39,11 +42,16 @@ pub struct Order {
 
 impl Order {
     pub fn new(device: Arc<dyn Device>, host_visible: bool) -> Self {
-        Self { device, host_visible, promised: Mutex::default(), sealing: Mutex::default() }
+        let events = Arc::new(Events::new(Arc::clone(&device)));
+        Self { device, events, host_visible, promised: Mutex::default(), sealing: Mutex::default() }
     }
 
     pub fn device(&self) -> &Arc<dyn Device> {
         &self.device
+    }
+
+    pub fn close(&self) {
+        self.events.close();
     }
 
     pub fn outside_captures(&self) -> Option<Quiet<'_>> {
@@ -71,7 +79,7 @@ impl Order {
         {
             return Ok(fence);
         }
-        let fence = Fence { event: Event::new(&self.device), stream: lane.id };
+        let fence = Fence { event: Event::new(&self.events), stream: lane.id };
         fence.event.record(|event| self.device.record(event, lane.handle))?;
         Ok(fence)
     }
@@ -80,7 +88,7 @@ impl Order {
     pub fn after_everything(&self) -> Fence {
         let mut promised = self.promised.lock();
         let event = promised.last().and_then(Weak::upgrade).unwrap_or_else(|| {
-            let event = Event::new(&self.device);
+            let event = Event::new(&self.events);
             promised.pop();
             promised.push(Arc::downgrade(&event));
             event

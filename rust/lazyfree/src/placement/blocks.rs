@@ -190,13 +190,18 @@ impl Blocks {
         self.records[block.class as usize].at(block.slot)
     }
 
-    /// Releases a live block that has just these flags, and returns its size. It may miss the block.
+    /// Releases a live block that has just these flags and `most` bytes at most, and returns its size.
+    /// It may miss the block.
     #[inline(always)]
-    pub fn try_release(&mut self, address: u64, class: Class, flags: u8) -> Option<u64> {
+    pub fn try_release(&mut self, address: u64, class: Class, flags: u8, most: u64) -> Option<u64> {
         let plain = |records: &mut Table<Record>| {
             let slot = records.find_quickly(address)?;
             let record = records.at(slot);
-            (record.state == State::Live && record.flags == flags).then_some((slot, record.size, record.node))
+            (record.state == State::Live && record.flags == flags && record.size <= most).then_some((
+                slot,
+                record.size,
+                record.node,
+            ))
         };
         if class == Class::Large {
             let (slot, size, node) = plain(&mut self.records[LARGE])?;
@@ -221,6 +226,7 @@ impl Blocks {
     fn release_large(&mut self, slot: Slot, node: NodeId) {
         self.records[LARGE].remove_at(slot);
         self.heaps[LARGE].release(node);
+        self.loosened = true;
     }
 
     #[inline(always)]
@@ -244,31 +250,23 @@ impl Blocks {
     fn release_beyond_cache(&mut self, slot: Slot, address: u64) {
         let record = *self.records[SMALL].at(slot);
         if self.cached_blocks == CACHE_CAPACITY {
-            return self.release_uncached(&Found { address, record, class: Class::Small, slot });
+            self.records[SMALL].remove_at(slot);
+            self.small_bytes -= padded(record.size);
+            return self.merge_small(record.node);
         }
         self.cached.resize((size_index(padded(record.size)) + 1).next_power_of_two(), 0);
         self.cached_sizes.resize(self.cached.len().div_ceil(64), 0);
         self.release_small(slot, address, record.size);
     }
 
-    /// Like `release`, but the block merges with its neighbours at once, and `is_loosened` knows of it.
-    #[inline(never)]
-    pub fn release_uncached(&mut self, block: &Found) {
-        self.records[block.class as usize].remove_at(block.slot);
-        if block.class == Class::Small {
-            self.small_bytes -= padded(block.record.size);
-        }
-        self.merge(block.class, block.record.node);
-    }
-
     #[inline(always)]
-    fn merge(&mut self, class: Class, node: NodeId) {
-        let heap = &mut self.heaps[class as usize];
+    fn merge_small(&mut self, node: NodeId) {
+        let heap = &mut self.heaps[SMALL];
         let free = heap.release(node);
-        self.loosened = self.loosened || heap.part(free, Cut::Granules, class.grain()).is_some();
+        self.loosened = self.loosened || heap.part(free, Cut::Granules, SLIVER).is_some();
     }
 
-    /// Whether a drain, an uncached release or new memory has left a granule unpinned.
+    /// Whether a drain, a large block or new memory may have left a granule unpinned.
     pub fn is_loosened(&self) -> bool {
         self.loosened
     }
@@ -308,7 +306,7 @@ impl Blocks {
                 let mut address =
                     std::mem::take(&mut self.cached[word * 64 + sizes.trailing_zeros() as usize]);
                 while let Some(record) = self.records[SMALL].remove(address) {
-                    self.merge(Class::Small, record.node);
+                    self.merge_small(record.node);
                     address = record.size;
                 }
                 sizes &= sizes - 1;

@@ -202,7 +202,6 @@ impl PoolBuilder {
             frugal: self.frugal,
             delay_reuse: self.delay_reuse,
             poison: self.poison,
-            traced: self.trace.is_some(),
             can_remap: self.strategy == Strategy::Pool
                 && self.kind == MemoryKind::Device
                 && device.info().virtual_memory,

@@ -134,7 +134,8 @@ impl Pool {
         if !self.is_servable(request.record().size) || self.injected_failures.load(Relaxed) != 0 {
             return None;
         }
-        self.arenas.try_place(request.stream(), request.record())
+        let note = |address, size, handle| self.observer.trace(Action::Allocate, address, size, handle);
+        self.arenas.try_place(request.stream(), request.record(), note)
     }
 
     #[inline(never)]
@@ -214,7 +215,8 @@ impl Pool {
 
     #[inline]
     fn free_block(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
-        match self.arenas.try_release(address, stream, guard) {
+        let note = |address, size, handle| self.observer.trace(Action::Free, address, size, handle);
+        match self.arenas.try_release(address, stream, guard, note) {
             Some(()) => Ok(()),
             None => self.free_slowly(address, stream, guard),
         }
@@ -258,12 +260,19 @@ impl Pool {
     /// Registers a stream, which then allocates and frees without events. Pass the result in its
     /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
     pub fn register(&self, stream: Stream) -> Result<Stream> {
-        self.arenas.register(stream)
+        self.arenas.register(stream, false)
+    }
+
+    /// Like `register`, for callers that can only pass the handle. It is then its own token.
+    #[doc(hidden)]
+    pub fn register_handle(&self, stream: Stream) -> Result<()> {
+        self.arenas.register(stream, true).map(drop)
     }
 
     /// Ends a registration, recording one event. The pool will not touch the stream's handle again.
     pub fn unregister(&self, stream: Stream) -> Result<()> {
         if stream != Stream::DEFAULT {
+            self.arenas.require_open()?;
             self.arenas.unregister(stream)?;
             self.supply.retire(&self.arenas);
         }

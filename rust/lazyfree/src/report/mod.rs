@@ -2,6 +2,7 @@
 
 mod census;
 mod trace;
+mod trace_file;
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -9,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub use census::Census;
 use parking_lot::Mutex;
-pub use trace::Action;
 use trace::Recorder;
+pub use trace_file::Action;
 
 use crate::arenas::Arenas;
 use crate::device::Memory;
@@ -55,6 +56,7 @@ impl Observer {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn trace(&self, action: Action, address: u64, size: u64, stream: u64) {
         if let Some(recorder) = &self.recorder {
             recorder.record(action, address, size, stream);

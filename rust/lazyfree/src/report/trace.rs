@@ -1,85 +1,135 @@
-//! Records allocations in RMM's log format.
+//! Records allocations. A call only queues a row, and a thread of the recorder's own writes it.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use quanta::Clock;
 
+use super::trace_file::{Action, Row, TraceFile};
+use crate::sync::{Latch, Mark};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy)]
-pub enum Action {
-    Allocate,
-    Free,
-    Failure,
+/// Rows go to the writer in batches of this many. With this many batches waiting for the disk, calls wait too.
+const BATCH_ROWS: usize = 4096;
+const WAITING_BATCHES: usize = 4;
+
+/// After this long without a batch, the writer fetches the rows that there are.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+struct Batch {
+    rows: Vec<Row>,
+    /// Dropped once the rows are in the file.
+    written: Option<SyncSender<()>>,
+}
+
+struct Queue {
+    rows: Vec<Row>,
+    /// `None` once the recording has ended.
+    writer: Option<SyncSender<Batch>>,
+}
+
+type Shared = Latch<Queue, { Mark::Trace as usize }>;
+
+impl Queue {
+    fn hand_over(&mut self, written: Option<SyncSender<()>>) {
+        let room = if written.is_none() { BATCH_ROWS } else { 0 };
+        let rows = std::mem::replace(&mut self.rows, Vec::with_capacity(room));
+        if self.writer.as_ref().is_none_or(|writer| writer.send(Batch { rows, written }).is_err()) {
+            *self = Self { rows: Vec::new(), writer: None };
+        }
+    }
 }
 
 pub struct Recorder {
-    path: PathBuf,
-    /// `None` once the recording has ended.
-    out: Mutex<Option<BufWriter<File>>>,
+    clock: Clock,
+    queue: Arc<Shared>,
 }
 
 impl Recorder {
     pub fn create(path: &Path) -> Result<Self> {
-        let refuse = |why: &dyn std::fmt::Display| {
-            Error::InvalidArgument(format!("cannot record a trace to {}: {why}", path.display()))
-        };
-        if path.extension().is_some_and(|extension| extension == "gz") {
-            return Err(refuse(
-                &"traces are written as plain text, so leave out .gz and compress it afterwards",
-            ));
-        }
-        let file = File::options().create(true).append(true).open(path).map_err(|error| refuse(&error))?;
-        if file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
-            return Err(refuse(&"the file exists and would be overwritten"));
-        }
-        let recorder = Self { path: path.to_owned(), out: Mutex::new(Some(BufWriter::new(file))) };
-        recorder
-            .write(|out| writeln!(out, "Thread,Time,Action,Pointer,Size,Stream").and_then(|()| out.flush()));
-        Ok(recorder)
+        let (clock, (writer, batches)) = (Clock::new(), sync_channel(WAITING_BATCHES));
+        let file = TraceFile::create(path, clock.clone())?;
+        let queue = Arc::new(Latch::new(Queue { rows: Vec::new(), writer: Some(writer) }));
+        let shared = Arc::downgrade(&queue);
+        let started = thread::Builder::new()
+            .name("lazyfree-trace".to_owned())
+            .spawn(move || write(file, &batches, &shared));
+        started.map_err(|error| {
+            Error::InvalidState(format!("cannot start the thread that writes the trace: {error}"))
+        })?;
+        Ok(Self { clock, queue })
     }
 
+    #[inline(never)]
     pub fn record(&self, action: Action, address: u64, size: u64, stream: u64) {
-        let action = match action {
-            Action::Allocate => "allocate",
-            Action::Free => "free",
-            Action::Failure => "allocate failure",
-        };
-        self.write(|out| {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            let (seconds, micros) = (now.as_secs(), now.subsec_micros());
-            let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-            let thread = thread_number();
-            writeln!(out, "{thread},{hour:02}:{minute:02}:{second:02}.{micros:06},{action},{address:#x},{size},{stream:#x}")
-        });
+        let mut queue = self.queue.lock();
+        if queue.writer.is_some() {
+            queue.rows.push(Row {
+                ticks: self.clock.raw(),
+                address,
+                size,
+                stream,
+                thread: thread_number(),
+                action,
+            });
+            if queue.rows.len() == BATCH_ROWS {
+                queue.hand_over(None);
+            }
+        }
     }
 
+    /// Returns once the rows so far are in the file.
     pub fn flush(&self) {
-        self.write(BufWriter::flush);
+        self.drain(|_| {});
     }
 
     pub fn finish(&self) {
-        self.flush();
-        *self.out.lock() = None;
+        self.drain(|queue| queue.writer = None);
     }
 
-    /// A failed write ends the recording, never the job.
-    fn write(&self, step: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-        let mut out = self.out.lock();
-        if let Some(Err(error)) = out.as_mut().map(step) {
-            log::warn!("stopped recording the trace {}: {error}", self.path.display());
-            // Discards the buffer, which a plain drop would try to write again.
-            drop(out.take().map(BufWriter::into_parts));
+    fn drain(&self, then: impl FnOnce(&mut Queue)) {
+        let (written, wait) = sync_channel(0);
+        let mut queue = self.queue.lock();
+        queue.hand_over(Some(written));
+        then(&mut queue);
+        drop(queue);
+        // Nothing is ever sent: the sender's end is the signal.
+        let _ = wait.recv();
+    }
+}
+
+/// A failed write ends the recording, never the job.
+fn write(mut file: TraceFile, batches: &Receiver<Batch>, queue: &Weak<Shared>) {
+    // A call that has the queue may be waiting for this thread.
+    let fetch = || {
+        let queue = queue.upgrade()?;
+        let mut queue = queue.try_lock()?;
+        Some(
+            batches
+                .try_recv()
+                .unwrap_or_else(|_| Batch { rows: std::mem::take(&mut queue.rows), written: None }),
+        )
+    };
+    loop {
+        let batch = match batches.recv_timeout(PATIENCE) {
+            Ok(batch) => Some(batch),
+            Err(RecvTimeoutError::Timeout) => fetch(),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        if let Some(Batch { rows, written: _written }) = batch
+            && let Err(error) = file.append(&rows)
+        {
+            return log::warn!("stopped recording the trace {}: {error}", file.path().display());
         }
     }
 }
 
-fn thread_number() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
+fn thread_number() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    thread_local!(static NUMBER: u32 = NEXT.fetch_add(1, Ordering::Relaxed));
     NUMBER.with(|number| *number)
 }

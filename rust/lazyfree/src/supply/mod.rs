@@ -40,6 +40,7 @@ enum Kind {
 pub struct Supply {
     kind: Kind,
     source: Arc<Source>,
+    max_idle: Option<u64>,
 }
 
 impl Supply {
@@ -49,7 +50,7 @@ impl Supply {
             Strategy::Pool => Kind::Heap(Box::new(HeapSupply::new(settings, &source))),
             Strategy::DriverPool | Strategy::Eager => Kind::Direct(Box::new(Direct::new(settings, &source))),
         };
-        Self { kind, source }
+        Self { kind, source, max_idle: settings.max_idle }
     }
 
     /// Takes the initial memory.
@@ -68,17 +69,29 @@ impl Supply {
         lane: Lane,
         record: Record,
     ) -> Result<Option<u64>> {
-        let Kind::Heap(heap) = &self.kind else { return Ok(None) };
-        Ok(arena.place(lane, record)?.inspect(|&address| heap.admit(arenas, arena, address, record.size)))
+        let Kind::Heap(_) = &self.kind else { return Ok(None) };
+        Ok(arena.place(lane, record)?.inspect(|&address| arenas.admit(arena, address, record.size)))
     }
 
     /// Places and counts a block in memory from anywhere. The caller holds no lock.
     pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
         let _open = errand.arenas.keep_open()?;
-        match &self.kind {
+        if errand.may_grow {
+            errand.arenas.note_errand();
+        }
+        let attempt = match &self.kind {
             Kind::Heap(heap) => heap.obtain(errand),
             Kind::Direct(direct) if errand.may_grow => direct.obtain(errand),
             Kind::Direct(_) => Ok(Err(0)),
+        };
+        self.follow_cap(errand.arenas);
+        attempt
+    }
+
+    /// Tells the warm frees how far they may go under the cap on idle bytes.
+    fn follow_cap(&self, arenas: &Arenas) {
+        if let Some(cap) = self.max_idle {
+            arenas.keep_live(|| self.source.reserved().saturating_sub(cap));
         }
     }
 
@@ -126,10 +139,11 @@ impl Supply {
     pub fn take_back(&self, arenas: &Arenas, arena: Locked<'_>, block: &Found, freeing: Freeing) {
         let parked = arenas.take_back(arena, block, freeing);
         match (&self.kind, parked) {
-            (Kind::Heap(heap), parked) => heap.take_back(arenas, parked, block.record.size),
+            (Kind::Heap(heap), parked) => heap.take_back(arenas, parked),
             (Kind::Direct(direct), Some(parked)) => direct.take_back(arenas, parked, freeing),
             (Kind::Direct(_), None) => {}
         }
+        self.follow_cap(arenas);
         self.retire(arenas);
     }
 

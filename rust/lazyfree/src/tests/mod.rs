@@ -2,6 +2,7 @@
 
 mod cache;
 mod contract;
+mod exclusion;
 mod faults;
 mod footprint;
 mod fragmentation;
@@ -17,6 +18,7 @@ mod recording;
 mod stream_order;
 mod threads;
 mod waits;
+mod warm_paths;
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -52,6 +52,8 @@ struct Program {
     max_idle: Option<u64>,
     /// Whether driver calls are being failed.
     faulty: bool,
+    /// Whether streams sometimes work alone for so long that they stop recording their frees.
+    bursts: bool,
 }
 
 impl Program {
@@ -85,6 +87,7 @@ impl Program {
             peak: 0,
             max_idle: None,
             faulty: false,
+            bursts: false,
         }
     }
 
@@ -166,6 +169,22 @@ impl Program {
         assert!(self.max_idle.is_none_or(capped), "a whole page is idle above the cap: {stats:?}");
     }
 
+    /// Allocates and frees a small block over and over, and then uses and frees the lane's own blocks.
+    fn burst(&mut self, lane: usize) {
+        let Lane { stream, life, .. } = self.lanes[lane];
+        let Some(first) = self.allocate(lane) else { return };
+        self.live.remove(&first);
+        self.rig.free_on(first, stream).unwrap();
+        (0..1100).for_each(|_| self.rig.free_on(self.rig.take(1, stream), stream).unwrap());
+        (self.allocations, self.frees) = (self.allocations + 1100, self.frees + 1101);
+        let own = self.live.iter().filter(|(_, block)| (block.lane, block.life) == (lane, life));
+        for (address, block) in own.map(|(&address, &block)| (address, block)).take(3).collect::<Vec<_>>() {
+            self.launch(lane, address, block);
+            self.rig.free_on(address, stream).unwrap();
+            self.frees += u64::from(self.live.remove(&address).is_some());
+        }
+    }
+
     /// Captures a graph that allocates and frees one block.
     fn capture(&mut self, lane: usize) {
         let Lane { handle, stream, .. } = self.lanes[lane];
@@ -215,6 +234,7 @@ impl Program {
             }
             (42..45, _) => self.rig.gpu.complete(handle),
             (45, _) => drop(self.accept(self.rig.trim())),
+            (46..48, _) if self.bursts => self.burst(lane),
             (46..56, _) if (1..4).contains(&lane) => self.change_lane(lane),
             (56..58, _) if stream.0 != handle => self.capture(lane),
             (58..60, _) if !self.graphs.is_empty() => {
@@ -293,6 +313,11 @@ fn with_pages_of_every_size_no_free_leaves_one_idle_above_the_cap() {
         let builder = Pool::builder().max_idle(seed % 4 * 8 * MIB).delay_reuse(seed % 5 == 0);
         Program { max_idle: Some(seed % 4 * 8 * MIB), ..Program::large(builder, seed, GIB) }
     });
+}
+
+#[test]
+fn with_streams_that_stop_recording_their_frees() {
+    run(500, |seed| Program { bursts: true, ..Program::large(Pool::builder(), seed, GIB) });
 }
 
 #[test]

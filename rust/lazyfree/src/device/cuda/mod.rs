@@ -11,7 +11,7 @@ pub use discovery::devices;
 use driver::{Driver, NOT_FOUND, call};
 use parking_lot::Mutex;
 
-use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind};
+use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD};
 use crate::units::{ADDRESS_LIMIT, GRANULE};
 
 const INVALID_DEVICE: u32 = 101;
@@ -278,6 +278,23 @@ impl Device for CudaDevice {
             Err(error) if error.code == CAPTURE_IMPLICIT => Ok(true),
             outcome => outcome.map(|()| status != 0),
         }
+    }
+
+    fn stream_id_at_hand(&self, stream: u64) -> DriverResult<u64> {
+        // Only the special handles depend on the current context.
+        if stream <= PER_THREAD {
+            return self.stream_id(stream);
+        }
+        let mut id = 0;
+        call!(self.driver, cuStreamGetId(stream, &mut id)).map(|()| id)
+    }
+
+    fn is_capturing_at_hand(&self, stream: u64) -> DriverResult<bool> {
+        if stream <= PER_THREAD {
+            return self.is_capturing(stream);
+        }
+        let mut status = 0;
+        call!(self.driver, cuStreamIsCapturing(stream, &mut status)).map(|()| status != 0)
     }
 
     fn create_event(&self) -> DriverResult<u64> {

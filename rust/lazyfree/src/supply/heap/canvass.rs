@@ -92,6 +92,7 @@ impl<'a> Canvass<'a> {
             for _ in 0..self.arenas.listed(list) {
                 let done = self.visit_next(list, |it, arena| match list {
                     _ if arena.arena().index() == asker => Ok(false),
+                    _ if arena.binding().is_lagging() && !full => Ok(false),
                     List::Parked => {
                         arena.reclaim(reach, it.may_promise, |_, number, _| {
                             !full && number >= RECLAIMED_AT_ONCE

@@ -484,7 +484,7 @@ impl<'a> Ladder<'a> {
         if placed.is_none() && self.fits(arena.blocks()) && !anywhere {
             return self.place(arena, true);
         }
-        placed.inspect(|&address| self.supply.admit(self.errand.arenas, arena, address, record.size));
+        placed.inspect(|&address| self.errand.arenas.admit(arena, address, record.size));
         #[cfg(debug_assertions)]
         arena.check_if_small();
         Ok(placed)

@@ -13,7 +13,6 @@ mod survey;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use canvass::Canvass;
@@ -25,7 +24,7 @@ use plans::{Plan, Plans};
 use stock::Stock;
 
 use super::{Attempt, Errand, Source};
-use crate::arena::{Locked, Parcel, Parked};
+use crate::arena::{Parcel, Parked};
 use crate::arenas::Arenas;
 use crate::device::commons::Cleanup;
 use crate::order::{Fences, Quiet};
@@ -55,8 +54,6 @@ pub struct HeapSupply {
     ledger: Mutex<Ledger>,
     /// Rings when a plan ends, or a request stops starving.
     progress: Condvar,
-    /// Kept only under a cap on idle bytes.
-    live_bytes: AtomicU64,
 }
 
 impl HeapSupply {
@@ -68,7 +65,6 @@ impl HeapSupply {
             mapper: Mapper::new(settings, source),
             ledger: Mutex::new(Ledger { pages, ..Ledger::default() }),
             progress: Condvar::new(),
-            live_bytes: AtomicU64::new(0),
         }
     }
 
@@ -115,23 +111,12 @@ impl HeapSupply {
         Ladder::new(self, errand).climb()
     }
 
-    /// Counts a block that a slow path has placed.
-    pub fn admit(&self, arenas: &Arenas, arena: &mut Locked<'_>, address: u64, size: u64) {
-        arenas.admit(arena, address, size);
-        if self.settings.max_idle.is_some() {
-            self.live_bytes.fetch_add(size, Relaxed);
-        }
-    }
-
-    /// Follows the free of `size` bytes. The caller holds no lock.
-    pub fn take_back(&self, arenas: &Arenas, parked: Option<Parked>, size: u64) {
+    /// Follows a free. The caller holds no lock.
+    pub fn take_back(&self, arenas: &Arenas, parked: Option<Parked>) {
         if parked.is_some_and(|block| arenas.lock(block.home).is_ok_and(|mut arena| arena.park(block))) {
             arenas.order().try_seal();
         }
-        if self.settings.max_idle.is_some() {
-            self.live_bytes.fetch_sub(size, Relaxed);
-            self.enforce_cap(arenas);
-        }
+        self.enforce_cap(arenas);
     }
 
     pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
@@ -155,8 +140,7 @@ impl HeapSupply {
 
     fn enforce_cap(&self, arenas: &Arenas) {
         let Some(cap) = self.settings.max_idle else { return };
-        let excess =
-            || self.source.reserved().saturating_sub(self.live_bytes.load(Relaxed)).saturating_sub(cap);
+        let excess = || self.source.reserved().saturating_sub(arenas.live_bytes()).saturating_sub(cap);
         // A second round is for what other threads have done meanwhile.
         while excess() > 0 {
             let Ok(_open) = arenas.keep_open() else { return };

@@ -1,0 +1,78 @@
+//! How a warm call finds its arena. Whatever is out of the ordinary gives `None`, with nothing changed.
+
+use super::{Arenas, MAX_ARENAS, is_raw};
+use crate::Stream;
+use crate::arena::{Arena, Named, Witness};
+use crate::placement::Record;
+
+/// Told of each block, with its address, its size and its stream's handle, under the arena's lock.
+pub trait Note: Fn(u64, u64, u64) {}
+impl<F: Fn(u64, u64, u64)> Note for F {}
+
+struct Onlookers<'a, N>(&'a Arenas, N);
+
+impl<N: Note> Witness for Onlookers<'_, N> {
+    #[inline(always)]
+    fn report(&self, arena: &Arena) {
+        self.0.demand.report(&self.0.slots, arena);
+    }
+
+    #[inline(always)]
+    fn note(&self, address: u64, size: u64, handle: u64) {
+        self.1(address, size, handle);
+    }
+}
+
+impl Arenas {
+    #[inline(always)]
+    pub fn try_place(&self, stream: Stream, record: Record, note: impl Note) -> Option<u64> {
+        if is_raw(stream) {
+            return self.place_by_handle(stream.0, record, note);
+        }
+        self.by_token(stream)?.try_place(Named::Token(stream.0), record, &Onlookers(self, note))
+    }
+
+    #[inline(never)]
+    fn place_by_handle(&self, handle: u64, record: Record, note: impl Note) -> Option<u64> {
+        let (hint, device) = (self.hints.get(handle)?, self.device());
+        let named = match hint.registered {
+            true => Named::Token(handle),
+            false if device.is_capturing_at_hand(handle).ok()? => return None,
+            false => Named::Raw(device.stream_id_at_hand(handle).ok()?),
+        };
+        self.slots.get(hint.index)?.try_place(named, record, &Onlookers(self, note))
+    }
+
+    #[inline(always)]
+    pub fn try_release(
+        &self,
+        address: u64,
+        stream: Option<Stream>,
+        flags: u8,
+        note: impl Note,
+    ) -> Option<()> {
+        if let Some(stream) = stream.filter(|&stream| is_raw(stream)) {
+            return self.release_by_handle(address, stream.0, flags, note);
+        }
+        let (index, class) = self.directory.owner(address)?;
+        // A named stream's arena can be locked before the directory has answered. It may not have the block.
+        let (arena, named) = match stream {
+            Some(stream) => (self.by_token(stream)?, Named::Token(stream.0)),
+            None => (self.slots.get(index)?, Named::Not),
+        };
+        arena.try_release(named, address, class, flags, &Onlookers(self, note))
+    }
+
+    #[inline(never)]
+    fn release_by_handle(&self, address: u64, handle: u64, flags: u8, note: impl Note) -> Option<()> {
+        let (hint, (_, class)) = (self.hints.get(handle)?, self.directory.owner(address)?);
+        let named = if hint.registered { Named::Token(handle) } else { Named::Raw(handle) };
+        self.slots.get(hint.index)?.try_release(named, address, class, flags, &Onlookers(self, note))
+    }
+
+    /// The arena that a token, which is no handle, claims to name.
+    #[inline(always)]
+    pub(super) fn by_token(&self, stream: Stream) -> Option<&Arena> {
+        self.slots.get(if stream == Stream::DEFAULT { 0 } else { stream.0 as usize % MAX_ARENAS })
+    }
+}

@@ -1,0 +1,34 @@
+//! Exclusion that costs its usual user no atomic step, which would be a third of a warm call.
+//!
+//! That thread *marks* its own [`Seat`](seat::Seat) with plain stores, and then checks that it is still
+//! welcome. Another thread withdraws the welcome, has the kernel put a barrier into every running thread,
+//! and then reads the mark. So either it sees the mark, or the first thread sees that it must keep out.
+
+mod latch;
+mod published;
+mod seat;
+
+use std::thread;
+use std::time::Duration;
+
+pub(crate) use latch::{Latch, LatchGuard};
+pub use published::{Published, Reading};
+pub(crate) use seat::{Mark, prepare};
+
+/// A waiter pauses this many times, twice as long each time, and then yields as often, before it naps.
+const TRIES: u32 = 8;
+const NAP: Duration = Duration::from_micros(50);
+
+/// Nobody wakes a waiter, since that would take an atomic step.
+fn wait_until(mut done: impl FnMut() -> bool) {
+    let mut round = 0;
+    while !done() {
+        match round / TRIES {
+            0 => (0..2 << round).for_each(|_| std::hint::spin_loop()),
+            1 => thread::yield_now(),
+            _ => thread::sleep(NAP),
+        }
+        // After a nap it spins again, or a busy holder would keep it out for long.
+        round = (round + 1) % (2 * TRIES + 1);
+    }
+}

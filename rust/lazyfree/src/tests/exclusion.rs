@@ -1,0 +1,77 @@
+//! The locks that favour a thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::channel;
+use std::thread;
+
+use fastrand::Rng;
+
+use crate::sync::{Latch, Mark, Published};
+
+type Counter = Latch<u64, { Mark::Arena as usize }>;
+
+fn favouring_this_thread() -> Counter {
+    let latch = Counter::new(0);
+    (0..100).for_each(|_| drop(latch.lock()));
+    latch
+}
+
+#[test]
+fn no_count_is_lost_while_the_favour_passes_between_threads_that_come_and_go() {
+    let latches = [Counter::new(0), Counter::new(0)];
+    let count = |seed| {
+        let (mut rng, mut counted) = (Rng::with_seed(seed), 0);
+        for _ in 0..150 {
+            let (latch, patient) = (&latches[rng.usize(..2)], rng.bool());
+            for _ in 0..rng.u32(1..200) {
+                let Some(mut guard) = (if patient { Some(latch.lock()) } else { latch.try_lock() }) else {
+                    continue;
+                };
+                let before = std::hint::black_box(*guard);
+                (0..rng.u32(..8)).for_each(|_| std::hint::spin_loop());
+                (*guard, counted) = (before + 1, counted + 1);
+            }
+        }
+        counted
+    };
+    let round = |first: u64| {
+        thread::scope(|scope| {
+            let threads = [0, 1, 2].map(|index| scope.spawn(move || count(first + index)));
+            threads.map(|thread| thread.join().unwrap()).iter().sum::<u64>()
+        })
+    };
+    let counted: u64 = (0..20).map(|number| round(3 * number)).sum();
+    assert_eq!(latches.iter().map(|latch| *latch.lock()).sum::<u64>(), counted);
+}
+
+#[test]
+fn a_favourite_that_is_inside_keeps_out_others_and_itself() {
+    let (first, second) = (favouring_this_thread(), favouring_this_thread());
+    let held = (first.lock(), second.lock());
+    let all_refuse = || first.try_lock().is_none() && second.try_lock().is_none();
+    assert!(all_refuse() && thread::scope(|scope| scope.spawn(all_refuse).join().unwrap()));
+    drop(held.0);
+    assert!(first.try_lock().is_some() && second.try_lock().is_none());
+}
+
+#[test]
+fn a_published_value_outlasts_its_readers_and_no_more() {
+    let value = Arc::new(7);
+    let (published, reader_left) = (Published::new(Arc::clone(&value)), AtomicBool::new(false));
+    let (entered, has_entered) = channel();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let reading = published.read();
+            entered.send(reading.is_some()).unwrap();
+            // The value is being withdrawn once a new reader is turned away.
+            while thread::scope(|scope| scope.spawn(|| published.read().is_some()).join().unwrap()) {}
+            assert!(reading.as_deref().is_none_or(|&value| value == 7));
+            reader_left.store(true, SeqCst);
+        });
+        let is_reading = has_entered.recv().unwrap();
+        published.withdraw();
+        assert!(!is_reading || reader_left.load(SeqCst));
+    });
+    assert!(published.read().is_none() && Arc::strong_count(&value) == 1);
+}
