@@ -25,7 +25,7 @@ pub fn pool<'a>(handle: jlong) -> &'a Pool {
 }
 
 #[inline]
-fn stream(bits: jlong) -> Stream {
+pub fn stream(bits: jlong) -> Stream {
     // SAFETY: `GpuStream` makes the same demands on its callers.
     unsafe { Stream::from_raw(bits as u64) }
 }

@@ -311,6 +311,10 @@ impl<'a> Locked<'a> {
         users.add_hold(hold);
     }
 
+    pub fn users(&self, address: u64) -> Option<&Users> {
+        self.state.tenancy.users.get(&address)
+    }
+
     /// Takes a hold off a block, if the block is still live.
     pub fn remove_hold(&mut self, address: u64, class: Class, hold: &Hold) {
         let Some(block) = self.find_live(address, class) else { return };

@@ -4,12 +4,15 @@ pub mod commons;
 pub mod cuda;
 pub mod gate;
 pub mod host;
+pub mod host_memory;
 pub mod simulated;
 
 use std::fmt;
+use std::sync::Arc;
 
 use commons::Commons;
 pub use cuda::devices;
+use host_memory::HostMemory;
 
 pub type DriverResult<T> = Result<T, DriverError>;
 
@@ -133,6 +136,7 @@ pub struct Memory {
 /// One GPU. Every method may be called from any thread, and leaves its current context alone.
 pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+    fn is_simulated(&self) -> bool;
     /// The same for every `Device` that stands for this GPU.
     fn commons(&self) -> &Commons;
     /// Whether the GPU has been reset since this was opened. Its streams, events and plain allocations are
@@ -151,8 +155,14 @@ pub trait Device: Send + Sync {
     fn unmap(&self, address: u64, size: u64) -> DriverResult<()>;
 
     fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64>;
+    /// Pinned memory for the library's own use, which a simulated device's capacity does not count.
+    fn allocate_staging(&self, size: u64) -> DriverResult<u64>;
     /// Is not relied on to wait for work that uses the memory.
     fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()>;
+    /// The pinned or managed allocation around an address. The host can use it for as long as it has this.
+    fn host_memory(&self, address: u64) -> Option<Arc<HostMemory>>;
+    /// Whether the host may touch managed memory while a kernel runs.
+    fn shares_managed_memory(&self) -> bool;
 
     fn allocate_async(&self, size: u64, stream: u64) -> DriverResult<u64>;
     fn free_async(&self, address: u64, stream: u64) -> DriverResult<()>;
@@ -187,9 +197,12 @@ pub trait Device: Send + Sync {
     fn wait_on_host(&self, event: u64) -> DriverResult<()>;
     /// Blocks until all streams are idle. It breaks any capture in progress.
     fn synchronize(&self) -> DriverResult<()>;
+    fn synchronize_stream(&self, stream: u64) -> DriverResult<()>;
 
     /// Queues the fill and returns.
     fn fill(&self, address: u64, size: u64, byte: u8, stream: u64) -> DriverResult<()>;
+    /// Queues a copy between allocations of any kind, and returns.
+    fn copy(&self, to: u64, from: u64, size: u64, stream: u64) -> DriverResult<()>;
     /// Returns once the bytes have arrived.
     fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()>;
     /// Returns once the bytes have arrived.

@@ -17,6 +17,7 @@ mod programs;
 mod recording;
 mod stream_order;
 mod threads;
+mod transfers;
 mod waits;
 mod warm_paths;
 

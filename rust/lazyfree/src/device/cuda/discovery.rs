@@ -30,15 +30,17 @@ pub(super) fn handle(driver: &Driver, ordinal: u32) -> DriverResult<c_int> {
     Ok(device)
 }
 
+pub(super) fn has(driver: &Driver, device: c_int, attribute: CUdevice_attribute) -> bool {
+    let mut value = 0;
+    call!(driver, cuDeviceGetAttribute(&mut value, attribute as u32, device)).is_ok() && value != 0
+}
+
 pub(super) fn describe(driver: &Driver, device: c_int) -> DriverResult<DeviceInfo> {
     let (mut name, mut total_bytes, mut version) = ([0u8; 256], 0, 0);
     call!(driver, cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), name.len() as c_int, device))?;
     call!(driver, cuDeviceTotalMem_v2(&mut total_bytes, device))?;
     call!(driver, cuDriverGetVersion(&mut version))?;
-    let has = |attribute: CUdevice_attribute| {
-        let mut value = 0;
-        call!(driver, cuDeviceGetAttribute(&mut value, attribute as u32, device)).is_ok() && value != 0
-    };
+    let has = |attribute| has(driver, device, attribute);
     let pages_divide_a_granule = || {
         let (mut size, properties) = (0, page_properties(device));
         call!(driver, cuMemGetAllocationGranularity(&mut size, &properties, 0)).is_ok()

@@ -5,12 +5,14 @@ mod driver;
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
+use std::sync::Arc;
 
-use cudarc::driver::sys::{CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
+use cudarc::driver::sys::{CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
 pub use discovery::devices;
 use driver::{Driver, NOT_FOUND, call};
 use parking_lot::Mutex;
 
+use super::host_memory::{HostAllocations, HostMemory};
 use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD};
 use crate::units::{ADDRESS_LIMIT, GRANULE};
 
@@ -49,6 +51,7 @@ pub struct CudaDevice {
     context_id: Option<u64>,
     info: DeviceInfo,
     shared: &'static Shared,
+    on_host: HostAllocations,
 }
 
 /// Makes a driver call with the device's context current.
@@ -91,7 +94,7 @@ impl CudaDevice {
         let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
         let mut id = 0;
         let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
-        Ok(Self { driver, device, context, context_id, info, shared })
+        Ok(Self { driver, device, context, context_id, info, shared, on_host: HostAllocations::default() })
     }
 
     #[inline]
@@ -134,15 +137,26 @@ impl CudaDevice {
     }
 
     /// Waits, so that the host's side of the copy is not used after its borrow ends.
-    fn copy(&self, to: *mut c_void, from: *const c_void, size: usize, stream: u64) -> DriverResult<()> {
-        beside_captures!(self, cuMemcpyAsync(to, from, size as u64, stream))?;
-        beside_captures!(self, cuStreamSynchronize(stream))
+    fn copy_and_wait(&self, to: u64, from: u64, size: usize, stream: u64) -> DriverResult<()> {
+        self.copy(to, from, size as u64, stream)?;
+        self.synchronize_stream(stream)
+    }
+
+    fn free_now(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
+        match kind {
+            MemoryKind::PinnedHost => beside_captures!(self, cuMemFreeHost(address)),
+            MemoryKind::Device | MemoryKind::Managed => beside_captures!(self, cuMemFree_v2(address)),
+        }
     }
 }
 
 impl Device for CudaDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn is_simulated(&self) -> bool {
+        false
     }
 
     fn commons(&self) -> &Commons {
@@ -219,14 +233,36 @@ impl Device for CudaDevice {
                 beside_captures!(self, cuMemHostAlloc(&mut address, size, HOST_PORTABLE_AND_MAPPED))
             }
         }?;
+        if kind != MemoryKind::Device {
+            self.on_host.add(HostMemory::new(kind, address, size));
+        }
         Ok(address)
     }
 
+    fn allocate_staging(&self, size: u64) -> DriverResult<u64> {
+        self.allocate(MemoryKind::PinnedHost, size)
+    }
+
     fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
-        match kind {
-            MemoryKind::PinnedHost => beside_captures!(self, cuMemFreeHost(address)),
-            MemoryKind::Device | MemoryKind::Managed => beside_captures!(self, cuMemFree_v2(address)),
-        }
+        let Some(viewed) = self.on_host.remove(address).filter(|memory| Arc::strong_count(memory) > 1) else {
+            return self.free_now(kind, address);
+        };
+        let (heir, shared) =
+            (Self { info: self.info.clone(), on_host: HostAllocations::default(), ..*self }, self.shared);
+        viewed.when_unused(move || shared.commons.dispose(Box::new(move |_| heir.free_now(kind, address))));
+        Ok(())
+    }
+
+    fn host_memory(&self, address: u64) -> Option<Arc<HostMemory>> {
+        self.on_host.around(address)
+    }
+
+    fn shares_managed_memory(&self) -> bool {
+        discovery::has(
+            self.driver,
+            self.device,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+        )
     }
 
     fn allocate_async(&self, size: u64, stream: u64) -> DriverResult<u64> {
@@ -339,15 +375,23 @@ impl Device for CudaDevice {
         beside_captures!(self, cuCtxSynchronize())
     }
 
+    fn synchronize_stream(&self, stream: u64) -> DriverResult<()> {
+        beside_captures!(self, cuStreamSynchronize(stream))
+    }
+
+    fn copy(&self, to: u64, from: u64, size: u64, stream: u64) -> DriverResult<()> {
+        beside_captures!(self, cuMemcpyAsync(to as *mut c_void, from as *const c_void, size, stream))
+    }
+
     fn fill(&self, address: u64, size: u64, byte: u8, stream: u64) -> DriverResult<()> {
         in_context!(self, cuMemsetD8Async(address, byte, size, stream))
     }
 
     fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()> {
-        self.copy(address as *mut c_void, bytes.as_ptr().cast(), bytes.len(), stream)
+        self.copy_and_wait(address, bytes.as_ptr() as u64, bytes.len(), stream)
     }
 
     fn read(&self, address: u64, bytes: &mut [u8], stream: u64) -> DriverResult<()> {
-        self.copy(bytes.as_mut_ptr().cast(), address as *const c_void, bytes.len(), stream)
+        self.copy_and_wait(bytes.as_mut_ptr() as u64, address, bytes.len(), stream)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::real::RealMemory;
+
 const CHUNK: u64 = 64 << 10;
 
 /// Fresh memory is not zero, so that code which relies on zeros is found out.
@@ -12,8 +14,43 @@ enum Chunk {
     Mixed(Vec<u8>),
 }
 
+pub enum Contents {
+    Sparse(Chunks),
+    /// What the host can address.
+    Real(RealMemory),
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        Self::Sparse(Chunks::default())
+    }
+}
+
+impl Contents {
+    pub fn fill(&mut self, offset: u64, size: u64, byte: u8) {
+        match self {
+            Self::Sparse(chunks) => chunks.fill(offset, size, byte),
+            Self::Real(memory) => memory.fill(offset, size as usize, byte),
+        }
+    }
+
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) {
+        match self {
+            Self::Sparse(chunks) => chunks.write(offset, bytes),
+            Self::Real(memory) => memory.write(offset, bytes),
+        }
+    }
+
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) {
+        match self {
+            Self::Sparse(chunks) => chunks.read(offset, bytes),
+            Self::Real(memory) => memory.read(offset, bytes),
+        }
+    }
+}
+
 #[derive(Default)]
-pub struct Contents(HashMap<u64, Chunk>);
+pub struct Chunks(HashMap<u64, Chunk>);
 
 /// Splits a range into (chunk, offset in the chunk, offset in the range, length).
 fn parts(offset: u64, size: u64) -> impl Iterator<Item = (u64, usize, usize, usize)> {
@@ -23,8 +60,8 @@ fn parts(offset: u64, size: u64) -> impl Iterator<Item = (u64, usize, usize, usi
     })
 }
 
-impl Contents {
-    pub fn fill(&mut self, offset: u64, size: u64, byte: u8) {
+impl Chunks {
+    fn fill(&mut self, offset: u64, size: u64, byte: u8) {
         for (chunk, within, _, length) in parts(offset, size) {
             if length == CHUNK as usize {
                 self.0.insert(chunk, Chunk::Uniform(byte));
@@ -34,13 +71,18 @@ impl Contents {
         }
     }
 
-    pub fn write(&mut self, offset: u64, bytes: &[u8]) {
+    fn write(&mut self, offset: u64, bytes: &[u8]) {
         for (chunk, within, at, length) in parts(offset, bytes.len() as u64) {
-            self.bytes_of(chunk)[within..within + length].copy_from_slice(&bytes[at..at + length]);
+            let part = &bytes[at..at + length];
+            if length == CHUNK as usize && part[1..] == part[..length - 1] {
+                self.0.insert(chunk, Chunk::Uniform(part[0]));
+            } else {
+                self.bytes_of(chunk)[within..within + length].copy_from_slice(part);
+            }
         }
     }
 
-    pub fn read(&self, offset: u64, bytes: &mut [u8]) {
+    fn read(&self, offset: u64, bytes: &mut [u8]) {
         for (chunk, within, at, length) in parts(offset, bytes.len() as u64) {
             match self.0.get(&chunk).unwrap_or(&FRESH) {
                 Chunk::Uniform(byte) => bytes[at..at + length].fill(*byte),

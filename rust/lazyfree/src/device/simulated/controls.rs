@@ -128,7 +128,7 @@ impl SimulatedDevice {
     pub fn assert_nothing_leaked(&self) {
         self.assert_no_violation();
         let state = self.state.lock();
-        let held = (state.space.used, state.space.reservations.len(), state.timeline.events());
-        assert_eq!(held, (0, 0, 0), "bytes, address ranges and events still held");
+        let held = (state.space.allocations(), state.space.reservations.len(), state.timeline.events());
+        assert_eq!(held, (0, 0, 0), "allocations, address ranges and events still held");
     }
 }

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::contents::Contents;
+use super::real::RealMemory;
 use super::{require, violation};
-use crate::device::{DriverError, DriverResult};
+use crate::device::host_memory::HostMemory;
+use crate::device::{DriverError, DriverResult, MemoryKind};
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, GRANULE};
 
 /// A range of one physical allocation.
@@ -17,6 +20,7 @@ pub struct Extent {
 }
 
 struct Backing {
+    /// What it takes of the capacity.
     size: u64,
     /// Its handle, until released, and each mapping.
     references: u32,
@@ -155,9 +159,33 @@ impl Space {
         Ok(address)
     }
 
+    /// Makes an allocation whose address is real, and that takes `charge` bytes of the capacity.
+    pub fn allocate_on_host(&mut self, kind: MemoryKind, size: u64, charge: u64) -> DriverResult<u64> {
+        let skew = if self.misaligned { 4096 } else { 0 };
+        let backing = self.create(charge)?;
+        let Some(memory) = RealMemory::new(kind, size, skew) else {
+            self.drop_reference(backing)?;
+            return Err(out_of_memory());
+        };
+        let address = memory.shared().address();
+        self.backings.entry(backing).and_modify(|it| it.contents = Contents::Real(memory));
+        self.mappings.insert(address, Mapping { size, backing, accessible: true });
+        Ok(address)
+    }
+
+    pub fn host_memory(&self, address: u64) -> Option<Arc<HostMemory>> {
+        let backing = self.resolve(address, 1).ok()?.first()?.backing;
+        match &self.backings.get(&backing)?.contents {
+            Contents::Real(memory) => Some(Arc::clone(memory.shared())),
+            Contents::Sparse(_) => None,
+        }
+    }
+
     pub fn free(&mut self, address: u64) -> DriverResult<()> {
         let size = self.size_at(address)?;
-        self.vacated.entry(size).or_default().push(address);
+        if self.host_memory(address).is_none() {
+            self.vacated.entry(size).or_default().push(address);
+        }
         self.unmap(address, size)
     }
 
@@ -186,6 +214,22 @@ impl Space {
             address = stop;
         }
         Ok(extents)
+    }
+
+    pub fn copy(&mut self, to: u64, from: u64, size: u64) -> DriverResult<()> {
+        require(to.abs_diff(from) >= size, "copying between ranges that overlap")?;
+        let mut scratch = vec![0; size.min(GRANULE) as usize];
+        for done in (0..size).step_by(GRANULE as usize) {
+            let length = GRANULE.min(size - done);
+            self.access(from + done, length, |contents, at, part| contents.read(at, &mut scratch[part]))?;
+            self.access(to + done, length, |contents, at, part| contents.write(at, &scratch[part]))?;
+        }
+        Ok(())
+    }
+
+    #[cfg(test)]
+    pub fn allocations(&self) -> usize {
+        self.backings.len()
     }
 
     /// Visits each physical part of a range with its contents, its offset there, and its place in the range.

@@ -5,17 +5,20 @@ mod contents;
 #[cfg(test)]
 mod controls;
 mod memory;
+mod real;
 #[cfg(test)]
 mod stalls;
 mod timeline;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memory::Space;
 use parking_lot::Mutex;
 use timeline::Timeline;
 
+use super::host_memory::HostMemory;
 use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, LEGACY, Memory, MemoryKind};
 
 const ILLEGAL_STATE: u32 = 401;
@@ -58,6 +61,25 @@ struct State {
 impl State {
     fn require_unused(&self, address: u64, size: u64) -> DriverResult<()> {
         require(self.timeline.users(address, size).next().is_none(), "releasing memory under pending work")
+    }
+
+    /// The bytes change at once, which only a host view can tell, and the work on these ranges stays pending.
+    fn queue(
+        &mut self,
+        stream: u64,
+        starts: &[u64],
+        size: u64,
+        change: impl FnOnce(&mut Space) -> DriverResult<()>,
+    ) -> DriverResult<()> {
+        let id =
+            if stream == LEGACY { self.timeline.uncaptured(stream) } else { self.timeline.stream(stream) }?;
+        change(&mut self.space)?;
+        if !self.timeline.is_capturing(id) {
+            for &start in starts {
+                self.timeline.queue(id, start..start + size, self.space.resolve(start, size)?, None);
+            }
+        }
+        Ok(())
     }
 
     fn trim_pool(&mut self, keep: u64) -> DriverResult<()> {
@@ -127,6 +149,10 @@ impl Device for SimulatedDevice {
         &self.info
     }
 
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn commons(&self) -> &Commons {
         &self.commons
     }
@@ -173,8 +199,23 @@ impl Device for SimulatedDevice {
         })
     }
 
-    fn allocate(&self, _: MemoryKind, size: u64) -> DriverResult<u64> {
-        self.call("allocate", |state| state.space.allocate(size))
+    fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
+        self.call("allocate", |state| match kind {
+            MemoryKind::Device => state.space.allocate(size),
+            MemoryKind::Managed | MemoryKind::PinnedHost => state.space.allocate_on_host(kind, size, size),
+        })
+    }
+
+    fn allocate_staging(&self, size: u64) -> DriverResult<u64> {
+        self.call("allocate_staging", |state| state.space.allocate_on_host(MemoryKind::PinnedHost, size, 0))
+    }
+
+    fn host_memory(&self, address: u64) -> Option<Arc<HostMemory>> {
+        self.state.lock().space.host_memory(address)
+    }
+
+    fn shares_managed_memory(&self) -> bool {
+        true
     }
 
     fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
@@ -296,22 +337,22 @@ impl Device for SimulatedDevice {
         })
     }
 
-    /// The bytes change at once, which no reader can tell, and the work stays pending.
+    fn synchronize_stream(&self, stream: u64) -> DriverResult<()> {
+        self.call("synchronize_stream", |state| state.timeline.finish_stream(stream))
+    }
+
     fn fill(&self, address: u64, size: u64, byte: u8, stream: u64) -> DriverResult<()> {
         self.call("fill", |state| {
-            let id = if stream == LEGACY {
-                state.timeline.uncaptured(stream)
-            } else {
-                state.timeline.stream(stream)
-            }?;
-            state.space.access(address, size, |contents, offset, part| {
-                contents.fill(offset, part.len() as u64, byte)
-            })?;
-            if !state.timeline.is_capturing(id) {
-                state.timeline.queue(id, address..address + size, state.space.resolve(address, size)?, None);
-            }
-            Ok(())
+            state.queue(stream, &[address], size, |space| {
+                space.access(address, size, |contents, offset, part| {
+                    contents.fill(offset, part.len() as u64, byte)
+                })
+            })
         })
+    }
+
+    fn copy(&self, to: u64, from: u64, size: u64, stream: u64) -> DriverResult<()> {
+        self.call("copy", |state| state.queue(stream, &[to, from], size, |space| space.copy(to, from, size)))
     }
 
     fn write(&self, address: u64, bytes: &[u8], stream: u64) -> DriverResult<()> {

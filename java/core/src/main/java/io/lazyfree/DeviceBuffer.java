@@ -1,37 +1,59 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.Logs;
-import java.lang.System.Logger.Level;
-import java.lang.ref.Cleaner;
+import io.lazyfree.Copies.Element;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
-import java.util.Objects;
-import java.util.concurrent.locks.StampedLock;
+import java.util.concurrent.atomic.AtomicIntegerFieldUpdater;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A block that frees itself exactly once, and that no stale {@link GpuPool#free} can free.
+ * A block, or a {@linkplain #slice slice} of one. The block is freed exactly once, when the last of them closes, and
+ * no stale {@link GpuPool#free} can free it.
  *
- * <p>Copies follow the work queued on the stream of the allocation, and return when the bytes have
- * arrived. A buffer that is collected without being closed is reported with its tag, and stays
- * allocated until the pool closes, because its address may still be in use.
+ * <p>Copies and fills follow the work queued on the buffer's {@linkplain #stream stream}, and earlier copies and
+ * fills of the same bytes. Those that return a {@link Transfer} are only queued, and the others return when the
+ * bytes have arrived. Elements have the device's byte order, which is the host's.
+ *
+ * <p>It is thread-safe. Once it or its pool is closed, whatever needs its memory throws
+ * {@link IllegalStateException}. A buffer that is collected without being closed is reported with its tag. Its
+ * address may still be in use, so it stays allocated unless the pool has the option {@code freeLeaks}.
  */
 public final class DeviceBuffer implements AutoCloseable {
-    private final GpuPool pool;
-    private final long address;
-    private final long size;
-    private final LeakReport state;
-    private final Cleaner.Cleanable cleanable;
-    /** Copies share it, so that closing waits for them. */
-    private final StampedLock lock = new StampedLock();
+    private static final AtomicIntegerFieldUpdater<DeviceBuffer> SLICE_CLOSED =
+            AtomicIntegerFieldUpdater.newUpdater(DeviceBuffer.class, "sliceClosed");
 
-    DeviceBuffer(GpuPool pool, long address, long size, AllocationTag tag, @Nullable Throwable origin) {
+    final GpuPool pool;
+    final Block block;
+    /** Where it starts in the block. */
+    final long offset;
+    /** Only that scope changes it. */
+    @Nullable BufferScope scope;
+
+    private final long size;
+    private final GpuStream stream;
+    /** For a slice, the buffer that the block was allocated as. The block knows whether that one is closed. */
+    private final @Nullable DeviceBuffer first;
+    private volatile int sliceClosed;
+
+    DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag, Watchlist watchlist) {
         this.pool = pool;
-        this.address = address;
+        this.offset = 0;
         this.size = size;
-        this.state = new LeakReport(size, tag, origin);
-        this.cleanable = Native.CLEANER.register(this, state);
+        this.stream = stream;
+        this.first = null;
+        this.block = new Block(this, address, size, tag);
+        watchlist.add(block);
+    }
+
+    private DeviceBuffer(DeviceBuffer parent, long offset, long size, GpuStream stream) {
+        this.pool = parent.pool;
+        this.offset = parent.offset + offset;
+        this.size = size;
+        this.stream = stream;
+        this.first = parent.first == null ? parent : parent.first;
+        this.block = parent.block;
     }
 
     /**
@@ -41,7 +63,7 @@ public final class DeviceBuffer implements AutoCloseable {
      */
     public long address() {
         requireOpen();
-        return address;
+        return size == 0 ? 0 : block.address + offset;
     }
 
     /** {@return the size in bytes} */
@@ -49,39 +71,308 @@ public final class DeviceBuffer implements AutoCloseable {
         return size;
     }
 
+    /** {@return the stream on which the buffer can be used without being declared} */
+    public GpuStream stream() {
+        return stream;
+    }
+
+    /** {@return the block's tag, which is named {@code untagged} if it was given none} */
+    public AllocationTag tag() {
+        return block.tag;
+    }
+
+    /**
+     * Makes a buffer of a part of this one. It shares the bytes, and stays valid when this one is closed.
+     *
+     * @param offset where it starts, in bytes
+     * @param length its size in bytes
+     * @return a buffer that belongs to this one's scope, if that has one, and that the caller closes otherwise
+     * @throws IndexOutOfBoundsException if the range is not within this buffer
+     */
+    public DeviceBuffer slice(long offset, long length) {
+        BufferScope owner = scope;
+        DeviceBuffer slice = view(offset, length, stream);
+        return owner == null ? slice : owner.adopt(slice);
+    }
+
+    /**
+     * Declares that the buffer is also used on another stream. The reuse of its block will wait for the work queued
+     * there by the time that it is freed.
+     *
+     * @param other a raw stream, or one that is registered with any pool of this GPU
+     */
+    public void useOn(GpuStream other) {
+        pin();
+        try {
+            pool.core().useOn(block.address, other.tokenIn(pool));
+        } finally {
+            unpin();
+        }
+    }
+
+    /**
+     * Gives the host direct access to pinned or managed memory. No stream orders the host, so
+     * {@linkplain Transfer#await wait} for the work that uses the same bytes.
+     *
+     * <p>A {@code ByteBuffer} cannot be taken back. So the block is freed only once the view, and whatever was made
+     * from it, has been collected too, and the view stays usable until then. Take views of buffers that you keep.
+     *
+     * @return a direct buffer of the same bytes, in the device's byte order
+     * @throws UnsupportedOperationException for device memory, or for 2 GiB or more, which take a view for each slice
+     */
+    public ByteBuffer hostView() {
+        if (size > Integer.MAX_VALUE) {
+            throw new UnsupportedOperationException(
+                    "a ByteBuffer holds less than 2 GiB, and the buffer has " + size + " bytes; take views of slices");
+        }
+        pin();
+        try {
+            return size == 0 ? ByteBuffer.allocateDirect(0).order(ByteOrder.nativeOrder()) : pool.views().open(this);
+        } finally {
+            unpin();
+        }
+    }
+
+    /**
+     * Like {@link #fill(byte, GpuStream)}, on the buffer's own stream. If that is not registered it may be gone, so
+     * the call waits for the whole device instead.
+     */
+    public Transfer fill(byte value) {
+        return stream.exists() ? fill(value, stream) : finished(fill(value, GpuStream.DEFAULT));
+    }
+
+    /**
+     * Queues the setting of every byte, and declares the stream for the buffer. For a range, fill a slice.
+     *
+     * @param value the byte
+     * @param on a raw stream, or one that is registered with any pool of this GPU
+     * @return what to wait for
+     */
+    public Transfer fill(byte value, GpuStream on) {
+        return Copies.fill(this, value, on);
+    }
+
+    /** Like {@link #copyFrom(DeviceBuffer, GpuStream)}, on the stream that {@link #fill(byte)} would use. */
+    public Transfer copyFrom(DeviceBuffer source) {
+        return stream.exists() ? copyFrom(source, stream) : finished(copyFrom(source, GpuStream.DEFAULT));
+    }
+
+    /**
+     * Queues a copy of a whole buffer to the start of this one, behind the work queued on the streams of both. It
+     * declares its stream for both, so either may be closed at once. For ranges, copy slices.
+     *
+     * @param source device, pinned or managed memory, from any pool of this GPU
+     * @param on a raw stream, or one that is registered with any pool of this GPU
+     * @return what to wait for
+     * @throws IndexOutOfBoundsException if the source does not fit
+     * @throws IllegalArgumentException if the bytes read and those written overlap, or are on different GPUs
+     */
+    public Transfer copyFrom(DeviceBuffer source, GpuStream on) {
+        return Copies.between(this, source, on);
+    }
+
+    private static Transfer finished(Transfer transfer) {
+        transfer.await();
+        return transfer;
+    }
+
     /**
      * Copies a whole array to the start of the buffer.
      *
      * @param source the bytes
+     * @throws IndexOutOfBoundsException if they do not fit
      */
     public void copyFrom(byte[] source) {
-        copyFrom(ByteBuffer.wrap(source), 0);
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /**
+     * Copies a range of an array into the buffer.
+     *
+     * @param source the array
+     * @param index its first element to copy
+     * @param count how many elements
+     * @param offset where in this buffer they go, in bytes
+     * @throws IndexOutOfBoundsException if the range is not within the array, or does not fit
+     */
+    public void copyFrom(byte[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.BYTE, index, count, true);
     }
 
     /**
      * Fills a whole array from the start of the buffer.
      *
      * @param target where the bytes go
+     * @throws IndexOutOfBoundsException if this buffer has too few
      */
     public void copyTo(byte[] target) {
-        copyTo(ByteBuffer.wrap(target), 0);
+        copyTo(target, 0, target.length, 0);
     }
 
     /**
-     * Copies the remaining bytes of a heap or direct buffer, and advances its position.
+     * Fills a range of an array from the buffer.
+     *
+     * @param target the array
+     * @param index its first element to fill
+     * @param count how many elements
+     * @param offset where in this buffer they come from, in bytes
+     * @throws IndexOutOfBoundsException if the range is not within the array, or this buffer has too few
+     */
+    public void copyTo(byte[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.BYTE, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}, with a byte of 0 or 1 for each. */
+    public void copyFrom(boolean[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(boolean[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.BOOLEAN, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. Any byte but 0 is true. */
+    public void copyTo(boolean[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(boolean[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.BOOLEAN, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}. */
+    public void copyFrom(short[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(short[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.SHORT, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. */
+    public void copyTo(short[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(short[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.SHORT, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}. */
+    public void copyFrom(char[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(char[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.CHAR, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. */
+    public void copyTo(char[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(char[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.CHAR, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}. */
+    public void copyFrom(int[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(int[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.INT, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. */
+    public void copyTo(int[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(int[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.INT, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}. */
+    public void copyFrom(long[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(long[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.LONG, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. */
+    public void copyTo(long[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(long[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.LONG, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}. */
+    public void copyFrom(float[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(float[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.FLOAT, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. */
+    public void copyTo(float[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(float[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.FLOAT, index, count, false);
+    }
+
+    /** Like {@link #copyFrom(byte[])}. */
+    public void copyFrom(double[] source) {
+        copyFrom(source, 0, source.length, 0);
+    }
+
+    /** Like {@link #copyFrom(byte[], int, int, long)}. */
+    public void copyFrom(double[] source, int index, int count, long offset) {
+        Copies.array(this, offset, source, Element.DOUBLE, index, count, true);
+    }
+
+    /** Like {@link #copyTo(byte[])}. */
+    public void copyTo(double[] target) {
+        copyTo(target, 0, target.length, 0);
+    }
+
+    /** Like {@link #copyTo(byte[], int, int, long)}. */
+    public void copyTo(double[] target, int index, int count, long offset) {
+        Copies.array(this, offset, target, Element.DOUBLE, index, count, false);
+    }
+
+    /**
+     * Copies the remaining bytes of a heap or direct buffer as they are, whatever its byte order, and advances its
+     * position.
      *
      * @param source the bytes
      * @param offset where in this buffer they go
      * @throws IndexOutOfBoundsException if they do not fit
+     * @throws IllegalStateException if they belong to an arena that has closed
      */
     public void copyFrom(ByteBuffer source, long offset) {
-        if (source.isDirect() || source.hasArray()) {
-            copy(source, offset, true);
-        } else {
-            // A read-only heap buffer hides its array.
-            copy(ByteBuffer.allocate(source.remaining()).put(source.duplicate()).flip(), offset, true);
-            source.position(source.limit());
-        }
+        Copies.byteBuffer(this, offset, source, true);
     }
 
     /**
@@ -90,68 +381,94 @@ public final class DeviceBuffer implements AutoCloseable {
      * @param target where the bytes go
      * @param offset where in this buffer they come from
      * @throws IndexOutOfBoundsException if this buffer has too few
+     * @throws IllegalStateException if the target belongs to an arena that has closed
      */
     public void copyTo(ByteBuffer target, long offset) {
         if (target.isReadOnly()) {
             throw new ReadOnlyBufferException();
         }
-        copy(target, offset, false);
+        Copies.byteBuffer(this, offset, target, false);
     }
 
-    private void copy(ByteBuffer host, long offset, boolean toDevice) {
-        ByteBuffer part = host.slice();
-        int length = part.remaining();
-        Objects.checkFromIndexSize(offset, length, size);
-        long stamp = lock.readLock();
-        try {
-            requireOpen();
-            pool.core().copy(address, offset, part, toDevice);
-        } finally {
-            lock.unlockRead(stamp);
-            // Otherwise a buffer could be reported as never closed while it is in use.
-            Reference.reachabilityFence(this);
-        }
-        host.position(host.position() + length);
+    /**
+     * Copies from native memory, such as that of a {@code MemorySegment}, an {@code ArrowBuf} or a JavaCPP pointer.
+     *
+     * @param source the host address of memory that the caller keeps allocated during the call
+     * @param bytes how many
+     * @param offset where in this buffer they go
+     * @throws IndexOutOfBoundsException if they do not fit
+     * @throws IllegalArgumentException if the process cannot read all of them
+     */
+    public void copyFromAddress(long source, long bytes, long offset) {
+        Copies.address(this, offset, source, bytes, true);
+    }
+
+    /**
+     * Copies to native memory.
+     *
+     * @param target the host address of memory that the caller owns, and keeps allocated during the call
+     * @param bytes how many
+     * @param offset where in this buffer they come from
+     * @throws IndexOutOfBoundsException if this buffer has too few
+     * @throws IllegalArgumentException if the process cannot write all of them
+     */
+    public void copyToAddress(long target, long bytes, long offset) {
+        Copies.address(this, offset, target, bytes, false);
+    }
+
+    /** A slice that belongs to no scope. */
+    DeviceBuffer view(long start, long length, GpuStream own) {
+        Copies.requireRange(this, start, length);
+        requireOpen();
+        DeviceBuffer view = new DeviceBuffer(this, start, length, own);
+        block.retain(Block.SLICE);
+        return view;
+    }
+
+    /** The token of its stream, if that is not the one that the block was allocated on. */
+    long otherStream() {
+        return first == null || stream == first.stream ? Native.NO_STREAM : stream.token;
+    }
+
+    /** Keeps the block from being freed until {@link #unpin}. */
+    void pin() {
+        requireOpen();
+        block.retain(Block.COPY);
+    }
+
+    void unpin() {
+        block.release(pool, Block.COPY);
+        // Otherwise a buffer could be reported as never closed while it is in use.
+        Reference.reachabilityFence(this);
+    }
+
+    boolean isOpen() {
+        return first == null ? block.isFirstOpen() : sliceClosed == 0;
     }
 
     private void requireOpen() {
-        if (state.closed || pool.isClosed()) {
-            throw new IllegalStateException(state.closed ? "the buffer is closed" : "the pool is closed");
+        if (!isOpen()) {
+            throw Block.closed();
         }
+        pool.open();
     }
 
-    /** Frees the block on the stream of its allocation. It does nothing the second time, or once the pool is closed. */
+    /**
+     * Ends the use of this buffer. With the block's last one, it frees the block on the stream of its allocation, or
+     * leaves that to a copy that is in progress. It is harmless the second time, or once the pool is closed.
+     */
     @Override
     public void close() {
-        long stamp = lock.writeLock();
-        boolean wasOpen = !state.closed;
-        state.closed = true;
-        lock.unlockWrite(stamp);
-        if (wasOpen) {
-            cleanable.clean();
-            pool.freeBuffer(address);
-        }
+        closeOnce();
     }
 
-    /** Runs when the buffer is closed or collected. */
-    private static final class LeakReport implements Runnable {
-        private final long size;
-        private final AllocationTag tag;
-        private final @Nullable Throwable origin;
-        private volatile boolean closed;
-
-        LeakReport(long size, AllocationTag tag, @Nullable Throwable origin) {
-            this.size = size;
-            this.tag = tag;
-            this.origin = origin;
+    /** Returns whether this call closed it. */
+    boolean closeOnce() {
+        boolean wasOpen = first == null ? block.closeFirst(pool) : SLICE_CLOSED.compareAndSet(this, 0, 1);
+        if (wasOpen && first != null) {
+            block.release(pool, Block.SLICE);
         }
-
-        @Override
-        public void run() {
-            if (!closed && size > 0) {
-                String text = "a DeviceBuffer of " + ByteSize.format(size) + " (" + tag + ") was never closed";
-                Logs.log(Level.WARNING, text, origin);
-            }
-        }
+        Reference.reachabilityFence(this);
+        return wasOpen;
     }
 }

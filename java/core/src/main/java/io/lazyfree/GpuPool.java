@@ -31,6 +31,10 @@ public final class GpuPool implements AutoCloseable {
     private final Spiller spiller;
     private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
     private final AtomicBoolean closed = new AtomicBoolean();
+    private final Watchlist watchlist = new Watchlist(this);
+    private final HostViews views = new HostViews(watchlist);
+    private final NativeTransfers transfers;
+    private volatile boolean freesLeaks;
     /**
      * Debug mode, and the spill handlers that are running: those who must hear of each block. One number, so that a
      * warm call tests one. It is read without the lock, since a handler hears only of its own thread's blocks.
@@ -39,6 +43,7 @@ public final class GpuPool implements AutoCloseable {
 
     GpuPool(NativePool core, boolean debug) {
         this.core = core;
+        this.transfers = new NativeTransfers(core);
         this.debug = debug ? new DebugTracker(Native::stackFingerprint) : null;
         this.spiller = new Spiller(this);
         this.watchers = debug ? 1 : 0;
@@ -117,7 +122,18 @@ public final class GpuPool implements AutoCloseable {
     }
 
     private long spillAndRetry(Shortage shortage, long bytes, long stream, int tag) {
-        return spiller.recover(bytes, shortage, () -> core.allocate(bytes, stream, tag));
+        try {
+            return spiller.recover(bytes, shortage, () -> core.allocate(bytes, stream, tag));
+        } catch (GpuOutOfMemoryException e) {
+            if (shortage.neededBytes() > 0 && !shortage.isInjected() && (freesLeaks || views.anyLingers())) {
+                watchlist.collectNow();
+                long address = core.allocate(bytes, stream, tag);
+                if (address >= 0) {
+                    return address;
+                }
+            }
+            throw e;
+        }
     }
 
     private long allocated(long address, long bytes, AllocationTag tag) {
@@ -249,7 +265,21 @@ public final class GpuPool implements AutoCloseable {
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
         long address = allocate(bytes, stream.token, tag, Native.GUARDED);
-        return new DeviceBuffer(this, address, bytes, tag, debug == null ? null : debug.origin(address));
+        DeviceBuffer buffer = new DeviceBuffer(this, address, bytes, stream, tag, watchlist);
+        if (debug != null) {
+            buffer.block.setOrigin(debug.origin(address));
+        }
+        return buffer;
+    }
+
+    /** {@return a scope whose buffers are on the default stream} The caller closes it. */
+    public BufferScope scope() {
+        return scope(GpuStream.DEFAULT);
+    }
+
+    /** {@return a scope whose buffers are on this stream} The caller closes it. */
+    public BufferScope scope(GpuStream stream) {
+        return new BufferScope(this, stream, this::buffer);
     }
 
     /**
@@ -403,7 +433,9 @@ public final class GpuPool implements AutoCloseable {
     @Override
     public void close() {
         boolean first = closed.compareAndSet(false, true);
+        views.giveUpShares(this);
         core.close();
+        transfers.close();
         if (first) {
             closeActions.forEach(Runnable::run);
             closeActions.clear();
@@ -417,6 +449,26 @@ public final class GpuPool implements AutoCloseable {
 
     void onClose(Runnable action) {
         closeActions.add(action);
+    }
+
+    void freeLeaks() {
+        freesLeaks = true;
+    }
+
+    boolean freesLeaks() {
+        return freesLeaks;
+    }
+
+    Spiller spiller() {
+        return spiller;
+    }
+
+    NativeTransfers transfers() {
+        return transfers;
+    }
+
+    HostViews views() {
+        return views;
     }
 
     /** For calls that a closed pool answers by itself. */

@@ -20,7 +20,7 @@ public final class GpuStream implements AutoCloseable {
 
     private final long handle;
     private final @Nullable GpuPool pool;
-    private boolean closed;
+    private volatile boolean closed;
 
     GpuStream(long handle, long token, @Nullable GpuPool pool) {
         this.handle = handle;
@@ -44,6 +44,25 @@ public final class GpuStream implements AutoCloseable {
     /** {@return the CUDA handle} */
     public long handle() {
         return handle;
+    }
+
+    boolean isClosed() {
+        return closed;
+    }
+
+    /** Whether the stream is sure to exist, though no caller has just vouched for it. */
+    boolean exists() {
+        return token == 0 || (pool != null && !closed);
+    }
+
+    /** What a pool knows the stream by, even if it is registered with another. */
+    long tokenIn(GpuPool user) {
+        return pool == null || pool == user || closed ? token : handle;
+    }
+
+    /** Those of the pool that knows the token, which for a raw stream is any. */
+    NativeTransfers transfersOr(NativeTransfers any) {
+        return pool == null ? any : pool.transfers();
     }
 
     /**

@@ -25,6 +25,9 @@ final class Native {
     /** In a negative result of {@link #allocate}, whose higher bits are the bytes needed: a test asked for it. */
     static final long INJECTED = 2;
 
+    /** In place of a stream: that of the allocation, or for {@link #followUses} the host. */
+    static final long NO_STREAM = -1;
+
     /** For {@link #cacheRemove}. */
     static final long ANY_SIZE = -1;
 
@@ -130,10 +133,42 @@ final class Native {
 
     static native void fill(long pool, long address, byte value);
 
-    static native void copyArray(
-            long pool, long address, long offset, byte[] array, int start, int length, boolean toDevice);
+    static native long transfersCreate(long pool);
 
-    static native void copyDirect(long pool, long address, long offset, ByteBuffer buffer, boolean toDevice);
+    static native void transfersClose(long transfers);
+
+    static native void transfersDispose(long transfers);
+
+    /** Here and below, a range begins with a pool's transfers, a block, an offset, and the block's own stream. */
+    static native void copyArray(long transfers, long address, long offset, long own, Object array, char element,
+            int index, int count, boolean toDevice);
+
+    static native void copyBuffer(long transfers, long address, long offset, long own, ByteBuffer buffer, int position,
+            int length, boolean toDevice);
+
+    static native void copyAddress(
+            long transfers, long address, long offset, long own, long host, long length, boolean toDevice);
+
+    /** Returns a ticket. The owner is the transfers of the pool that knows the stream. */
+    static native long queueFill(
+            long owner, long stream, long transfers, long address, long offset, long own, byte value, long length);
+
+    static native long queueCopy(long owner, long stream, long transfers, long address, long offset, long own,
+            long sourceTransfers, long sourceAddress, long sourceOffset, long sourceOwn, long length);
+
+    static native boolean isDone(long transfers, long ticket);
+
+    static native void await(long transfers, long ticket);
+
+    static native void awaitOn(long transfers, long ticket, long owner, long stream);
+
+    static native void followUses(long transfers, long address, long stream);
+
+    static native void useAnywhere(long transfers, long address);
+
+    static native ByteBuffer viewCreate(long transfers, long address, long offset, int length, long[] lease);
+
+    static native void viewDispose(long lease);
 
     static native long cacheCreate(long maxBytes);
 

@@ -6,6 +6,7 @@ import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The Rust pool, and the only class that knows its handle.
@@ -15,11 +16,13 @@ import java.util.function.LongFunction;
  */
 final class NativePool {
     private final long handle;
+    private final String settings;
     /** The {@code lazyfree_pool*} that native code was given, or 0. */
     private long lent;
 
     /** Takes the settings as names and values, each ended by a NUL. */
     NativePool(String settings) {
+        this.settings = settings;
         handle = Native.poolCreate(settings);
         Native.CLEANER.register(this, new Disposal(handle));
         collectNews();
@@ -77,14 +80,31 @@ final class NativePool {
         Reference.reachabilityFence(this);
     }
 
-    /** Copies the whole of a direct buffer, or of one whose array is accessible. */
-    void copy(long address, long offset, ByteBuffer host, boolean toDevice) {
-        if (host.hasArray()) {
-            Native.copyArray(handle, address, offset, host.array(), host.arrayOffset(), host.capacity(), toDevice);
-        } else if (host.capacity() > 0) {
-            Native.copyDirect(handle, address, offset, host, toDevice);
-        }
+    long createTransfers() {
+        long transfers = Native.transfersCreate(handle);
         Reference.reachabilityFence(this);
+        return transfers;
+    }
+
+    /** Copies the whole of a byte buffer to or from a block that the caller has only the address of. */
+    void copy(long address, long offset, ByteBuffer host, boolean toDevice) {
+        long transfers = createTransfers();
+        try {
+            Native.copyBuffer(transfers, address, offset, Native.NO_STREAM, host, 0, host.limit(), toDevice);
+        } finally {
+            Native.transfersDispose(transfers);
+        }
+    }
+
+    /** The value that the pool was built with, if it was given one. */
+    @Nullable String setting(String name) {
+        String[] words = settings.split("\0");
+        for (int i = 0; i + 1 < words.length; i += 2) {
+            if (words[i].equals(name)) {
+                return words[i + 1];
+            }
+        }
+        return null;
     }
 
     Figures stats() {
@@ -176,8 +196,10 @@ final class NativePool {
     }
 
     private void collectNews() {
+        // Asked even without news, so that the constructor loads these classes and the first allocation does not.
+        boolean recorded = FlightEvents.wanted();
         for (long[] numbers = Native.takeEvent(handle); numbers != null; numbers = Native.takeEvent(handle)) {
-            if (FlightEvents.wanted()) {
+            if (recorded) {
                 Figures event = new Figures("PoolEvent", numbers);
                 FlightEvents.mapping(event.get("grownBytes"), event.get("remappedBytes"), event.get("reservedBytes"),
                         event.get("nanos"));

@@ -1,12 +1,27 @@
 //! Fills and copies. Each pins its block and its stream, and holds no lock that another call needs.
 
-use crate::arena::Pin;
+mod claim;
+mod exchange;
+mod queue;
+mod staging;
+mod tickets;
+
+use std::sync::Arc;
+
+use claim::Claim;
+pub use claim::Place;
+pub use exchange::{Direction, HostSide};
+pub use queue::Source;
+pub use staging::Staging;
+pub use tickets::{Ticket, Tickets};
+
 use crate::arenas::Arenas;
+pub use crate::device::host_memory::HostMemory;
 use crate::device::{Device, DriverResult, LEGACY};
-use crate::order::{Hold, Lane};
-use crate::placement::{Class, flag};
+use crate::order::{Lane, Quiet};
+use crate::placement::Class;
 use crate::supply::Supply;
-use crate::{Error, Result, Stream};
+use crate::{Error, MemoryKind, Result, Stream};
 
 /// Every floating-point format reads a run of this byte as NaN.
 const POISON: u8 = 0xFF;
@@ -24,6 +39,7 @@ fn would_break_capture() -> Error {
     )
 }
 
+#[derive(Clone, Copy)]
 pub struct Transfers<'a> {
     arenas: &'a Arenas,
     supply: &'a Supply,
@@ -34,22 +50,29 @@ impl<'a> Transfers<'a> {
         Self { arenas, supply }
     }
 
-    fn device(&self) -> &dyn Device {
+    fn device(&self) -> &'a dyn Device {
         &**self.arenas.order().device()
     }
 
+    /// A place in a block, on the stream of its allocation.
+    pub fn place(&self, address: u64, offset: u64) -> Place<'a> {
+        Place { pool: *self, address, offset, stream: None }
+    }
+
     pub fn fill(&self, address: u64, offset: u64, size: u64, byte: u8) -> Result<()> {
-        self.run(Work::Fill, address, offset, size, |at, stream| self.device().fill(at, size, byte, stream))
+        self.run(Work::Fill, self.place(address, offset), size, |at, stream| {
+            self.device().fill(at, size, byte, stream)
+        })
     }
 
     pub fn write(&self, address: u64, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.run(Work::Copy, address, offset, bytes.len() as u64, |at, stream| {
+        self.run(Work::Copy, self.place(address, offset), bytes.len() as u64, |at, stream| {
             self.device().write(at, bytes, stream)
         })
     }
 
     pub fn read(&self, address: u64, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.run(Work::Copy, address, offset, bytes.len() as u64, |at, stream| {
+        self.run(Work::Copy, self.place(address, offset), bytes.len() as u64, |at, stream| {
             self.device().read(at, bytes, stream)
         })
     }
@@ -79,55 +102,49 @@ impl<'a> Transfers<'a> {
         outcome.map(drop)
     }
 
+    /// Keeps the memory under a range of a pinned or managed block addressable, even once the pool has closed.
+    pub fn view(&self, address: u64, offset: u64, size: u64) -> Result<Arc<HostMemory>> {
+        let _claim = Claim::new(self.place(address, offset), size)?;
+        let why = "the host cannot address device memory; use a pool of pinned or managed memory";
+        let memory = self.device().host_memory(address).ok_or_else(|| Error::Unsupported(why.to_owned()))?;
+        if memory.kind() == MemoryKind::Managed && !self.device().shares_managed_memory() {
+            let why = "on this system the host may not touch managed memory while any kernel runs";
+            return Err(Error::Unsupported(why.to_owned()));
+        }
+        Ok(memory)
+    }
+
+    /// Makes the reuse of a live block wait for the work queued on all streams by the time that it is freed.
+    pub fn use_anywhere(&self, address: u64) -> Result<()> {
+        Claim::of_block(*self, address).map(|claim| claim.iter().for_each(Claim::note_unknown_work))
+    }
+
+    /// Makes a call with the start of a range, and a stream that follows the block's own.
     fn run(
         &self,
         work: Work,
-        address: u64,
-        offset: u64,
+        place: Place<'a>,
         size: u64,
         call: impl FnOnce(u64, u64) -> DriverResult<()>,
     ) -> Result<()> {
-        let _open = self.arenas.keep_open()?;
-        let found = (address != 0).then(|| self.supply.find_live(self.arenas, address)).transpose()?;
-        let length = found.as_ref().map_or(0, |(_, block)| block.record.size);
-        if offset.checked_add(size).is_none_or(|end| end > length) {
-            return Err(Error::InvalidArgument(format!(
-                "{size} bytes at offset {offset} do not fit in a block of {length} bytes"
-            )));
-        }
-        let Some((mut arena, block)) = found.filter(|_| size > 0) else { return Ok(()) };
-        if work == Work::Copy && arena.binding().capture().is_some_and(|capture| !capture.was_opened_here()) {
+        let Some(claim) = Claim::new(place, size)? else { return Ok(()) };
+        if work == Work::Copy && claim.is_in_foreign_scope() {
             return Err(would_break_capture());
         }
-        // A free that races with this call succeeds, and its block waits for the hold.
-        let (hold, home) = (Hold::default(), arena.arena());
-        arena.add_user(&block, None, Some(&hold));
-        let lane = arena.binding().registered().filter(|_| block.record.flags & flag::ORPHANED == 0);
-        let pin = lane.map(|lane| arena.pin(lane));
-        drop(arena);
-
-        let outcome = match &pin {
-            Some(Pin { lane, .. }) => self.on_stream(work, *lane, |stream| call(address + offset, stream)),
-            None => self.on_device(|stream| call(address + offset, stream)),
+        let call = |stream| call(claim.start(), stream);
+        let outcome = match claim.lane() {
+            Some(lane) => self.on_stream(work, lane, call),
+            None => self.on_device(call),
         };
-
-        let mut arena = home.lock();
         if matches!(outcome, Err(Error::Driver(_))) {
-            arena.note_unknown_work(address, Class::of(length));
-        } else if work == Work::Fill && pin.is_some() {
-            arena.note_own_work(address, Class::of(length), None);
-        }
-        arena.remove_hold(address, Class::of(length), &hold);
-        drop(arena);
-        drop(pin);
-        let freed = self.arenas.release(&hold);
-        if !freed.is_empty() {
-            self.supply.resume(self.arenas, freed);
+            claim.note_unknown_work();
+        } else if work == Work::Fill && claim.lane().is_some() {
+            claim.note_own_work();
         }
         outcome
     }
 
-    fn on_stream(&self, work: Work, lane: Lane, call: impl FnOnce(u64) -> DriverResult<()>) -> Result<()> {
+    fn on_stream<T>(&self, work: Work, lane: Lane, call: impl FnOnce(u64) -> DriverResult<T>) -> Result<T> {
         let gate = self.device().commons().blocking_captures();
         let quiet = (lane.handle == LEGACY).then(|| gate.outside_captures_of_others());
         // Another stream can capture a fill, but the default one can only break a capture.
@@ -138,13 +155,21 @@ impl<'a> Transfers<'a> {
         Ok(call(lane.handle)?)
     }
 
+    /// Lets a call take the whole device for an unregistered stream.
+    fn quiet(&self) -> Result<Quiet<'a>> {
+        let why = "a block of an unregistered stream cannot be copied while a capture scope is open";
+        self.arenas.order().outside_captures().ok_or_else(|| Error::InvalidState(why.to_owned()))
+    }
+
     /// An unregistered stream may be gone, so the whole device stands in for it.
     fn on_device(&self, call: impl FnOnce(u64) -> DriverResult<()>) -> Result<()> {
-        let why = "a block of an unregistered stream cannot be copied while a capture scope is open";
-        let _quiet =
-            self.arenas.order().outside_captures().ok_or_else(|| Error::InvalidState(why.to_owned()))?;
+        let _quiet = self.quiet()?;
         self.device().synchronize()?;
         call(LEGACY)?;
         Ok(self.device().synchronize()?)
+    }
+
+    fn shares_gpu_with(&self, other: &Transfers<'_>) -> bool {
+        std::ptr::eq(self.device().commons(), other.device().commons())
     }
 }

@@ -1,0 +1,103 @@
+package io.lazyfree;
+
+import io.lazyfree.internal.buffers.Bridge;
+import java.util.function.IntConsumer;
+import org.jspecify.annotations.Nullable;
+
+/** This package's end of the {@link Bridge}. */
+final class BufferBridge extends Bridge {
+    private static final long GRANULE = 2 << 20;
+
+    @Override
+    public BufferScope scope(GpuPool pool, GpuStream stream, ScopeOwner owner) {
+        return new BufferScope(pool, stream, owner);
+    }
+
+    @Override
+    public void watch(DeviceBuffer view, IntConsumer watcher) {
+        view.block.watch(watcher);
+    }
+
+    @Override
+    public @Nullable IntConsumer watcher(DeviceBuffer view) {
+        return view.block.watcher();
+    }
+
+    @Override
+    public int views(DeviceBuffer view) {
+        return view.block.views();
+    }
+
+    @Override
+    public boolean isRaw(GpuStream stream) {
+        return stream.token > 0;
+    }
+
+    @Override
+    public void useAnywhere(DeviceBuffer view) {
+        view.pin();
+        try {
+            view.pool.transfers().useAnywhere(view.block.address);
+        } finally {
+            view.unpin();
+        }
+    }
+
+    @Override
+    public DeviceBuffer view(DeviceBuffer buffer, GpuStream stream) {
+        return buffer.view(0, buffer.size(), stream);
+    }
+
+    @Override
+    public DeviceBuffer take(DeviceBuffer buffer) {
+        DeviceBuffer heir = view(buffer, buffer.stream());
+        if (!buffer.closeOnce()) {
+            heir.close();
+            throw Block.closed();
+        }
+        return heir;
+    }
+
+    @Override
+    public boolean isOpen(DeviceBuffer view) {
+        return view.isOpen();
+    }
+
+    @Override
+    public GpuPool pool(DeviceBuffer view) {
+        return view.pool;
+    }
+
+    @Override
+    public boolean isClosed(GpuStream stream) {
+        return stream.isClosed();
+    }
+
+    @Override
+    public void followUses(DeviceBuffer view, GpuStream stream) {
+        Copies.followUses(view, stream.tokenIn(view.pool));
+    }
+
+    @Override
+    public void awaitUses(DeviceBuffer view) {
+        Copies.followUses(view, Native.NO_STREAM);
+    }
+
+    @Override
+    public GpuPool pinnedPool(GpuPool like, long bytes) {
+        long size = Math.max(1, Math.addExact(bytes, GRANULE - 1) / GRANULE) * GRANULE;
+        GpuPoolBuilder builder = GpuPool.builder().memory(MemoryKind.PINNED_HOST).limit(size).initialSize(size);
+        String ordinal = like.core().setting("device");
+        if (like.core().setting("simulated") != null) {
+            builder.simulated(size).headroom(0);
+        } else if (ordinal != null) {
+            builder.option("device", ordinal);
+        }
+        return builder.build();
+    }
+
+    @Override
+    public Object spiller(GpuPool pool) {
+        return pool.spiller();
+    }
+}

@@ -1,0 +1,90 @@
+package io.lazyfree;
+
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One pool's host views. A {@code ByteBuffer} cannot be taken back, so until it is collected it has a share in its
+ * block, which keeps the bytes from another buffer, and a lease, which keeps them mapped if the pool closes.
+ */
+final class HostViews {
+    /** Views are too small to make the garbage collector run, so it is run when they hold this much. */
+    private static final long LEAST_COLLECTED = 1L << 30;
+
+    private final Watchlist watchlist;
+    /** The size of the blocks that have views. */
+    private final AtomicLong heldBytes = new AtomicLong();
+    private volatile long nextCollection = LEAST_COLLECTED;
+    private volatile boolean everUsed;
+
+    HostViews(Watchlist watchlist) {
+        this.watchlist = watchlist;
+    }
+
+    /** The caller has a share in the block. */
+    ByteBuffer open(DeviceBuffer buffer) {
+        if (heldBytes.get() > nextCollection) {
+            watchlist.collectNow();
+            nextCollection = Math.max(LEAST_COLLECTED, 2 * heldBytes.get());
+        }
+        long[] lease = new long[1];
+        ByteBuffer view = buffer.pool.transfers().view(buffer, lease);
+        everUsed = true;
+        if (buffer.block.countHostView(1)) {
+            buffer.block.retain(Block.HOST_VIEWS);
+            heldBytes.addAndGet(buffer.block.size);
+        }
+        watchlist.add(new Lease(view, buffer.block, lease[0]));
+        Reference.reachabilityFence(view);
+        return view.order(ByteOrder.nativeOrder());
+    }
+
+    /** Whether collecting garbage might free a block. */
+    boolean anyLingers() {
+        return everUsed && watchlist.visitAll(entry -> entry instanceof Lease lease && lease.block.lingers());
+    }
+
+    /** Lets go of the blocks, so that a closing pool does not report those whose buffers were closed. */
+    void giveUpShares(GpuPool pool) {
+        if (everUsed) {
+            watchlist.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool));
+        }
+    }
+
+    /** Slices, duplicates and typed views of a direct buffer keep that buffer reachable. */
+    private final class Lease extends Watchlist.Entry {
+        private final Block block;
+        private final AtomicBoolean hasShare = new AtomicBoolean(true);
+        private final AtomicLong handle;
+
+        Lease(ByteBuffer view, Block block, long handle) {
+            super(view);
+            this.block = block;
+            this.handle = new AtomicLong(handle);
+        }
+
+        boolean giveUpShare(GpuPool pool) {
+            boolean wasLast = hasShare.getAndSet(false) && block.countHostView(-1);
+            if (wasLast) {
+                heldBytes.addAndGet(-block.size);
+                block.release(pool, Block.HOST_VIEWS);
+            }
+            return wasLast;
+        }
+
+        @Override
+        void collected(@Nullable GpuPool pool) {
+            long lease = handle.getAndSet(0);
+            if (lease != 0) {
+                Native.viewDispose(lease);
+            }
+            if (pool != null) {
+                giveUpShare(pool);
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+package io.lazyfree;
+
+import io.lazyfree.internal.observing.Logs;
+import java.lang.System.Logger.Level;
+import java.lang.ref.PhantomReference;
+import java.lang.ref.WeakReference;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.ReentrantLock;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Notices when a pool's buffers and host views are collected.
+ *
+ * <p>A {@code Cleaner} takes a shared lock to add an object and again to remove it. Here adding is one atomic
+ * increment and removing a plain store. Entries fill small arrays, which are new enough that the collector's write
+ * barrier has nothing to do, and which go when their last entry has. After each garbage collection the
+ * {@code Cleaner}'s thread visits the entries that are left.
+ */
+final class Watchlist {
+    /** Threads share these by their ids, so that none has state of its own to leave behind. A power of two. */
+    private static final int STRIPES = 32;
+    private static final int SLOTS = 64;
+    /** A sweep runs users' code, which might be waiting for the thread that wants the next one. */
+    private static final long PATIENCE_SECONDS = 2;
+
+    private final Stripe[] stripes = new Stripe[STRIPES];
+    /** Weak, since a pool's spill handlers may refer to its buffers. */
+    private final WeakReference<GpuPool> pool;
+    private final AtomicBoolean started = new AtomicBoolean();
+    private final ReentrantLock sweeping = new ReentrantLock();
+
+    Watchlist(GpuPool pool) {
+        this.pool = new WeakReference<>(pool);
+        for (int i = 0; i < STRIPES; i++) {
+            stripes[i] = new Stripe();
+        }
+    }
+
+    /** What is to be done if an object is collected. It must not refer to that object. */
+    abstract static class Entry extends PhantomReference<Object> {
+        private Object @Nullable [] slots;
+        private int index;
+
+        Entry(Object watched) {
+            super(watched, null);
+        }
+
+        /** Called once, with the pool unless that has been collected too. */
+        abstract void collected(@Nullable GpuPool pool);
+
+        final void unlist() {
+            Object[] mine = slots;
+            if (mine != null) {
+                // Not null, which marks a slot that a thread has claimed and has yet to fill.
+                mine[index] = mine;
+                slots = null;
+            }
+        }
+    }
+
+    /** Its value is the next slot to claim. */
+    @SuppressWarnings("serial") // It is never serialised.
+    private static final class Chunk extends AtomicInteger {
+        private final Object[] slots = new Object[SLOTS];
+
+        boolean isSpent() {
+            for (Object slot : slots) {
+                if (slot != slots) {
+                    return false;
+                }
+            }
+            return true;
+        }
+    }
+
+    private static final class Stripe {
+        /** Read without the lock. A thread that sees an old one finds it full. */
+        private @Nullable Chunk current;
+        private final ArrayDeque<Chunk> chunks = new ArrayDeque<>(1);
+
+        /** Looks at two old chunks for each new one, so that spent ones cannot pile up. */
+        synchronized Chunk replace(@Nullable Chunk full) {
+            Chunk chunk = current;
+            if (chunk == null || chunk == full) {
+                dropSpent(Math.min(2, chunks.size()));
+                chunk = new Chunk();
+                chunks.add(chunk);
+                current = chunk;
+            }
+            return chunk;
+        }
+
+        private void dropSpent(int looks) {
+            for (int look = 0; look < looks; look++) {
+                Chunk oldest = chunks.remove();
+                if (!oldest.isSpent()) {
+                    chunks.add(oldest);
+                }
+            }
+        }
+
+        synchronized List<Chunk> inUse() {
+            dropSpent(chunks.size());
+            return new ArrayList<>(chunks);
+        }
+    }
+
+    void add(Entry entry) {
+        Stripe stripe = stripes[(int) Thread.currentThread().getId() & (STRIPES - 1)];
+        Chunk chunk = stripe.current;
+        int index = chunk == null ? SLOTS : chunk.getAndIncrement();
+        while (index >= SLOTS) {
+            chunk = stripe.replace(chunk);
+            index = chunk.getAndIncrement();
+            if (!started.get() && !started.getAndSet(true)) {
+                new Alarm().set();
+            }
+        }
+        entry.index = index;
+        entry.slots = chunk.slots;
+        chunk.slots[index] = entry;
+    }
+
+    /** Told of each entry in turn. */
+    interface Visitor {
+        /** Returns whether the entry counts. */
+        boolean visit(Entry entry);
+    }
+
+    /** Visits every entry with no lock held, and returns whether any counted. */
+    boolean visitAll(Visitor visitor) {
+        boolean any = false;
+        for (Stripe stripe : stripes) {
+            for (Chunk chunk : stripe.inUse()) {
+                for (Object slot : chunk.slots) {
+                    any |= slot instanceof Entry entry && visitor.visit(entry);
+                }
+            }
+        }
+        return any;
+    }
+
+    /** Runs the garbage collector, and deals with what it found before returning. */
+    void collectNow() {
+        System.gc();
+        try {
+            if (sweeping.tryLock() || sweeping.tryLock(PATIENCE_SECONDS, TimeUnit.SECONDS)) {
+                sweepAndUnlock();
+            }
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+        }
+    }
+
+    /** Returns whether any entry is left. */
+    private boolean sweepAndUnlock() {
+        try {
+            return visitAll(this::survives);
+        } finally {
+            sweeping.unlock();
+        }
+    }
+
+    private boolean survives(Entry entry) {
+        if (!entry.refersTo(null)) {
+            return true;
+        }
+        entry.unlist();
+        try {
+            entry.collected(pool.get());
+        } catch (RuntimeException e) {
+            Logs.log(Level.WARNING, "could not free a block that was collected", e);
+        }
+        return false;
+    }
+
+    /** Goes off after the next garbage collection. While it is set, this class cannot be unloaded. */
+    private final class Alarm implements Runnable {
+        void set() {
+            Native.CLEANER.register(new Object(), this);
+        }
+
+        @Override
+        public void run() {
+            GpuPool owner = pool.get();
+            boolean mayGrow = owner != null && !owner.isClosed();
+            boolean anyLeft = true;
+            sweeping.lock();
+            try {
+                anyLeft = sweepAndUnlock();
+            } finally {
+                if (mayGrow || anyLeft) {
+                    set();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static io.lazyfree.Fixtures.collectGarbageUntil;
+import static io.lazyfree.Fixtures.inParallel;
+import static io.lazyfree.Fixtures.simulated;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.lang.ref.WeakReference;
+import java.util.logging.Level;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+
+/** What becomes of buffers that nobody closed, and of the records of those that somebody did. */
+class CollectedBufferTest {
+    private final Fixtures.Log log = new Fixtures.Log(Level.WARNING);
+
+    @AfterEach
+    void stopListening() {
+        log.close();
+    }
+
+    private static DeviceBuffer tagged(GpuPool pool, long bytes, String tag) {
+        return pool.buffer(bytes, GpuStream.DEFAULT, AllocationTag.of(tag));
+    }
+
+    private long reportsOf(String tag) {
+        return log.messages().stream().filter(text -> text.contains("(" + tag + ") was never closed")).count();
+    }
+
+    private static GpuPool freeingLeaks() {
+        GpuPool pool = simulated().limit(4 * MIB).build();
+        pool.freeLeaks();
+        return pool;
+    }
+
+    @Test
+    void everyLeakOfThreadsThatHaveEndedIsReportedOnce() throws InterruptedException {
+        try (GpuPool pool = simulated().build()) {
+            inParallel(40, thread -> {
+                for (int i = 0; i < 1000; i++) {
+                    DeviceBuffer buffer = tagged(pool, 256, "among many");
+                    if (i != 20 * thread) {
+                        buffer.close();
+                    }
+                }
+            });
+            assertThat(collectGarbageUntil(() -> reportsOf("among many") >= 40)).isTrue();
+            assertThat(reportsOf("among many")).isEqualTo(40);
+        }
+    }
+
+    @Test
+    void aLeakIsFreedAfterItsReportAndCannotBlockThePool() {
+        try (GpuPool pool = freeingLeaks()) {
+            for (int i = 0; i < 3; i++) {
+                tagged(pool, 4 * MIB, "leaked").fill((byte) 1, GpuStream.of(0x70));
+            }
+            try (DeviceBuffer held = pool.buffer(4 * MIB)) {
+                assertThat(reportsOf("leaked")).isEqualTo(3);
+                assertThatThrownBy(() -> pool.allocate(1)).isInstanceOf(GpuOutOfMemoryException.class);
+                assertThat(held.address()).isNotZero();
+            }
+        }
+    }
+
+    @Test
+    void aBlockIsALeakOnlyOnceAllItsSlicesAreUnreachable() throws InterruptedException {
+        try (GpuPool pool = freeingLeaks()) {
+            DeviceBuffer[] slice = {tagged(pool, 4 * MIB, "sliced").slice(0, 8)};
+            assertThatThrownBy(() -> pool.allocate(1)).isInstanceOf(GpuOutOfMemoryException.class);
+            slice[0].copyFrom(new long[1]);
+            assertThat(reportsOf("sliced")).isZero();
+            slice[0] = null;
+            assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+
+            leakOnlyASlice(pool);
+            assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+            assertThat(reportsOf("sliced")).isEqualTo(2);
+        }
+    }
+
+    private static void leakOnlyASlice(GpuPool pool) {
+        try (DeviceBuffer buffer = tagged(pool, 8, "sliced")) {
+            buffer.slice(0, 4);
+        }
+    }
+
+    @Test
+    void nothingIsKeptOfAClosedBufferBesideOneThatStaysOpen() throws InterruptedException {
+        try (GpuPool pool = simulated().build(); DeviceBuffer lasting = pool.buffer(8)) {
+            DeviceBuffer brief = pool.buffer(8);
+            WeakReference<Block> record = new WeakReference<>(brief.block);
+            brief.close();
+            brief = null;
+            assertThat(collectGarbageUntil(() -> record.refersTo(null))).isTrue();
+            assertThat(lasting.address()).isNotZero();
+        }
+    }
+
+    @Test
+    void aPoolWhoseHandlerHoldsItsBuffersIsStillCollected() throws InterruptedException {
+        GpuPool pool = simulated().build();
+        DeviceBuffer[] spare = {pool.buffer(8, pool.register(0x1000), AllocationTag.of("spare"))};
+        pool.addSpillHandler(holding(spare[0]));
+        pool = null;
+        spare[0] = null;
+        assertThat(collectGarbageUntil(() -> reportsOf("spare") == 1)).isTrue();
+    }
+
+    private static SpillHandler holding(DeviceBuffer buffer) {
+        return bytes -> buffer.size() == 0;
+    }
+}

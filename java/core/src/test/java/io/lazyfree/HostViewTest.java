@@ -1,0 +1,96 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static io.lazyfree.Fixtures.collectGarbageUntil;
+import static io.lazyfree.Fixtures.simulated;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.nio.ByteBuffer;
+import java.nio.FloatBuffer;
+import java.util.logging.Level;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+class HostViewTest {
+    private static GpuPoolBuilder pinned() {
+        return simulated().memory(MemoryKind.PINNED_HOST);
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"PINNED_HOST", "MANAGED"})
+    void aViewSharesTheBytesInTheDevicesOrder(MemoryKind kind) {
+        try (GpuPool pool = simulated().memory(kind).build(); BufferScope scope = pool.scope()) {
+            DeviceBuffer all = scope.buffer(3L << 30);
+            DeviceBuffer end = all.slice(all.size() - 8, 8);
+            ByteBuffer view = end.hostView();
+            end.copyFrom(new float[] {1});
+            view.putFloat(4, view.getFloat(0) + 1);
+            float[] received = new float[2];
+            end.copyTo(received);
+            assertThat(received).containsExactly(1, 2);
+            assertThat(view.capacity()).isEqualTo(8);
+            assertThat(all.slice(1, 0).hostView().capacity()).isZero();
+            assertThatThrownBy(all::hostView).hasMessageContaining("take views of slices");
+        }
+    }
+
+    @Test
+    void deviceMemoryHasNoView() {
+        try (GpuPool pool = simulated().build()) {
+            try (DeviceBuffer buffer = pool.buffer(8)) {
+                assertThatThrownBy(buffer::hostView).isInstanceOf(UnsupportedOperationException.class);
+            }
+            assertThat(pool.stats().liveBytes()).isZero();
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"POOL", "EAGER"})
+    void aViewThatOutlivesItsBufferAndItsPoolKeepsItsOwnBytes(AllocationStrategy strategy) {
+        FloatBuffer floats;
+        try (Fixtures.Log log = new Fixtures.Log(Level.WARNING)) {
+            try (GpuPool pool = pinned().strategy(strategy).build()) {
+                DeviceBuffer buffer = pool.buffer(4 * MIB, GpuStream.DEFAULT, AllocationTag.of("viewed"));
+                floats = buffer.hostView().asFloatBuffer().put(0, 1).slice();
+                buffer.close();
+                assertThatIllegalStateException().isThrownBy(buffer::hostView);
+                pool.trim();
+                System.gc();
+                try (DeviceBuffer next = pool.buffer(4 * MIB)) {
+                    next.fill((byte) 0).await();
+                }
+            }
+            assertThat(log.has("viewed")).isFalse();
+        }
+        System.gc();
+        assertThat(floats.put(floats.limit() - 1, 2).get(0)).isEqualTo(1);
+    }
+
+    @Test
+    void theBlockIsFreedWhenItsViewsAreCollected() throws InterruptedException {
+        try (GpuPool pool = pinned().build()) {
+            try (DeviceBuffer buffer = pool.buffer(8)) {
+                buffer.hostView();
+                buffer.hostView();
+            }
+            assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+        }
+    }
+
+    @Test
+    void droppedViewsNeitherBlockAPoolNorMakeItGrowWithoutEnd() {
+        for (GpuPoolBuilder builder : new GpuPoolBuilder[] {pinned().limit(512 * MIB), pinned()}) {
+            try (GpuPool pool = builder.build()) {
+                for (int i = 0; i < 12; i++) {
+                    try (DeviceBuffer buffer = pool.buffer(512 * MIB)) {
+                        buffer.hostView().put((byte) 1);
+                    }
+                }
+                assertThat(pool.stats().peakLiveBytes()).isLessThanOrEqualTo(2048 * MIB);
+            }
+        }
+    }
+}

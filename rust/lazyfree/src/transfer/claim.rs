@@ -1,0 +1,152 @@
+//! What a fill or a copy holds of one block.
+
+use super::{Transfers, Work};
+use crate::arena::{Arena, Locked, Pin};
+use crate::arenas::Open;
+use crate::order::{Fences, Hold, Lane};
+use crate::placement::{Class, flag};
+use crate::{Error, Result, Stream};
+
+/// Where a range starts.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub pool: Transfers<'a>,
+    /// That of a live block.
+    pub address: u64,
+    pub offset: u64,
+    /// Takes the part of the stream that the block was allocated on. It may be gone.
+    pub stream: Option<Stream>,
+}
+
+/// What is known of the stream that a block's work is queued on.
+#[derive(Default)]
+struct OwnStream<'a> {
+    id: Option<u64>,
+    /// Only a registered stream is sure to exist.
+    pin: Option<Pin<'a>>,
+    in_foreign_scope: bool,
+}
+
+impl<'a> OwnStream<'a> {
+    fn of(arena: &Locked<'a>) -> Self {
+        let binding = arena.binding();
+        Self {
+            id: Some(binding.lane().id),
+            pin: binding.registered().map(|lane| arena.pin(lane)),
+            in_foreign_scope: binding.capture().is_some_and(|capture| !capture.was_opened_here()),
+        }
+    }
+}
+
+/// Keeps a block's memory, the registration of its stream, and its pool. A free that races with the
+/// claim succeeds, and the block waits for the claim's end.
+pub struct Claim<'a> {
+    pool: Transfers<'a>,
+    home: &'a Arena,
+    address: u64,
+    class: Class,
+    start: u64,
+    hold: Hold,
+    own: OwnStream<'a>,
+    _open: Open<'a>,
+}
+
+impl<'a> Claim<'a> {
+    /// Checks a range of a live block. An empty one needs no claim.
+    pub fn new(Place { pool, address, offset, stream }: Place<'a>, size: u64) -> Result<Option<Self>> {
+        let open = pool.arenas.keep_open()?;
+        let found = (address != 0).then(|| pool.supply.find_live(pool.arenas, address)).transpose()?;
+        let length = found.as_ref().map_or(0, |(_, block)| block.record.size);
+        if offset.checked_add(size).is_none_or(|end| end > length) {
+            return Err(Error::InvalidArgument(format!(
+                "{size} bytes at offset {offset} do not fit in a block of {length} bytes"
+            )));
+        }
+        let Some((mut arena, block)) = found.filter(|_| size > 0) else { return Ok(None) };
+        let (hold, home) = (Hold::default(), arena.arena());
+        arena.add_user(&block, None, Some(&hold));
+        let own = (block.record.flags & flag::ORPHANED == 0).then(|| OwnStream::of(&arena));
+        drop(arena);
+        let own = stream.map_or(own, |stream| pool.arenas.for_token(stream).ok().as_ref().map(OwnStream::of));
+        let (class, start, own) = (Class::of(length), address + offset, own.unwrap_or_default());
+        Ok(Some(Self { pool, home, address, class, start, hold, own, _open: open }))
+    }
+
+    /// For a purpose that has no range. Every block has a first byte, but for the empty one at address 0.
+    pub fn of_block(pool: Transfers<'a>, address: u64) -> Result<Option<Self>> {
+        Self::new(pool.place(address, 0), u64::from(address != 0))
+    }
+
+    pub fn pool(&self) -> Transfers<'a> {
+        self.pool
+    }
+
+    /// The address of the range.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// The block's stream, if it is sure to exist.
+    pub fn lane(&self) -> Option<Lane> {
+        self.own.pin.as_ref().map(|pin| pin.lane)
+    }
+
+    pub fn belongs_to(&self, lane: Lane) -> bool {
+        self.own.id == Some(lane.id)
+    }
+
+    /// Whether another thread may begin to capture the block's stream at any moment.
+    pub fn is_in_foreign_scope(&self) -> bool {
+        self.own.in_foreign_scope
+    }
+
+    /// Makes the block's reuse wait for a stream, and for the graph that is captured there.
+    pub fn declare(&self, lane: Lane, graph: Option<&Hold>) {
+        let mut arena = self.home.lock();
+        if let Some(block) = arena.find_live(self.address, self.class) {
+            arena.add_user(&block, Some(lane.id), graph);
+        }
+    }
+
+    /// The work queued so far on the block's stream, and on those declared for it.
+    pub fn work_so_far(&self) -> Fences {
+        let (arenas, order) = (self.pool.arenas, self.pool.arenas.order());
+        let declared = self.home.lock().users(self.address).and_then(|users| {
+            // Any hold but this claim's may be that of a graph, which runs on any stream.
+            let is_known =
+                !users.any_stream && !users.launched && users.holds.iter().all(|it| *it == self.hold);
+            is_known.then(|| users.streams.clone())
+        });
+        let behind = |mut fences: Fences, id| {
+            let stream = OwnStream::of(&arenas.for_id(id)?);
+            let lane = stream.pin.as_ref().filter(|_| !stream.in_foreign_scope)?.lane;
+            fences.add(&self.pool.on_stream(Work::Copy, lane, |_| order.after(lane, None)).ok()?);
+            Some(fences)
+        };
+        let streams = declared
+            .zip(self.own.id)
+            .map(|(declared, own)| declared.into_iter().filter(move |&id| id != own).chain([own]));
+        streams
+            .and_then(|mut ids| ids.try_fold(Fences::default(), behind))
+            .unwrap_or_else(|| order.after_everything().into())
+    }
+
+    pub fn note_own_work(&self) {
+        self.home.lock().note_own_work(self.address, self.class, None);
+    }
+
+    pub fn note_unknown_work(&self) {
+        self.home.lock().note_unknown_work(self.address, self.class);
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.home.lock().remove_hold(self.address, self.class, &self.hold);
+        self.own.pin = None;
+        let freed = self.pool.arenas.release(&self.hold);
+        if !freed.is_empty() {
+            self.pool.supply.resume(self.pool.arenas, freed);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Fills and copies between blocks that are only queued, on a stream of the caller's choice.
+
+use super::{Claim, Place, Ticket, Tickets, Transfers, Work, would_break_capture};
+use crate::arena::Pin;
+use crate::arenas::Open;
+use crate::device::DriverResult;
+use crate::order::{Fences, Hold, Lane};
+use crate::units::GRANULE;
+use crate::{Error, Result, Stream};
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Byte(u8),
+    Block(Place<'a>),
+}
+
+/// A stream as one pool knows it, which stays so for the length of a call.
+pub struct Visit<'a> {
+    pin: Pin<'a>,
+    /// The claim of the capture scope that is open on it.
+    graph: Option<Hold>,
+    _open: Open<'a>,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(pool: Transfers<'a>, stream: Stream) -> Result<Self> {
+        let open = pool.arenas.keep_open()?;
+        let (arena, lane) = pool.arenas.for_stream(stream)?;
+        if arena.binding().capture().is_some_and(|capture| !capture.was_opened_here()) {
+            return Err(would_break_capture());
+        }
+        Ok(Self { pin: arena.pin(lane), graph: arena.hold(), _open: open })
+    }
+
+    pub fn lane(&self) -> Lane {
+        self.pin.lane
+    }
+}
+
+impl<'a> Transfers<'a> {
+    /// Queues a fill or a copy on a stream of this pool, behind the work queued on the blocks' own streams, and
+    /// declares the stream for the blocks. They may be of other pools. `tickets` are those of the target's.
+    pub fn queue(
+        &self,
+        stream: Stream,
+        target: Place<'a>,
+        source: Source<'a>,
+        size: u64,
+        tickets: &Tickets,
+    ) -> Result<Ticket> {
+        let visit = Visit::new(*self, stream)?;
+        let claim = |place: Place<'a>| {
+            self.require_reach(&place.pool)?;
+            Claim::new(place, size)
+        };
+        let (to, from) = match source {
+            Source::Byte(_) => (claim(target)?, None),
+            Source::Block(place) => (claim(target)?, claim(place)?),
+        };
+        let Some(to) = to else { return Ok(Ticket::Done) };
+        if from.as_ref().is_some_and(|from| overlap(&to, from, size)) {
+            return Err(Error::InvalidArgument("the source and the target of a copy overlap".to_owned()));
+        }
+        let (lane, claims) = (visit.lane(), || std::iter::once(&to).chain(&from));
+        let is_captured = self.device().is_capturing(lane.handle)?;
+        let _visits = claims().map(|claim| prepare(claim, lane, is_captured)).collect::<Result<Vec<_>>>()?;
+
+        let pool = target.pool;
+        let outcome = pool.on_stream(Work::Fill, lane, |handle| {
+            match (source, &from) {
+                (Source::Byte(byte), _) => pool.device().fill(to.start(), size, byte, handle)?,
+                (_, Some(from)) => copy(&to, from, size, handle)?,
+                (_, None) => unreachable!("both ranges have the same size"),
+            }
+            (!is_captured).then(|| pool.arenas.order().after(lane, None)).transpose()
+        });
+        if matches!(outcome, Err(Error::Driver(_))) {
+            claims().for_each(Claim::note_unknown_work);
+        }
+        Ok(outcome?.map_or(Ticket::Captured, |fence| tickets.issue(fence)))
+    }
+
+    /// Puts a stream, which it declares, or else the host behind all work that is known to use a block.
+    pub fn follow_uses(&self, address: u64, stream: Option<Stream>) -> Result<()> {
+        let visit = stream.map(|stream| Visit::new(*self, stream)).transpose()?;
+        let Some(claim) = Claim::of_block(*self, address)? else { return Ok(()) };
+        let work = claim.work_so_far();
+        let Some(visit) = visit else { return self.arenas.order().wait_on_host(&work) };
+        claim.declare(visit.lane(), visit.graph.as_ref());
+        self.put_behind(visit.lane(), &work)
+    }
+
+    /// Every simulated pool has a device of its own, and all of them count as one GPU.
+    fn require_reach(&self, other: &Transfers<'_>) -> Result<()> {
+        if self.shares_gpu_with(other) || (self.device().is_simulated() && other.device().is_simulated()) {
+            return Ok(());
+        }
+        Err(Error::InvalidArgument("a transfer's buffers and stream must be of pools on one GPU".to_owned()))
+    }
+
+    /// Puts a stream behind a fence: on the device if it can, and otherwise by blocking.
+    pub(super) fn put_behind(&self, lane: Lane, fences: &Fences) -> Result<()> {
+        let order = self.arenas.order();
+        if order.wait_on_stream(fences, lane)? { Ok(()) } else { order.wait_on_host(fences) }
+    }
+}
+
+fn overlap(to: &Claim<'_>, from: &Claim<'_>, size: u64) -> bool {
+    to.pool().shares_gpu_with(&from.pool()) && to.start().abs_diff(from.start()) < size
+}
+
+/// Makes it safe to queue work on a block, and to free the block right after.
+fn prepare<'a>(claim: &Claim<'a>, lane: Lane, is_captured: bool) -> Result<Visit<'a>> {
+    let pool = claim.pool();
+    let visit = Visit::new(pool, Stream(lane.handle))?;
+    if is_captured && visit.graph.is_none() {
+        return Err(would_break_capture());
+    }
+    // A graph cannot wait for work outside it, and is launched by someone who knows what it needs.
+    if !is_captured && !claim.belongs_to(lane) {
+        let order = pool.arenas.order();
+        match claim.lane() {
+            _ if claim.is_in_foreign_scope() => return Err(would_break_capture()),
+            Some(own) => {
+                pool.put_behind(lane, &pool.on_stream(Work::Copy, own, |_| order.after(own, None))?.into())?
+            }
+            None => order.follow_everything(lane, &pool.quiet()?)?,
+        }
+    }
+    claim.declare(lane, visit.graph.as_ref());
+    Ok(visit)
+}
+
+fn copy(to: &Claim<'_>, from: &Claim<'_>, size: u64, stream: u64) -> DriverResult<()> {
+    let (target, source) = (to.pool().device(), from.pool().device());
+    if to.pool().shares_gpu_with(&from.pool()) {
+        return target.copy(to.start(), from.start(), size, stream);
+    }
+    // Two simulated devices, which cannot see each other's memory.
+    let mut scratch = vec![0; size.min(GRANULE) as usize];
+    (0..size).step_by(GRANULE as usize).try_for_each(|done| {
+        let piece = &mut scratch[..GRANULE.min(size - done) as usize];
+        source.read(from.start() + done, piece, stream)?;
+        target.write(to.start() + done, piece, stream)
+    })
+}
