@@ -83,6 +83,8 @@ class MonitoringTest {
                 GpuPool pool = simulated().recordTrace(Path.of("/dev/full")).build()) {
             for (int i = 0; i < 1000; i++) {
                 pool.free(pool.allocate(100));
+                // Rows are written by another thread.
+                pool.core().flushTrace();
             }
             assertThat(log.messages()).filteredOn(message -> message.contains("stopped recording")).singleElement()
                     .asString().contains("No space left");
