@@ -11,6 +11,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -126,19 +127,13 @@ final class Watchlist {
         chunk.slots[index] = entry;
     }
 
-    /** Told of each entry in turn. */
-    interface Visitor {
-        /** Returns whether the entry counts. */
-        boolean visit(Entry entry);
-    }
-
-    /** Visits every entry with no lock held, and returns whether any counted. */
-    boolean visitAll(Visitor visitor) {
+    /** Tests every entry with no lock held, and returns whether any passed. */
+    boolean visitAll(Predicate<Entry> visitor) {
         boolean any = false;
         for (Stripe stripe : stripes) {
             for (Chunk chunk : stripe.inUse()) {
                 for (Object slot : chunk.slots) {
-                    any |= slot instanceof Entry entry && visitor.visit(entry);
+                    any |= slot instanceof Entry entry && visitor.test(entry);
                 }
             }
         }
@@ -189,7 +184,8 @@ final class Watchlist {
         public void run() {
             GpuPool owner = pool.get();
             boolean mayGrow = owner != null && !owner.isClosed();
-            boolean anyLeft = true;
+            // If the class loader has been closed a sweep can fail each time, which must not keep the loader alive.
+            boolean anyLeft = false;
             sweeping.lock();
             try {
                 anyLeft = sweepAndUnlock();

@@ -8,6 +8,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.lang.ref.WeakReference;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.nio.file.Path;
 import java.util.logging.Level;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -107,6 +110,24 @@ class CollectedBufferTest {
         pool = null;
         spare[0] = null;
         assertThat(collectGarbageUntil(() -> reportsOf("spare") == 1)).isTrue();
+    }
+
+    @Test
+    void aClassLoaderThatHasUsedBuffersIsCollectedOnceClosed() throws Exception {
+        WeakReference<ClassLoader> loader = useABufferInAnotherLoader();
+        assertThat(collectGarbageUntil(() -> loader.refersTo(null))).isTrue();
+    }
+
+    private static WeakReference<ClassLoader> useABufferInAnotherLoader() throws Exception {
+        URL[] jar = {Path.of(System.getProperty("core.jar")).toUri().toURL()};
+        try (URLClassLoader loader = new URLClassLoader(jar, ClassLoader.getPlatformClassLoader())) {
+            Object builder = loader.loadClass(GpuPool.class.getName()).getMethod("builder").invoke(null);
+            builder.getClass().getMethod("simulated", long.class).invoke(builder, 64 * MIB);
+            try (AutoCloseable pool = (AutoCloseable) builder.getClass().getMethod("build").invoke(builder)) {
+                ((AutoCloseable) pool.getClass().getMethod("buffer", long.class).invoke(pool, 8)).close();
+            }
+            return new WeakReference<>(loader);
+        }
     }
 
     private static SpillHandler holding(DeviceBuffer buffer) {

@@ -10,16 +10,25 @@ import static org.assertj.core.api.Assertions.assertThatIndexOutOfBoundsExceptio
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.sun.management.ThreadMXBean;
+import java.io.IOException;
 import java.lang.management.ManagementFactory;
+import java.lang.ref.Reference;
 import java.lang.reflect.Array;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.util.Arrays;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -163,6 +172,27 @@ class HostCopyTest {
             assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyFromAddress(address, 4096, 0))
                     .withMessageContaining("not host memory that can be read");
             assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyToAddress(address, 4096, 0));
+        }
+    }
+
+    @Test
+    @EnabledOnOs(OS.LINUX)
+    void aFileThatIsMappedReadOnlyIsReadAndNotWritten(@TempDir Path folder) throws IOException {
+        DeviceBuffer buffer = scope.buffer(MIB);
+        Path file = Files.write(folder.resolve("mapped"), new byte[(int) MIB]).toRealPath();
+        try (FileChannel channel = FileChannel.open(file, StandardOpenOption.READ, StandardOpenOption.WRITE)) {
+            channel.write(ByteBuffer.wrap(new byte[] {7}));
+            ByteBuffer mapping = channel.map(FileChannel.MapMode.READ_ONLY, 0, MIB);
+            long address = Files.readAllLines(Path.of("/proc/self/maps")).stream()
+                    .filter(line -> line.endsWith(file.toString()))
+                    .mapToLong(line -> Long.parseLong(line.split("-")[0], 16)).findAny().orElseThrow();
+            buffer.copyFromAddress(address, MIB, 0);
+            byte[] first = new byte[1];
+            buffer.copyTo(first);
+            assertThat(first).containsExactly(7);
+            assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyToAddress(address, 1, 0))
+                    .withMessageEndingWith("can be written");
+            Reference.reachabilityFence(mapping);
         }
     }
 
