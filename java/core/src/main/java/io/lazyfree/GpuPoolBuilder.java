@@ -13,6 +13,7 @@ public final class GpuPoolBuilder {
     /** What has been set, under the names that {@code settings.rs} reads. */
     private final Map<String, Object> settings = new TreeMap<>();
     private @Nullable String jmxName;
+    private boolean freeLeaks;
 
     GpuPoolBuilder() {}
 
@@ -138,6 +139,18 @@ public final class GpuPoolBuilder {
     }
 
     /**
+     * Frees a {@link DeviceBuffer} that is collected without being closed, after reporting it. A request for which
+     * spilling finds no room then runs the garbage collector before it fails.
+     *
+     * @param free off by default, since a buffer can be collected while its raw address is still in use
+     * @return this builder
+     */
+    public GpuPoolBuilder freeLeaks(boolean free) {
+        this.freeLeaks = free;
+        return this;
+    }
+
+    /**
      * Fills each block with {@code 0xFF} before handing it out, so that a read before a write gives NaN. Blocks that
      * are allocated on a capturing stream, or on the default one during a capture, are left alone.
      *
@@ -173,8 +186,8 @@ public final class GpuPoolBuilder {
      * Makes a setting from text, as found in a configuration file.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
-     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code debug}, {@code poison},
-     *     {@code trace} or {@code jmxName}
+     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code debug}, {@code freeLeaks},
+     *     {@code poison}, {@code trace} or {@code jmxName}
      * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%}
      * @return this builder
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one
@@ -200,6 +213,9 @@ public final class GpuPoolBuilder {
         }
         GpuPool pool = new GpuPool(new NativePool(text.toString()), Boolean.TRUE.equals(settings.get("debug")));
         try {
+            if (freeLeaks) {
+                pool.freeLeaks();
+            }
             if (settings.containsKey("trace")) {
                 pool.onClose(ExitHook.register(pool.core()::flushTrace));
             }

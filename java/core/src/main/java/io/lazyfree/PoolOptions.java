@@ -22,9 +22,10 @@ final class PoolOptions {
         SETTERS.put("initialSize", (builder, text) -> amount(text, builder::initialSize, builder::initialShare));
         SETTERS.put("headroom", (builder, text) -> builder.headroom(ByteSize.parse(text)));
         SETTERS.put("maxIdle", (builder, text) -> builder.maxIdle(ByteSize.parse(text)));
-        SETTERS.put("frugal", (builder, text) -> builder.frugal(choose(new Boolean[] {true, false}, text)));
-        SETTERS.put("debug", (builder, text) -> builder.debug(choose(new Boolean[] {true, false}, text)));
-        SETTERS.put("poison", (builder, text) -> builder.poison(choose(new Boolean[] {true, false}, text)));
+        SETTERS.put("frugal", (builder, text) -> builder.frugal(flag(text)));
+        SETTERS.put("debug", (builder, text) -> builder.debug(flag(text)));
+        SETTERS.put("freeLeaks", (builder, text) -> builder.freeLeaks(flag(text)));
+        SETTERS.put("poison", (builder, text) -> builder.poison(flag(text)));
         SETTERS.put("trace", (builder, text) -> builder.recordTrace(Path.of(text)));
         SETTERS.put("jmxName", GpuPoolBuilder::jmxName);
     }
@@ -50,6 +51,10 @@ final class PoolOptions {
         return Arrays.stream(choices).filter(choice -> plain(choice.toString()).equals(plain(text))).findAny()
                 .orElseThrow(() -> new IllegalArgumentException(
                         "\"" + text + "\" is not one of " + Arrays.toString(choices).toLowerCase(Locale.ROOT)));
+    }
+
+    private static boolean flag(String text) {
+        return choose(new Boolean[] {true, false}, text);
     }
 
     private static int ordinal(String text) {
