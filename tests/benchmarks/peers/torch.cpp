@@ -4,11 +4,20 @@
 
 #include "measures.h"
 
+// libtorch_cuda would call this as it loads. Recording an event for another stream needs it.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*answer)(DeviceIndex));
+}
+
 namespace caching = c10::cuda::CUDACachingAllocator;
 using replay::Block;
 
 struct Torch {
-  Torch() { caching::init(1); }
+  Torch() {
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+    caching::init(1);
+  }
+
   ~Torch() { caching::emptyCache(); }
 
   Block allocate(size_t size, cudaStream_t stream) {
