@@ -144,25 +144,20 @@ impl Arena {
 
     /// The warm free, of a live block that has just these flags.
     #[inline(always)]
-    pub fn try_release(
-        &self,
-        named: Named,
-        address: u64,
-        class: Class,
-        flags: u8,
-        witness: &impl Witness,
-    ) -> Option<()> {
+    pub fn try_release(&self, named: Named, address: u64, flags: u8, witness: &impl Witness) -> Option<()> {
         let mut state = self.state.lock();
+        let open = Class::BOTH.map(|class| state.gates.let_free(named, class));
         let most = match named {
-            _ if !state.gates.let_free(named, class) => return None,
+            Named::Raw(_) if open == [false; 2] => return None,
             Named::Raw(handle) => self.most_without_event(&state, handle)?,
             Named::Not | Named::Token(_) => u64::MAX,
         };
         if self.gauge.is_due() {
             witness.report(self);
         }
-        let under_cap = self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed));
-        let size = state.blocks.try_release(address, class, flags, most.min(under_cap))?;
+        let most =
+            most.min(self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed)));
+        let size = state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
         if self.gauge.count_free(size) == 0 {
             state.blocks.start_afresh();
         }

@@ -61,6 +61,11 @@ impl Slots {
         slot.get().map(|arena| &**arena)
     }
 
+    #[inline(always)]
+    pub fn only_ever_default(&self) -> bool {
+        self.near[1].get().is_none()
+    }
+
     /// The lowest arena that has no stream.
     pub fn first_vacant(&self, create: impl FnOnce(usize) -> Arena) -> Option<&Arena> {
         let mut words = self.occupied.iter().map(|word| word.load(SeqCst)).enumerate();

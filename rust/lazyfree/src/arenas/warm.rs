@@ -54,20 +54,20 @@ impl Arenas {
         if let Some(stream) = stream.filter(|&stream| is_raw(stream)) {
             return self.release_by_handle(address, stream.0, flags, note);
         }
-        let (index, class) = self.directory.owner(address)?;
-        // A named stream's arena can be locked before the directory has answered. It may not have the block.
+        // The arena may not have the block, which it then fails to find.
         let (arena, named) = match stream {
             Some(stream) => (self.by_token(stream)?, Named::Token(stream.0)),
-            None => (self.slots.get(index)?, Named::Not),
+            None if self.slots.only_ever_default() => (self.slots.get(0)?, Named::Not),
+            None => (self.slots.get(self.directory.owner(address)?.0)?, Named::Not),
         };
-        arena.try_release(named, address, class, flags, &Onlookers(self, note))
+        arena.try_release(named, address, flags, &Onlookers(self, note))
     }
 
     #[inline(never)]
     fn release_by_handle(&self, address: u64, handle: u64, flags: u8, note: impl Note) -> Option<()> {
-        let (hint, (_, class)) = (self.hints.get(handle)?, self.directory.owner(address)?);
+        let hint = self.hints.get(handle)?;
         let named = if hint.registered { Named::Token(handle) } else { Named::Raw(handle) };
-        self.slots.get(hint.index)?.try_release(named, address, class, flags, &Onlookers(self, note))
+        self.slots.get(hint.index)?.try_release(named, address, flags, &Onlookers(self, note))
     }
 
     /// The arena that a token, which is no handle, claims to name.

@@ -130,9 +130,9 @@ impl Blocks {
     #[inline(always)]
     pub fn place(&mut self, record: Record) -> Option<u64> {
         let size = padded(record.size);
-        if Class::of(size) == Class::Small {
+        if Class::of(record.size) == Class::Small {
             return match self.take_cached(size, record) {
-                None => self.place_small(size, record),
+                None => self.place_small(record.size, record.tag, record.flags),
                 cached => cached,
             };
         }
@@ -166,7 +166,8 @@ impl Blocks {
 
     /// When the cache is drained depends on the requests alone, never on how much memory is mapped.
     #[inline(never)]
-    fn place_small(&mut self, size: u64, record: Record) -> Option<u64> {
+    fn place_small(&mut self, requested: u64, tag: Tag, flags: u8) -> Option<u64> {
+        let size = padded(requested);
         let (node, address) = loop {
             match self.heaps[SMALL].place_in_hole(size) {
                 Some(placed) => break placed,
@@ -175,7 +176,7 @@ impl Blocks {
             }
         };
         self.small_bytes += size;
-        self.records[SMALL].insert(address, Record { node, ..record });
+        self.records[SMALL].insert(address, Record { size: requested, node, tag, state: State::Live, flags });
         Some(address)
     }
 
@@ -190,28 +191,22 @@ impl Blocks {
         self.records[block.class as usize].at(block.slot)
     }
 
-    /// Releases a live block that has just these flags and `most` bytes at most, and returns its size.
-    /// It may miss the block.
+    /// Releases a live block that has just these flags, and no more bytes than `most` gives for its class.
+    /// Returns the size. It may miss the block.
     #[inline(always)]
-    pub fn try_release(&mut self, address: u64, class: Class, flags: u8, most: u64) -> Option<u64> {
-        let plain = |records: &mut Table<Record>| {
-            let slot = records.find_quickly(address)?;
-            let record = records.at(slot);
-            (record.state == State::Live && record.flags == flags && record.size <= most).then_some((
-                slot,
-                record.size,
-                record.node,
-            ))
+    pub fn try_release(&mut self, address: u64, flags: u8, most: [u64; 2]) -> Option<u64> {
+        let plain = |record: &Record, most| {
+            record.state == State::Live && record.flags == flags && record.size <= most
         };
-        if class == Class::Large {
-            let (slot, size, node) = plain(&mut self.records[LARGE])?;
-            self.release_large(slot, node);
-            Some(size)
-        } else {
-            let (slot, size, _) = plain(&mut self.records[SMALL])?;
-            self.release_small(slot, address, size);
-            Some(size)
+        if let Some((slot, record)) = self.records[LARGE].find_quickly(address) {
+            plain(&record, most[LARGE]).then_some(())?;
+            self.release_large(slot, record.node);
+            return Some(record.size);
         }
+        let (slot, record) =
+            self.records[SMALL].find_quickly(address).filter(|(_, it)| plain(it, most[SMALL]))?;
+        self.release_small(slot, address, record.size);
+        Some(record.size)
     }
 
     /// Makes a block available again.
@@ -300,7 +295,9 @@ impl Blocks {
             return;
         }
         (self.cached_blocks, self.cached_bytes) = (0, 0);
-        for word in 0..self.cached_sizes.len() {
+        let mut word = 0;
+        while let Some(skipped) = self.cached_sizes[word..].iter().position(|&sizes| sizes != 0) {
+            word += skipped;
             let mut sizes = std::mem::take(&mut self.cached_sizes[word]);
             while sizes != 0 {
                 let mut address =

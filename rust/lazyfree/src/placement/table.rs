@@ -29,22 +29,16 @@ pub struct Slot(usize);
 #[derive(Default)]
 struct Slots<V> {
     entries: Vec<Entry<V>>,
-    shift: u32,
     /// The low bits of a key that the hash ignores.
     ignored: u64,
 }
 
 impl<V: Copy + Default> Slots<V> {
-    /// Two rounds, because one multiplication clusters keys that are a power of two apart. In a table
-    /// that is all but empty, that does not matter.
+    /// Both halves of the product, because one alone clusters keys that are a power of two apart.
     #[inline(always)]
     fn home(&self, key: u64) -> usize {
-        const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
-        let mixed = (key | self.ignored).wrapping_mul(ODD);
-        if self.entries.len() < ROOMY_CAPACITY {
-            return (mixed >> self.shift) as usize;
-        }
-        ((mixed ^ (mixed >> 32)).wrapping_mul(ODD) >> self.shift) as usize
+        let product = u128::from(key | self.ignored) * 0x9E37_79B9_7F4A_7C15;
+        (product as u64 ^ (product >> 64) as u64) as usize & (self.entries.len() - 1)
     }
 
     #[inline(always)]
@@ -54,9 +48,12 @@ impl<V: Copy + Default> Slots<V> {
 
     #[inline(always)]
     fn probe(&self, key: u64, matches: impl Fn(u64) -> bool) -> Option<usize> {
+        if self.entries.is_empty() {
+            return None;
+        }
         let mut index = self.home(key);
         loop {
-            match self.entries.get(index)?.key {
+            match self.entries[index].key {
                 0 => return None,
                 found if matches(found) => return Some(index),
                 _ => index = self.after(index),
@@ -75,7 +72,16 @@ impl<V: Copy + Default> Slots<V> {
     }
 
     #[inline(always)]
-    fn clear(&mut self, mut hole: usize) {
+    fn clear(&mut self, hole: usize) {
+        if self.entries[self.after(hole)].key == 0 {
+            self.entries[hole].key = 0;
+        } else {
+            self.close_up(hole);
+        }
+    }
+
+    #[inline(never)]
+    fn close_up(&mut self, mut hole: usize) {
         let mask = self.entries.len() - 1;
         let mut index = self.after(hole);
         while self.entries[index].key != 0 {
@@ -136,8 +142,10 @@ impl<V: Copy + Default> Table<V> {
 
     /// Like `find`, but it may miss a key while the table grows.
     #[inline(always)]
-    pub fn find_quickly(&self, key: u64) -> Option<Slot> {
-        self.slots.probe(key, |found| found == key).map(Slot)
+    pub fn find_quickly(&self, key: u64) -> Option<(Slot, V)> {
+        self.slots
+            .probe(key, |found| found == key)
+            .map(|index| (Slot(index), self.slots.entries[index].value))
     }
 
     #[cold]
@@ -197,8 +205,7 @@ impl<V: Copy + Default> Table<V> {
         if let Move::Clearing { entries, capacity } = &mut **moving {
             entries.resize((entries.len() + CLEARED_AT_ONCE).min(*capacity), Entry::default());
             if entries.len() == *capacity {
-                let (shift, ignored) = (64 - capacity.ilog2(), self.slots.ignored);
-                let new = Slots { entries: std::mem::take(entries), shift, ignored };
+                let new = Slots { entries: std::mem::take(entries), ignored: self.slots.ignored };
                 **moving = Move::Emptying { old: std::mem::replace(&mut self.slots, new), next: 0 };
             }
         }

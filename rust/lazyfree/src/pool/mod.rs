@@ -89,7 +89,7 @@ impl Pool {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(address),
             None => {
-                self.allocate_slowly(&request, true)?.map_err(|it| self.explain(request.record().size, it))
+                self.allocate_slowly(request, true)?.map_err(|it| self.explain(request.record().size, it))
             }
         }
     }
@@ -100,7 +100,7 @@ impl Pool {
     pub fn try_allocate(&self, request: Request) -> Result<std::result::Result<u64, Shortage>> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(Ok(address)),
-            None => self.allocate_slowly(&request, true),
+            None => self.allocate_slowly(request, true),
         }
     }
 
@@ -115,7 +115,7 @@ impl Pool {
     pub fn try_reuse(&self, request: Request) -> Result<Option<u64>> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(Some(address)),
-            None => Ok(self.allocate_slowly(&request, false)?.ok().filter(|&address| address != 0)),
+            None => Ok(self.allocate_slowly(request, false)?.ok().filter(|&address| address != 0)),
         }
     }
 
@@ -129,7 +129,7 @@ impl Pool {
         size.wrapping_sub(1) < self.settings.ceiling
     }
 
-    #[inline]
+    #[inline(always)]
     fn allocate_quickly(&self, request: &Request) -> Option<u64> {
         if !self.is_servable(request.record().size) || self.injected_failures.load(Relaxed) != 0 {
             return None;
@@ -138,10 +138,11 @@ impl Pool {
         self.arenas.try_place(request.stream(), request.record(), note)
     }
 
+    #[cold]
     #[inline(never)]
     fn allocate_slowly(
         &self,
-        request: &Request,
+        request: Request,
         may_grow: bool,
     ) -> Result<std::result::Result<u64, Shortage>> {
         let (arenas, record) = (&self.arenas, request.record());
@@ -175,7 +176,7 @@ impl Pool {
         match attempt {
             Ok(address) => {
                 self.observer.trace(Action::Allocate, address, record.size, lane.handle);
-                self.poison(address, request).map(|()| Ok(address))
+                self.poison(address, &request).map(|()| Ok(address))
             }
             Err(needed_bytes) => {
                 may_grow.then(|| self.observer.note_shortage(record.size, lane.handle));
@@ -213,7 +214,7 @@ impl Pool {
         self.free_block(address, None, flag::GUARDED)
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_block(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
         let note = |address, size, handle| self.observer.trace(Action::Free, address, size, handle);
         match self.arenas.try_release(address, stream, guard, note) {
@@ -222,6 +223,7 @@ impl Pool {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn free_slowly(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
         let freeing = self.arenas.freeing(stream)?;

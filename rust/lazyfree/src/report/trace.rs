@@ -64,6 +64,7 @@ impl Recorder {
         Ok(Self { clock, queue })
     }
 
+    #[cold]
     #[inline(never)]
     pub fn record(&self, action: Action, address: u64, size: u64, stream: u64) {
         let mut queue = self.queue.lock();

@@ -79,6 +79,7 @@ impl<T, const KIND: usize> Latch<T, KIND> {
         None
     }
 
+    #[cold]
     #[inline(never)]
     fn take(&self) -> &AtomicUsize {
         if !self.claim() {

@@ -5,81 +5,76 @@ use crate::units::ALIGNMENT;
 
 const STEP_BITS: u32 = 6;
 const STEPS: usize = 1 << STEP_BITS;
+const LEVELS: usize = 64;
 
 pub type Bin = u16;
 
-/// The class of a size. A larger class holds only larger sizes.
+/// The class of a size: the exponent and the first bits of it as a floating-point number. A larger class
+/// holds only larger sizes, and no block has class 0.
 #[inline(always)]
 pub fn bin_of(size: u64) -> Bin {
-    let units = size / ALIGNMENT;
-    let shift = (units | STEPS as u64).ilog2() - STEP_BITS;
-    ((u64::from(shift) << STEP_BITS) + (units >> shift)) as Bin
+    let class = |size: u64| (size as i64 as f64).to_bits() >> (f64::MANTISSA_DIGITS - 1 - STEP_BITS);
+    (class(size) - class(ALIGNMENT / 2)) as Bin
 }
 
-/// It has room only up to the largest bin that it has used, since most streams use few.
-#[derive(Default)]
+#[repr(C)]
 pub struct Bins {
+    /// It has room only for the sizes that the heap can have.
+    heads: Vec<NodeId>,
     occupied_levels: u64,
-    levels: Vec<Level>,
+    occupied: [u64; LEVELS],
 }
 
-#[derive(Clone)]
-struct Level {
-    occupied: u64,
-    heads: [NodeId; STEPS],
+impl Default for Bins {
+    fn default() -> Self {
+        Self { heads: Vec::new(), occupied_levels: 0, occupied: [0; LEVELS] }
+    }
 }
 
 #[inline(always)]
 fn split(bin: Bin) -> (usize, usize) {
-    (usize::from(bin) / STEPS, usize::from(bin) % STEPS)
+    (usize::from(bin) / STEPS % LEVELS, usize::from(bin) % STEPS)
 }
 
 impl Bins {
+    pub fn make_room_for(&mut self, size: u64) {
+        self.heads.resize(self.heads.len().max(usize::from(bin_of(size)) + 1), NIL);
+    }
+
     #[inline(always)]
     pub fn head(&self, bin: Bin) -> NodeId {
-        let (level, step) = split(bin);
-        self.levels.get(level).map_or(NIL, |level| level.heads[step])
+        self.heads.get(usize::from(bin)).copied().unwrap_or(NIL)
     }
 
     /// Makes a node the head of its bin, and returns the old head.
     #[inline(always)]
     pub fn push(&mut self, bin: Bin, node: NodeId) -> NodeId {
-        let (index, step) = split(bin);
-        let level = match self.levels.get_mut(index) {
-            Some(level) => level,
-            None => self.add_level(index),
-        };
-        level.occupied |= 1 << step;
-        let head = std::mem::replace(&mut level.heads[step], node);
-        self.occupied_levels |= 1 << index;
-        head
-    }
-
-    #[cold]
-    fn add_level(&mut self, index: usize) -> &mut Level {
-        self.levels.resize(index + 1, Level { occupied: 0, heads: [NIL; STEPS] });
-        &mut self.levels[index]
+        let (level, step) = split(bin);
+        self.occupied[level] |= 1 << step;
+        self.occupied_levels |= 1 << level;
+        std::mem::replace(&mut self.heads[usize::from(bin)], node)
     }
 
     /// Replaces the head of a bin by its successor, which may be `NIL`.
     #[inline(always)]
     pub fn pop(&mut self, bin: Bin, successor: NodeId) {
-        let (index, step) = split(bin);
-        let level = &mut self.levels[index];
-        level.heads[step] = successor;
-        level.occupied &= !(u64::from(successor == NIL) << step);
-        self.occupied_levels &= !(u64::from(level.occupied == 0) << index);
+        self.heads[usize::from(bin)] = successor;
+        if successor == NIL {
+            let (level, step) = split(bin);
+            self.occupied[level] &= !(1 << step);
+            self.occupied_levels ^= u64::from(self.occupied[level] == 0) << level;
+        }
     }
 
     /// The first occupied bin above this one.
     #[inline(always)]
     pub fn occupied_above(&self, bin: Bin) -> Option<Bin> {
-        let (mut index, step) = split(bin);
-        let mut steps = self.levels.get(index)?.occupied & (!1 << step);
+        let (mut level, step) = split(bin);
+        let mut steps = self.occupied[level] & (!1 << step);
         if steps == 0 {
-            index = (self.occupied_levels & (!1 << index)).trailing_zeros() as usize;
-            steps = self.levels.get(index)?.occupied;
+            level = std::num::NonZero::new(self.occupied_levels & (!1 << level))?.trailing_zeros() as usize;
+            steps = self.occupied[level];
         }
-        Some((index * STEPS) as Bin + steps.trailing_zeros() as Bin)
+        Some((level * STEPS) as Bin + steps.trailing_zeros() as Bin)
     }
 }

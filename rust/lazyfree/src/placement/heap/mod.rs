@@ -7,11 +7,13 @@
 mod bins;
 #[cfg(any(test, debug_assertions))]
 mod check;
+mod links;
 mod spans;
 
 use std::collections::BTreeMap;
 
 use bins::{Bin, Bins, bin_of};
+use links::Links;
 pub use spans::Cut;
 use spans::Span;
 
@@ -101,26 +103,12 @@ impl Heap {
     #[inline(always)]
     pub fn place_in_hole(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let hole = self.best_fit(size, SCAN_LIMIT)?;
-        self.unlist(hole);
-        let Node { address, size: room, below, above, .. } = *self.node(hole);
-        if room == size {
-            return Some(self.occupy(hole));
-        }
-        let block = if self.age(above) > self.age(below) {
-            self.node_mut(hole).size -= size;
-            self.insert_below(above, address + room - size, size, State::Used)
-        } else {
-            self.split_front(hole, size)
-        };
-        self.list(hole);
-        Some(self.occupy(block))
+        Some(self.links_with_spare().take_from_hole(hole, size, true))
     }
 
     #[inline(always)]
     pub fn place_in_tail(&mut self, size: u64) -> Option<(NodeId, u64)> {
-        let tail = self.tail().filter(|&tail| self.node(tail).size >= size)?;
-        let block = if self.node(tail).size == size { tail } else { self.split_front(tail, size) };
-        Some(self.occupy(block))
+        self.links_with_spare().take_from_tail(size)
     }
 
     /// Whether any free block is large enough.
@@ -138,26 +126,9 @@ impl Heap {
     }
 
     /// Frees a block and merges it with free neighbours. Returns the free block that results.
-    #[inline(never)]
-    pub fn release(&mut self, mut id: NodeId) -> NodeId {
-        debug_assert_eq!(self.node(id).state, State::Used);
-        let Node { below, above, .. } = *self.node(id);
-        if self.node(above).state == State::Free {
-            if self.node(above).above != self.top {
-                self.unlist(above);
-            }
-            self.absorb(id, above);
-        }
-        if self.node(below).state == State::Free {
-            self.unlist(below);
-            self.absorb(below, id);
-            id = below;
-        }
-        self.node_mut(id).state = State::Free;
-        if self.node(id).above != self.top {
-            self.list(id);
-        }
-        id
+    #[inline(always)]
+    pub fn release(&mut self, id: NodeId) -> NodeId {
+        self.links().release(id)
     }
 
     #[inline(always)]
@@ -181,42 +152,28 @@ impl Heap {
         (self.node(last).state == State::Free).then_some(last)
     }
 
-    /// Makes a block of the front of a larger, unlisted one, which keeps its node.
     #[inline(always)]
-    fn split_front(&mut self, id: NodeId, size: u64) -> NodeId {
-        let node = self.node_mut(id);
-        let address = node.address;
-        node.address += size;
-        node.size -= size;
-        self.insert_below(id, address, size, State::Used)
+    fn links(&mut self) -> Links<'_> {
+        let Self { nodes, bins, spare, clock, top, .. } = self;
+        Links { nodes, bins, spare, clock, top: *top }
     }
 
     #[inline(always)]
-    fn occupy(&mut self, id: NodeId) -> (NodeId, u64) {
-        self.clock = self.clock.wrapping_add(1);
-        let now = self.clock;
-        let node = self.node_mut(id);
-        (node.state, node.placed_at) = (State::Used, now);
-        (id, node.address)
+    fn links_with_spare(&mut self) -> Links<'_> {
+        if self.spare == NIL {
+            self.add_spare();
+        }
+        self.links()
     }
 
-    #[inline(always)]
-    fn age(&self, id: NodeId) -> u32 {
-        let node = self.node(id);
-        if node.state == State::Edge { u32::MAX } else { self.clock.wrapping_sub(node.placed_at) }
-    }
-
-    #[inline(always)]
     fn insert_below(&mut self, above: NodeId, address: u64, size: u64, state: State) -> NodeId {
         let below = self.node(above).below;
-        let id = self.new_node(Node { address, size, below, above, state, ..Node::default() });
-        self.node_mut(below).above = id;
-        self.node_mut(above).below = id;
+        let id = self.links_with_spare().insert(below, above, address, size);
+        self.node_mut(id).state = state;
         id
     }
 
     /// Extends `lower` over its upper neighbour, whose node becomes spare.
-    #[inline(always)]
     fn absorb(&mut self, lower: NodeId, upper: NodeId) {
         let Node { size, above, .. } = *self.node(upper);
         let node = self.node_mut(lower);
@@ -226,37 +183,24 @@ impl Heap {
         self.recycle(upper);
     }
 
-    #[inline(always)]
     fn list(&mut self, id: NodeId) {
-        let bin = bin_of(self.node(id).size);
-        let next = self.bins.push(bin, id);
-        self.node_mut(next).previous = id;
-        let node = self.node_mut(id);
-        (node.bin, node.previous, node.next) = (bin, NIL, next);
+        let size = self.node(id).size;
+        self.links().link(id, size);
     }
 
-    #[inline(always)]
     fn unlist(&mut self, id: NodeId) {
-        let Node { bin, previous, next, .. } = *self.node(id);
-        self.node_mut(next).previous = previous;
-        if previous == NIL {
-            self.bins.pop(bin, next);
-        } else {
-            self.node_mut(previous).next = next;
-        }
+        let node = *self.node(id);
+        self.links().unlink(&node);
     }
 
-    #[inline(always)]
     fn new_node(&mut self, node: Node) -> NodeId {
-        if self.spare == NIL {
-            self.add_spare();
-        }
-        let id = self.spare;
+        let id = *self.links_with_spare().spare;
         self.spare = std::mem::replace(self.node_mut(id), node).next;
         id
     }
 
     #[cold]
+    #[inline(never)]
     fn add_spare(&mut self) {
         self.spare = NodeId::try_from(self.nodes.len()).expect("a heap has fewer than 2^32 blocks");
         if self.nodes.len() == FEW_NODES {
@@ -265,11 +209,8 @@ impl Heap {
         self.nodes.push(Node::default());
     }
 
-    #[inline(always)]
     fn recycle(&mut self, id: NodeId) {
-        let next = std::mem::replace(&mut self.spare, id);
-        let node = self.node_mut(id);
-        (node.state, node.next) = (State::Edge, next);
+        self.links().recycle(id);
     }
 
     #[inline(always)]

@@ -58,6 +58,7 @@ impl Heap {
 
     /// Adds a free range.
     pub fn add(&mut self, range: Range<u64>, origin: u64) {
+        self.bins.make_room_for(self.capacity + range.end - range.start);
         self.reshape(|heap| {
             let (mut start, size) = (range.start, range.end - range.start);
             let lower_edge = heap.new_node(Node::default());
