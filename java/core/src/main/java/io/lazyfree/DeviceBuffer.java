@@ -18,7 +18,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>It is thread-safe. Once it or its pool is closed, whatever needs its memory throws
  * {@link IllegalStateException}. A buffer that is collected without being closed is reported with its tag. Its
- * address may still be in use, so it stays allocated unless the pool has the option {@code freeLeaks}.
+ * address may still be in use, so it stays allocated unless {@link GpuPoolBuilder#freeLeaks} is set.
  */
 public final class DeviceBuffer implements AutoCloseable {
     private static final AtomicIntegerFieldUpdater<DeviceBuffer> SLICE_CLOSED =

@@ -47,6 +47,8 @@ public final class GpuPool implements AutoCloseable {
         this.debug = debug ? new DebugTracker(Native::stackFingerprint) : null;
         this.spiller = new Spiller(this);
         this.watchers = debug ? 1 : 0;
+        // Loads the class, which the first allocation should not have to.
+        Objects.requireNonNull(AllocationTag.NONE);
     }
 
     /**

@@ -1,8 +1,8 @@
 package io.lazyfree;
 
 import io.lazyfree.internal.observing.FlightEvents;
+import io.lazyfree.internal.observing.Logs;
 import java.lang.ref.Reference;
-import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
@@ -22,6 +22,7 @@ final class NativePool {
 
     /** Takes the settings as names and values, each ended by a NUL. */
     NativePool(String settings) {
+        Logs.start();
         this.settings = settings;
         handle = Native.poolCreate(settings);
         Native.CLEANER.register(this, new Disposal(handle));
@@ -84,16 +85,6 @@ final class NativePool {
         long transfers = Native.transfersCreate(handle);
         Reference.reachabilityFence(this);
         return transfers;
-    }
-
-    /** Copies the whole of a byte buffer to or from a block that the caller has only the address of. */
-    void copy(long address, long offset, ByteBuffer host, boolean toDevice) {
-        long transfers = createTransfers();
-        try {
-            Native.copyBuffer(transfers, address, offset, Native.NO_STREAM, host, 0, host.limit(), toDevice);
-        } finally {
-            Native.transfersDispose(transfers);
-        }
     }
 
     /** The value that the pool was built with, if it was given one. */

@@ -33,9 +33,7 @@ class CollectedBufferTest {
     }
 
     private static GpuPool freeingLeaks() {
-        GpuPool pool = simulated().limit(4 * MIB).build();
-        pool.freeLeaks();
-        return pool;
+        return simulated().limit(4 * MIB).freeLeaks(true).build();
     }
 
     @Test

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -18,6 +19,16 @@ final class Fixtures {
 
     static GpuPoolBuilder simulated() {
         return GpuPool.builder().simulated(80L << 30);
+    }
+
+    /** Copies the whole of a byte buffer to or from a block that the test has only the address of. */
+    static void copy(GpuPool pool, long address, long offset, ByteBuffer host, boolean toDevice) {
+        long transfers = pool.core().createTransfers();
+        try {
+            Native.copyBuffer(transfers, address, offset, Native.NO_STREAM, host, 0, host.limit(), toDevice);
+        } finally {
+            Native.transfersDispose(transfers);
+        }
     }
 
     static void inParallel(int threads, IntConsumer work) {

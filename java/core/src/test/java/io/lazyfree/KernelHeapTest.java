@@ -25,7 +25,7 @@ class KernelHeapTest {
     void isPreparedAsTheHeaderDemands() {
         try (KernelHeap heap = KernelHeap.create(pool, MIB)) {
             byte[] start = new byte[8192 + MIB / 64];
-            pool.core().copy(heap.handle(), 0, ByteBuffer.wrap(start), false);
+            Fixtures.copy(pool, heap.handle(), 0, ByteBuffer.wrap(start), false);
             ByteBuffer words = ByteBuffer.wrap(start).order(ByteOrder.LITTLE_ENDIAN);
             assertThat(KernelHeap.header())
                     .contains("struct Heap", "8192 + bytes / 64", String.format("kMagic = 0x%X", words.getLong()));
@@ -39,7 +39,7 @@ class KernelHeapTest {
         try (KernelHeap heap = KernelHeap.create(pool, MIB)) {
             ByteBuffer row = ByteBuffer.allocate(48).order(ByteOrder.LITTLE_ENDIAN);
             row.asLongBuffer().put(new long[] {7, 5, 1, 2, 3, 64});
-            pool.core().copy(heap.handle(), 256, row, true);
+            Fixtures.copy(pool, heap.handle(), 256, row, true);
             assertThat(heap.stats()).hasToString("KernelHeapStats[liveBytes=64, allocations=7, frees=5, "
                     + "failedAllocations=1, doubleFrees=2, invalidFrees=3]");
         }

@@ -12,6 +12,15 @@ public final class Logs {
 
     private Logs() {}
 
+    /** Starts the JDK's logging, which takes tens of milliseconds that the first allocation should not. */
+    public static void start() {
+        try {
+            LOGGER.isLoggable(Level.DEBUG);
+        } catch (RuntimeException | LinkageError e) {
+            log(Level.WARNING, "logging could not be started", e);
+        }
+    }
+
     /** Never throws: the caller may hold a block that nobody else knows of, or be half way through closing. */
     public static void log(Level level, String text, @Nullable Throwable cause) {
         try {
