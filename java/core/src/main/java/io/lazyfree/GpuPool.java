@@ -127,8 +127,7 @@ public final class GpuPool implements AutoCloseable {
         try {
             return spiller.recover(bytes, shortage, () -> core.allocate(bytes, stream, tag));
         } catch (GpuOutOfMemoryException e) {
-            if (shortage.neededBytes() > 0 && !shortage.isInjected() && (freesLeaks || views.anyLingers())) {
-                watchlist.collectNow();
+            if (shortage.neededBytes() > 0 && !shortage.isInjected() && collectLeaks()) {
                 long address = core.allocate(bytes, stream, tag);
                 if (address >= 0) {
                     return address;
@@ -136,6 +135,15 @@ public final class GpuPool implements AutoCloseable {
             }
             throw e;
         }
+    }
+
+    /** Frees what only the garbage collector can, and returns whether there may have been any. */
+    boolean collectLeaks() {
+        boolean some = freesLeaks || views.anyLingers();
+        if (some) {
+            watchlist.collectNow();
+        }
+        return some;
     }
 
     private long allocated(long address, long bytes, AllocationTag tag) {
