@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::parking::Tally;
+use super::parking::{Tally, Weight};
 use crate::device::{DriverResult, LEGACY};
 use crate::order::{Capture, Fence, Fences, Lane, Order};
 
@@ -211,11 +211,11 @@ impl Binding {
         &mut self,
         order: &Order,
         at_hand: Option<Lane>,
-        size: u64,
+        weight: Weight,
     ) -> Option<Fence> {
         let lane = at_hand.or(self.registered())?;
         let fence = order.if_uncaptured(lane, || order.after(lane, self.common.take())).ok()??;
-        self.common = (!self.sharers.add(size)).then(|| fence.clone());
+        self.common = (!self.sharers.add(weight)).then(|| fence.clone());
         Some(fence)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::parking::Batch;
+use super::parking::{Batch, Weight};
 use super::{Arena, Binding, Context, Gates, LATCH, List, Parked, Pin, State, Users};
 use crate::device::DriverResult;
 use crate::order::{Capture, Fence, Fences, Hold, Lane, Order};
@@ -27,6 +27,7 @@ pub struct Departure {
     pub users: Users,
     /// Whether a stream that used it is unknown, so that only all work on the device covers it.
     pub awaits_everything: bool,
+    pub weight: Weight,
 }
 
 /// Short of the last resort, one call takes back no more than this many parked blocks of an arena.
@@ -213,9 +214,9 @@ impl<'a> Locked<'a> {
         self.state.tenancy.binding.fences_for_others(order, may_promise)
     }
 
-    pub fn fence_for_block(&mut self, at_hand: Option<Lane>, size: u64) -> Option<Fence> {
+    pub fn fence_for_block(&mut self, at_hand: Option<Lane>, weight: Weight) -> Option<Fence> {
         let order = self.order();
-        self.state.tenancy.binding.fence_for_block(order, at_hand, size)
+        self.state.tenancy.binding.fence_for_block(order, at_hand, weight)
     }
 
     /// Brings the fence up to date, with the handle that the call brought.
@@ -384,7 +385,12 @@ impl<'a> Locked<'a> {
         } else {
             self.state.blocks.record_mut(block).state = placement::State::Parked;
         }
-        Some(Departure { awaits_everything: freeing.is_none() || users.launched, users })
+        let weight = self.weight(block.record.size);
+        Some(Departure { awaits_everything: freeing.is_none() || users.launched, users, weight })
+    }
+
+    fn weight(&self, size: u64) -> Weight {
+        Weight::of(size, self.blocks().heap(Class::of(size)).capacity())
     }
 
     fn defers(&self) -> bool {
@@ -409,8 +415,8 @@ impl<'a> Locked<'a> {
 
     /// Returns whether the promised fences should now be sealed.
     pub fn park(&mut self, block: Parked) -> bool {
-        let delay_reuse = self.context().settings.delay_reuse;
-        if self.state.tenancy.parking.add(block, delay_reuse) {
+        let (weight, delay_reuse) = (self.weight(block.size), self.context().settings.delay_reuse);
+        if self.state.tenancy.parking.add(block, weight, delay_reuse) {
             self.look_if_possible();
         }
         self.note_idle(List::Parked);

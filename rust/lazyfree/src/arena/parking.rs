@@ -9,9 +9,11 @@ use crate::units::MIB;
 /// With delayed reuse, this many of the newest freed blocks are kept back.
 pub const QUARANTINE: usize = 1024;
 
-/// This many blocks share an event and a look at the queue, or fewer if they add up to `BATCH_BYTES`.
+/// This many blocks share an event and a look at the queue, or fewer if they add up to `BATCH_BYTES` and to
+/// this part of their heap.
 const BATCH_BLOCKS: usize = 64;
 const BATCH_BYTES: u64 = MIB;
+const BATCHES_IN_HEAP: u64 = 16;
 
 /// A look takes back more blocks than have arrived since the last, so that a backlog shrinks.
 const BLOCKS_PER_LOOK: usize = 4 * BATCH_BLOCKS;
@@ -21,14 +23,25 @@ const MISSES_PER_LOOK: usize = 3;
 /// So many blocks may wait for a promised fence before the whole device is asked for it.
 const UNSEALED_BLOCKS: usize = 1024;
 
+/// A block's part of a batch.
+#[derive(Clone, Copy)]
+pub struct Weight(u64);
+
+impl Weight {
+    pub fn of(size: u64, heap_capacity: u64) -> Self {
+        let scale = (heap_capacity / BATCHES_IN_HEAP / BATCH_BYTES).max(1);
+        Self((size / scale).max(BATCH_BYTES / BATCH_BLOCKS as u64))
+    }
+}
+
 /// Counts blocks up to a batch.
 #[derive(Default)]
 pub struct Tally(u64);
 
 impl Tally {
     /// Returns whether this block completes the batch.
-    pub fn add(&mut self, size: u64) -> bool {
-        self.0 += size.max(BATCH_BYTES / BATCH_BLOCKS as u64);
+    pub fn add(&mut self, weight: Weight) -> bool {
+        self.0 += weight.0;
         let complete = self.0 >= BATCH_BYTES;
         self.0 *= u64::from(!complete);
         complete
@@ -80,7 +93,7 @@ impl Parking {
     }
 
     /// Returns whether it is time to look for finished blocks.
-    pub fn add(&mut self, mut block: Parked, delay_reuse: bool) -> bool {
+    pub fn add(&mut self, mut block: Parked, weight: Weight, delay_reuse: bool) -> bool {
         if delay_reuse {
             self.quarantine.push_back(block);
             let over = self.quarantine.len() > QUARANTINE;
@@ -88,7 +101,7 @@ impl Parking {
             block = oldest;
         }
         self.unsealed += usize::from(!block.fences.are_recorded());
-        let due = self.since_look.add(block.size);
+        let due = self.since_look.add(weight);
         match self.waiting.back_mut() {
             Some(batch) if batch.fences == block.fences && batch.blocks.len() < BATCH_BLOCKS => {
                 batch.blocks.push((block.address, block.size));

@@ -366,7 +366,8 @@ impl Arenas {
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
         let id = freeing.lane().map(|lane| lane.id).or(is_own.then_some(own));
         self.report(&arena);
-        let Departure { mut users, awaits_everything } = arena.take_back(block, id, freeing.at_hand(own))?;
+        let Departure { mut users, awaits_everything, weight } =
+            arena.take_back(block, id, freeing.at_hand(own))?;
         drop(arena);
 
         let (address, size, mut fences) = (block.address, block.record.size, Fences::default());
@@ -376,7 +377,7 @@ impl Arenas {
             let mut user = self.for_id(id);
             users.holds.extend(user.as_ref().and_then(Locked::hold));
             let wanted = user.as_mut().filter(|_| covered && users.holds.is_empty());
-            let fence = wanted.and_then(|user| user.fence_for_block(freeing.at_hand(id), size));
+            let fence = wanted.and_then(|user| user.fence_for_block(freeing.at_hand(id), weight));
             covered = fence.map(|fence| fences.add(&fence)).is_some();
         }
         if users.any_stream {
