@@ -5,4 +5,5 @@ module io.lazyfree {
     requires static jdk.jfr;
 
     exports io.lazyfree;
+    exports io.lazyfree.tasks;
 }

@@ -1,6 +1,7 @@
 package io.lazyfree;
 
 import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.spilling.Spilling;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
 
@@ -97,7 +98,7 @@ final class BufferBridge extends Bridge {
     }
 
     @Override
-    public Object spiller(GpuPool pool) {
+    public Spilling spiller(GpuPool pool) {
         return pool.spiller();
     }
 }

@@ -1,6 +1,7 @@
 package io.lazyfree;
 
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /** A request found no room, even after idle memory was used and spill handlers were asked. */
 public final class GpuOutOfMemoryException extends RuntimeException {
@@ -8,13 +9,13 @@ public final class GpuOutOfMemoryException extends RuntimeException {
 
     /** What stood in the way. */
     public enum Verdict {
-        /** The request and the live blocks exceed the limit, or the device. */
+        /** The request and the live blocks exceed the limit, a budget or the device. */
         LIMIT_REACHED,
         /** The request would fit if others held less of the device. */
         DEVICE_TAKEN,
         /** Enough memory is idle, but on pages that it shares with live blocks. */
         PAGES_PINNED,
-        /** A test asked for this failure with {@link GpuPool#injectOutOfMemory}. */
+        /** A test asked for this failure, with {@link GpuPool#injectOutOfMemory} or through a budget. */
         INJECTED
     }
 
@@ -33,6 +34,20 @@ public final class GpuOutOfMemoryException extends RuntimeException {
             report.get("limitBytes"), report.get("deviceFreeBytes"),
         };
         this.holders = TagUsage.decode(holders).toArray(TagUsage[]::new);
+    }
+
+    private GpuOutOfMemoryException(String message, Verdict verdict, GpuOutOfMemoryException original) {
+        super(message);
+        this.verdict = verdict;
+        this.figures = original.figures;
+        this.holders = original.holders;
+    }
+
+    /** The same figures with more text, and with a limit other than the pool's as the cause if one is given. */
+    GpuOutOfMemoryException amended(@Nullable String cause, String addition) {
+        String text = getMessage() + addition;
+        return cause == null ? new GpuOutOfMemoryException(text, verdict, this) : new GpuOutOfMemoryException(
+                "out of GPU memory, " + cause + text.substring(text.indexOf(':')), Verdict.LIMIT_REACHED, this);
     }
 
     /** {@return the cause} */

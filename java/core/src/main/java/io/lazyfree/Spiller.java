@@ -1,13 +1,20 @@
 package io.lazyfree;
 
 import io.lazyfree.internal.observing.FlightEvents;
+import io.lazyfree.internal.spilling.Contention;
+import io.lazyfree.internal.spilling.NoRoom;
+import io.lazyfree.internal.spilling.Spilling;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.LongAdder;
+import java.util.function.BooleanSupplier;
 import java.util.function.LongSupplier;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
-/** Asks spill handlers for room, and retries an allocation while they make progress. */
-final class Spiller {
+/** Asks spill handlers for room, and retries an allocation while they make progress. In a task, it then waits. */
+final class Spiller implements Spilling {
     /** Rounds in which handlers may claim to have helped, with nothing to show for it. */
     private static final int FRUITLESS_ROUNDS = 16;
 
@@ -15,6 +22,8 @@ final class Spiller {
     private final List<SpillHandler> handlers = new CopyOnWriteArrayList<>();
     private final LongAdder spills = new LongAdder();
     private final ThreadLocal<SpillProgress> inHandler = new ThreadLocal<>();
+    private final ThreadLocal<Boolean> triesOnce = new ThreadLocal<>();
+    private volatile @Nullable Contention contention;
 
     Spiller(GpuPool pool) {
         this.pool = pool;
@@ -30,24 +39,68 @@ final class Spiller {
 
     void clear() {
         handlers.clear();
+        tellTasks();
     }
 
     long spills() {
         return spills.sum();
     }
 
-    /** Notes that this thread has freed a block (1) or allocated one (-1), in case a handler is doing so. */
+    /** Notes that this thread has freed a block (1) or allocated one (-1), for a handler or for tasks that wait. */
     void countFreed(long address, int blocks) {
+        if (address == 0) {
+            return;
+        }
         SpillProgress progress = inHandler.get();
-        if (progress != null && address != 0) {
+        if (progress != null) {
             progress.countFreed(blocks);
+        } else if (blocks > 0) {
+            tellTasks();
+        }
+    }
+
+    private void tellTasks() {
+        Contention tasks = contention;
+        if (tasks != null) {
+            tasks.freed();
         }
     }
 
     /** Returns the address from the first retry that succeeds, or throws the report of the last failure. */
     long recover(long bytes, Shortage first, LongSupplier retry) {
-        if (handlers.isEmpty() || first.neededBytes() == 0 || inHandler.get() != null) {
-            throw failure(bytes, first);
+        if (isInHandler()) {
+            throw report(bytes, first.refusal(), null, "");
+        }
+        long result = spill(bytes, first, retry);
+        if (result >= 0) {
+            return result;
+        }
+        NoRoom refusal = new Shortage(result).refusal();
+        if (Boolean.TRUE.equals(triesOnce.get())) {
+            throw refusal;
+        }
+        Contention tasks = contention;
+        if (tasks == null) {
+            throw report(bytes, refusal, null, "");
+        }
+        return tasks.await(bytes, refusal, () -> tryAgain(bytes, retry));
+    }
+
+    private long tryAgain(long bytes, LongSupplier retry) {
+        long result = retry.getAsLong();
+        if (result < 0) {
+            result = spill(bytes, new Shortage(result), retry);
+        }
+        if (result < 0) {
+            throw new Shortage(result).refusal();
+        }
+        return result;
+    }
+
+    /** Returns an address, or the bits of the last shortage. */
+    private long spill(long bytes, Shortage first, LongSupplier retry) {
+        if (handlers.isEmpty() || first.neededBytes() == 0) {
+            return first.bits();
         }
         SpillProgress progress = new SpillProgress(pool.core(), first);
         Shortage shortage = first;
@@ -75,19 +128,11 @@ final class Spiller {
                 }
             }
             if (!claimed) {
-                return lastTry(bytes, shortage, retry);
+                // Another thread may have spilled what there was, so even a refusal earns one more try.
+                return shortage.isInjected() ? shortage.bits() : retry.getAsLong();
             }
         }
-        throw failure(bytes, shortage);
-    }
-
-    /** Another thread may have spilled what there was, so even a refusal earns one more try. */
-    private long lastTry(long bytes, Shortage shortage, LongSupplier retry) {
-        long result = shortage.isInjected() ? shortage.bits() : retry.getAsLong();
-        if (result < 0) {
-            throw failure(bytes, new Shortage(result));
-        }
-        return result;
+        return shortage.bits();
     }
 
     private boolean ask(SpillHandler handler, long bytes, Shortage shortage, SpillProgress progress) {
@@ -109,11 +154,64 @@ final class Spiller {
         }
     }
 
-    private RuntimeException failure(long bytes, Shortage shortage) {
-        RuntimeException failure = pool.core().explain(bytes, shortage);
-        if (failure instanceof GpuOutOfMemoryException report) {
-            FlightEvents.outOfMemory(report);
+    @Override
+    public synchronized Contention contention(Supplier<Contention> create) {
+        Contention tasks = contention;
+        if (tasks == null) {
+            tasks = create.get();
+            contention = tasks;
         }
-        return failure;
+        return tasks;
+    }
+
+    @Override
+    public <T> T tryOnce(Supplier<T> allocation) {
+        Boolean before = triesOnce.get();
+        triesOnce.set(true);
+        try {
+            return allocation.get();
+        } finally {
+            triesOnce.set(before);
+        }
+    }
+
+    @Override
+    public boolean isInHandler() {
+        return inHandler.get() != null;
+    }
+
+    @Override
+    public boolean askHandlers(long bytes, NoRoom refusal, Predicate<SpillHandler> which, BooleanSupplier helped) {
+        Shortage shortage = Shortage.of(refusal);
+        SpillProgress progress = new SpillProgress(pool.core(), shortage);
+        for (SpillHandler handler : handlers) {
+            if (which.test(handler) && ask(handler, bytes, shortage, progress) && helped.getAsBoolean()) {
+                spills.increment();
+                return true;
+            }
+        }
+        return false;
+    }
+
+    @Override
+    public void countSpill() {
+        spills.increment();
+    }
+
+    @Override
+    public void reportFrees(boolean on) {
+        pool.watch(on ? 1 : -1);
+    }
+
+    @Override
+    public RuntimeException report(long bytes, NoRoom refusal, @Nullable String cause, String remark) {
+        RuntimeException failure = pool.core().explain(bytes, Shortage.of(refusal));
+        if (!(failure instanceof GpuOutOfMemoryException ofPool)) {
+            return failure;
+        }
+        Contention tasks = contention;
+        GpuOutOfMemoryException report = tasks == null ? ofPool : ofPool.amended(cause, tasks.usage() + remark);
+        FlightEvents.outOfMemory(report);
+        return report;
     }
 }

@@ -5,6 +5,7 @@ import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
+import io.lazyfree.internal.spilling.Spilling;
 import java.lang.invoke.MethodHandles;
 import java.util.Objects;
 import java.util.function.IntConsumer;
@@ -89,5 +90,5 @@ public abstract class Bridge {
     /** A pool that can be copied to and from this one, and that has taken all of its limit. */
     public abstract GpuPool pinnedPool(GpuPool like, long bytes);
 
-    public abstract Object spiller(GpuPool pool);
+    public abstract Spilling spiller(GpuPool pool);
 }

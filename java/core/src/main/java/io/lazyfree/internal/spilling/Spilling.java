@@ -1,0 +1,39 @@
+package io.lazyfree.internal.spilling;
+
+import io.lazyfree.SpillHandler;
+import java.util.function.BooleanSupplier;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** What a pool does when it has no room, as its tasks see it. */
+public interface Spilling {
+    /** Returns the pool's one {@link Contention}, which the first call makes. */
+    Contention contention(Supplier<Contention> create);
+
+    /** Runs an allocation so that it spills, but throws {@link NoRoom} where it would wait or give a report. */
+    <T> T tryOnce(Supplier<T> allocation);
+
+    /** {@return whether the calling thread is in a spill handler, where nothing spills or waits} */
+    boolean isInHandler();
+
+    /** Asks some handlers in order, until one claims to have freed something and the caller sees that it helped. */
+    boolean askHandlers(long bytes, NoRoom refusal, Predicate<SpillHandler> which, BooleanSupplier helped);
+
+    /** Counts a spill that was made for a budget. */
+    void countSpill();
+
+    /** Turns calls of {@link Contention#freed} on or off. They slow every free down. */
+    void reportFrees(boolean on);
+
+    /**
+     * Builds the report of a request that has failed for good.
+     *
+     * @param bytes the size of the request
+     * @param refusal its last failure
+     * @param cause what stood in the way, unless it was the pool
+     * @param remark what to add at the end
+     * @return the exception to throw
+     */
+    RuntimeException report(long bytes, NoRoom refusal, @Nullable String cause, String remark);
+}

@@ -1,0 +1,250 @@
+package io.lazyfree.tasks;
+
+import io.lazyfree.GpuPool;
+import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.spilling.Contention;
+import io.lazyfree.internal.spilling.NoRoom;
+import io.lazyfree.internal.spilling.Spilling;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The budgets and tasks of one pool, under one lock. The lock is never held while memory is allocated, spilled or
+ * freed, nor while a user's code runs. It is no monitor, so that a virtual thread which waits gives up its carrier.
+ */
+final class Arbiter implements Contention {
+    private final GpuPool pool;
+    private final Spilling spilling;
+    private final Account root;
+    private final Allocator allocator;
+    private final Lock lock = new ReentrantLock();
+    private final Lines lines;
+    private final Map<Thread, Task> tasks = new ConcurrentHashMap<>();
+    private long births;
+
+    private Arbiter(GpuPool pool, Spilling spilling) {
+        this.pool = pool;
+        this.spilling = spilling;
+        this.root = new Account(null, "", pool.limit());
+        this.allocator = new Allocator(this, pool, spilling);
+        this.lines = new Lines(lock, spilling, this::used);
+    }
+
+    static Arbiter of(GpuPool pool) {
+        Spilling spilling = Bridge.get().spiller(pool);
+        return (Arbiter) spilling.contention(() -> new Arbiter(pool, spilling));
+    }
+
+    Account root() {
+        return root;
+    }
+
+    Allocator allocator() {
+        return allocator;
+    }
+
+    long used(Account account) {
+        return account.isRoot() ? pool.stats().liveBytes() : account.used();
+    }
+
+    void requireOpen(Account account) {
+        if (pool.isClosed()) {
+            throw new IllegalStateException("the pool is closed");
+        }
+        account.requireOpen();
+    }
+
+    void setPatience(Patience patience) {
+        locked(() -> lines.setPatience(patience));
+    }
+
+    void setLimit(Account account, long bytes) {
+        locked(() -> {
+            requireOpen(account);
+            boolean lowered = bytes < account.limit();
+            account.setLimit(bytes);
+            lines.roomMade(account, false);
+            if (lowered) {
+                // Some of them can never fit now.
+                account.line.subjects().stream().filter(request -> !request.isEntry()).forEach(Request::wake);
+            }
+        });
+    }
+
+    void close(Account account) {
+        locked(() -> {
+            account.close();
+            account.line.subjects().forEach(Request::wake);
+            account.line.members().forEach(task -> task.requests().forEach(Request::wake));
+        });
+    }
+
+    /** Keeps the calling thread's task, and so its age, between the attempts of a call of {@code run}. */
+    Task beginRun() {
+        return locked(() -> {
+            Task task = currentTask();
+            task.countRuns(1);
+            tasks.put(task.thread, task);
+            return task;
+        });
+    }
+
+    void endRun(Task task) {
+        locked(() -> {
+            task.countRuns(-1);
+            forgetIfOver(task);
+        });
+    }
+
+    private Task currentTask() {
+        Task task = tasks.get(Thread.currentThread());
+        return task == null ? new Task(Thread.currentThread(), births++) : task;
+    }
+
+    private void forgetIfOver(Task task) {
+        if (task.isOver()) {
+            tasks.remove(task.thread);
+        }
+    }
+
+    /** Opens an attempt of the calling thread's task, which the caller must {@link #end}. */
+    Attempt open(Account account, @Nullable Effort effort) {
+        return locked(() -> {
+            requireOpen(account);
+            Attempt attempt = new Attempt(currentTask(), account, effort, allocator);
+            tasks.put(attempt.task.thread, attempt.task);
+            return attempt;
+        });
+    }
+
+    /** Waits until a repeatable attempt may begin. */
+    void enter(Attempt attempt, Effort effort) {
+        new Waiter(this, lock, lines, new Request(attempt, attempt.account, 0)).enter(effort);
+    }
+
+    void end(Attempt attempt) {
+        locked(() -> {
+            List<Account> affected = new ArrayList<>(attempt.task.accounts());
+            boolean finished = !attempt.isVoid();
+            if (attempt.end()) {
+                for (Account at = attempt.account; finished && at != null; at = at.parent) {
+                    at.line.countFinishedAttempt();
+                }
+                lines.roomMade(attempt.account, true);
+            }
+            attempt.task.requests().stream().filter(request -> request.attempt == attempt).forEach(Request::wake);
+            forgetIfOver(attempt.task);
+            if (lines.isAnyoneWaiting()) {
+                lines.settle(affected);
+            }
+        });
+    }
+
+    /** The innermost attempt of the calling thread, if it is in a task. */
+    @Nullable Attempt current() {
+        Task task = tasks.get(Thread.currentThread());
+        return task == null ? null : locked(() -> task.attempts().peekLast());
+    }
+
+    /** Tries until {@code once} no longer throws {@link NoRoom}. Outside a task, and in a handler, it tries once. */
+    <T> T obtain(@Nullable Attempt attempt, Account account, long bytes, Supplier<T> once) {
+        if (attempt == null || spilling.isInHandler()) {
+            try {
+                return once.get();
+            } catch (NoRoom refusal) {
+                throw report(bytes, refusal, null, "");
+            }
+        }
+        return new Waiter(this, lock, lines, new Request(attempt, account, bytes)).obtain(null, once);
+    }
+
+    /** Notes that an attempt has memory which is not in its scope. */
+    void lend(Attempt attempt) {
+        locked(attempt::borrow);
+    }
+
+    /** Counts bytes against an account, or throws {@link OverBudget}. */
+    Charge charge(Account account, long bytes, @Nullable Attempt holder) {
+        return locked(() -> {
+            Account full = account.lacking(bytes);
+            if (full != null) {
+                // As from the pool, 0 says that no amount would help.
+                throw new OverBudget(full, bytes > full.limit() ? 0 : full.used() - (full.limit() - bytes));
+            }
+            return new Charge(account, bytes, holder);
+        });
+    }
+
+    void handOver(Charge charge, boolean toCaller) {
+        locked(() -> charge.handOver(toCaller));
+    }
+
+    /** Takes a charge back, after its block was freed or because the pool gave none. */
+    void refund(Charge charge, boolean freed) {
+        locked(() -> {
+            charge.refund();
+            lines.roomMade(charge.account, freed);
+        });
+    }
+
+    /** Tells those who wait that something of an account can be spilled now. */
+    void hint(Account account) {
+        if (lines.isAnyoneWaiting()) {
+            locked(() -> lines.hint(account));
+        }
+    }
+
+    RuntimeException report(long bytes, NoRoom refusal, @Nullable String cause, String remark) {
+        String reason = refusal instanceof OverBudget over ? "budget reached (" + over.account + ")" : cause;
+        return spilling.report(bytes, refusal, reason, remark);
+    }
+
+    @Override
+    public long await(long bytes, NoRoom refusal, Supplier<Long> retry) {
+        Attempt attempt = current();
+        if (attempt == null) {
+            throw report(bytes, refusal, null, "");
+        }
+        long address = new Waiter(this, lock, lines, new Request(attempt, root, bytes)).obtain(refusal, retry);
+        lend(attempt);
+        return address;
+    }
+
+    @Override
+    public void freed() {
+        if (pool.isClosed()) {
+            locked(() -> root.line.subjects().forEach(Request::wake));
+        } else {
+            hint(root);
+        }
+    }
+
+    @Override
+    public String usage() {
+        return locked(root::usage);
+    }
+
+    private void locked(Runnable action) {
+        lock.lock();
+        try {
+            action.run();
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    private <T extends @Nullable Object> T locked(Supplier<T> action) {
+        lock.lock();
+        try {
+            return action.get();
+        } finally {
+            lock.unlock();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+package io.lazyfree.tasks;
+
+import io.lazyfree.BufferScope;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The life of one scope of a task: one execution of a {@link Run}'s work, or a {@link Budget#scope}, which cannot be
+ * repeated. The arbiter's lock guards what is not volatile.
+ */
+final class Attempt {
+    final Task task;
+    final Account account;
+    /** Null if it cannot be repeated. */
+    final @Nullable Effort effort;
+    final KeptBuffers kept = new KeptBuffers();
+
+    /** The innermost repeatable attempt that was open when this one began. */
+    private final @Nullable Attempt outer;
+    private final BufferScope scope;
+    private boolean admitted;
+    private boolean borrows;
+    private volatile boolean ended;
+    private long held;
+    private volatile boolean rolledBack;
+
+    Attempt(Task task, Account account, @Nullable Effort effort, Allocator allocator) {
+        this.task = task;
+        this.account = account;
+        this.effort = effort;
+        this.outer = task.attempts().isEmpty() ? null : task.attempts().getLast().repeatable();
+        this.scope = allocator.scopeFor(this);
+        task.add(this);
+    }
+
+    BufferScope scope() {
+        return scope;
+    }
+
+    /** What a rollback from here would repeat: this attempt, one around it, or nothing. */
+    @Nullable Attempt repeatable() {
+        return effort != null && !ended ? this : enclosing();
+    }
+
+    @Nullable Attempt enclosing() {
+        return outer == null ? null : outer.repeatable();
+    }
+
+    /** Until then the task is in no line for it, and nobody waits for it. */
+    void admit() {
+        if (!admitted && !ended) {
+            admitted = true;
+            task.join(account);
+        }
+    }
+
+    void addHeld(long bytes) {
+        if (!ended) {
+            held += bytes;
+            task.addHeld(account, bytes);
+        }
+    }
+
+    /** Notes that it has taken memory other than through its scope, which it may hold until it ends. */
+    void borrow() {
+        if (!borrows && !ended) {
+            admit();
+            borrows = true;
+            task.countBorrowing(1);
+        }
+    }
+
+    void rollBack() {
+        rolledBack = true;
+    }
+
+    boolean isRolledBack() {
+        return rolledBack;
+    }
+
+    /** Whether this attempt, or one around it, has been rolled back. */
+    boolean isVoid() {
+        for (Attempt at = repeatable(); at != null; at = at.enclosing()) {
+            if (at.rolledBack) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    boolean hasEnded() {
+        return ended;
+    }
+
+    static IllegalStateException ended() {
+        return new IllegalStateException("the scope is closed");
+    }
+
+    /** Returns whether it had been admitted. */
+    boolean end() {
+        if (admitted) {
+            addHeld(-held);
+            task.leave(account);
+        }
+        if (borrows) {
+            task.countBorrowing(-1);
+        }
+        task.remove(this);
+        ended = true;
+        return admitted;
+    }
+}

@@ -1,0 +1,14 @@
+package io.lazyfree.tasks;
+
+import java.time.Duration;
+
+/**
+ * How long a line waits for what it cannot see into.
+ *
+ * @param forOutsiders for memory outside any task, such as a result that its caller is about to close, before a failure
+ * @param beforeRollback for tasks whose threads are parked, perhaps on a waiting task's lock, before a rollback
+ * @param beforeGivingUp for the same tasks, before a split or a failure
+ */
+record Patience(Duration forOutsiders, Duration beforeRollback, Duration beforeGivingUp) {
+    static final Patience USUAL = new Patience(Duration.ofSeconds(1), Duration.ofSeconds(2), Duration.ofSeconds(15));
+}

@@ -1,0 +1,131 @@
+package io.lazyfree.tasks;
+
+import io.lazyfree.ByteSize;
+import io.lazyfree.DeviceBuffer;
+import io.lazyfree.internal.observing.Logs;
+import io.lazyfree.tasks.Entry.OnDisk;
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.io.UncheckedIOException;
+import java.lang.System.Logger.Level;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.zip.CRC32C;
+
+/**
+ * A store's private folder, with a file of plain bytes for each buffer. It is thread-safe.
+ *
+ * <p>It uses no channels, which an interrupt would close in the middle of another task's spill.
+ */
+final class SpillFiles {
+    private static final int CHUNK = 1 << 20;
+
+    private final Path folder;
+    private final AtomicLong numbers = new AtomicLong();
+    private final AtomicLong used = new AtomicLong();
+
+    SpillFiles(Path directory) {
+        try {
+            folder = Files.createTempDirectory(Files.createDirectories(directory), "lazyfree-spill-",
+                    PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
+        } catch (IOException e) {
+            throw new UncheckedIOException("cannot make a folder for spill files in " + directory + ": " + e, e);
+        }
+    }
+
+    long used() {
+        return used.get();
+    }
+
+    /** Leaves no file behind if it fails. */
+    OnDisk write(DeviceBuffer source) {
+        long number = numbers.getAndIncrement();
+        Path path = pathOf(number);
+        boolean written = false;
+        try {
+            int checksum = copyTo(path, source);
+            written = true;
+            used.addAndGet(source.size());
+            return new OnDisk(number, source.size(), checksum);
+        } catch (IOException e) {
+            throw new UncheckedIOException(
+                    "cannot spill " + ByteSize.format(source.size()) + " to " + path + ": " + e, e);
+        } finally {
+            if (!written) {
+                delete(path);
+            }
+        }
+    }
+
+    private static int copyTo(Path path, DeviceBuffer source) throws IOException {
+        Files.createFile(path, PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rw-------")));
+        CRC32C checksum = new CRC32C();
+        byte[] chunk = new byte[(int) Math.min(CHUNK, source.size())];
+        try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
+            for (long offset = 0; offset < source.size(); offset += chunk.length) {
+                int length = (int) Math.min(chunk.length, source.size() - offset);
+                source.copyTo(chunk, 0, length, offset);
+                checksum.update(chunk, 0, length);
+                file.write(chunk, 0, length);
+            }
+        }
+        return (int) checksum.getValue();
+    }
+
+    /** If it fails, the target holds anything, and must not be shown. */
+    void read(OnDisk source, DeviceBuffer target) {
+        Path path = pathOf(source.number());
+        CRC32C checksum = new CRC32C();
+        byte[] chunk = new byte[(int) Math.min(CHUNK, source.size())];
+        try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "r")) {
+            if (file.length() != source.size()) {
+                throw new IOException("it is damaged: it has " + file.length() + " bytes, not " + source.size());
+            }
+            for (long offset = 0; offset < source.size(); offset += chunk.length) {
+                int length = (int) Math.min(chunk.length, source.size() - offset);
+                file.readFully(chunk, 0, length);
+                checksum.update(chunk, 0, length);
+                target.copyFrom(chunk, 0, length, offset);
+            }
+            if ((int) checksum.getValue() != source.checksum()) {
+                throw new IOException("it is damaged: its checksum is not that of the bytes written");
+            }
+        } catch (IOException e) {
+            throw new UncheckedIOException("cannot read the spill file " + path + ": " + e, e);
+        }
+    }
+
+    void delete(OnDisk file) {
+        used.addAndGet(-file.size());
+        delete(pathOf(file.number()));
+    }
+
+    /** A file that stays costs only space, and {@link #close} tries again. */
+    private static void delete(Path path) {
+        try {
+            Files.deleteIfExists(path);
+        } catch (IOException e) {
+            Logs.log(Level.WARNING, "cannot delete the spill file " + path, e);
+        }
+    }
+
+    private Path pathOf(long number) {
+        return folder.resolve(number + ".spill");
+    }
+
+    void close() {
+        try {
+            if (Files.exists(folder)) {
+                try (DirectoryStream<Path> left = Files.newDirectoryStream(folder)) {
+                    left.forEach(SpillFiles::delete);
+                }
+                Files.delete(folder);
+            }
+        } catch (IOException e) {
+            throw new UncheckedIOException("cannot delete the folder of spill files " + folder + ": " + e, e);
+        }
+    }
+}

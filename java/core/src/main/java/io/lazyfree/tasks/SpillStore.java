@@ -1,0 +1,96 @@
+package io.lazyfree.tasks;
+
+import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuPool;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.Objects;
+
+/**
+ * Holds buffers that need to be on the device only while they are used. It is thread-safe.
+ *
+ * <pre>{@code
+ * try (SpillStore store = SpillStore.create(pool, 16L << 30, Path.of("/scratch"))) {
+ *     Spillable table = store.add(buffer);
+ *     try (DeviceBuffer onDevice = table.acquire()) {
+ *         launch(onDevice.address());
+ *     }
+ * }
+ * }</pre>
+ *
+ * <p>When the pool, or a {@link Budget} that they count against, has no room, idle buffers move to pinned host memory
+ * and from there to disk, the least recently used first. A move follows the work queued on the buffer's stream and on
+ * those declared for it. If a file cannot be written, the allocation that needed the room throws
+ * {@link UncheckedIOException}, and every buffer stays where it was.
+ */
+public final class SpillStore implements AutoCloseable {
+    private final Tiers tiers;
+
+    private SpillStore(Tiers tiers) {
+        this.tiers = tiers;
+    }
+
+    /**
+     * Creates a store, and adds it to the pool's spill handlers.
+     *
+     * @param pool whose buffers it holds
+     * @param hostBytes the pinned memory to spill to, which is taken at once; with 0, buffers go straight to disk
+     * @param directory where it makes a folder that only this user can read; it is created if it is missing
+     * @return a store, which the caller closes
+     * @throws UncheckedIOException if the folder cannot be made
+     * @throws io.lazyfree.GpuOutOfMemoryException if so much host memory cannot be pinned
+     */
+    public static SpillStore create(GpuPool pool, long hostBytes, Path directory) {
+        Objects.requireNonNull(directory, "directory");
+        if (hostBytes < 0) {
+            throw new IllegalArgumentException("the size of the host memory must not be negative");
+        }
+        HostMemory host = new HostMemory(pool, hostBytes);
+        SpillFiles files = null;
+        try {
+            files = new SpillFiles(directory);
+            return new SpillStore(Tiers.open(pool, host, files));
+        } catch (RuntimeException e) {
+            host.close();
+            if (files != null) {
+                files.close();
+            }
+            throw e;
+        }
+    }
+
+    /**
+     * Takes a buffer over, from the caller or from its scope. The object that was passed is closed. While other views
+     * of its block are open, it is not moved.
+     *
+     * @param buffer an open buffer of the store's pool; one from a budget counts against that whenever it is on the
+     *     device
+     * @return the handle that brings it back, which the caller or the store closes
+     * @throws IllegalArgumentException if it is of another pool, or its block is in a store already
+     * @throws IllegalStateException if the buffer or the store is closed
+     */
+    public Spillable add(DeviceBuffer buffer) {
+        return new Spillable(tiers, tiers.add(buffer));
+    }
+
+    /** {@return the bytes of the buffers that are in host memory now} */
+    public long hostBytes() {
+        return tiers.hostBytes();
+    }
+
+    /** {@return the bytes of the buffers that are on disk now} */
+    public long diskBytes() {
+        return tiers.diskBytes();
+    }
+
+    /**
+     * Closes every {@link Spillable}, frees the host memory, and deletes the store's folder. A buffer that is acquired
+     * stays valid until it is closed. It is harmless the second time.
+     *
+     * @throws UncheckedIOException if the folder cannot be deleted; the rest is done all the same
+     */
+    @Override
+    public void close() {
+        tiers.close();
+    }
+}

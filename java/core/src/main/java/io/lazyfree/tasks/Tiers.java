@@ -1,0 +1,248 @@
+package io.lazyfree.tasks;
+
+import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
+import io.lazyfree.SpillHandler;
+import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.tasks.Entry.OnDevice;
+import io.lazyfree.tasks.Entry.OnDisk;
+import io.lazyfree.tasks.Entry.OnHost;
+import io.lazyfree.tasks.Entry.Place;
+import java.util.List;
+import java.util.Objects;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import org.jspecify.annotations.Nullable;
+
+/** Moves a store's buffers between the device, the host and the disk. The old copy goes only when the new is whole. */
+final class Tiers implements SpillHandler {
+    private final Bridge bridge = Bridge.get();
+    private final Catalog catalog = new Catalog();
+    private final GpuPool pool;
+    private final Arbiter arbiter;
+    private final HostMemory host;
+    private final SpillFiles files;
+
+    private Tiers(GpuPool pool, HostMemory host, SpillFiles files) {
+        this.pool = pool;
+        this.arbiter = Arbiter.of(pool);
+        this.host = host;
+        this.files = files;
+    }
+
+    static Tiers open(GpuPool pool, HostMemory host, SpillFiles files) {
+        Tiers tiers = new Tiers(pool, host, files);
+        pool.addSpillHandler(tiers);
+        tiers.arbiter.allocator().addStore(tiers);
+        return tiers;
+    }
+
+    long hostBytes() {
+        return host.used();
+    }
+
+    long diskBytes() {
+        return files.used();
+    }
+
+    Entry add(DeviceBuffer buffer) {
+        if (bridge.pool(buffer) != pool) {
+            throw new IllegalArgumentException("the buffer is not of this store's pool");
+        }
+        catalog.requireOpen();
+        arbiter.requireOpen(arbiter.root());
+        if (!bridge.isOpen(buffer)) {
+            throw new IllegalStateException("the buffer is closed");
+        }
+        Block block = Block.adopt(buffer, arbiter);
+        Entry entry = new Entry(buffer, block.charge == null ? arbiter.root() : block.charge.account);
+        follow(block, entry);
+        OnDevice place;
+        try {
+            place = new OnDevice(bridge.take(buffer), block);
+        } catch (RuntimeException e) {
+            block.leaveStore();
+            throw e;
+        }
+        if (block.charge != null) {
+            arbiter.handOver(block.charge, false);
+        }
+        if (!catalog.add(entry, place)) {
+            free(place);
+            catalog.requireOpen();
+        }
+        arbiter.hint(entry.account);
+        return entry;
+    }
+
+    private void follow(Block block, Entry entry) {
+        boolean entered = block.enterStore(() -> {
+            catalog.touch(entry);
+            arbiter.hint(entry.account);
+        });
+        if (!entered) {
+            throw new IllegalArgumentException("the buffer's block is in a spill store already");
+        }
+    }
+
+    DeviceBuffer acquire(Entry entry, @Nullable GpuStream named) {
+        arbiter.requireOpen(arbiter.root());
+        // An unregistered stream may be gone, so its handle is used only when the caller has just named it.
+        boolean anywhere = named == null && bridge.isRaw(entry.stream);
+        GpuStream stream = named != null ? named : bridge.isClosed(entry.stream) ? GpuStream.DEFAULT : entry.stream;
+        Attempt attempt = entry.size == 0 ? null : arbiter.current();
+        Account account = entry.account.nearestOpen();
+        Supplier<DeviceBuffer> room = arbiter.allocator()
+                .tries(account, null, entry.size, anywhere ? GpuStream.DEFAULT : stream, entry.tag);
+        DeviceBuffer view = arbiter.obtain(attempt, account, entry.size, () -> tryAcquire(entry, stream, room));
+        try {
+            if (attempt != null) {
+                arbiter.lend(attempt);
+            }
+            if (anywhere) {
+                bridge.awaitUses(view);
+                bridge.useAnywhere(view);
+            } else {
+                bridge.followUses(view, stream);
+            }
+            return view;
+        } catch (Throwable e) {
+            view.close();
+            throw e;
+        }
+    }
+
+    private DeviceBuffer tryAcquire(Entry entry, GpuStream stream, Supplier<DeviceBuffer> room) {
+        DeviceBuffer view = catalog.viewOrWant(entry, stream, !bridge.spiller(pool).isInHandler());
+        if (view != null) {
+            return view;
+        }
+        try (DeviceBuffer target = room.get()) {
+            view = catalog.claim(entry, stream);
+            if (view != null) {
+                return view;
+            }
+            move(entry, from -> restore(entry, from, target));
+            // Until the target closes, it is the holder that keeps the buffer from being spilled again.
+            return bridge.view(target, stream);
+        } finally {
+            catalog.stopWanting(entry);
+        }
+    }
+
+    private Place restore(Entry entry, Place from, DeviceBuffer target) {
+        if (from instanceof OnHost onHost) {
+            target.copyFrom(onHost.buffer()).await();
+        } else {
+            files.read((OnDisk) from, target);
+        }
+        Block block = Block.adopt(target, arbiter);
+        follow(block, entry);
+        return new OnDevice(bridge.view(target, target.stream()), block);
+    }
+
+    @Override
+    public boolean spill(long bytesNeeded) {
+        return spill(arbiter.root(), bytesNeeded);
+    }
+
+    /** Spills buffers that count against an account, and returns whether that has more room now. */
+    boolean spill(Account account, long bytesNeeded) {
+        long freed = 0;
+        while (freed < bytesNeeded) {
+            Entry victim = catalog.claimOnDevice(account);
+            if (victim == null) {
+                return freed > 0 || catalog.awaitDeparture(account);
+            }
+            move(victim, from -> evict(((OnDevice) from).buffer()));
+            freed += victim.size;
+        }
+        return true;
+    }
+
+    private Place evict(DeviceBuffer buffer) {
+        DeviceBuffer copy = roomOnHost(buffer.size());
+        try {
+            bridge.awaitUses(buffer);
+            if (copy == null) {
+                return files.write(buffer);
+            }
+            copy.copyFrom(buffer).await();
+            return new OnHost(copy);
+        } catch (Throwable e) {
+            if (copy != null) {
+                host.giveBack(copy);
+            }
+            throw e;
+        }
+    }
+
+    /** Null if the buffer must go straight to disk. */
+    private @Nullable DeviceBuffer roomOnHost(long bytes) {
+        while (host.couldHold(bytes)) {
+            DeviceBuffer room = host.take(bytes);
+            Entry victim = room == null ? catalog.claimOnHost() : null;
+            if (victim == null) {
+                return room;
+            }
+            move(victim, from -> files.write(((OnHost) from).buffer()));
+        }
+        return null;
+    }
+
+    /** Moves an entry that the caller has claimed, and ends the claim whatever happens. */
+    private void move(Entry entry, UnaryOperator<Place> copy) {
+        Place from = Objects.requireNonNull(entry.place);
+        Place current = from;
+        try {
+            current = copy.apply(from);
+            free(from);
+        } finally {
+            catalog.finishMove(entry, current);
+        }
+    }
+
+    private void free(Place place) {
+        if (place instanceof OnDevice onDevice) {
+            onDevice.block().leaveStore();
+            onDevice.buffer().close();
+        } else if (place instanceof OnHost onHost) {
+            host.giveBack(onHost.buffer());
+        } else {
+            files.delete((OnDisk) place);
+        }
+    }
+
+    void remove(Entry entry) {
+        Place place = catalog.remove(entry);
+        if (place != null) {
+            free(place);
+        }
+    }
+
+    void close() {
+        List<Entry> entries = catalog.close();
+        if (entries == null) {
+            return;
+        }
+        pool.removeSpillHandler(this);
+        arbiter.allocator().removeStore(this);
+        RuntimeException failure = null;
+        for (Entry entry : entries) {
+            try {
+                remove(entry);
+            } catch (RuntimeException e) {
+                failure = failure == null ? e : failure;
+            }
+        }
+        try {
+            host.close();
+        } finally {
+            files.close();
+        }
+        if (failure != null) {
+            throw failure;
+        }
+    }
+}

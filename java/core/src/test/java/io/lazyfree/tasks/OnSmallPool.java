@@ -1,0 +1,137 @@
+package io.lazyfree.tasks;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lazyfree.BufferScope;
+import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuPool;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.FutureTask;
+import java.util.function.Function;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Timeout;
+
+/** A pool of 64 MiB, in which nothing may be left. No test's outcome depends on a clock; the timeout ends a hang. */
+@Timeout(value = 180, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
+abstract class OnSmallPool {
+    static final long MIB = 1 << 20;
+    static final Duration NEVER = Duration.ofDays(1);
+
+    final GpuPool pool = GpuPool.builder().simulated(1L << 30).limit(64 * MIB).build();
+    final Budget all = Budget.of(pool, "all", Long.MAX_VALUE);
+
+    OnSmallPool() {
+        setPatience(Duration.ZERO, NEVER, NEVER);
+    }
+
+    @AfterEach
+    void nothingIsLeft() {
+        try (pool) {
+            assertThat(all.usedBytes()).isZero();
+            assertThat(pool.isClosed() ? 0 : pool.stats().liveBytes()).isZero();
+            Line line = Arbiter.of(pool).root().line;
+            assertThat(List.of(line.members(), line.queue(), line.subjects())).allMatch(it -> it.isEmpty());
+        }
+    }
+
+    final void setPatience(Duration forOutsiders, Duration beforeRollback, Duration beforeGivingUp) {
+        Arbiter.of(pool).setPatience(new Patience(forOutsiders, beforeRollback, beforeGivingUp));
+    }
+
+    /** Runs work that cannot be split. */
+    static <R> R whole(Budget budget, Function<BufferScope, R> work) {
+        return budget.run("whole", input -> List.of(), (scope, input) -> work.apply(scope)).get(0);
+    }
+
+    static List<Integer> halves(int number) {
+        return number < 2 ? List.of() : List.of(number / 2, number - number / 2);
+    }
+
+    static void await(CountDownLatch latch) {
+        try {
+            latch.await();
+        } catch (InterruptedException e) {
+            throw new AssertionError(e);
+        }
+    }
+
+    /** Lets the first caller wait for the second. Later calls, such as a repeat's, pass. */
+    static void meet(CountDownLatch two) {
+        two.countDown();
+        await(two);
+    }
+
+    static DeviceBuffer marked(DeviceBuffer buffer, int mark) {
+        buffer.fill((byte) mark);
+        buffer.copyFrom(new int[] {mark}, 0, 1, buffer.size() - Integer.BYTES);
+        return buffer;
+    }
+
+    static int markOf(DeviceBuffer buffer) {
+        int[] mark = new int[1];
+        byte[] first = new byte[1];
+        buffer.copyTo(mark, 0, 1, buffer.size() - Integer.BYTES);
+        buffer.copyTo(first);
+        assertThat(first[0]).isEqualTo((byte) mark[0]);
+        return mark[0];
+    }
+
+    /** A task that takes some memory, and has it by the time this returns. */
+    static Holder hold(Budget budget, long bytes) {
+        CountDownLatch holding = new CountDownLatch(1);
+        CountDownLatch release = new CountDownLatch(1);
+        Worker<Long> worker = new Worker<>(() -> whole(budget, scope -> {
+            scope.buffer(bytes);
+            holding.countDown();
+            await(release);
+            return bytes;
+        }));
+        await(holding);
+        return new Holder(worker, release);
+    }
+
+    record Holder(Worker<Long> worker, CountDownLatch release) {
+        void finish() {
+            release.countDown();
+            worker.result();
+        }
+    }
+
+    /** A thread that starts at once. */
+    static final class Worker<T> {
+        final Thread thread;
+        private final FutureTask<T> future;
+
+        Worker(Callable<T> work) {
+            future = new FutureTask<>(work);
+            thread = new Thread(future);
+            thread.setDaemon(true);
+            thread.start();
+        }
+
+        /** Returns when it sleeps in a line. */
+        Worker<T> waiting() {
+            while (thread.getState() != Thread.State.TIMED_WAITING || Arrays.stream(thread.getStackTrace())
+                    .noneMatch(frame -> frame.getClassName().equals(Request.class.getName()))) {
+                if (future.isDone()) {
+                    throw new AssertionError("it did not wait, but gave " + result());
+                }
+                Thread.yield();
+            }
+            return this;
+        }
+
+        T result() {
+            try {
+                return future.get();
+            } catch (InterruptedException | ExecutionException e) {
+                throw e.getCause() instanceof RuntimeException cause ? cause : new IllegalStateException(e);
+            }
+        }
+    }
+}

@@ -1,0 +1,300 @@
+package io.lazyfree.tasks;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.lazyfree.AllocationTag;
+import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuOutOfMemoryException;
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.CountDownLatch;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class SpillStoreTest extends OnSmallPool {
+    @TempDir
+    Path directory;
+
+    private SpillStore store;
+
+    @AfterEach
+    void noFileIsLeft() {
+        store.close();
+        assertThat(directory).isEmptyDirectory();
+    }
+
+    private void open(long hostBytes) {
+        store = SpillStore.create(pool, hostBytes, directory);
+    }
+
+    private Spillable add(long bytes, int mark) {
+        return store.add(marked(pool.buffer(bytes), mark));
+    }
+
+    private static int markOf(Spillable spillable) {
+        try (DeviceBuffer buffer = spillable.acquire()) {
+            return markOf(buffer);
+        }
+    }
+
+    private void spillAll() {
+        pool.free(pool.allocate(64 * MIB));
+    }
+
+    private List<Path> contents() throws IOException {
+        try (Stream<Path> paths = Files.walk(directory)) {
+            return paths.skip(1).sorted().toList();
+        }
+    }
+
+    @Test
+    void theLeastRecentlyUsedGoesToTheHostAndThenToDisk() {
+        open(20 * MIB);
+        List<Spillable> tables = List.of(add(16 * MIB, 0), add(14 * MIB, 1), add(12 * MIB, 2), add(22 * MIB, 3));
+        markOf(tables.get(0));
+        try (DeviceBuffer first = pool.buffer(14 * MIB)) {
+            assertThat(List.of(store.hostBytes(), store.diskBytes())).containsExactly(first.size(), 0L);
+            pool.buffer(12 * MIB).close();
+            assertThat(List.of(store.hostBytes(), store.diskBytes())).containsExactly(12 * MIB, 14 * MIB);
+        }
+        spillAll();
+        assertThat(tables).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2, 3);
+        assertThat(List.of(store.hostBytes(), store.diskBytes())).containsOnly(0L);
+    }
+
+    @ParameterizedTest
+    @ValueSource(longs = {0, 1000, 8 << 20})
+    void everyByteComesBackAndSoDoesWhatIsWritten(long hostBytes) {
+        open(hostBytes);
+        byte[] bytes = new byte[(2 << 20) + 13];
+        Spillable table = store.add(pool.buffer(bytes.length, GpuStream.DEFAULT, AllocationTag.of("table")));
+        Spillable empty = store.add(pool.buffer(0));
+        for (int seed = 0; seed < 2; seed++) {
+            new Random(seed).nextBytes(bytes);
+            try (DeviceBuffer buffer = table.acquire()) {
+                buffer.copyFrom(bytes);
+            }
+            spillAll();
+            byte[] back = new byte[bytes.length];
+            try (DeviceBuffer buffer = table.acquire(); DeviceBuffer nothing = empty.acquire()) {
+                buffer.copyTo(back);
+                assertThat(buffer.tag()).hasToString("table");
+                assertThat(nothing.size()).isZero();
+            }
+            assertThat(back).isEqualTo(bytes);
+        }
+    }
+
+    @Test
+    void aBufferIsNotMovedWhileAnyViewOfItIsOpen() {
+        open(64 * MIB);
+        DeviceBuffer original = marked(pool.buffer(8 * MIB), 1);
+        DeviceBuffer earlier = original.slice(0, 4);
+        Spillable table = store.add(original);
+        assertThatIllegalStateException().isThrownBy(original::address);
+        assertThatThrownBy(this::spillAll).isInstanceOf(GpuOutOfMemoryException.class);
+        DeviceBuffer view = table.acquire();
+        DeviceBuffer row = view.slice(0, 4);
+        List.of(earlier, view).forEach(DeviceBuffer::close);
+        assertThatThrownBy(this::spillAll).isInstanceOf(GpuOutOfMemoryException.class);
+        row.close();
+        spillAll();
+        assertThat(markOf(table)).isOne();
+    }
+
+    /** The simulated device refuses reuse under pending work, and any touch of a stream that has ended. */
+    @Test
+    void aMoveFollowsTheWorkOnEveryStreamEvenOneThatHasEnded() {
+        open(64 * MIB);
+        Spillable table;
+        try (GpuStream own = pool.register(0x70); GpuStream other = pool.register(0x80)) {
+            table = store.add(pool.buffer(4 * MIB, own));
+            try (DeviceBuffer view = table.acquire(other)) {
+                assertThat(view.stream()).isSameAs(other);
+                marked(view, 5);
+            }
+            spillAll();
+            try (DeviceBuffer view = table.acquire()) {
+                assertThat(view.stream()).isSameAs(own);
+                assertThat(markOf(view)).isEqualTo(5);
+                marked(view, 6);
+            }
+        }
+        Spillable onRaw = store.add(marked(pool.buffer(MIB, GpuStream.of(0x90)), 7));
+        for (int round = 0; round < 2; round++) {
+            spillAll();
+            assertThat(List.of(table, onRaw)).extracting(SpillStoreTest::markOf).containsExactly(6, 7);
+        }
+    }
+
+    @Test
+    void aFullBudgetSpillsOnlyItsOwnAndPaysWhenTheyComeBack() {
+        open(64 * MIB);
+        Budget tenant = all.child("tenant", 16 * MIB);
+        add(2 * MIB, 0);
+        List<Spillable> own = IntStream.range(0, 3)
+                .mapToObj(i -> whole(tenant, scope -> store.add(marked(scope.buffer(8 * MIB), i)))).toList();
+        assertThat(store.hostBytes()).isEqualTo(8 * MIB);
+        assertThat(own).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2);
+        assertThat(List.of(tenant.usedBytes(), store.hostBytes())).containsExactly(16 * MIB, 8 * MIB);
+        tenant.setLimit(0);
+        assertThatThrownBy(own.get(0)::acquire).hasMessageContaining("budget reached");
+        tenant.close();
+        assertThat(markOf(own.get(0))).isZero();
+    }
+
+    @Test
+    void inATaskAnAcquireWaitsForAnotherToLetGo() {
+        open(96 * MIB);
+        Spillable first = add(40 * MIB, 1);
+        Spillable second = add(40 * MIB, 2);
+        assertThat(OnSmallPool.<Integer>whole(all, scope -> {
+            DeviceBuffer held = second.acquire();
+            Worker<Integer> waiter = new Worker<>(() -> whole(all, other -> markOf(first))).waiting();
+            held.close();
+            return waiter.result();
+        })).isOne();
+    }
+
+    @Test
+    void threadsThatWantOneBufferShareOneCopy() {
+        open(64 * MIB);
+        Spillable table = add(40 * MIB, 9);
+        spillAll();
+        CountDownLatch start = new CountDownLatch(4);
+        assertThat(IntStream.range(0, 4).mapToObj(i -> new Worker<>(() -> {
+            meet(start);
+            return markOf(table);
+        })).toList()).extracting(Worker::result).containsOnly(9);
+    }
+
+    @Test
+    void aSpillHandlerMayAcquireEvenWhatIsBeingBroughtBack() {
+        open(64 * MIB);
+        Spillable table = add(16 * MIB, 4);
+        DeviceBuffer cache = pool.buffer(64 * MIB);
+        List<Integer> seen = new ArrayList<>();
+        pool.addSpillHandler(bytes -> {
+            assertThatThrownBy(table::acquire).isInstanceOf(GpuOutOfMemoryException.class);
+            cache.close();
+            return seen.add(markOf(table));
+        });
+        assertThat(OnSmallPool.<Integer>whole(all, scope -> markOf(table))).isEqualTo(4);
+        assertThat(seen).containsExactly(4);
+    }
+
+    @Test
+    void filesArePrivateAndGoWithTheirBuffers() throws IOException {
+        open(0);
+        Spillable table = add(MIB, 1);
+        spillAll();
+        List<Path> paths = contents();
+        assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(paths.get(0)))).isEqualTo("rwx------");
+        assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(paths.get(1)))).isEqualTo("rw-------");
+        table.close();
+        assertThat(contents()).hasSize(1);
+        assertThatIllegalStateException().isThrownBy(table::acquire).withMessageContaining("buffer is closed");
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"flipped", "truncated", "extended", "swapped", "deleted"})
+    void aDamagedFileGivesAnErrorAndCostsNoOtherBuffer(String damage) throws IOException {
+        open(0);
+        Spillable hurt = add(2 * MIB, 1);
+        Spillable whole = add(2 * MIB, 2);
+        spillAll();
+        Path path = contents().get(1);
+        byte[] original = Files.readAllBytes(path);
+        try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
+            switch (damage) {
+                case "flipped" -> {
+                    file.seek(MIB + 5);
+                    file.write(1 ^ 16);
+                }
+                case "truncated" -> file.setLength(MIB);
+                case "extended" -> file.setLength(3 * MIB);
+                case "swapped" -> file.write(Files.readAllBytes(contents().get(2)));
+                default -> Files.delete(path);
+            }
+        }
+        assertThatThrownBy(hurt::acquire).isInstanceOf(UncheckedIOException.class)
+                .hasMessageContaining(path.toString()).hasMessageMatching(".*(damaged|No such file).*");
+        assertThat(pool.stats().liveBytes()).isZero();
+        assertThat(markOf(whole)).isEqualTo(2);
+        Files.write(path, original);
+        assertThat(markOf(hurt)).isOne();
+    }
+
+    @Test
+    void aDiskThatTakesNothingFailsTheAllocationAndLosesNothing() throws IOException {
+        open(16 * MIB);
+        List<Spillable> tables = IntStream.range(0, 4).mapToObj(i -> add(16 * MIB, i)).toList();
+        Path folder = contents().get(0);
+        Files.delete(folder);
+        assertThatThrownBy(() -> whole(all, scope -> scope.buffer(32 * MIB))).isInstanceOf(UncheckedIOException.class)
+                .hasMessageContaining("cannot spill 16 MiB to " + folder);
+        assertThat(tables).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2, 3);
+        Files.createDirectory(folder);
+        spillAll();
+        assertThat(tables).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2, 3);
+    }
+
+    @Test
+    void anInterruptHarmsNoMove() {
+        open(0);
+        Spillable table = add(MIB, 1);
+        Thread.currentThread().interrupt();
+        spillAll();
+        assertThat(markOf(table)).isOne();
+        assertThat(Thread.interrupted()).isTrue();
+    }
+
+    @Test
+    void aViewOutlivesItsStoreAndAStoreItsPool() {
+        open(MIB);
+        Spillable table = add(MIB, 1);
+        try (DeviceBuffer view = table.acquire()) {
+            store.close();
+            assertThat(markOf(view)).isOne();
+            assertThatIllegalStateException().isThrownBy(() -> store.add(view)).withMessageContaining("store is");
+            assertThatIllegalStateException().isThrownBy(table::acquire);
+        }
+        open(MIB);
+        Spillable late = add(4 * MIB, 2);
+        spillAll();
+        add(MIB, 3);
+        pool.close();
+        assertThatIllegalStateException().isThrownBy(late::acquire).withMessageContaining("pool is closed");
+    }
+
+    @Test
+    void misuseIsRefusedAndChangesNothing(@TempDir Path elsewhere) throws IOException {
+        open(0);
+        try (GpuPool other = GpuPool.builder().simulated(64 * MIB).build(); DeviceBuffer foreign = other.buffer(4);
+                DeviceBuffer view = add(MIB, 1).acquire()) {
+            assertThatIllegalArgumentException().isThrownBy(() -> store.add(foreign)).withMessageContaining("pool");
+            assertThatIllegalArgumentException().isThrownBy(() -> store.add(view)).withMessageContaining("already");
+            assertThat(markOf(view)).isOne();
+        }
+        Path file = Files.createFile(elsewhere.resolve("file"));
+        assertThatThrownBy(() -> SpillStore.create(pool, MIB, file)).hasMessageContaining("cannot make a folder");
+        assertThatIllegalArgumentException().isThrownBy(() -> SpillStore.create(pool, -1, elsewhere));
+    }
+}
