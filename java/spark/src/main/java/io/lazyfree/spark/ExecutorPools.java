@@ -1,14 +1,21 @@
 package io.lazyfree.spark;
 
+import io.lazyfree.GpuDriverException;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.spark.BarrierTaskContext;
+import org.apache.spark.ExceptionFailure;
 import org.apache.spark.SparkConf;
 import org.apache.spark.TaskContext;
+import org.apache.spark.TaskFailedReason;
 import org.apache.spark.api.plugin.ExecutorPlugin;
 import org.apache.spark.api.plugin.PluginContext;
 import org.apache.spark.util.TaskCompletionListener;
+import org.apache.spark.util.TaskFailureListener;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -17,17 +24,21 @@ import org.slf4j.LoggerFactory;
 final class ExecutorPools implements ExecutorPlugin {
     private static final Logger LOG = LoggerFactory.getLogger(LazyFreePlugin.class);
 
+    /** Spark uses it for nothing else. */
+    private static final int FATAL_ERROR_EXIT_CODE = 70;
+
     /** Spark runs one executor in a JVM at a time, and gives a task no way to reach a plugin. */
     private static volatile @Nullable ExecutorPools running;
 
     private final List<MeteredPool> pools = new CopyOnWriteArrayList<>();
     private final Map<Long, List<TaskScope>> scopesByTask = new ConcurrentHashMap<>();
+    private volatile boolean isLocal;
 
     @Override
     public void init(PluginContext context, Map<String, String> extraConf) {
         Settings settings = Settings.read(context.conf());
         // Spark assigns no resources in local mode, where the driver is the only executor.
-        boolean isLocal = context.executorID().equals("driver");
+        isLocal = context.executorID().equals("driver");
         List<Gpu> gpus = Gpu.select(Gpu.addressesIn(context.resources()), settings.device(),
                 System.getenv("CUDA_VISIBLE_DEVICES"), isLocal || settings.isSimulated());
         if (gpus.isEmpty()) {
@@ -36,7 +47,8 @@ final class ExecutorPools implements ExecutorPlugin {
         }
         try {
             for (Gpu gpu : gpus) {
-                MeteredPool opened = new MeteredPool(gpu, settings.openPool(gpu, executorName(context)));
+                MeteredPool opened =
+                        new MeteredPool(gpu, settings.openPool(gpu, executorName(context)), settings.maxWait());
                 pools.add(opened);
                 opened.publish(context.metricRegistry());
                 LOG.info("Opened a lazyfree pool on GPU {}, CUDA device {}: {}",
@@ -64,13 +76,51 @@ final class ExecutorPools implements ExecutorPlugin {
     public void onTaskStart() {
         TaskContext task = TaskContext.get();
         long id = task.taskAttemptId();
-        List<TaskScope> scopes = poolsOf(task).stream().map(pool -> new TaskScope(pool, id)).toList();
+        List<TaskScope> scopes = poolsOf(task).stream()
+                .map(pool -> new TaskScope(pool, id, pool.admission.ticket(task.stageId(), task::isInterrupted)))
+                .toList();
         scopesByTask.put(id, scopes);
+        // The tasks of a barrier stage must all run at once.
+        if (!(task instanceof BarrierTaskContext)) {
+            task.addTaskFailureListener((TaskFailureListener) (failed, cause) -> {
+                if (Failures.isOutOfMemory(cause)) {
+                    scopes.forEach(TaskScope::noteCrowdedOut);
+                }
+            });
+        }
         TaskCompletionListener reclaim = ended -> {
             scopesByTask.remove(id);
-            scopes.forEach(TaskScope::end);
+            endAll(scopes.iterator());
         };
         task.addTaskCompletionListener(reclaim);
+    }
+
+    /** A scope that stayed open would keep other tasks waiting, so one GPU's failure must not stop the rest. */
+    private static void endAll(Iterator<TaskScope> scopes) {
+        if (scopes.hasNext()) {
+            try {
+                scopes.next().end();
+            } finally {
+                endAll(scopes);
+            }
+        }
+    }
+
+    /** It exits before the driver hears of the failure, which would otherwise send the task here again. */
+    @Override
+    public void onTaskFailed(TaskFailedReason reason) {
+        Optional<GpuDriverException> fatal = reason instanceof ExceptionFailure failure
+                && failure.exception().isDefined() ? Failures.fatalIn(failure.exception().get()) : Optional.empty();
+        for (MeteredPool metered : pools) {
+            fatal = fatal.or(() -> Failures.fatalOn(metered.pool));
+        }
+        if (fatal.isPresent() && isLocal) {
+            LOG.error("A fatal CUDA error has made the GPU unusable until this application restarts", fatal.get());
+        } else if (fatal.isPresent()) {
+            LOG.error("Ending this executor, because every later task would fail after a fatal CUDA error. "
+                    + "The task failed with: " + reason.toErrorString(), fatal.get());
+            System.exit(FATAL_ERROR_EXIT_CODE);
+        }
     }
 
     private List<MeteredPool> poolsOf(TaskContext task) {

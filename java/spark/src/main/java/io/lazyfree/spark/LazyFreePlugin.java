@@ -11,8 +11,8 @@ import org.apache.spark.api.plugin.SparkPlugin;
  * Gives each executor a pool on each GPU that Spark assigned it, as the resource {@code gpu}.
  *
  * <p>Set {@code spark.plugins=io.lazyfree.spark.LazyFreePlugin}. Each property {@code spark.lazyfree.NAME}
- * is an {@linkplain io.lazyfree.GpuPoolBuilder#option option} of the pools. Tasks allocate through
- * {@link TaskScope}.
+ * but {@code maxWait} is an {@linkplain io.lazyfree.GpuPoolBuilder#option option} of the pools. Tasks allocate
+ * through {@link TaskScope}. After a fatal CUDA error the executor exits, so that Spark starts another.
  */
 public final class LazyFreePlugin implements SparkPlugin {
     /** Called by Spark. */

@@ -4,12 +4,14 @@ import com.codahale.metrics.Gauge;
 import com.codahale.metrics.MetricRegistry;
 import io.lazyfree.GpuPool;
 import io.lazyfree.PoolStats;
+import io.lazyfree.tasks.Budget;
+import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.atomic.LongAdder;
 import java.util.function.LongSupplier;
 import java.util.function.ToLongFunction;
 
-/** The pool on one of an executor's GPUs, and what Spark's metrics show of it. */
+/** The pool on one of an executor's GPUs, what its tasks share, and what Spark's metrics show of it. */
 final class MeteredPool {
     private static final Map<String, ToLongFunction<PoolStats>> LEVELS = Map.of(
             "liveBytes", PoolStats::liveBytes,
@@ -30,14 +32,24 @@ final class MeteredPool {
 
     final Gpu gpu;
     final GpuPool pool;
+    /** It has a child for each task. */
+    final Budget budget;
+    final Admission admission;
 
     private final LongAdder reclaimedBlocks = new LongAdder();
     private final LongAdder reclaimedBytes = new LongAdder();
     private PoolStats latest;
 
     MeteredPool(Gpu gpu, GpuPool pool) {
+        this(gpu, pool, Settings.NO_MAX_WAIT);
+    }
+
+    MeteredPool(Gpu gpu, GpuPool pool, Duration maxWait) {
         this.gpu = gpu;
         this.pool = pool;
+        this.budget = Budget.of(pool, "spark", Long.MAX_VALUE);
+        this.budget.setMaxWait(maxWait);
+        this.admission = new Admission(maxWait);
         this.latest = pool.stats();
     }
 

@@ -3,16 +3,24 @@ package io.lazyfree.spark;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import java.nio.file.Path;
+import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.Locale;
 import java.util.Map;
 import java.util.OptionalInt;
 import java.util.TreeMap;
+import java.util.concurrent.TimeUnit;
 import org.apache.spark.SparkConf;
+import org.apache.spark.network.util.JavaUtils;
 import scala.Tuple2;
 
 /** The properties {@code spark.lazyfree.*}. */
 final class Settings {
+    static final Duration NO_MAX_WAIT = ChronoUnit.FOREVER.getDuration();
+
     private static final String PREFIX = "spark.lazyfree.";
+    /** The one name that is not an option of the pool. */
+    private static final String MAX_WAIT = "maxwait";
 
     /** By the name as the builder compares it: in lower case, without separators. */
     private final Map<String, String> options;
@@ -26,13 +34,17 @@ final class Settings {
         Map<String, String> options = new TreeMap<>();
         for (Tuple2<String, String> property : conf.getAllWithPrefix(PREFIX)) {
             String name = property._1();
+            String value = property._2().strip();
+            String plain = name.replaceAll("[-_.\\s]", "").toLowerCase(Locale.ROOT);
             try {
-                GpuPool.builder().option(name, property._2());
+                if (plain.equals(MAX_WAIT)) {
+                    time(value);
+                } else {
+                    GpuPool.builder().option(name, property._2());
+                }
             } catch (IllegalArgumentException e) {
                 throw new IllegalArgumentException(PREFIX + name + ": " + e.getMessage(), e);
             }
-            String value = property._2().strip();
-            String plain = name.replaceAll("[-_.\\s]", "").toLowerCase(Locale.ROOT);
             if (options.put(plain, value) != null) {
                 throw new IllegalArgumentException(PREFIX + name + " is set twice, under different spellings");
             }
@@ -41,6 +53,20 @@ final class Settings {
             }
         }
         return new Settings(options);
+    }
+
+    /** As Spark reads its own times, where a bare number is in seconds. */
+    private static Duration time(String text) {
+        long millis = JavaUtils.timeStringAs(text.matches("\\d+") ? text + "s" : text, TimeUnit.MILLISECONDS);
+        if (millis < 0) {
+            throw new IllegalArgumentException("a time must not be negative");
+        }
+        return Duration.ofMillis(millis);
+    }
+
+    Duration maxWait() {
+        String text = options.get(MAX_WAIT);
+        return text == null ? NO_MAX_WAIT : time(text);
     }
 
     OptionalInt device() {
@@ -57,7 +83,7 @@ final class Settings {
         GpuPoolBuilder builder = GpuPool.builder().device(gpu.ordinal());
         options.forEach((name, value) -> {
             switch (name) {
-                case "device" -> { }
+                case "device", MAX_WAIT -> { }
                 case "trace" -> builder.recordTrace(withSuffix(Path.of(value), executorName + "-" + gpu.name()));
                 case "jmxname" -> builder.jmxName(value + "-" + gpu.name());
                 default -> builder.option(name, value);

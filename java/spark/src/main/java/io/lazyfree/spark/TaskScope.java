@@ -1,12 +1,12 @@
 package io.lazyfree.spark;
 
 import io.lazyfree.AllocationTag;
+import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
-import java.util.HashMap;
+import io.lazyfree.tasks.Budget;
 import java.util.List;
-import java.util.Map;
 import java.util.function.Supplier;
 
 /**
@@ -20,23 +20,33 @@ import java.util.function.Supplier;
  * });
  * }</pre>
  *
+ * <p>A request that finds no room spills, and then waits for the other tasks on the GPU. When they all wait, the
+ * youngest that holds memory gets a {@link io.lazyfree.GpuOutOfMemoryException}, unless work that runs through
+ * {@link #budget()} can be repeated or split instead.
+ *
  * <p>A scope is thread-safe, and may be passed to other threads of its task. They must have stopped
  * queuing work on its buffers by the time the task ends.
  */
 public final class TaskScope {
-    private static final int FIRST_SWEEP = 1024;
-
     private final MeteredPool home;
     private final long task;
-
-    /** Guards itself and the fields below. By address, so that a reused block displaces its closed buffer. */
-    private final Map<Long, DeviceBuffer> buffers = new HashMap<>();
-    private int nextSweep = FIRST_SWEEP;
+    private final Admission.Ticket ticket;
+    private final Budget budget;
+    private final BufferScope scope;
+    private final OpenBuffers open = new OpenBuffers();
     private volatile boolean ended;
 
     TaskScope(MeteredPool home, long task) {
+        this(home, task, home.admission.ticket(-1, () -> false));
+    }
+
+    /** To be called on the task's own thread. */
+    TaskScope(MeteredPool home, long task, Admission.Ticket ticket) {
         this.home = home;
         this.task = task;
+        this.ticket = ticket;
+        this.budget = home.budget.child("task " + task, Long.MAX_VALUE);
+        this.scope = budget.scope();
     }
 
     /**
@@ -77,7 +87,7 @@ public final class TaskScope {
      * @throws IllegalStateException if the task has ended
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream) {
-        return track(() -> home.pool.buffer(bytes, stream));
+        return track(() -> scope.buffer(bytes, stream));
     }
 
     /**
@@ -90,7 +100,7 @@ public final class TaskScope {
      * @throws IllegalStateException if the task has ended
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
-        return track(() -> home.pool.buffer(bytes, stream, tag));
+        return track(() -> scope.buffer(bytes, stream, tag));
     }
 
     /**
@@ -101,68 +111,43 @@ public final class TaskScope {
         return home.pool;
     }
 
+    /**
+     * {@return the task's own budget on this GPU, which the plugin closes} It has no limit at first. Work given to its
+     * {@link Budget#run run} is rolled back or split where the task would otherwise fail. Buffers that such work keeps
+     * are the caller's to close.
+     */
+    public Budget budget() {
+        return budget;
+    }
+
     /** {@return the GPU's number in this process, as {@code cudaSetDevice} takes it} */
     public int deviceOrdinal() {
         return home.gpu.ordinal();
     }
 
     private DeviceBuffer track(Supplier<DeviceBuffer> allocate) {
-        if (ended) {
-            throw hasEnded(task);
-        }
-        // Outside the lock, because a spill handler may wait for another thread of the task.
-        DeviceBuffer buffer = allocate.get();
-        if (buffer.size() == 0) {
+        try {
+            ticket.enter();
+            DeviceBuffer buffer = allocate.get();
+            ticket.noteMemory();
+            open.add(buffer);
             return buffer;
+        } catch (IllegalStateException e) {
+            throw ended ? hasEnded(task) : e;
         }
-        synchronized (buffers) {
-            if (!ended) {
-                buffers.put(buffer.address(), buffer);
-                forgetClosed();
-                return buffer;
-            }
-        }
-        buffer.close();
-        throw hasEnded(task);
     }
 
-    /** Keeps a long task from collecting closed buffers. Doubling makes the cost per allocation constant. */
-    private void forgetClosed() {
-        if (buffers.size() >= nextSweep) {
-            buffers.values().removeIf(buffer -> !isOpen(buffer));
-            nextSweep = Math.max(FIRST_SWEEP, 2 * buffers.size());
-        }
+    void noteCrowdedOut() {
+        ticket.noteCrowdedOut();
     }
 
     /** A buffer frees its block once, whichever thread closes it first. */
     void end() {
-        List<DeviceBuffer> remaining;
-        synchronized (buffers) {
-            ended = true;
-            remaining = List.copyOf(buffers.values());
-            buffers.clear();
-        }
-        RuntimeException failure = null;
-        for (DeviceBuffer buffer : remaining) {
-            if (isOpen(buffer)) {
-                home.countReclaimed(buffer.size());
-            }
-            try {
-                buffer.close();
-            } catch (RuntimeException e) {
-                failure = failure == null ? e : failure;
-            }
-        }
-        if (failure != null) {
-            throw failure;
-        }
-    }
-
-    private static boolean isOpen(DeviceBuffer buffer) {
-        try {
-            return buffer.address() != 0;
-        } catch (IllegalStateException closed) {
-            return false;
+        ended = true;
+        try (budget; scope) {
+            open.drain(home::countReclaimed);
+        } finally {
+            ticket.leave();
         }
     }
 

@@ -49,7 +49,8 @@ class ConfigurationTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"limit, plenty", "device, -1", "strategy, best", "trace, ''", "trace, /", "max-idle, 2g"})
+    @CsvSource({"limit, plenty", "device, -1", "strategy, best", "trace, ''", "trace, /", "max-idle, 2g",
+        "maxWait, soon", "maxWait, -1s"})
     void aBadPropertyIsNamed(String name, String value) {
         SparkConf conf = new SparkConf(false).set("spark.lazyfree.maxIdle", "1g").set("spark.lazyfree." + name, value);
         assertThatIllegalArgumentException().isThrownBy(() -> Settings.read(conf))

@@ -1,6 +1,7 @@
 package io.lazyfree.spark;
 
 import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuStream;
 import java.io.IOException;
 import java.io.Serializable;
@@ -71,6 +72,20 @@ enum Tasks {
 
     static JavaRDD<Report> reportOnce(JavaSparkContext spark) {
         return spark.parallelize(List.of(0), 1).map(partition -> report());
+    }
+
+    /** Only native code makes one, and the simulated device has no reason to. */
+    static GpuDriverException driverError(boolean fatal) throws ReflectiveOperationException {
+        var create = GpuDriverException.class.getDeclaredConstructor(
+                String.class, int.class, String.class, boolean.class);
+        create.setAccessible(true);
+        return create.newInstance("made up by a test", fatal ? 700 : 1, "CUDA_ERROR", fatal);
+    }
+
+    static void failWithDriverError(JavaSparkContext spark, boolean fatal) {
+        spark.parallelize(List.of(0), 1).foreach(partition -> {
+            throw new IOException(driverError(fatal));
+        });
     }
 
     private static void leaveBuffersOpen() {

@@ -95,6 +95,15 @@ class TwoExecutorsTest {
         assertReclaimedSince(before);
     }
 
+    @Test
+    void onlyAFatalErrorEndsAnExecutorAndSparkReplacesIt() throws IOException {
+        List<Long> before = run(Tasks.LOOK).stream().map(Report::process).toList();
+        assertThatThrownBy(() -> Tasks.failWithDriverError(spark, false)).hasMessageContaining("made up");
+        assertThat(run(Tasks.LOOK)).extracting(Report::process).isEqualTo(before);
+        assertThatThrownBy(() -> Tasks.failWithDriverError(spark, true)).hasMessageContaining("ExecutorLostFailure");
+        assertThat(run(Tasks.LOOK)).extracting(Report::process).filteredOn(before::contains).hasSize(1);
+    }
+
     /** The look needs both slots, so it comes after the tasks that had them. */
     private static void assertReclaimedSince(List<Report> before) throws IOException {
         assertThat(run(Tasks.LOOK)).zipSatisfy(before, (now, then) -> {

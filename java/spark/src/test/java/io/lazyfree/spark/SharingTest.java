@@ -1,0 +1,105 @@
+package io.lazyfree.spark;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.IntStream;
+import org.apache.spark.SparkConf;
+import org.apache.spark.TaskContext;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.JavaSparkContext;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+
+/** Four slots on one pool of 64 MiB, where a task has Spark's usual four attempts. The timeout only ends a hang. */
+@Timeout(600)
+class SharingTest {
+    private static final long MIB = 1 << 20;
+
+    private static JavaSparkContext spark;
+    private static volatile CountDownLatch two;
+
+    @BeforeAll
+    static void start() {
+        SparkConf conf = Sparks.simulated("local[4,4]").set("spark.lazyfree.limit", "64m");
+        spark = new JavaSparkContext(conf.set("spark.lazyfree.max-wait", "1h"));
+    }
+
+    @AfterAll
+    static void stop() {
+        spark.close();
+    }
+
+    @BeforeEach
+    void newMeeting() {
+        two = new CountDownLatch(2);
+    }
+
+    private static JavaRDD<Integer> tasks(int count) {
+        return spark.parallelize(IntStream.range(0, count).boxed().toList(), count);
+    }
+
+    private static void meet() {
+        two.countDown();
+        try {
+            two.await();
+        } catch (InterruptedException e) {
+            throw new IllegalStateException(e);
+        }
+    }
+
+    @Test
+    void tasksWaitForEachOther() {
+        assertThat(tasks(12).map(task -> {
+            TaskScope scope = TaskScope.current();
+            scope.buffer(40 * MIB);
+            while (scope.pool().stats().outOfMemoryErrors() == 0) {
+                TimeUnit.MILLISECONDS.sleep(1);
+            }
+            return TaskContext.get().attemptNumber();
+        }).collect()).containsOnly(0);
+    }
+
+    @Test
+    void workThatCanBeRepeatedNeverFailsItsTask() {
+        assertThat(tasks(12).map(task -> TaskScope.current().budget().run(task, it -> List.of(), (scope, it) -> {
+            scope.buffer(24 * MIB);
+            meet();
+            scope.buffer(24 * MIB);
+            return TaskContext.get().attemptNumber();
+        }).get(0)).collect()).containsOnly(0);
+    }
+
+    @Test
+    void afterADeadlockFewerTasksRunAtOnceAndNoneFailsTwice() {
+        assertThat(tasks(24).map(task -> {
+            TaskScope.current().buffer(24 * MIB);
+            meet();
+            TimeUnit.MILLISECONDS.sleep(5);
+            TaskScope.current().buffer(24 * MIB);
+            return TaskContext.get().attemptNumber();
+        }).collect()).containsOnly(0, 1);
+    }
+
+    @Test
+    void aTaskThatCanNeverFitFailsWithTheReport() {
+        assertThatThrownBy(() -> tasks(1).foreach(task -> {
+            TaskScope.current().buffer(40 * MIB);
+            TaskScope.current().buffer(40 * MIB);
+        })).hasMessageContainingAll("limit reached", "\"spark/task ");
+    }
+
+    @Test
+    void aFatalErrorDoesNotEndADriver() {
+        assertThatThrownBy(() -> tasks(1).foreach(task -> {
+            throw Tasks.driverError(true);
+        })).hasMessageContaining("made up");
+        assertThat(Tasks.reportOnce(spark).first().limit()).isEqualTo(64 * MIB);
+    }
+}
