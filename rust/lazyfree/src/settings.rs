@@ -34,6 +34,8 @@ pub struct Settings {
     pub can_remap: bool,
     pub keep_events: bool,
     pub largest_page: u64,
+    /// While the pool holds no more than this, a fast start counts for more than pages that come free.
+    pub ample_below: u64,
 }
 
 impl Settings {

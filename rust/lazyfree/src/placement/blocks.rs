@@ -282,6 +282,7 @@ impl Blocks {
     /// Called when the last live block has gone, so that the next round starts as this one did.
     #[inline]
     pub fn start_afresh(&mut self) {
+        self.heaps[LARGE].forget_trends();
         // One block that is freed and allocated in a loop may as well stay.
         if self.records[SMALL].len() + self.records[LARGE].len() > 1 {
             self.drain_cache();

@@ -190,7 +190,12 @@ impl PoolBuilder {
             )));
         }
         // A live block can pin a page at each end, so pages stay a small part of what there is.
-        let largest_page = 1 << (ceiling.min(memory.free) / 512).clamp(GRANULE, 32 * MIB).ilog2();
+        let largest_page = 1 << (ceiling.min(memory.free) / 512).clamp(GRANULE, 128 * MIB).ilog2();
+        let can_remap = self.strategy == Strategy::Pool
+            && self.kind == MemoryKind::Device
+            && device.info().virtual_memory;
+        // Whoever sets a low limit or a cap expects to meet it, and then needs pages that come free.
+        let unconfined = can_remap && ceiling >= memory.total / 2 && self.max_idle.is_none();
         Ok(Settings {
             strategy: self.strategy,
             kind: self.kind,
@@ -202,11 +207,10 @@ impl PoolBuilder {
             frugal: self.frugal,
             delay_reuse: self.delay_reuse,
             poison: self.poison,
-            can_remap: self.strategy == Strategy::Pool
-                && self.kind == MemoryKind::Device
-                && device.info().virtual_memory,
+            can_remap,
             keep_events: self.keep_events,
             largest_page,
+            ample_below: if unconfined { ceiling.min(memory.free) / 4 } else { 0 },
         })
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Rig, S1, S2, out_of_memory};
 use crate::units::{GIB, MIB};
-use crate::{MemoryKind, Pool, Stream};
+use crate::{MemoryKind, Pool, PoolStats, Stream};
 
 #[test]
 fn one_block_handed_round_many_streams_is_held_once() {
@@ -186,4 +186,60 @@ fn a_program_on_several_streams_runs_alike_every_time() {
     };
     let first = run();
     assert!(first.0.remaps > 0 && (0..3).all(|_| run() == first));
+}
+
+/// Blocks of 2 to 256 MiB, each freed at a random later step, on a random one of the streams.
+fn ragged_round(rig: &Rig, seed: u64, streams: &[(u64, Stream)]) -> PoolStats {
+    let (mut rng, mut live) = (Rng::with_seed(seed), [0; 60]);
+    for owner in 0..1000 {
+        let (block, (handle, stream)) = (&mut live[rng.usize(..60)], streams[rng.usize(..streams.len())]);
+        let size = rng.u64(2 * MIB..4 * MIB) << rng.u32(..7);
+        rig.free(*block).unwrap();
+        *block = rig.take(size, stream);
+        rig.gpu.launch(handle, *block, size, rig.stats().allocations);
+        (owner % 8 == 0).then(|| rig.gpu.complete(handle));
+    }
+    live.into_iter().for_each(|address| rig.free(address).unwrap());
+    rig.gpu.assert_no_violation();
+    rig.stats()
+}
+
+#[test]
+fn a_frugal_pool_holds_less_for_more_driver_calls() {
+    for (seed, count) in [(0, 1), (1, 1), (2, 4)] {
+        let [usual, frugal] = [false, true].map(|frugal| {
+            let rig = Rig::new(Pool::builder().frugal(frugal));
+            let streams = rig.streams(count, true);
+            let [.., stats] = [(); 3].map(|()| ragged_round(&rig, seed, &streams));
+            rig.finish();
+            stats
+        });
+        assert!(frugal.peak_reserved_bytes <= frugal.peak_live_bytes * 5 / 4, "{frugal:?}");
+        assert!(frugal.peak_reserved_bytes < usual.peak_reserved_bytes, "{frugal:?} {usual:?}");
+        assert!(frugal.driver_calls > usual.driver_calls);
+    }
+}
+
+#[test]
+fn streams_that_serve_requests_in_turn_settle_to_no_driver_calls() {
+    for seed in 0..6 {
+        let rig = Rig::new(Pool::builder());
+        let streams = rig.streams(4, true);
+        let round = || {
+            let mut rng = Rng::with_seed(seed);
+            for &(_, stream) in streams.iter().cycle().take(16) {
+                let (size, mut kept) = (rng.u64(8 * MIB..48 * MIB), Vec::new());
+                for _ in 0..24 {
+                    let scratch = rig.take(4 * size, stream);
+                    kept.push(rig.take(size, stream));
+                    rig.free(scratch).unwrap();
+                }
+                kept.into_iter().for_each(|address| rig.free(address).unwrap());
+            }
+            rig.stats().driver_calls
+        };
+        let calls = [(); 6].map(|()| round());
+        assert_eq!(calls[1], calls[5], "seed {seed}: {calls:?}");
+        rig.finish();
+    }
 }

@@ -15,6 +15,7 @@ mod poison;
 mod pressure;
 mod programs;
 mod recording;
+mod rising;
 mod stream_order;
 mod threads;
 mod transfers;

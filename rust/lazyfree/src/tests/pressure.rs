@@ -84,13 +84,36 @@ fn shares_are_of_the_memory_that_is_free() {
 }
 
 #[test]
-fn pages_are_small_under_a_small_limit() {
-    for (limit, largest) in [(GIB, 2 * MIB), (64 * GIB, 32 * MIB)] {
-        let rig = Rig::limited(limit);
-        rig.allocate(GIB).unwrap();
+fn pages_are_large_only_while_there_is_ample_room() {
+    let pool = Pool::builder;
+    for (builder, size, largest) in [
+        (pool().limit(GIB), GIB, 2 * MIB),
+        (pool().limit(32 * GIB), 4 * GIB, 32 * MIB),
+        (pool().max_idle(GIB), 4 * GIB, 32 * MIB),
+        (pool().frugal(true), 5 * GIB, 40 * MIB),
+        (pool(), 256 * MIB, 32 * MIB),
+        (pool(), 4 * GIB, 128 * MIB),
+        (pool().limit_share(0.9), 4 * GIB, 128 * MIB),
+        (pool(), 40 * GIB, 32 * MIB),
+    ] {
+        let rig = Rig::new(builder);
+        rig.allocate(size).unwrap();
         assert_eq!(rig.check().iter().map(|page| page.end - page.start).max(), Some(largest));
         rig.finish();
     }
+}
+
+#[test]
+fn a_pool_reaches_many_gibibytes_in_few_pages_and_overshoots_little() {
+    let (rig, mut rng) = (Rig::new(Pool::builder()), fastrand::Rng::with_seed(1));
+    while rig.stats().live_bytes < 16 * GIB {
+        rig.allocate(rng.u64(2 * MIB..100 * MIB)).unwrap();
+        let stats = rig.stats();
+        assert!(stats.reserved_bytes <= stats.live_bytes + stats.live_bytes / 60 + 2 * MIB, "{stats:?}");
+    }
+    let pages = rig.check().len() as u64;
+    assert!(16 * GIB / pages > 48 * MIB, "{pages} pages");
+    rig.finish();
 }
 
 #[test]

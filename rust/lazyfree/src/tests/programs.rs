@@ -321,6 +321,12 @@ fn with_streams_that_stop_recording_their_frees() {
 }
 
 #[test]
+fn when_frugal() {
+    run(500, |seed| Program::large(Pool::builder().frugal(true), seed, 32 * MIB));
+    run(300, |seed| Program::new(gpu().without_virtual_memory(false), Pool::builder().frugal(true), seed));
+}
+
+#[test]
 fn without_virtual_memory() {
     run(1000, |seed| Program::new(gpu().without_virtual_memory(seed % 2 == 0), Pool::builder(), seed));
 }

@@ -8,12 +8,15 @@ mod bins;
 #[cfg(any(test, debug_assertions))]
 mod check;
 mod links;
+mod series;
 mod spans;
 
 use std::collections::BTreeMap;
 
 use bins::{Bin, Bins, bin_of};
 use links::Links;
+pub use series::Trend;
+use series::Trends;
 pub use spans::Cut;
 use spans::Span;
 
@@ -69,6 +72,7 @@ pub struct Heap {
     capacity: u64,
     /// Counts placements. It only guides a choice, so it may wrap.
     clock: u32,
+    trends: Trends,
 }
 
 impl Default for Heap {
@@ -82,6 +86,7 @@ impl Default for Heap {
             top: NIL,
             capacity: 0,
             clock: 0,
+            trends: Trends::default(),
         }
     }
 }
@@ -90,8 +95,11 @@ impl Heap {
     /// Places a block in a hole, or else in the tail.
     #[inline(always)]
     pub fn place(&mut self, size: u64) -> Option<(NodeId, u64)> {
+        if self.trends.watches(size) {
+            return self.place_watched(size);
+        }
         match self.place_in_hole(size) {
-            None => self.place_in_tail(size),
+            None => self.place_in_tail(size).inspect(|_| self.trends.note_tail(size)),
             placed => placed,
         }
     }

@@ -3,7 +3,8 @@
 use std::iter::successors;
 use std::ops::Range;
 
-use super::{Heap, NIL, Node, NodeId, SCAN_LIMIT, State, bin_of};
+use super::{Heap, NIL, Node, NodeId, State, bin_of};
+use crate::placement::length;
 use crate::units::GRANULE;
 
 /// A contiguous range of the heap, with an edge node at each end so that coalescing stops there.
@@ -128,13 +129,19 @@ impl Heap {
         self.holes_from(2 * grain).next().is_some()
     }
 
-    /// `size` bytes of whole granules, from the front of a free block that has little more.
-    pub fn granules_for(&self, size: u64) -> Option<(NodeId, Range<u64>)> {
-        let close = self.holes_from(size).take(SCAN_LIMIT);
-        close.chain(self.holes_from(size + 3 * GRANULE).take(SCAN_LIMIT)).chain(self.tail()).find_map(|id| {
-            let part = self.part(id, Cut::Granules, GRANULE)?;
-            (part.start + size <= part.end).then_some((id, part.start..part.start + size))
-        })
+    /// From `least` to `most` bytes of whole granules, from the end of one of the largest free blocks.
+    pub fn granules_for(&self, least: u64, most: u64) -> Option<(NodeId, Range<u64>)> {
+        let holes = [least, most + 3 * GRANULE].map(|size| self.holes_from(size).take(HOLES_AT_ONCE));
+        let blocks = holes.into_iter().flatten().chain(self.tail());
+        let parts = blocks.filter_map(|id| Some((id, self.part(id, Cut::Granules, GRANULE)?)));
+        let (id, part) = parts.max_by_key(|(_, part)| length(part)).filter(|(_, it)| length(it) >= least)?;
+        Some((id, part.end - length(&part).min(most)..part.end))
+    }
+
+    /// The holes of this size or more, roughly from the smallest up.
+    pub fn holes_of(&self, least: u64) -> impl Iterator<Item = Range<u64>> + '_ {
+        let holes = self.holes_from(least).map(|id| self.node(id));
+        holes.filter(move |hole| hole.size >= least).map(|hole| hole.address..hole.address + hole.size)
     }
 
     /// Whether any free block is as long as a granule.
@@ -143,7 +150,7 @@ impl Heap {
     }
 
     /// The holes in the bin of this size and above, from the smallest bin up.
-    fn holes_from(&self, size: u64) -> impl Iterator<Item = NodeId> + '_ {
+    pub(super) fn holes_from(&self, size: u64) -> impl Iterator<Item = NodeId> + '_ {
         let bins =
             successors(self.bins.occupied_above(bin_of(size) - 1), |&bin| self.bins.occupied_above(bin));
         let following = |&id: &NodeId| Some(self.node(id).next).filter(|&next| next != NIL);

@@ -54,13 +54,13 @@ impl<'a> Canvass<'a> {
         done
     }
 
-    /// One range of `size` bytes for large blocks, if one of a few other streams has it.
-    pub fn borrow(&mut self, asker: usize, size: u64) -> DriverResult<Option<Parcel>> {
+    /// One range of `least` to `most` bytes for large blocks, if one of a few other streams has it.
+    pub fn borrow(&mut self, asker: usize, least: u64, most: u64) -> DriverResult<Option<Parcel>> {
         let mut found = None;
         for _ in 0..self.arenas.listed(List::Large).min(NEIGHBOURS) {
             self.visit_next(List::Large, |_, arena| {
                 if arena.arena().index() != asker
-                    && let Some(part) = arena.blocks().heap(Class::Large).granules_for(size)
+                    && let Some(part) = arena.blocks().heap(Class::Large).granules_for(least, most)
                 {
                     found = arena.donate(Class::Large, vec![part], false)?;
                     found.is_some().then(|| arena.note_robbed());

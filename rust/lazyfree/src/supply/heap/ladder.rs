@@ -1,22 +1,24 @@
 //! The rungs of an allocation that the stream's own memory could not serve, in the order of `plan`.
 
 use std::ops::Range;
-use std::time::Instant;
 
 use parking_lot::MutexGuard;
 
 use super::canvass::Canvass;
-use super::pages::Growth;
+use super::delivery::{Delivery, Expansion, Grown};
 use super::plans::Plan;
-use super::policy::{self, Policy, Pressure};
+use super::policy::{Policy, Pressure, Thrift};
+use super::sizing::{self, Sizing};
 use super::survey::Survey;
+use super::view::{Gap, View};
 use super::{HeapSupply, Ledger};
+use crate::Result;
 use crate::arena::{Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
-use crate::order::{Fences, LEGACY_ID, Quiet};
+use crate::arenas::Level;
+use crate::order::{Fences, LEGACY_ID};
 use crate::placement::{Blocks, Class, bytes_in, length, padded};
 use crate::supply::{Attempt, Errand};
 use crate::units::{GRANULE, round_down};
-use crate::{Error, PoolEvent, Result};
 
 /// How often a request gives segments back. Another thread may use one before it has gone.
 const EXCHANGES: u32 = 16;
@@ -32,32 +34,11 @@ enum Step {
     Receive(Parcel),
     Measure,
     Reserve(u64),
-    Grow {
-        growth: Growth,
-        moved: Vec<Range<u64>>,
-        peak: u64,
-    },
+    Grow(Box<Expansion>),
     /// Give these segments back, to make room for one that fits.
     Exchange(Vec<Range<u64>>),
     /// At least this many bytes must be freed first.
     Refuse(u64),
-}
-
-/// The requester's heap, as it was a moment ago.
-#[derive(Default)]
-struct View {
-    /// The free range at its frontier.
-    tail: Range<u64>,
-    capacity: u64,
-    robbed: bool,
-    in_scope: bool,
-}
-
-/// What a heap lacks for a request.
-struct Gap {
-    /// The free range that new memory will continue, if it can.
-    tail: Option<Range<u64>>,
-    missing: u64,
 }
 
 /// One request on its way up the ladder.
@@ -69,8 +50,9 @@ pub struct Ladder<'a> {
     view: View,
     /// The highest that the request has met.
     pressure: Pressure,
-    /// Held from a plan under pressure until the fences that it promised are sealed.
-    quiet: Option<Quiet<'a>>,
+    /// Whether threads were in the pool at once, when it last looked.
+    crowded: bool,
+    delivery: Delivery<'a>,
     /// The most that the device lets the pool hold, and the turnover of plans when it said so.
     measured: Option<(u64, u64)>,
     /// How often the driver has had less than it said.
@@ -89,7 +71,8 @@ impl<'a> Ladder<'a> {
             class: Class::of(size),
             view: View::default(),
             pressure: Pressure::None,
-            quiet: None,
+            crowded: false,
+            delivery: Delivery::new(supply, errand),
             measured: None,
             letdowns: 0,
             exchanges: 0,
@@ -107,20 +90,20 @@ impl<'a> Ladder<'a> {
             self.supply.progress.notify_all();
         }
         // Other arenas may have come to owe promised fences. If this fails, they try again themselves.
-        let _ = self.seal();
+        let _ = self.delivery.seal();
         outcome.map(|attempt| attempt.expect("the loop ends with an answer"))
     }
 
     /// Plans, acts and commits once.
     fn round(&mut self) -> Result<Option<Attempt>> {
-        let (supply, arenas) = (self.supply, self.errand.arenas);
+        let supply = self.supply;
         let mut ledger = supply.ledger.lock();
         match self.plan(&mut ledger)? {
             Step::Retry => drop(ledger),
             Step::Wait => {
                 // Sleeping with a `Quiet` would keep a scope from opening.
                 let changes = ledger.plans.changes();
-                MutexGuard::unlocked(&mut ledger, || self.seal())?;
+                MutexGuard::unlocked(&mut ledger, || self.delivery.seal())?;
                 supply.progress.wait_while(&mut ledger, |it| it.plans.changes() == changes);
                 drop(ledger);
             }
@@ -145,15 +128,15 @@ impl<'a> Ladder<'a> {
                 }
                 drop(ledger);
             }
-            Step::Grow { growth, moved, peak } => return self.grow(ledger, growth, moved, peak),
+            Step::Grow(expansion) => return self.grow(ledger, *expansion),
             Step::Exchange(segments) => {
                 (self.exchanges, self.measured) = (self.exchanges + 1, None);
-                supply.give_back(arenas, ledger, segments, self.quiet.take())?;
+                self.delivery.give_back(ledger, segments)?;
             }
             Step::Refuse(needed) => return Ok(Some(Err(needed))),
         }
-        self.seal()?;
-        Ok(self.place(&mut self.errand.pin.lock(), self.pressure > Pressure::None)?.map(Ok))
+        self.delivery.seal()?;
+        Ok(self.delivery.place(&mut self.errand.pin.lock(), self.pressure > Pressure::None)?.map(Ok))
     }
 
     fn plan(&mut self, ledger: &mut Ledger) -> Result<Step> {
@@ -173,24 +156,30 @@ impl<'a> Ladder<'a> {
             return Ok(Step::Refuse(0));
         }
 
-        let (gap, level, reserved) = (self.gap(ledger), arenas.level(), self.supply.source.reserved());
-        let demand = level.live.min(reserved) + ledger.plans.sum(|plan| plan.asked) + self.errand.record.size;
-        let policy =
-            Policy::new(level.peak.max(demand), self.size, level.crowded, self.supply.settings.frugal);
-        let wanted = self.held(ledger) + gap.missing;
-        self.pressure = self.pressure.max(match policy.pressure(wanted) {
+        let (gap, policy) = (self.view.gap(&ledger.pages), self.policy(ledger, arenas.level()));
+        let (held, reserved) = (self.held(ledger), self.supply.source.reserved());
+        self.pressure = self.pressure.max(match policy.pressure(held, gap.missing) {
             _ if gap.missing > self.room(ledger) || self.letdowns > 0 => Pressure::Full,
             // The initial memory is meant for all, wherever it is by now.
             Pressure::None if (1..=self.supply.settings.initial).contains(&reserved) => Pressure::Waste,
             pressure => pressure,
         });
         // Streams that take from each other in turn, or at once, get their own while there is room.
-        let borrows = self.pressure > Pressure::None || !(self.view.robbed || level.crowded);
+        let borrows = self.pressure > Pressure::None || !(self.view.robbed || self.crowded);
         if borrows && self.class == Class::Large && self.measured.is_none() {
-            match Canvass::new(arenas, ledger, false).borrow(heap.0, self.size.next_multiple_of(GRANULE))? {
+            let least = self.size.next_multiple_of(GRANULE);
+            match Canvass::new(arenas, ledger, false).borrow(heap.0, least, self.portion(least))? {
                 Some(parcel) if self.can_wait_for(&parcel.fences) => return Ok(Step::Receive(parcel)),
                 parcel => ledger.put(parcel.unwrap_or_default()),
             }
+        }
+        if self.view.trend.is_lone
+            && self.view.trend.is_climbing
+            && self.pressure < Pressure::Full
+            && policy.is_worth_a_span(self.size, held + gap.missing)
+            && let Some(step) = self.transplant(ledger, &policy)?
+        {
+            return Ok(step);
         }
         if self.pressure > Pressure::None {
             return self.squeeze(ledger, &policy);
@@ -198,10 +187,51 @@ impl<'a> Ladder<'a> {
         Ok(self.plan_growth(ledger, &policy, &gap, Vec::new()))
     }
 
+    fn policy(&mut self, ledger: &Ledger, level: Level) -> Policy {
+        let (settings, reserved) = (&self.supply.settings, self.supply.source.reserved());
+        let demand = level.live.min(reserved) + ledger.plans.sum(|plan| plan.asked) + self.errand.record.size;
+        let rising = self.view.trend.is_climbing || ledger.history.is_sprawling(level, demand);
+        // A move would make a capturing stream wait on the host, and busy threads take each other's pages.
+        let may_move =
+            settings.can_remap && self.class == Class::Large && !self.view.in_scope && !level.crowded;
+        let thrift = match () {
+            () if settings.frugal => Thrift::Frugal,
+            () if rising && may_move => Thrift::Rising,
+            () => Thrift::Usual,
+        };
+        self.crowded = level.crowded;
+        Policy::new(thrift, level, demand, self.size)
+    }
+
+    /// Moves the pages of a hole that is a little too small to a span of their own, which can grow with the
+    /// sizes from then on.
+    fn transplant(&mut self, ledger: &mut Ledger, policy: &Policy) -> Result<Option<Step>> {
+        let Some(hole) = self.view.stranded(&ledger.pages) else { return Ok(None) };
+        let Some(survey) = self.survey(ledger)? else { return Ok(Some(Step::Retry)) };
+        let moved = survey.idle_within(&ledger.stock, &ledger.pages, hole, &|it| self.can_wait_for(it));
+        if !self.supply.settings.can_remap || bytes_in(&moved) <= self.size / 2 {
+            return Ok(None);
+        }
+        self.move_pages(ledger, policy, survey, &Gap::whole(self.size), moved).map(Some)
+    }
+
+    /// Locks the arena, and sets its idle memory beside the stock. `None` if the block fits there by now.
+    fn survey(&mut self, ledger: &Ledger) -> Result<Option<Survey<'a>>> {
+        let (pin, mut arena) = (self.errand.pin, self.errand.pin.lock());
+        if self.look(&arena) {
+            return Ok(None);
+        }
+        if arena.binding().registered().is_none() {
+            arena.refresh_fence(pin.lane)?;
+        }
+        let may_promise = self.delivery.may_promise() || pin.lane.id == LEGACY_ID;
+        Ok(Some(Survey::of(arena, &ledger.stock, &ledger.pages, may_promise)?))
+    }
+
     /// Uses idle memory from anywhere in the pool before any new memory.
     fn squeeze(&mut self, ledger: &mut Ledger, policy: &Policy) -> Result<Step> {
         let (arenas, pin, full) = (self.errand.arenas, self.errand.pin, self.pressure == Pressure::Full);
-        self.quiet = self.quiet.take().or_else(|| arenas.order().outside_captures());
+        self.delivery.allow_promises();
         let reach = match self.pressure {
             Pressure::Full => Reach::All,
             // Waiting would block the host, which only the last resort justifies.
@@ -210,7 +240,7 @@ impl<'a> Ladder<'a> {
         };
         let mut arena = pin.lock();
         let enough = |blocks: &Blocks, number, _| self.fits(blocks) || (!full && number >= RECLAIMED_AT_ONCE);
-        arena.reclaim(reach, self.quiet.is_some(), enough)?;
+        arena.reclaim(reach, self.delivery.may_promise(), enough)?;
         if self.look(&arena) {
             return Ok(Step::Retry);
         }
@@ -218,7 +248,7 @@ impl<'a> Ladder<'a> {
 
         let mut found = self.find_in_stock(ledger);
         if found.is_none() {
-            let mut canvass = Canvass::new(arenas, ledger, self.quiet.is_some());
+            let mut canvass = Canvass::new(arenas, ledger, self.delivery.may_promise());
             found = canvass
                 .until((pin.index(), self.size), (self.pressure, reach), |it| self.find_in_stock(it))?;
         }
@@ -227,15 +257,7 @@ impl<'a> Ladder<'a> {
 
     /// Looks at the stream's own idle memory beside the stock: for a range across both, or else for pages.
     fn rearrange(&mut self, ledger: &mut Ledger, policy: &Policy) -> Result<Step> {
-        let (pin, mut arena) = (self.errand.pin, self.errand.pin.lock());
-        if self.look(&arena) {
-            return Ok(Step::Retry);
-        }
-        if arena.binding().registered().is_none() {
-            arena.refresh_fence(pin.lane)?;
-        }
-        let may_promise = self.quiet.is_some() || pin.lane.id == LEGACY_ID;
-        let survey = Survey::of(arena, &ledger.stock, &ledger.pages, may_promise)?;
+        let Some(survey) = self.survey(ledger)? else { return Ok(Step::Retry) };
         let usable = |fences: &Fences| self.can_wait_for(fences);
         let least = self.size.next_multiple_of(self.class.grain());
         if let Some(range) = survey.best_fit(&ledger.stock, self.class, least, self.portion(least), &usable) {
@@ -243,9 +265,9 @@ impl<'a> Ladder<'a> {
             return Ok(if gathered { Step::Take(range) } else { Step::Retry });
         }
 
-        let mut gap = self.gap(ledger);
+        let mut gap = self.view.gap(&ledger.pages);
         let moves_own = self.pressure == Pressure::Full
-            || policy.moves_own_pages(self.held(ledger) + gap.missing, ledger.peak_at_last_growth);
+            || policy.moves_own_pages(self.held(ledger) + gap.missing, &ledger.history);
         let idle = |ledger: &Ledger, keep, wanted| {
             survey.idle_pages(&ledger.stock, &ledger.pages, &keep, wanted, &usable)
         };
@@ -254,7 +276,11 @@ impl<'a> Ladder<'a> {
             idle(
                 ledger,
                 0..0,
-                if moves_own && self.quiet.is_some() && self.exchanges < EXCHANGES { u64::MAX } else { 0 },
+                if moves_own && self.delivery.may_promise() && self.exchanges < EXCHANGES {
+                    u64::MAX
+                } else {
+                    0
+                },
             )
         } else if moves_own {
             idle(ledger, gap.tail.clone().unwrap_or_default(), gap.missing)
@@ -263,20 +289,32 @@ impl<'a> Ladder<'a> {
         };
         if moves_own && gap.tail.is_some() && bytes_in(&moved) < gap.missing {
             // The tail may begin in a page that is wholly idle, which is then worth more than the tail.
-            let whole = Gap { tail: None, missing: self.size.next_multiple_of(GRANULE) };
+            let whole = Gap::whole(self.size);
             let all = idle(ledger, 0..0, whole.missing);
             if whole.missing.saturating_sub(bytes_in(&all)) < gap.missing - bytes_in(&moved) {
                 (gap, moved) = (whole, all);
             }
         }
+        self.move_pages(ledger, policy, survey, &gap, moved)
+    }
+
+    /// Plans to close the gap with the pages at `moved`, which the survey has found idle, and new ones.
+    fn move_pages(
+        &mut self,
+        ledger: &mut Ledger,
+        policy: &Policy,
+        survey: Survey<'_>,
+        gap: &Gap,
+        moved: Vec<Range<u64>>,
+    ) -> Result<Step> {
         let exchanges = !self.supply.settings.can_remap && !moved.is_empty();
-        if !exchanges && let Some(step) = self.obstacle(ledger, &gap, &moved) {
+        if !exchanges && let Some(step) = self.obstacle(ledger, gap, &moved) {
             return Ok(step);
         }
         Ok(match survey.gather(&moved, &mut ledger.stock, &ledger.pages)? {
             false => Step::Retry,
             true if exchanges => Step::Exchange(moved),
-            true => self.plan_growth(ledger, policy, &gap, moved),
+            true => self.plan_growth(ledger, policy, gap, moved),
         })
     }
 
@@ -319,16 +357,19 @@ impl<'a> Ladder<'a> {
             return step;
         }
         let (needed, room) = (gap.missing.saturating_sub(bytes_in(&moved)), self.room(ledger));
-        let step = if self.letdowns == 0 { self.step() } else { GRANULE };
-        let fresh = policy.fresh_bytes(needed, step, self.held(ledger)).min(room);
+        let (settings, held) = (&self.supply.settings, self.held(ledger));
+        let sizing = Sizing::new(settings, policy.thrift(), self.size, self.view.capacity, held + needed);
+        let step = if self.letdowns == 0 { sizing.step } else { GRANULE };
+        let fresh = policy.fresh_bytes(needed, step, held).min(room);
         let start =
             gap.tail.as_ref().map_or_else(|| ledger.pages.find_addresses(gap.missing), |tail| Ok(tail.end));
         let budget = (fresh + GRANULE).min(self.room_under_limit(ledger));
         let growth = match start {
-            Ok(start) => ledger.pages.plan_mapping(start, &moved, fresh),
+            Ok(start) => ledger.pages.plan_mapping(start, &moved, fresh, sizing.page),
             Err(_) => ledger.pages.plan_segment(needed, fresh, budget),
         };
-        Step::Grow { growth, moved, peak: policy.peak() }
+        let kept = Some(self.portion(self.size)).filter(|&portion| portion < GRANULE);
+        Step::Grow(Box::new(Expansion { growth, moved, kept, policy: *policy }))
     }
 
     /// For this stream's own blocks that were last used on another.
@@ -341,7 +382,7 @@ impl<'a> Ladder<'a> {
         arena.reclaim(Reach::Pending, false, |blocks, number, _| {
             self.fits(blocks) || number >= RECLAIMED_AT_ONCE
         })?;
-        self.place(&mut arena, true)
+        self.delivery.place(&mut arena, true)
     }
 
     /// A range of the stock: what continues the heap's tail, or else the best fit.
@@ -363,138 +404,28 @@ impl<'a> Ladder<'a> {
         if self.supply.settings.host_visible() && self.pressure < Pressure::Full {
             return fences.are_done() == Ok(true);
         }
-        self.quiet.is_some() || fences.iter().all(|fence| fence.is_usable_by(self.errand.pin.lane.id))
+        self.delivery.may_promise() || fences.iter().all(|fence| fence.is_usable_by(self.errand.pin.lane.id))
     }
 
-    fn receive(&mut self, mut ledger: MutexGuard<'_, Ledger>, parcel: Parcel) -> Result<Option<Attempt>> {
-        let plan = ledger.plans.begin(Plan {
-            asked: self.errand.record.size,
-            blocks: self.blocks_for(&parcel.fences),
-            ..Plan::default()
-        });
-        let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences));
-        self.supply.end(&mut ledger, plan);
-        match pending {
-            Ok(pending) => {
-                let extend = !ledger.pages.can_continue(self.view.tail.end, GRANULE);
-                Ok(self.adopt(ledger, parcel.ranges[0].clone(), extend, pending)?.map(Ok))
-            }
-            Err(error) => {
-                ledger.put(parcel);
-                Err(error)
-            }
-        }
+    fn receive(&mut self, ledger: MutexGuard<'_, Ledger>, parcel: Parcel) -> Result<Option<Attempt>> {
+        Ok(self.delivery.receive(ledger, parcel, self.view.tail.end, self.view.in_scope)?.map(Ok))
     }
 
-    fn grow(
-        &mut self,
-        mut ledger: MutexGuard<'_, Ledger>,
-        mut growth: Growth,
-        moved: Vec<Range<u64>>,
-        peak: u64,
-    ) -> Result<Option<Attempt>> {
-        let (supply, began, fresh) = (self.supply, Instant::now(), growth.fresh);
-        let moved = ledger.stock.take(moved);
-        let (asked, heap) = (self.errand.record.size, Some((self.errand.pin.index(), self.class)));
-        let plan = ledger.plans.begin(Plan {
-            asked,
-            coming: growth.budget,
-            heap,
-            blocks: self.blocks_for(&moved.fences),
-            ..Plan::default()
-        });
-        let outcome = MutexGuard::unlocked(&mut ledger, || -> Result<bool> {
-            let pending = self.follow(&moved.fences)?;
-            Ok(supply.mapper.grow(&mut growth).map(|()| pending)?)
-        });
-        supply.end(&mut ledger, plan);
+    fn grow(&mut self, ledger: MutexGuard<'_, Ledger>, expansion: Expansion) -> Result<Option<Attempt>> {
         self.measured = None;
-        let pending = match outcome {
-            Ok(pending) => pending,
-            Err(error) => {
-                ledger.pages.abandon(growth);
-                ledger.put(moved);
+        Ok(match self.delivery.grow(ledger, expansion, self.view.in_scope)? {
+            Grown::Placed(address) => address.map(Ok),
+            // The driver's figure for free memory is only a hint. Idle memory may still do.
+            Grown::LetDown(bytes) => {
                 self.letdowns += 1;
-                return match error {
-                    // The driver's figure for free memory is only a hint. Idle memory may still do.
-                    Error::Driver(error) if error.is_out_of_memory() => {
-                        Ok((self.letdowns > 1).then_some(Err(fresh.max(GRANULE))))
-                    }
-                    other => Err(other),
-                };
+                (self.letdowns > 1).then_some(Err(bytes))
             }
-        };
-        let mut range = growth.addresses.clone();
-        let reserved_bytes =
-            supply.source.reserved() + ledger.pages.commit(growth, &moved.ranges, &moved.fences);
-        supply.source.set_reserved(reserved_bytes);
-        supply.source.count_growth(fresh > 0, !moved.ranges.is_empty());
-        ledger.peak_at_last_growth = peak;
-        if self.class == Class::Small && self.portion(self.size) < GRANULE {
-            let rest = range.start + self.portion(self.size)..range.end;
-            range.end = rest.start;
-            ledger.put(Parcel { ranges: vec![rest], fences: moved.fences });
-        }
-        let (remapped_bytes, duration) = (bytes_in(&moved.ranges), began.elapsed());
-        let placed = self.adopt(ledger, range, true, pending);
-        (self.errand.note)(PoolEvent { grown_bytes: fresh, remapped_bytes, reserved_bytes, duration });
-        Ok(placed?.map(Ok))
-    }
-
-    fn blocks_for(&self, fences: &Fences) -> bool {
-        !fences.is_empty() && (self.supply.settings.host_visible() || self.view.in_scope)
-    }
-
-    /// Puts the stream behind some fences. Returns whether work may still be pending.
-    fn follow(&mut self, fences: &Fences) -> Result<bool> {
-        self.seal()?;
-        self.errand.arenas.order().follow(fences, self.errand.pin.lane, self.view.in_scope)
-    }
-
-    fn seal(&mut self) -> Result<()> {
-        Ok(self.quiet.take().map_or(Ok(()), |quiet| self.errand.arenas.order().seal(&quiet))?)
-    }
-
-    /// Gives the arena a range, and places the block. That fails only if another thread has had the tail.
-    fn adopt(
-        &self,
-        ledger: MutexGuard<'_, Ledger>,
-        range: Range<u64>,
-        extend: bool,
-        pending: bool,
-    ) -> Result<Option<u64>> {
-        let (pin, origin) = (self.errand.pin, ledger.pages.origin(range.start));
-        self.errand.arenas.assign(&range, Some((pin.index(), self.class)));
-        let mut arena = pin.lock();
-        arena.adopt(self.class, range, origin, extend);
-        drop(ledger);
-        if pending {
-            arena.note_wait();
-        }
-        let placed = self.place(&mut arena, true);
-        if pending {
-            arena.secure_fence(pin.lane);
-        }
-        placed
-    }
-
-    fn place(&self, arena: &mut Locked<'_>, anywhere: bool) -> Result<Option<u64>> {
-        let (lane, record) = (self.errand.pin.lane, self.errand.record);
-        let placed = if anywhere { arena.place_anywhere(lane, record) } else { arena.place(lane, record) }?;
-        if placed.is_none() && self.fits(arena.blocks()) && !anywhere {
-            return self.place(arena, true);
-        }
-        placed.inspect(|&address| self.errand.arenas.admit(arena, address, record.size));
-        #[cfg(debug_assertions)]
-        arena.check_if_small();
-        Ok(placed)
+        })
     }
 
     /// Takes a view of the arena. Returns whether the block fits there by now.
     fn look(&mut self, arena: &Locked<'_>) -> bool {
-        let heap = arena.blocks().heap(self.class);
-        let (robbed, in_scope) = (arena.was_robbed(), arena.binding().capture().is_some());
-        self.view = View { tail: heap.tail_range(), capacity: heap.capacity(), robbed, in_scope };
+        self.view = View::of(arena, self.size, self.supply.settings.frugal);
         self.fits(arena.blocks())
     }
 
@@ -502,23 +433,12 @@ impl<'a> Ladder<'a> {
         blocks.heap(self.class).can_place(self.size)
     }
 
-    fn gap(&self, ledger: &Ledger) -> Gap {
-        let missing = (self.size - length(&self.view.tail)).next_multiple_of(GRANULE);
-        if ledger.pages.can_continue(self.view.tail.end, missing) {
-            Gap { tail: Some(self.view.tail.clone()), missing }
-        } else {
-            Gap { tail: None, missing: self.size.next_multiple_of(GRANULE) }
-        }
-    }
-
-    fn step(&self) -> u64 {
-        policy::step(self.view.capacity, self.supply.settings.can_remap, self.supply.settings.largest_page)
-    }
-
     /// The default stream is there for good, and often alone, so it takes whole granules from the start.
     fn portion(&self, missing: u64) -> u64 {
         let least = if self.errand.pin.lane.id == LEGACY_ID { GRANULE } else { 0 };
-        policy::portion(self.class, missing, self.view.capacity.max(least), self.step())
+        // Threads that are in the pool at once would only have to take the surplus back.
+        let spare = if self.crowded { 0 } else { self.supply.source.reserved() };
+        sizing::portion(&self.supply.settings, self.class, missing, self.view.capacity.max(least), spare)
     }
 
     /// What the pool holds, or is about to.

@@ -63,10 +63,10 @@ impl Mapper {
     }
 
     fn map(&self, growth: &mut Growth) -> DriverResult<()> {
-        // A page costs the driver about the same time whatever its size, so this makes few.
+        // As few pages as will do, and as even as can be.
         let mut bytes = growth.fresh;
         while bytes > 0 {
-            let size = self.settings.largest_page.min(1 << bytes.ilog2());
+            let size = (bytes / bytes.div_ceil(growth.page)).next_multiple_of(GRANULE);
             growth.pages.push(Page { size, handle: self.source.driver().create_page(size)?, cost: size });
             bytes -= size;
         }

@@ -3,13 +3,16 @@
 //! Growth and trimming *plan* under the ledger, *act* with no lock held, and then *commit* under it.
 
 mod canvass;
+mod delivery;
 mod ladder;
 mod mapper;
 mod pages;
 mod plans;
 mod policy;
+mod sizing;
 mod stock;
 mod survey;
+mod view;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +24,7 @@ use mapper::Mapper;
 use pages::Pages;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use plans::{Plan, Plans};
+use policy::History;
 use stock::Stock;
 
 use super::{Attempt, Errand, Source};
@@ -38,7 +42,7 @@ struct Ledger {
     pages: Pages,
     stock: Stock,
     plans: Plans,
-    peak_at_last_growth: u64,
+    history: History,
 }
 
 impl Ledger {
@@ -86,7 +90,9 @@ impl HeapSupply {
                 _ if !self.settings.can_remap => {
                     break ledger.pages.plan_segment(size, size, self.settings.ceiling);
                 }
-                Ok(start) => break ledger.pages.plan_mapping(start, &[], size),
+                Ok(start) => {
+                    break ledger.pages.plan_mapping(start, &[], size, sizing::usual_page(&self.settings));
+                }
                 Err(least) => ledger.pages.add_reservation(self.mapper.reserve(least)?),
             }
         };

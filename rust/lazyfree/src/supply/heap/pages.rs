@@ -49,6 +49,8 @@ pub struct Growth {
     /// The new bytes, and the fewest that would do.
     pub fresh: u64,
     pub least: u64,
+    /// No new page is larger.
+    pub page: u64,
     /// The most that a segment may cost.
     pub budget: u64,
     pub chores: Chores,
@@ -108,16 +110,24 @@ impl Pages {
         self.reservations.push(range);
     }
 
-    /// Plans to map the pages at `moved`, and then `fresh` new bytes, from `start` on.
-    pub fn plan_mapping(&mut self, start: u64, moved: &[Range<u64>], fresh: u64) -> Growth {
+    /// Plans to map the pages at `moved`, and then `fresh` new bytes in pages of up to `page`, from `start` on.
+    pub fn plan_mapping(&mut self, start: u64, moved: &[Range<u64>], fresh: u64, page: u64) -> Growth {
         let addresses = start..start + bytes_in(moved) + fresh;
         self.vacant.remove(&addresses);
         let pages = moved.iter().map(|range| self.mapped[&range.start]).collect();
-        Growth { addresses, pages, fresh, least: fresh, budget: fresh, chores: self.take_chores() }
+        Growth { addresses, pages, fresh, least: fresh, page, budget: fresh, chores: self.take_chores() }
     }
 
     pub fn plan_segment(&mut self, least: u64, fresh: u64, budget: u64) -> Growth {
-        Growth { addresses: 0..0, pages: Vec::new(), fresh, least, budget, chores: self.take_chores() }
+        Growth {
+            addresses: 0..0,
+            pages: Vec::new(),
+            fresh,
+            least,
+            page: fresh,
+            budget,
+            chores: self.take_chores(),
+        }
     }
 
     /// Takes in a growth that was made, and returns what its new pages cost. The old mappings of those

@@ -65,6 +65,19 @@ impl<'a> Survey<'a> {
         up_to(wanted, outside.filter(|page| stock.allows(page, usable)))
     }
 
+    /// The wholly idle pages inside a range.
+    pub fn idle_within(
+        &self,
+        stock: &Stock,
+        pages: &Pages,
+        range: Range<u64>,
+        usable: Usable<'_>,
+    ) -> Vec<Range<u64>> {
+        let is_idle =
+            |page: &Range<u64>| self.runs.at(page.start).is_some_and(|run| page.end <= run.range.end);
+        pages.within(range).filter(|page| is_idle(page) && stock.allows(page, usable)).collect()
+    }
+
     /// Moves the arena's part of these ranges to the stock. Returns whether that has all of them now.
     pub fn gather(mut self, ranges: &[Range<u64>], stock: &mut Stock, pages: &Pages) -> DriverResult<bool> {
         for (class, own) in Class::BOTH.into_iter().zip(&self.own) {

@@ -41,7 +41,8 @@ class OptionsTest {
     @Test
     void theOrderOfOptionsDoesNotMatter() {
         List<String> options = new ArrayList<>(List.of("device=1", "simulated=1g", "limit=50%", "initialSize=10m",
-                "headroom=0", "maxIdle=1g", "memory=managed", "strategy=pool", "debug=true"));
+                "headroom=0", "maxIdle=1g", "memory=managed", "strategy=pool", "debug=true", "frugal=true",
+                "freeLeaks=true"));
         for (int seed = 0; seed < 20; seed++) {
             Collections.shuffle(options, new Random(seed));
             GpuPoolBuilder builder = GpuPool.builder();
@@ -62,6 +63,18 @@ class OptionsTest {
         }
     }
 
+    @ParameterizedTest
+    @CsvSource({"false, 576", "true, 448"})
+    void aFrugalPoolMovesAnIdleBlockRatherThanGrow(String frugal, long reserved) {
+        try (GpuPool pool = GpuPool.builder().simulated(1024 * MIB).option("frugal", frugal).build()) {
+            long idle = pool.allocate(128 * MIB);
+            pool.allocate(192 * MIB);
+            pool.free(idle);
+            pool.allocate(256 * MIB);
+            assertThat(pool.stats().reservedBytes()).isEqualTo(reserved * MIB);
+        }
+    }
+
     @Test
     void aPoisonedBufferReadsAsNaN() {
         try (GpuPool pool = GpuPool.builder().simulated(MIB << 10).option("poison", "true").build();
@@ -78,6 +91,7 @@ class OptionsTest {
         "limt | 1g | the options are device, simulated, strategy, memory, limit,",
         "strategy | async | option strategy: \"async\" is not one of [pool, driver_pool, eager]",
         "limit | 120% | option limit: a share must be above 0",
+        "freeLeaks | yes | option freeLeaks: \"yes\" is not one of [true, false]",
         "device | first | option device: \"first\" is not a GPU's number",
     })
     void aMistakeNamesTheValidChoices(String name, String value, String message) {

@@ -1,0 +1,181 @@
+//! Carrying out what the ladder has decided: memory is made safe for the stream, and handed to its arena.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use parking_lot::MutexGuard;
+
+use super::pages::Growth;
+use super::plans::Plan;
+use super::policy::Policy;
+use super::{HeapSupply, Ledger};
+use crate::arena::{Locked, Parcel};
+use crate::order::{Fences, Quiet};
+use crate::placement::{Class, bytes_in, padded};
+use crate::supply::Errand;
+use crate::units::GRANULE;
+use crate::{Error, PoolEvent, Result};
+
+/// A growth, with what was known when it was planned.
+pub struct Expansion {
+    pub growth: Growth,
+    /// The pages of the stock that it takes.
+    pub moved: Vec<Range<u64>>,
+    /// How much of it the heap gets, if not all. The rest goes to the stock.
+    pub kept: Option<u64>,
+    pub policy: Policy,
+}
+
+pub enum Grown {
+    /// The block's address, unless another thread has had the memory.
+    Placed(Option<u64>),
+    /// The driver had less than these bytes, whatever it had said.
+    LetDown(u64),
+}
+
+pub struct Delivery<'a> {
+    supply: &'a HeapSupply,
+    errand: &'a Errand<'a>,
+    class: Class,
+    /// Held from a plan under pressure until the fences that it promised are sealed.
+    quiet: Option<Quiet<'a>>,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn new(supply: &'a HeapSupply, errand: &'a Errand<'a>) -> Self {
+        Self { supply, errand, class: Class::of(errand.record.size), quiet: None }
+    }
+
+    /// Lets fences be promised from now until `seal`, unless a capture forbids it.
+    pub fn allow_promises(&mut self) {
+        self.quiet = self.quiet.take().or_else(|| self.errand.arenas.order().outside_captures());
+    }
+
+    pub fn may_promise(&self) -> bool {
+        self.quiet.is_some()
+    }
+
+    pub fn seal(&mut self) -> Result<()> {
+        Ok(self.quiet.take().map_or(Ok(()), |quiet| self.errand.arenas.order().seal(&quiet))?)
+    }
+
+    /// Returns segments of the stock to the driver.
+    pub fn give_back(&mut self, ledger: MutexGuard<'_, Ledger>, segments: Vec<Range<u64>>) -> Result<u64> {
+        self.supply.give_back(self.errand.arenas, ledger, segments, self.quiet.take())
+    }
+
+    /// Gives the arena one range of idle memory. `frontier` is where its heap ends.
+    pub fn receive(
+        &mut self,
+        mut ledger: MutexGuard<'_, Ledger>,
+        parcel: Parcel,
+        frontier: u64,
+        in_scope: bool,
+    ) -> Result<Option<u64>> {
+        let plan = ledger.plans.begin(self.plan(&parcel.fences, in_scope));
+        let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences, in_scope));
+        self.supply.end(&mut ledger, plan);
+        match pending {
+            Ok(pending) => {
+                let extend = !ledger.pages.can_continue(frontier, GRANULE);
+                self.adopt(ledger, parcel.ranges[0].clone(), extend, pending)
+            }
+            Err(error) => {
+                ledger.put(parcel);
+                Err(error)
+            }
+        }
+    }
+
+    pub fn grow(
+        &mut self,
+        mut ledger: MutexGuard<'_, Ledger>,
+        Expansion { mut growth, moved, kept, policy }: Expansion,
+        in_scope: bool,
+    ) -> Result<Grown> {
+        let (supply, began, fresh) = (self.supply, Instant::now(), growth.fresh);
+        let (moved, heap) = (ledger.stock.take(moved), Some((self.errand.pin.index(), self.class)));
+        let plan =
+            ledger.plans.begin(Plan { coming: growth.budget, heap, ..self.plan(&moved.fences, in_scope) });
+        let outcome = MutexGuard::unlocked(&mut ledger, || -> Result<bool> {
+            let pending = self.follow(&moved.fences, in_scope)?;
+            Ok(supply.mapper.grow(&mut growth).map(|()| pending)?)
+        });
+        supply.end(&mut ledger, plan);
+        let pending = match outcome {
+            Ok(pending) => pending,
+            Err(error) => {
+                ledger.pages.abandon(growth);
+                ledger.put(moved);
+                return match error {
+                    Error::Driver(error) if error.is_out_of_memory() => {
+                        Ok(Grown::LetDown(fresh.max(GRANULE)))
+                    }
+                    other => Err(other),
+                };
+            }
+        };
+        let mut range = growth.addresses.clone();
+        let reserved_bytes =
+            supply.source.reserved() + ledger.pages.commit(growth, &moved.ranges, &moved.fences);
+        supply.source.set_reserved(reserved_bytes);
+        supply.source.count_growth(fresh > 0, !moved.ranges.is_empty());
+        ledger.history.note_growth(&policy, reserved_bytes);
+        if let Some(kept) = kept {
+            let rest = range.start + kept..range.end;
+            range.end = rest.start;
+            ledger.put(Parcel { ranges: vec![rest], fences: moved.fences });
+        }
+        let (remapped_bytes, duration) = (bytes_in(&moved.ranges), began.elapsed());
+        let placed = self.adopt(ledger, range, true, pending);
+        (self.errand.note)(PoolEvent { grown_bytes: fresh, remapped_bytes, reserved_bytes, duration });
+        placed.map(Grown::Placed)
+    }
+
+    /// The plan of a request that waits for these fences.
+    fn plan(&self, fences: &Fences, in_scope: bool) -> Plan {
+        let blocks = !fences.is_empty() && (self.supply.settings.host_visible() || in_scope);
+        Plan { asked: self.errand.record.size, blocks, ..Plan::default() }
+    }
+
+    /// Puts the stream behind some fences. Returns whether work may still be pending.
+    fn follow(&mut self, fences: &Fences, in_scope: bool) -> Result<bool> {
+        self.seal()?;
+        self.errand.arenas.order().follow(fences, self.errand.pin.lane, in_scope)
+    }
+
+    /// Gives the arena a range, and places the block. That fails only if another thread has had the tail.
+    fn adopt(
+        &self,
+        ledger: MutexGuard<'_, Ledger>,
+        range: Range<u64>,
+        extend: bool,
+        pending: bool,
+    ) -> Result<Option<u64>> {
+        let (pin, origin) = (self.errand.pin, ledger.pages.origin(range.start));
+        self.errand.arenas.assign(&range, Some((pin.index(), self.class)));
+        let mut arena = pin.lock();
+        arena.adopt(self.class, range, origin, extend);
+        drop(ledger);
+        if pending {
+            arena.note_wait();
+        }
+        let placed = self.place(&mut arena, true);
+        if pending {
+            arena.secure_fence(pin.lane);
+        }
+        placed
+    }
+
+    pub fn place(&self, arena: &mut Locked<'_>, anywhere: bool) -> Result<Option<u64>> {
+        let (lane, record) = (self.errand.pin.lane, self.errand.record);
+        let placed = if anywhere { arena.place_anywhere(lane, record) } else { arena.place(lane, record) }?;
+        if placed.is_none() && !anywhere && arena.blocks().heap(self.class).can_place(padded(record.size)) {
+            return self.place(arena, true);
+        }
+        placed.inspect(|&address| self.errand.arenas.admit(arena, address, record.size));
+        #[cfg(debug_assertions)]
+        arena.check_if_small();
+        Ok(placed)
+    }
+}
