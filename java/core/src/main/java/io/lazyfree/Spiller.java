@@ -194,6 +194,11 @@ final class Spiller implements Spilling {
     }
 
     @Override
+    public boolean collectLeaks() {
+        return pool.collectLeaks();
+    }
+
+    @Override
     public void countSpill() {
         spills.increment();
     }

@@ -117,7 +117,7 @@ final class Arbiter implements Contention {
     Attempt open(Account account, @Nullable Effort effort) {
         return locked(() -> {
             requireOpen(account);
-            Attempt attempt = new Attempt(currentTask(), account, effort, allocator);
+            Attempt attempt = new Attempt(currentTask(), account, effort);
             tasks.put(attempt.task.thread, attempt.task);
             return attempt;
         });
@@ -155,13 +155,24 @@ final class Arbiter implements Contention {
     /** Tries until {@code once} no longer throws {@link NoRoom}. Outside a task, and in a handler, it tries once. */
     <T> T obtain(@Nullable Attempt attempt, Account account, long bytes, Supplier<T> once) {
         if (attempt == null || spilling.isInHandler()) {
-            try {
-                return once.get();
-            } catch (NoRoom refusal) {
-                throw report(bytes, refusal, null, "");
-            }
+            return obtainNow(bytes, once, !spilling.isInHandler());
         }
         return new Waiter(this, lock, lines, new Request(attempt, account, bytes)).obtain(null, once);
+    }
+
+    private <T> T obtainNow(long bytes, Supplier<T> once, boolean mayCollect) {
+        try {
+            return once.get();
+        } catch (NoRoom refusal) {
+            if (mayCollect && refusal.neededBytes() > 0 && !refusal.isInjected() && collectLeaks()) {
+                return obtainNow(bytes, once, false);
+            }
+            throw report(bytes, refusal, null, "");
+        }
+    }
+
+    boolean collectLeaks() {
+        return spilling.collectLeaks();
     }
 
     /** Notes that an attempt has memory which is not in its scope. */

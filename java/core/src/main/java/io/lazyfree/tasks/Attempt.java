@@ -1,11 +1,11 @@
 package io.lazyfree.tasks;
 
-import io.lazyfree.BufferScope;
 import org.jspecify.annotations.Nullable;
 
 /**
  * The life of one scope of a task: one execution of a {@link Run}'s work, or a {@link Budget#scope}, which cannot be
- * repeated. The arbiter's lock guards what is not volatile.
+ * repeated. It does not refer to the scope, or a leak of that would go unnoticed. The arbiter's lock guards what is
+ * not volatile.
  */
 final class Attempt {
     final Task task;
@@ -16,24 +16,18 @@ final class Attempt {
 
     /** The innermost repeatable attempt that was open when this one began. */
     private final @Nullable Attempt outer;
-    private final BufferScope scope;
     private boolean admitted;
     private boolean borrows;
     private volatile boolean ended;
     private long held;
     private volatile boolean rolledBack;
 
-    Attempt(Task task, Account account, @Nullable Effort effort, Allocator allocator) {
+    Attempt(Task task, Account account, @Nullable Effort effort) {
         this.task = task;
         this.account = account;
         this.effort = effort;
         this.outer = task.attempts().isEmpty() ? null : task.attempts().getLast().repeatable();
-        this.scope = allocator.scopeFor(this);
         task.add(this);
-    }
-
-    BufferScope scope() {
-        return scope;
     }
 
     /** What a rollback from here would repeat: this attempt, one around it, or nothing. */

@@ -102,7 +102,7 @@ public final class Budget implements AutoCloseable {
      * @return a scope on the default stream, which any thread may use and the caller closes
      */
     public BufferScope scope() {
-        return arbiter.open(account, null).scope();
+        return arbiter.allocator().scopeFor(arbiter.open(account, null));
     }
 
     /** {@return the bytes that count against this budget now, its children's included} */

@@ -42,16 +42,16 @@ final class Deadlock {
     }
 
     private void climb(boolean certain) {
+        if (!certain) {
+            // A parked task may be waiting for one of them.
+            letNewcomersIn();
+        }
         if (rollBackYoungest() || letTry(this::holds)) {
             return;
         }
         // A task that cannot be repeated may be able to finish, and a parked one may want a lock that this one has.
         boolean hasRival = account.line.youngest(request -> isRival(request) && !request.isEntry()) != null;
-        if ((hasRival || !certain) && yieldFirst()) {
-            return;
-        }
-        if (!certain) {
-            letNewcomersIn();
+        if ((hasRival || !certain) && yieldFirst() || !certain) {
             return;
         }
         Effort effort = first.effort();
@@ -100,9 +100,9 @@ final class Deadlock {
             return false;
         }
         if (first.hopefulSince < 0) {
-            first.hopefulSince = first.waitedNanos;
+            first.hopefulSince = first.waitedNanos();
         }
-        boolean hopes = first.waitedNanos - first.hopefulSince < patience.forOutsiders().toNanos();
+        boolean hopes = first.waitedNanos() - first.hopefulSince < patience.forOutsiders().toNanos();
         if (hopes) {
             letNewcomersIn();
         }

@@ -129,38 +129,40 @@ final class Lines {
 
     /** Waits in line until the request should look again. It returns false if its time is up instead. */
     boolean sleep(Request request) throws InterruptedException {
-        Effort effort = request.effort();
-        long waited = effort == null ? request.waitedNanos : effort.waitedNanos;
-        long allowed = request.attempt.account.maxWaitNanos() - waited;
+        Line line = request.awaited().line;
+        long allowed = request.attempt.account.maxWaitNanos() - request.countWaiting();
+        if (line.head() == request && request.refusal != null && request.isOutOfDate()) {
+            // Room was made during its try. That can go on for as long as other tasks run.
+            if (Thread.interrupted()) {
+                throw new InterruptedException();
+            }
+            return allowed > 0 || line.running().stream().allMatch(task -> task == request.task);
+        }
         long start = System.nanoTime();
         request.fallAsleep();
         try {
             settle(request.task, request.awaited());
             // Only a head that nobody has woken looks at the threads that seem to run, since that visits them all.
-            if (request.awaited().line.head() == request && request.wasPolled) {
-                untie(request.awaited().line, true);
+            if (line.head() == request && request.wasPolled) {
+                untie(line, true);
             }
             request.wasPolled = false;
-            while (request.isAsleep()) {
+            while (request.isAsleep() && !request.wasPolled) {
                 long slept = System.nanoTime() - start;
                 if (slept >= allowed) {
                     return false;
                 }
-                long interval = request.awaited().line.head() == request ? intervalFor(request) : Long.MAX_VALUE;
+                long interval = line.head() == request ? intervalFor(request) : Long.MAX_VALUE;
                 if (slept >= interval) {
                     request.wasPolled = true;
-                    break;
+                } else {
+                    request.await(Math.min(allowed, interval) - slept);
                 }
-                request.await(Math.min(allowed, interval) - slept);
             }
             return true;
         } finally {
             request.wake();
-            long slept = System.nanoTime() - start;
-            request.waitedNanos += slept;
-            if (effort != null) {
-                effort.waitedNanos += slept;
-            }
+            request.countWaiting();
         }
     }
 
@@ -168,7 +170,8 @@ final class Lines {
         if (head.isResting()) {
             return LONGEST_REST;
         }
-        return head.isHinted() ? AFTER_A_HINT : Math.max(SHORTEST_POLL, Math.min(LONGEST_POLL, head.waitedNanos / 4));
+        return head.isHinted() ? AFTER_A_HINT
+                : Math.max(SHORTEST_POLL, Math.min(LONGEST_POLL, head.waitedNanos() / 4));
     }
 
     private void settle(Task task, Account awaited) {

@@ -26,7 +26,6 @@ final class Request {
     long triedAt = -1;
     /** For the entry of work that was rolled back, the {@link Line#finishedAttempts} that it wants to see change. */
     long restsAt = -1;
-    long waitedNanos;
     /** Its last sleep ended by the clock. */
     boolean wasPolled;
     /** How long it had waited when only memory outside any task was left to hope for. */
@@ -37,6 +36,9 @@ final class Request {
     private @Nullable Condition bell;
     private boolean asleep;
     private boolean hinted;
+    private boolean hasWaited;
+    private long countedAt;
+    private long waitedNanos;
 
     Request(Attempt attempt, Account account, long bytes) {
         this.task = attempt.task;
@@ -104,6 +106,25 @@ final class Request {
         awaited = null;
         verdict = Verdict.WAIT;
         restsAt = -1;
+    }
+
+    /** Counts the time since the last call as waiting, and returns all that counts towards the time-out. */
+    long countWaiting() {
+        long now = System.nanoTime();
+        long passed = hasWaited ? now - countedAt : 0;
+        hasWaited = true;
+        countedAt = now;
+        waitedNanos += passed;
+        Effort effort = effort();
+        if (effort == null) {
+            return waitedNanos;
+        }
+        effort.waitedNanos += passed;
+        return effort.waitedNanos;
+    }
+
+    long waitedNanos() {
+        return waitedNanos;
     }
 
     boolean isAsleep() {

@@ -88,7 +88,7 @@ final class Run<T extends @Nullable Object, R extends @Nullable Object> {
     private void execute(Attempt attempt, T input) {
         try {
             R result;
-            try (BufferScope scope = attempt.scope()) {
+            try (BufferScope scope = arbiter.allocator().scopeFor(attempt)) {
                 arbiter.enter(attempt, effort);
                 result = work.apply(scope, input);
             }

@@ -43,6 +43,9 @@ final class Waiter {
         try {
             step(() -> earlier == null ? begin() : refused(earlier));
             while (true) {
+                if (request.verdict == Verdict.GIVE_UP) {
+                    arbiter.collectLeaks();
+                }
                 try {
                     return once.get();
                 } catch (NoRoom refusal) {
@@ -152,7 +155,7 @@ final class Waiter {
             return giveUp(refusal, full);
         }
         request.verdict = Verdict.WAIT;
-        return full.line.head() == request && request.isOutOfDate() ? null : sleep();
+        return sleep();
     }
 
     private Failure giveUp(NoRoom refusal, Account full) {

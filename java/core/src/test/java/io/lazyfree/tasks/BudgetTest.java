@@ -10,6 +10,7 @@ import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuOutOfMemoryException.Verdict;
+import io.lazyfree.GpuPool;
 import java.lang.ref.WeakReference;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -115,6 +116,15 @@ class BudgetTest extends OnSmallPool {
             System.gc();
         }
         assertThat(Arbiter.of(pool).usage()).isEmpty();
+    }
+
+    @Test
+    void aLeakThatThePoolFreesDoesNotBlockItsBudget() {
+        try (GpuPool forgiving = GpuPool.builder().simulated(1L << 30).freeLeaks(true).build()) {
+            Budget small = Budget.of(forgiving, "small", MIB);
+            whole(small, scope -> scope.keep(scope.buffer(MIB)).size());
+            assertThat(OnSmallPool.<Long>whole(small, scope -> scope.buffer(MIB).size())).isEqualTo(MIB);
+        }
     }
 
     @Test

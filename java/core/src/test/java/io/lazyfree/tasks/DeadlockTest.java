@@ -137,6 +137,16 @@ class DeadlockTest extends OnSmallPool {
     }
 
     @Test
+    void aNewcomerThatAParkedTaskWaitsForIsLetIn() {
+        setPatience(Duration.ZERO, Duration.ofMillis(20), NEVER);
+        Holder holder = hold(all, 48 * MIB);
+        Worker<Long> waiter = new Worker<>(() -> once(all, scope -> scope.buffer(24 * MIB).size())).waiting();
+        whole(all, scope -> scope.buffer(MIB));
+        holder.finish();
+        assertThat(waiter.result()).isEqualTo(24 * MIB);
+    }
+
+    @Test
     void aTaskWhoseParentWaitsForItIsSplitInTheEnd() {
         setPatience(Duration.ZERO, Duration.ofMillis(10), Duration.ofMillis(20));
         assertThat(OnSmallPool.<List<Integer>>whole(all, parent -> {

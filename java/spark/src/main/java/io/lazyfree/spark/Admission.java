@@ -67,14 +67,16 @@ final class Admission {
             this.isKilled = isKilled;
         }
 
-        /** Waits for a place, the first time. */
-        void enter() {
+        /** Takes a place, the first time. A task that has memory must not wait, since others may be waiting for it. */
+        void enter(boolean mayWait) {
             if (used) {
                 return;
             }
             lock.lock();
             try {
-                awaitPlace();
+                if (mayWait) {
+                    awaitPlace();
+                }
                 if (!used) {
                     used = true;
                     stage.inside.add(this);

@@ -127,7 +127,7 @@ public final class TaskScope {
 
     private DeviceBuffer track(Supplier<DeviceBuffer> allocate) {
         try {
-            ticket.enter();
+            ticket.enter(budget.usedBytes() == 0);
             DeviceBuffer buffer = allocate.get();
             ticket.noteMemory();
             open.add(buffer);

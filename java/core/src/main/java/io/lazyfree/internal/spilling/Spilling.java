@@ -20,6 +20,9 @@ public interface Spilling {
     /** Asks some handlers in order, until one claims to have freed something and the caller sees that it helped. */
     boolean askHandlers(long bytes, NoRoom refusal, Predicate<SpillHandler> which, BooleanSupplier helped);
 
+    /** Frees what only the garbage collector can, if the pool has such blocks, and returns whether it ran that. */
+    boolean collectLeaks();
+
     /** Counts a spill that was made for a budget. */
     void countSpill();
 
