@@ -15,7 +15,7 @@ import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
-/** Moves a store's buffers between the device, the host and the disk. The old copy goes only when the new is whole. */
+/** Moves a store's buffers between the device, the host and the disk. A move that fails changes nothing. */
 final class Tiers implements SpillHandler {
     private final Bridge bridge = Bridge.get();
     private final Catalog catalog = new Catalog();
@@ -163,19 +163,40 @@ final class Tiers implements SpillHandler {
 
     private Place evict(DeviceBuffer buffer) {
         DeviceBuffer copy = roomOnHost(buffer.size());
-        try {
+        if (copy == null) {
             bridge.awaitUses(buffer);
-            if (copy == null) {
-                return files.write(buffer);
-            }
-            copy.copyFrom(buffer).await();
+            return files.write(buffer);
+        }
+        try {
+            queueCopy(buffer, copy);
             return new OnHost(copy);
         } catch (Throwable e) {
-            if (copy != null) {
-                host.giveBack(copy);
-            }
+            host.giveBack(copy);
             throw e;
         }
+    }
+
+    /**
+     * Nobody waits for the copy: the reuse of the block and any reading of the copy are ordered behind it. So the next
+     * spill is prepared meanwhile, and the link stays busy.
+     */
+    private void queueCopy(DeviceBuffer buffer, DeviceBuffer copy) {
+        GpuStream own = buffer.stream();
+        if (own == GpuStream.DEFAULT || bridge.isRaw(own) || bridge.isClosed(own)) {
+            queueCopy(buffer, copy, GpuStream.DEFAULT);
+            return;
+        }
+        try {
+            queueCopy(buffer, copy, own);
+        } catch (IllegalStateException | IllegalArgumentException e) {
+            // The stream's owner, who knows nothing of this spill, may just have ended its registration.
+            queueCopy(buffer, copy, GpuStream.DEFAULT);
+        }
+    }
+
+    private void queueCopy(DeviceBuffer buffer, DeviceBuffer copy, GpuStream stream) {
+        bridge.followUses(buffer, stream);
+        copy.copyFrom(buffer, stream);
     }
 
     /** Null if the buffer must go straight to disk. */

@@ -3,6 +3,7 @@ package io.lazyfree.benchmarks;
 import io.lazyfree.ByteSize;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
 import io.lazyfree.MemoryKind;
 import io.lazyfree.tasks.SpillStore;
 import io.lazyfree.tasks.Spillable;
@@ -14,7 +15,8 @@ import java.util.stream.LongStream;
 
 /**
  * Times a store on GPU 0 beside one pinned copy of the same bytes. A spill is timed as a user meets it: the pool is
- * full of idle buffers, and new ones of the same size are allocated until all of those have gone.
+ * full of idle buffers, and new ones of the same size are allocated until all of those have gone. The
+ * clock stops when the GPU has finished.
  */
 public final class SpillRates {
     private static final long BYTES = 1L << 30;
@@ -25,15 +27,17 @@ public final class SpillRates {
     /** Takes the directory for the spill files. */
     public static void main(String[] args) {
         Path directory = Path.of(args.length == 0 ? System.getProperty("java.io.tmpdir") : args[0]);
-        try (GpuPool pool = GpuPool.builder().limit(BYTES).initialSize(BYTES).build()) {
+        try (GpuPool pool = GpuPool.builder().limit(BYTES).initialSize(BYTES).build();
+                GpuStream stream = pool.register(new CudaStream().handle())) {
             System.out.println("GB/s for " + ByteSize.format(BYTES) + " on " + pool.device().name());
             Rates pinned = pinnedCopy(pool);
             Tables.header("Buffers", List.of("Out", "Of the pinned copy", "Out, the first time", "Back"));
             print("One pinned copy", pinned, pinned);
             for (long size : new long[] {256 << 20, 16 << 20, 4 << 20, 1 << 20}) {
-                print(ByteSize.format(size) + ", to the host", spill(pool, size, BYTES, directory), pinned);
+                print(ByteSize.format(size) + ", to the host", spill(pool, stream, size, BYTES, directory), pinned);
             }
-            print("16 MiB, to disk", spill(pool, 16 << 20, 0, directory), pinned);
+            print("16 MiB, default stream", spill(pool, GpuStream.DEFAULT, 16 << 20, BYTES, directory), pinned);
+            print("16 MiB, to disk", spill(pool, stream, 16 << 20, 0, directory), pinned);
         }
     }
 
@@ -59,13 +63,13 @@ public final class SpillRates {
         return rates;
     }
 
-    private static Rates spill(GpuPool pool, long size, long hostBytes, Path directory) {
+    private static Rates spill(GpuPool pool, GpuStream stream, long size, long hostBytes, Path directory) {
         Rates rates = new Rates();
         try (SpillStore store = SpillStore.create(pool, hostBytes, directory)) {
-            List<Spillable> idle = fill(pool, size).stream().map(store::add).toList();
+            List<Spillable> idle = fill(pool, stream, size).stream().map(store::add).toList();
             for (int round = 0; round < ROUNDS; round++) {
                 DoubleSupplier rate = stopwatch();
-                List<DeviceBuffer> newcomers = fill(pool, size);
+                List<DeviceBuffer> newcomers = fill(pool, stream, size);
                 rates.out[round] = rate.getAsDouble();
                 if (store.hostBytes() != hostBytes || store.diskBytes() != BYTES - hostBytes) {
                     throw new IllegalStateException("not every buffer went where it should");
@@ -79,13 +83,16 @@ public final class SpillRates {
         return rates;
     }
 
-    private static List<DeviceBuffer> fill(GpuPool pool, long size) {
-        return LongStream.range(0, BYTES / size).mapToObj(i -> pool.buffer(size)).toList();
+    private static List<DeviceBuffer> fill(GpuPool pool, GpuStream stream, long size) {
+        return LongStream.range(0, BYTES / size).mapToObj(i -> pool.buffer(size, stream)).toList();
     }
 
     private static DoubleSupplier stopwatch() {
         long start = System.nanoTime();
-        return () -> (double) BYTES / (System.nanoTime() - start);
+        return () -> {
+            CudaStream.waitForAll();
+            return (double) BYTES / (System.nanoTime() - start);
+        };
     }
 
     private static void print(String name, Rates rates, Rates pinned) {
