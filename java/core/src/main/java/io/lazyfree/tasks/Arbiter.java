@@ -123,9 +123,11 @@ final class Arbiter implements Contention {
         });
     }
 
-    /** Waits until a repeatable attempt may begin. */
+    /** Waits until a repeatable attempt may begin, which in a spill handler is at once. */
     void enter(Attempt attempt, Effort effort) {
-        new Waiter(this, lock, lines, new Request(attempt, attempt.account, 0)).enter(effort);
+        if (!spilling.isInHandler()) {
+            new Waiter(this, lock, lines, new Request(attempt, attempt.account, 0)).enter(effort);
+        }
     }
 
     void end(Attempt attempt) {

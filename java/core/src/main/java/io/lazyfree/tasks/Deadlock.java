@@ -31,13 +31,16 @@ final class Deadlock {
 
     void resolve() {
         long stalled = knot.stalledNanos();
-        if (first.isEntry()) {
-            // It has been rolled back, and comes back when the others have had their try.
-            if (stalled == Long.MAX_VALUE && !letTry(request -> true)) {
-                first.wake();
-            }
-        } else if (stalled >= patience.beforeRollback().toNanos()) {
+        if (stalled < patience.beforeRollback().toNanos()) {
+            return;
+        }
+        if (!first.isEntry()) {
             climb(stalled >= patience.beforeGivingUp().toNanos());
+        } else if (first != account.line.head()) {
+            order(first, Verdict.WAIT);
+        } else if (stalled == Long.MAX_VALUE && !letTry(request -> true)) {
+            // It has been rolled back, and the others have had their try.
+            first.wake();
         }
     }
 

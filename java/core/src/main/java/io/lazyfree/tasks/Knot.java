@@ -7,6 +7,7 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
@@ -23,15 +24,16 @@ final class Knot {
     }
 
     /**
-     * The knot that a line is part of, if any. There is none while a request is trying, or while the line waits for a
-     * knot that does not wait for it, which is untied first.
+     * The knot that a line is part of, if any. There is none while the line waits for a knot that does not wait for
+     * it, which is untied first.
      *
-     * @param despiteRunning whether to go on past members that are in no line, for the caller to judge
+     * @param despiteRunning whether to go on past members that are not asleep, for the caller to judge
      */
     static @Nullable Knot of(Line start, boolean despiteRunning) {
         Predicate<Line> isStill = line -> {
             Request head = line.head();
-            return head != null && head.isAsleep() && (despiteRunning || line.running().isEmpty());
+            return despiteRunning ? line.firstAsleep() != null
+                    : head != null && head.isAsleep() && line.running().isEmpty();
         };
         if (!isStill.test(start)) {
             return null;
@@ -43,6 +45,9 @@ final class Knot {
             for (Task member : line.members().descendingSet()) {
                 for (Request request : member.requests()) {
                     Line awaited = request.awaited().line;
+                    if (despiteRunning && !request.isAsleep()) {
+                        continue;
+                    }
                     if (!awaitedBy.containsKey(awaited)) {
                         if (!isStill.test(awaited)) {
                             return null;
@@ -61,7 +66,7 @@ final class Knot {
         return waitingForStart.size() == awaitedBy.size() ? new Knot(waitingForStart) : null;
     }
 
-    /** For how long every member that is in no line has been seen parked: for ever, if there is none. */
+    /** For how long every member that is not asleep has been seen parked: for ever, if there is none. */
     long stalledNanos() {
         long now = System.nanoTime();
         return lines.stream().flatMap(line -> line.running().stream()).mapToLong(task -> task.parkedFor(now))
@@ -70,7 +75,8 @@ final class Knot {
 
     /** The request of the oldest task that waits. */
     Request oldest() {
-        return lines.stream().map(line -> line.queue().first()).min(Line.REQUESTS_BY_AGE).orElseThrow();
+        return lines.stream().map(line -> Objects.requireNonNull(line.firstAsleep()))
+                .min(Line.REQUESTS_BY_AGE).orElseThrow();
     }
 
     /** The sleeping request of the youngest member that has one of a kind. */

@@ -65,6 +65,16 @@ final class Line {
         return queue.isEmpty() ? null : queue.first();
     }
 
+    /** The head, unless that is trying. */
+    @Nullable Request firstAsleep() {
+        for (Request request : queue) {
+            if (request.isAsleep()) {
+                return request;
+            }
+        }
+        return null;
+    }
+
     /** The sleeping request, in any line, of the youngest member that has one of a kind. */
     @Nullable Request youngest(Predicate<Request> kind) {
         for (Task task : members.descendingSet()) {

@@ -21,6 +21,8 @@ final class Lines {
     private static final long AFTER_A_HINT = TimeUnit.MILLISECONDS.toNanos(1);
     /** The memory of work that was rolled back may be free again long before any attempt finishes. */
     private static final long LONGEST_REST = TimeUnit.SECONDS.toNanos(1);
+    /** A head's try may be stuck in a spill handler, on a lock of a task behind it. The next one then takes over. */
+    private static final long BEHIND_THE_HEAD = TimeUnit.SECONDS.toNanos(1);
 
     private final Lock lock;
     private final Spilling spilling;
@@ -142,8 +144,8 @@ final class Lines {
         request.fallAsleep();
         try {
             settle(request.task, request.awaited());
-            // Only a head that nobody has woken looks at the threads that seem to run, since that visits them all.
-            if (line.head() == request && request.wasPolled) {
+            // Only one whom nobody has woken looks at the threads that seem to run, since that visits them all.
+            if (request.wasPolled && line.firstAsleep() == request) {
                 untie(line, true);
             }
             request.wasPolled = false;
@@ -152,11 +154,11 @@ final class Lines {
                 if (slept >= allowed) {
                     return false;
                 }
-                long interval = line.head() == request ? intervalFor(request) : Long.MAX_VALUE;
-                if (slept >= interval) {
+                long left = (line.head() == request ? intervalFor(request) : BEHIND_THE_HEAD) - slept;
+                if (left <= 0 && line.firstAsleep() == request) {
                     request.wasPolled = true;
                 } else {
-                    request.await(Math.min(allowed, interval) - slept);
+                    request.await(Math.min(allowed - slept, left > 0 ? left : BEHIND_THE_HEAD));
                 }
             }
             return true;

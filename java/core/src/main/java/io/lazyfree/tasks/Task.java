@@ -124,7 +124,7 @@ final class Task {
 
     /** Looks at the thread, and returns for how long it has been seen waiting for something other than this pool. */
     long parkedFor(long now) {
-        boolean parked = requests.isEmpty() && thread.getState() != Thread.State.RUNNABLE;
+        boolean parked = requests.stream().noneMatch(Request::isAsleep) && thread.getState() != Thread.State.RUNNABLE;
         if (!parked || !seenParked || now - lastSeen > SIGHT_LASTS) {
             parkedSince = now;
         }

@@ -147,6 +147,27 @@ class DeadlockTest extends OnSmallPool {
     }
 
     @Test
+    void aSpillHandlerMayWantTheLockOfATaskFurtherBackInLine() {
+        setPatience(Duration.ZERO, Duration.ofMillis(20), NEVER);
+        Object cache = new Object();
+        pool.addSpillHandler(bytes -> {
+            synchronized (cache) {
+                return whole(all, scope -> false);
+            }
+        });
+        Holder holder = hold(all, 48 * MIB);
+        Worker<Long> head = new Worker<>(() -> once(all, scope -> scope.buffer(24 * MIB).size())).waiting();
+        synchronized (cache) {
+            while (head.thread.getState() != Thread.State.BLOCKED) {
+                Thread.yield();
+            }
+            whole(all, scope -> scope.buffer(MIB));
+        }
+        holder.finish();
+        assertThat(head.result()).isEqualTo(24 * MIB);
+    }
+
+    @Test
     void aTaskWhoseParentWaitsForItIsSplitInTheEnd() {
         setPatience(Duration.ZERO, Duration.ofMillis(10), Duration.ofMillis(20));
         assertThat(OnSmallPool.<List<Integer>>whole(all, parent -> {
