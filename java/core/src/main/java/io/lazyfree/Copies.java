@@ -66,7 +66,7 @@ final class Copies {
         requireRange(buffer, offset, length);
         buffer.pin();
         try {
-            buffer.block.awaitTransfers(buffer.offset + offset, length, writes);
+            buffer.block.awaitTransfers(buffer.offset() + offset, length, writes);
         } catch (RuntimeException | Error e) {
             buffer.unpin();
             throw e;
@@ -83,9 +83,9 @@ final class Copies {
     static Transfer fill(DeviceBuffer target, byte value, GpuStream stream) {
         target.pin();
         try {
-            target.block.pending().precede(target.offset, target.size(), true, stream);
+            target.block.pending().precede(target.offset(), target.size(), true, stream);
             Transfer transfer = target.pool.transfers().queueFill(target, value, stream);
-            target.block.pending().add(target.offset, target.size(), true, transfer);
+            target.block.pending().add(target.offset(), target.size(), true, transfer);
             return transfer;
         } finally {
             target.unpin();
@@ -99,11 +99,11 @@ final class Copies {
         try {
             source.pin();
             try {
-                target.block.pending().precede(target.offset, length, true, stream);
-                source.block.pending().precede(source.offset, length, false, stream);
+                target.block.pending().precede(target.offset(), length, true, stream);
+                source.block.pending().precede(source.offset(), length, false, stream);
                 Transfer transfer = target.pool.transfers().queueCopy(target, source, stream);
-                target.block.pending().add(target.offset, length, true, transfer);
-                source.block.pending().add(source.offset, length, false, transfer);
+                target.block.pending().add(target.offset(), length, true, transfer);
+                source.block.pending().add(source.offset(), length, false, transfer);
                 return transfer;
             } finally {
                 source.unpin();

@@ -5,7 +5,7 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
-import java.util.concurrent.atomic.AtomicIntegerFieldUpdater;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -21,38 +21,31 @@ import org.jspecify.annotations.Nullable;
  * address may still be in use, so it stays allocated unless {@link GpuPoolBuilder#freeLeaks} is set.
  */
 public final class DeviceBuffer implements AutoCloseable {
-    private static final AtomicIntegerFieldUpdater<DeviceBuffer> SLICE_CLOSED =
-            AtomicIntegerFieldUpdater.newUpdater(DeviceBuffer.class, "sliceClosed");
-
     final GpuPool pool;
     final Block block;
-    /** Where it starts in the block. */
-    final long offset;
     /** Only that scope changes it. */
     @Nullable BufferScope scope;
 
-    private final long size;
     private final GpuStream stream;
-    /** For a slice, the buffer that the block was allocated as. The block knows whether that one is closed. */
-    private final @Nullable DeviceBuffer first;
-    private volatile int sliceClosed;
+    /** Null in the buffer that the block was allocated as. That one is kept small, and the block knows the rest. */
+    private final @Nullable Part part;
+
+    /** A slice's place in its block. */
+    private record Part(DeviceBuffer first, long offset, long size, AtomicBoolean closed) {}
 
     DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag, Watchlist watchlist) {
         this.pool = pool;
-        this.offset = 0;
-        this.size = size;
         this.stream = stream;
-        this.first = null;
+        this.part = null;
         this.block = new Block(this, address, size, tag);
         watchlist.add(block);
     }
 
     private DeviceBuffer(DeviceBuffer parent, long offset, long size, GpuStream stream) {
+        DeviceBuffer first = parent.part == null ? parent : parent.part.first;
         this.pool = parent.pool;
-        this.offset = parent.offset + offset;
-        this.size = size;
         this.stream = stream;
-        this.first = parent.first == null ? parent : parent.first;
+        this.part = new Part(first, parent.offset() + offset, size, new AtomicBoolean());
         this.block = parent.block;
     }
 
@@ -63,12 +56,12 @@ public final class DeviceBuffer implements AutoCloseable {
      */
     public long address() {
         requireOpen();
-        return size == 0 ? 0 : block.address + offset;
+        return size() == 0 ? 0 : block.address + offset();
     }
 
     /** {@return the size in bytes} */
     public long size() {
-        return size;
+        return part == null ? block.size : part.size;
     }
 
     /** {@return the stream on which the buffer can be used without being declared} */
@@ -121,6 +114,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws UnsupportedOperationException for device memory, or for 2 GiB or more, which take a view for each slice
      */
     public ByteBuffer hostView() {
+        long size = size();
         if (size > Integer.MAX_VALUE) {
             throw new UnsupportedOperationException(
                     "a ByteBuffer holds less than 2 GiB, and the buffer has " + size + " bytes; take views of slices");
@@ -425,9 +419,14 @@ public final class DeviceBuffer implements AutoCloseable {
         return view;
     }
 
+    /** Where it starts in the block. */
+    long offset() {
+        return part == null ? 0 : part.offset;
+    }
+
     /** The token of its stream, if that is not the one that the block was allocated on. */
     long otherStream() {
-        return first == null || stream == first.stream ? Native.NO_STREAM : stream.token;
+        return part == null || stream == part.first.stream ? Native.NO_STREAM : stream.token;
     }
 
     /** Keeps the block from being freed until {@link #unpin}. */
@@ -443,7 +442,7 @@ public final class DeviceBuffer implements AutoCloseable {
     }
 
     boolean isOpen() {
-        return first == null ? block.isFirstOpen() : sliceClosed == 0;
+        return part == null ? block.isFirstOpen() : !part.closed.get();
     }
 
     private void requireOpen() {
@@ -464,8 +463,8 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Returns whether this call closed it. */
     boolean closeOnce() {
-        boolean wasOpen = first == null ? block.closeFirst(pool) : SLICE_CLOSED.compareAndSet(this, 0, 1);
-        if (wasOpen && first != null) {
+        boolean wasOpen = part == null ? block.closeFirst(pool) : !part.closed.getAndSet(true);
+        if (wasOpen && part != null) {
             block.release(pool, Block.SLICE);
         }
         Reference.reachabilityFence(this);

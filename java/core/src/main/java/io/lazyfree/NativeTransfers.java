@@ -17,27 +17,27 @@ final class NativeTransfers {
 
     void copyArray(DeviceBuffer buffer, long offset, Object array, char element, int index, int count,
             boolean toDevice) {
-        Native.copyArray(handle, buffer.block.address, buffer.offset + offset, buffer.otherStream(), array, element,
+        Native.copyArray(handle, buffer.block.address, buffer.offset() + offset, buffer.otherStream(), array, element,
                 index, count, toDevice);
         Reference.reachabilityFence(this);
     }
 
     void copyBuffer(DeviceBuffer buffer, long offset, ByteBuffer host, int position, int length, boolean toDevice) {
-        Native.copyBuffer(handle, buffer.block.address, buffer.offset + offset, buffer.otherStream(), host, position,
+        Native.copyBuffer(handle, buffer.block.address, buffer.offset() + offset, buffer.otherStream(), host, position,
                 length, toDevice);
         Reference.reachabilityFence(this);
     }
 
     void copyAddress(DeviceBuffer buffer, long offset, long host, long length, boolean toDevice) {
         Native.copyAddress(
-                handle, buffer.block.address, buffer.offset + offset, buffer.otherStream(), host, length, toDevice);
+                handle, buffer.block.address, buffer.offset() + offset, buffer.otherStream(), host, length, toDevice);
         Reference.reachabilityFence(this);
     }
 
     Transfer queueFill(DeviceBuffer target, byte value, GpuStream stream) {
         NativeTransfers owner = stream.transfersOr(this);
         long ticket = Native.queueFill(owner.handle, stream.token,
-                handle, target.block.address, target.offset, target.otherStream(), value, target.size());
+                handle, target.block.address, target.offset(), target.otherStream(), value, target.size());
         Reference.reachabilityFence(owner);
         return new Transfer(this, ticket);
     }
@@ -46,8 +46,8 @@ final class NativeTransfers {
         NativeTransfers owner = stream.transfersOr(this);
         NativeTransfers from = source.pool.transfers();
         long ticket = Native.queueCopy(owner.handle, stream.token,
-                handle, target.block.address, target.offset, target.otherStream(),
-                from.handle, source.block.address, source.offset, source.otherStream(), source.size());
+                handle, target.block.address, target.offset(), target.otherStream(),
+                from.handle, source.block.address, source.offset(), source.otherStream(), source.size());
         Reference.reachabilityFence(owner);
         Reference.reachabilityFence(from);
         return new Transfer(this, ticket);
@@ -82,7 +82,7 @@ final class NativeTransfers {
     }
 
     ByteBuffer view(DeviceBuffer buffer, long[] lease) {
-        ByteBuffer view = Native.viewCreate(handle, buffer.block.address, buffer.offset, (int) buffer.size(), lease);
+        ByteBuffer view = Native.viewCreate(handle, buffer.block.address, buffer.offset(), (int) buffer.size(), lease);
         Reference.reachabilityFence(this);
         return view;
     }

@@ -2,14 +2,15 @@ package io.lazyfree;
 
 import io.lazyfree.internal.observing.Logs;
 import java.lang.System.Logger.Level;
+import java.lang.invoke.VarHandle;
 import java.lang.ref.PhantomReference;
 import java.lang.ref.WeakReference;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
@@ -17,14 +18,14 @@ import org.jspecify.annotations.Nullable;
 /**
  * Notices when a pool's buffers and host views are collected.
  *
- * <p>A {@code Cleaner} takes a shared lock to add an object and again to remove it. Here adding is one atomic
- * increment and removing a plain store. Entries fill small arrays, which are new enough that the collector's write
- * barrier has nothing to do, and which go when their last entry has. After each garbage collection the
- * {@code Cleaner}'s thread visits the entries that are left.
+ * <p>A {@code Cleaner} takes a shared lock to add an object and again to remove it. Here each is a plain store.
+ * Entries fill small arrays, which are new enough that the collector's write barrier has nothing to do, and which go
+ * when their last entry has. After each garbage collection the {@code Cleaner}'s thread visits the entries that are
+ * left.
  */
 final class Watchlist {
     /** Threads share these by their ids, so that none has state of its own to leave behind. A power of two. */
-    private static final int STRIPES = 32;
+    private static final int STRIPES = 64;
     private static final int SLOTS = 64;
     /** A sweep runs users' code, which might be waiting for the thread that wants the next one. */
     private static final long PATIENCE_SECONDS = 2;
@@ -57,17 +58,44 @@ final class Watchlist {
         final void unlist() {
             Object[] mine = slots;
             if (mine != null) {
-                // Not null, which marks a slot that a thread has claimed and has yet to fill.
+                // Not null, which marks a slot that has yet to be filled.
                 mine[index] = mine;
                 slots = null;
             }
         }
     }
 
-    /** Its value is the next slot to claim. */
-    @SuppressWarnings("serial") // It is never serialised.
-    private static final class Chunk extends AtomicInteger {
+    /** Slots that are each filled once: by the thread that it refers to, or else under its stripe's lock. */
+    private static final class Chunk extends WeakReference<Thread> {
         private final Object[] slots = new Object[SLOTS];
+        private int next;
+
+        Chunk(@Nullable Thread owner) {
+            super(owner);
+        }
+
+        boolean hasRoom() {
+            return next < SLOTS;
+        }
+
+        void put(Entry entry) {
+            int index = next++;
+            entry.index = index;
+            entry.slots = slots;
+            // A sweep that saw the entry half made would take it for a leak.
+            VarHandle.releaseFence();
+            slots[index] = entry;
+        }
+
+        /** Gives up the slots that are left, if the owner has ended. Returns whether it had. */
+        boolean retire() {
+            Thread owner = get();
+            if (owner != null && owner.isAlive()) {
+                return false;
+            }
+            Arrays.fill(slots, next, SLOTS, slots);
+            return true;
+        }
 
         boolean isSpent() {
             for (Object slot : slots) {
@@ -79,20 +107,30 @@ final class Watchlist {
         }
     }
 
+    /** Belongs to one thread until that ends. Others whose ids lead here take its lock. */
     private static final class Stripe {
-        /** Read without the lock. A thread that sees an old one finds it full. */
-        private @Nullable Chunk current;
+        /** Read without the lock, but of use only to the thread that wrote it. */
+        private @Nullable Chunk own;
+        private @Nullable Chunk shared;
         private final ArrayDeque<Chunk> chunks = new ArrayDeque<>(1);
 
-        /** Looks at two old chunks for each new one, so that spent ones cannot pile up. */
-        synchronized Chunk replace(@Nullable Chunk full) {
-            Chunk chunk = current;
-            if (chunk == null || chunk == full) {
-                dropSpent(Math.min(2, chunks.size()));
-                chunk = new Chunk();
-                chunks.add(chunk);
-                current = chunk;
+        synchronized void add(Entry entry, Thread thread) {
+            boolean isOwner = own == null || own.refersTo(thread);
+            if (!isOwner && shared != null && shared.hasRoom()) {
+                shared.put(entry);
+            } else if (isOwner || own.retire()) {
+                own = begin(entry, thread);
+            } else {
+                shared = begin(entry, null);
             }
+        }
+
+        /** Looks at two old chunks for each new one, so that spent ones cannot pile up. */
+        private Chunk begin(Entry first, @Nullable Thread owner) {
+            dropSpent(Math.min(2, chunks.size()));
+            Chunk chunk = new Chunk(owner);
+            chunks.add(chunk);
+            chunk.put(first);
             return chunk;
         }
 
@@ -112,19 +150,17 @@ final class Watchlist {
     }
 
     void add(Entry entry) {
-        Stripe stripe = stripes[(int) Thread.currentThread().getId() & (STRIPES - 1)];
-        Chunk chunk = stripe.current;
-        int index = chunk == null ? SLOTS : chunk.getAndIncrement();
-        while (index >= SLOTS) {
-            chunk = stripe.replace(chunk);
-            index = chunk.getAndIncrement();
-            if (!started.get() && !started.getAndSet(true)) {
-                new Alarm().set();
-            }
+        Thread thread = Thread.currentThread();
+        Stripe stripe = stripes[(int) thread.getId() & (STRIPES - 1)];
+        Chunk chunk = stripe.own;
+        if (chunk != null && chunk.refersTo(thread) && chunk.hasRoom()) {
+            chunk.put(entry);
+            return;
         }
-        entry.index = index;
-        entry.slots = chunk.slots;
-        chunk.slots[index] = entry;
+        stripe.add(entry, thread);
+        if (!started.get() && !started.getAndSet(true)) {
+            new Alarm().set();
+        }
     }
 
     /** Tests every entry with no lock held, and returns whether any passed. */

@@ -11,6 +11,7 @@ import java.lang.ref.WeakReference;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Path;
+import java.util.concurrent.Phaser;
 import java.util.logging.Level;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -39,16 +40,21 @@ class CollectedBufferTest {
     @Test
     void everyLeakOfThreadsThatHaveEndedIsReportedOnce() throws InterruptedException {
         try (GpuPool pool = simulated().build()) {
-            inParallel(40, thread -> {
-                for (int i = 0; i < 1000; i++) {
-                    DeviceBuffer buffer = tagged(pool, 256, "among many");
-                    if (i != 20 * thread) {
-                        buffer.close();
+            // More threads than stripes, and then others that take over the stripes of those.
+            for (int wave = 0; wave < 2; wave++) {
+                Phaser together = new Phaser(100);
+                inParallel(100, thread -> {
+                    for (int i = 0; i < 200; i++) {
+                        DeviceBuffer buffer = tagged(pool, 256, "among many");
+                        if (i != 2 * thread) {
+                            buffer.close();
+                        }
                     }
-                }
-            });
-            assertThat(collectGarbageUntil(() -> reportsOf("among many") >= 40)).isTrue();
-            assertThat(reportsOf("among many")).isEqualTo(40);
+                    together.arriveAndAwaitAdvance();
+                });
+            }
+            assertThat(collectGarbageUntil(() -> reportsOf("among many") >= 200)).isTrue();
+            assertThat(reportsOf("among many")).isEqualTo(200);
         }
     }
 
