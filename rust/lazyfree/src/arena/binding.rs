@@ -207,15 +207,16 @@ impl Binding {
 
     /// A fence behind the stream's work so far, for a freed block. A batch of blocks shares one event,
     /// which each of them moves up.
-    pub(super) fn fence_for_block(
-        &mut self,
-        order: &Order,
-        at_hand: Option<Lane>,
-        weight: Weight,
-    ) -> Option<Fence> {
+    pub(super) fn fence_for_block(&mut self, order: &Order, at_hand: Option<Lane>) -> Option<Fence> {
         let lane = at_hand.or(self.registered())?;
-        let fence = order.if_uncaptured(lane, || order.after(lane, self.common.take())).ok()??;
-        self.common = (!self.sharers.add(weight)).then(|| fence.clone());
-        Some(fence)
+        self.common = Some(order.if_uncaptured(lane, || order.after(lane, self.common.take())).ok()??);
+        self.common.clone()
+    }
+
+    /// Counts the block that such a fence was for.
+    pub(super) fn count_sharer(&mut self, weight: Weight) {
+        if self.sharers.add(weight) {
+            self.common = None;
+        }
     }
 }

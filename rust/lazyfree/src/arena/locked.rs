@@ -214,9 +214,13 @@ impl<'a> Locked<'a> {
         self.state.tenancy.binding.fences_for_others(order, may_promise)
     }
 
-    pub fn fence_for_block(&mut self, at_hand: Option<Lane>, weight: Weight) -> Option<Fence> {
+    pub fn fence_for_block(&mut self, at_hand: Option<Lane>) -> Option<Fence> {
         let order = self.order();
-        self.state.tenancy.binding.fence_for_block(order, at_hand, weight)
+        self.state.tenancy.binding.fence_for_block(order, at_hand)
+    }
+
+    pub fn count_sharer(&mut self, weight: Weight) {
+        self.state.tenancy.binding.count_sharer(weight);
     }
 
     /// Brings the fence up to date, with the handle that the call brought.

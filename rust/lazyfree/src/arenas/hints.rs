@@ -32,7 +32,7 @@ fn set_of(handle: u64) -> usize {
 }
 
 impl Hints {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, handle: u64) -> Option<Hint> {
         let mut entries = self.sets.get()?[set_of(handle)].iter().map(|way| way.load(Relaxed));
         let entry = entries.find(|entry| entry >> HANDLE_SHIFT == handle)?;

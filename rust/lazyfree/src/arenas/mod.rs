@@ -6,6 +6,7 @@
 
 mod demand;
 mod directory;
+mod freeing;
 mod hints;
 #[allow(unsafe_code)]
 mod recycled;
@@ -22,6 +23,7 @@ use dashmap::DashMap;
 use demand::Demand;
 pub use demand::Level;
 use directory::Directory;
+pub use freeing::{Ahead, Freeing};
 use hints::{Hint, Hints};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use registry::Registry;
@@ -29,11 +31,11 @@ use scopes::Scopes;
 pub use slots::Traffic;
 use slots::{MAX_ARENAS, Slots};
 
-use crate::arena::{Arena, Context, Departure, List, Locked, Parcel, Parked, Pin};
+use crate::arena::{Arena, Context, List, Locked, Parcel};
 use crate::device::{Device, LEGACY, PER_THREAD};
-use crate::order::{Capture, Fences, Held, Hold, LEGACY_ID, Lane, Order};
-use crate::placement::{Blocks, Class, Found, flag};
-use crate::settings::{Settings, Strategy};
+use crate::order::{Capture, Fences, LEGACY_ID, Lane, Order};
+use crate::placement::{Blocks, Class};
+use crate::settings::Settings;
 use crate::{Error, Result, Stream};
 
 /// No handle has this bit, as handles are user-space pointers.
@@ -48,31 +50,6 @@ const SHARDS: usize = 16;
 #[inline]
 fn is_raw(stream: Stream) -> bool {
     stream.0 as i64 > 0
-}
-
-/// The stream that a free names.
-#[derive(Clone, Copy)]
-pub enum Freeing {
-    /// None, which means that of the allocation.
-    Own,
-    /// One that the driver could not identify.
-    Unknown,
-    /// A registered one, whose handle may be used only under its arena's lock.
-    Registered(Lane),
-    Raw(Lane),
-}
-
-impl Freeing {
-    pub fn lane(self) -> Option<Lane> {
-        match self {
-            Self::Registered(lane) | Self::Raw(lane) => Some(lane),
-            Self::Own | Self::Unknown => None,
-        }
-    }
-
-    fn at_hand(self, id: u64) -> Option<Lane> {
-        if let Self::Raw(lane) = self { (lane.id == id).then_some(lane) } else { None }
-    }
 }
 
 /// Keeps the pool from closing during a call that uses its memory with no lock held.
@@ -341,72 +318,6 @@ impl Arenas {
     pub fn admit(&self, arena: &mut Locked<'_>, address: u64, size: u64) {
         self.report(arena);
         arena.admit(address, size);
-    }
-
-    /// Identifies the stream that a free names. The caller holds no lock.
-    pub fn freeing(&self, stream: Option<Stream>) -> Result<Freeing> {
-        let Some(stream) = stream else { return Ok(Freeing::Own) };
-        match self.for_stream(stream) {
-            Ok((arena, lane)) if is_raw(stream) && arena.binding().capture().is_none() => {
-                Ok(Freeing::Raw(lane))
-            }
-            Ok((_, lane)) => Ok(Freeing::Registered(lane)),
-            Err(Error::Driver(error)) => {
-                log::debug!("a freed block will wait for the whole device: {error}");
-                Ok(Freeing::Unknown)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Takes back a live block, and returns it if it has to wait for fences. Nothing fails here: where
-    /// the driver refuses an event, the block waits for the whole device instead.
-    pub fn take_back(&self, mut arena: Locked<'_>, block: &Found, freeing: Freeing) -> Option<Parked> {
-        let (home, own) = (arena.arena().index(), arena.binding().lane().id);
-        let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
-        let id = freeing.lane().map(|lane| lane.id).or(is_own.then_some(own));
-        self.report(&arena);
-        let Departure { mut users, awaits_everything, weight } =
-            arena.take_back(block, id, freeing.at_hand(own))?;
-        drop(arena);
-
-        let (address, size, mut fences) = (block.address, block.record.size, Fences::default());
-        let mut covered =
-            !awaits_everything && !users.any_stream && self.context.settings.strategy != Strategy::Eager;
-        for &id in &users.streams {
-            let mut user = self.for_id(id);
-            users.holds.extend(user.as_ref().and_then(Locked::hold));
-            let wanted = user.as_mut().filter(|_| covered && users.holds.is_empty());
-            let fence = wanted.and_then(|user| user.fence_for_block(freeing.at_hand(id), weight));
-            covered = fence.map(|fence| fences.add(&fence)).is_some();
-        }
-        if users.any_stream {
-            users.holds.extend(self.scopes.holds());
-        }
-        if !users.holds.is_empty() {
-            self.held_bytes.fetch_add(size, Relaxed);
-            return Held { home, address, size, holds: users.holds }.lodge().map(|held| self.let_go(&held));
-        }
-        let fences = if covered { fences } else { self.order().after_everything().into() };
-        Some(Parked { home, address, size, fences })
-    }
-
-    /// Ends a hold, and returns the freed blocks that have waited for it.
-    pub fn release(&self, hold: &Hold) -> Vec<Parked> {
-        hold.release().iter().map(|held| self.let_go(held)).collect()
-    }
-
-    /// A graph can have been launched on any stream.
-    fn let_go(&self, &Held { home, address, size, .. }: &Held) -> Parked {
-        self.held_bytes.fetch_sub(size, Relaxed);
-        Parked { home, address, size, fences: self.order().after_everything().into() }
-    }
-
-    /// The stream on which the driver's pool may take back a block, if one is known to exist.
-    pub fn pin_for_free(&self, home: usize, freeing: Freeing) -> Option<Pin<'_>> {
-        let arena = freeing.lane().map_or_else(|| self.lock(home).ok(), |lane| self.for_id(lane.id))?;
-        let lane = freeing.at_hand(arena.binding().lane().id).or(arena.binding().registered())?;
-        arena.binding().capture().is_none().then(|| arena.pin(lane))
     }
 
     /// Opens a scope on registered streams, and returns the work on their free memory. If finding that

@@ -226,7 +226,7 @@ impl Pool {
     #[cold]
     #[inline(never)]
     fn free_slowly(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
-        let freeing = self.arenas.freeing(stream)?;
+        let (freeing, ahead) = self.arenas.freeing(address, stream)?;
         if address == 0 {
             return self.arenas.require_open();
         }
@@ -243,7 +243,7 @@ impl Pool {
         let (arena, block) = found.inspect_err(|error| self.observer.note_refused_free(error))?;
         let lane = freeing.lane().unwrap_or(arena.binding().lane());
         self.observer.trace(Action::Free, address, block.record.size, lane.handle);
-        self.supply.take_back(&self.arenas, arena, &block, freeing);
+        self.supply.take_back(&self.arenas, arena, &block, freeing, ahead);
         Ok(())
     }
 

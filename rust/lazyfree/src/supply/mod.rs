@@ -11,7 +11,7 @@ use heap::HeapSupply;
 use source::Source;
 
 use crate::arena::{List, Locked, Parked, Pin};
-use crate::arenas::{Arenas, Freeing};
+use crate::arenas::{Ahead, Arenas, Freeing};
 use crate::device::commons::Cleanup;
 use crate::order::Lane;
 use crate::placement::{Class, Found, Record, padded};
@@ -136,8 +136,15 @@ impl Supply {
     }
 
     /// Frees a live block. It cannot fail.
-    pub fn take_back(&self, arenas: &Arenas, arena: Locked<'_>, block: &Found, freeing: Freeing) {
-        let parked = arenas.take_back(arena, block, freeing);
+    pub fn take_back(
+        &self,
+        arenas: &Arenas,
+        arena: Locked<'_>,
+        block: &Found,
+        freeing: Freeing,
+        ahead: Option<Ahead>,
+    ) {
+        let parked = arenas.take_back(arena, block, freeing, ahead);
         match (&self.kind, parked) {
             (Kind::Heap(heap), parked) => heap.take_back(arenas, parked),
             (Kind::Direct(direct), Some(parked)) => direct.take_back(arenas, parked, freeing),

@@ -51,6 +51,14 @@ impl Ledger {
     }
 }
 
+fn park(arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
+    for block in blocks {
+        if let Ok(arena) = arenas.lock(block.home) {
+            arenas.park(arena, block);
+        }
+    }
+}
+
 pub struct HeapSupply {
     settings: Settings,
     source: Arc<Source>,
@@ -119,9 +127,7 @@ impl HeapSupply {
 
     /// Follows a free. The caller holds no lock.
     pub fn take_back(&self, arenas: &Arenas, parked: Option<Parked>) {
-        if parked.is_some_and(|block| arenas.lock(block.home).is_ok_and(|mut arena| arena.park(block))) {
-            arenas.order().try_seal();
-        }
+        park(arenas, parked);
         self.enforce_cap(arenas);
     }
 
@@ -130,12 +136,7 @@ impl HeapSupply {
             // Now, so that the blocks follow the last launch and nothing later.
             arenas.order().try_seal();
         }
-        for block in blocks {
-            arenas
-                .lock(block.home)
-                .is_ok_and(|mut arena| arena.park(block))
-                .then(|| arenas.order().try_seal());
-        }
+        park(arenas, blocks);
         self.enforce_cap(arenas);
     }
 
