@@ -84,7 +84,7 @@ impl Pool {
     }
 
     /// Allocates as the request says. The bytes are not cleared.
-    #[inline]
+    #[inline(always)]
     pub fn allocate_with(&self, request: Request) -> Result<u64> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(address),
@@ -96,7 +96,7 @@ impl Pool {
 
     /// Like `allocate_with`, but a lack of room costs no report.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn try_allocate(&self, request: Request) -> Result<std::result::Result<u64, Shortage>> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(Ok(address)),
