@@ -194,8 +194,8 @@ impl PoolBuilder {
         let can_remap = self.strategy == Strategy::Pool
             && self.kind == MemoryKind::Device
             && device.info().virtual_memory;
-        // Whoever sets a low limit or a cap expects to meet it, and then needs pages that come free.
-        let unconfined = can_remap && ceiling >= memory.total / 2 && self.max_idle.is_none();
+        // Whoever sets a limit or a cap expects to meet it, and then needs pages that come free.
+        let unconfined = can_remap && limit.is_none() && self.max_idle.is_none();
         Ok(Settings {
             strategy: self.strategy,
             kind: self.kind,

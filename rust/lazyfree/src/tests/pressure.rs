@@ -93,7 +93,7 @@ fn pages_are_large_only_while_there_is_ample_room() {
         (pool().frugal(true), 5 * GIB, 40 * MIB),
         (pool(), 256 * MIB, 32 * MIB),
         (pool(), 4 * GIB, 128 * MIB),
-        (pool().limit_share(0.9), 4 * GIB, 128 * MIB),
+        (pool().limit_share(0.9), 4 * GIB, 32 * MIB),
         (pool(), 40 * GIB, 32 * MIB),
     ] {
         let rig = Rig::new(builder);
