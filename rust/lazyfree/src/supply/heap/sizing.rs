@@ -17,6 +17,14 @@ const USUAL_PAGE: u64 = 32 * MIB;
 /// While there is ample room, a page may be this part of the pool.
 const PAGES_IN_POOL: u64 = 16;
 
+/// It then takes the first gibibyte, whose usual steps are many and tiny, in these larger ones.
+const EARLY_FROM: u64 = 128 * MIB;
+const EARLY_STEPS: u64 = 16;
+const EARLY_STEP: u64 = 16 * MIB;
+
+/// And a small heap in a large pool grows by this part of the pool.
+const STEPS_IN_POOL: u64 = 1024;
+
 /// A frugal pool cuts a block into this many pages, within these sizes. Smaller ones would make a move
 /// slower than the driver's own pool, and larger ones would leave too much of a hole behind.
 const PAGES_IN_BLOCK: u64 = 4;
@@ -47,11 +55,16 @@ impl Sizing {
             }
             Thrift::Usual if wanted <= settings.ample_below => {
                 let page = within(wanted / PAGES_IN_POOL, usual, u64::MAX);
-                Self { step: within(capacity / STEPS_WITH_PAGES, GRANULE, page), page }
+                Self { step: within(ample_step(capacity, wanted), GRANULE, page), page }
             }
             _ => Self { step, page: usual },
         }
     }
+}
+
+fn ample_step(capacity: u64, wanted: u64) -> u64 {
+    let early = if capacity < EARLY_FROM { 0 } else { (capacity / EARLY_STEPS).min(EARLY_STEP) };
+    (capacity / STEPS_WITH_PAGES).max(early).max(wanted / STEPS_IN_POOL)
 }
 
 pub fn usual_page(settings: &Settings) -> u64 {

@@ -18,6 +18,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.LongStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -118,6 +119,15 @@ class ReplayCommandTest {
         Path file = trace(directory.resolve("t.csv"), "1,allocate,0x10,8388608,0", "1,free,0x10,8388608,0");
         assertThat(run("replay", file, "--simulated=1g", "--json").number("pool", "reservedBytes")).isPositive();
         assertThat(run("replay", file, "--simulated=1g", "--json", option).number("pool", "reservedBytes")).isZero();
+    }
+
+    @Test
+    void aFrugalReplayMovesPagesWhereTheUsualOneGrows() throws IOException {
+        Path file = trace(directory.resolve("t.csv"), "1,allocate,0x10,33554432,0", "1,allocate,0x20,33554432,0",
+                "1,free,0x10,33554432,0", "1,allocate,0x30,50331648,0");
+        assertThat(Stream.of("--no-find-limit", "--frugal")
+                .map(option -> run("replay", file, "--simulated=1g", "--json", option).number("pool", "reservedBytes")))
+                .containsExactly(112 * MIB, 80 * MIB);
     }
 
     @Test
