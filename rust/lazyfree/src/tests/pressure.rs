@@ -109,7 +109,10 @@ fn a_pool_reaches_many_gibibytes_in_few_pages_and_overshoots_little() {
     while rig.stats().live_bytes < 16 * GIB {
         rig.allocate(rng.u64(2 * MIB..100 * MIB)).unwrap();
         let stats = rig.stats();
-        assert!(stats.reserved_bytes <= stats.live_bytes + (stats.live_bytes / 60).max(16 * MIB), "{stats:?}");
+        assert!(
+            stats.reserved_bytes <= stats.live_bytes + (stats.live_bytes / 60).max(16 * MIB),
+            "{stats:?}"
+        );
     }
     let pages = rig.check().len() as u64;
     assert!(16 * GIB / pages > 48 * MIB, "{pages} pages");
