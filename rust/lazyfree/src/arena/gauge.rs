@@ -25,19 +25,18 @@ pub struct Gauge {
 const HIGH_WATER_MARGIN: u64 = 16;
 
 impl Gauge {
+    /// Returns whether the arena has reached a new height that it should report now.
     #[inline]
-    pub(super) fn count_allocation(&self, size: u64) {
+    pub(super) fn count_allocation(&self, size: u64) -> bool {
         let live = self.live_bytes() + size;
         self.live_bytes.store(live, Relaxed);
         self.allocations.store(self.allocations() + 1, Relaxed);
         let everywhere = live + self.elsewhere.load(Relaxed);
-        if everywhere > self.alarm.load(Relaxed) {
-            self.note_rise(everywhere);
-        }
+        everywhere > self.alarm.load(Relaxed) && self.note_rise(everywhere)
     }
 
     #[cold]
-    fn note_rise(&self, mut known: u64) {
+    fn note_rise(&self, mut known: u64) -> bool {
         self.peak.store(self.peak().max(known), Relaxed);
         if self.due_at.load(Relaxed) != u64::MAX {
             known += known / HIGH_WATER_MARGIN;
@@ -45,6 +44,7 @@ impl Gauge {
             self.due_at.store(0, Relaxed);
         }
         self.alarm.store(known, Relaxed);
+        self.is_due()
     }
 
     /// Returns the bytes that stay live.

@@ -37,7 +37,7 @@ const LATCH: usize = Mark::Arena as usize;
 
 /// Whom a warm call tells, under the lock.
 pub trait Witness {
-    /// Comes before a count, if the gauge is due.
+    /// Follows when the gauge is due.
     fn report(&self, arena: &Arena);
     fn note(&self, address: u64, size: u64, handle: u64);
 }
@@ -137,7 +137,9 @@ impl Arena {
         if self.gauge.is_due() {
             witness.report(self);
         }
-        self.gauge.count_allocation(record.size);
+        if self.gauge.count_allocation(record.size) {
+            witness.report(self);
+        }
         witness.note(address, record.size, state.tenancy.binding.lane().handle);
         Some(address)
     }

@@ -318,6 +318,7 @@ impl Arenas {
     pub fn admit(&self, arena: &mut Locked<'_>, address: u64, size: u64) {
         self.report(arena);
         arena.admit(address, size);
+        self.report(arena);
     }
 
     /// Opens a scope on registered streams, and returns the work on their free memory. If finding that
