@@ -136,6 +136,35 @@ void aBurstOfSmallBlocksLeavesOneLargeRun() {
   expectWhole(heap);
 }
 
+// Each burst ends in the middle of a page and of a warp, and the next one starts from there.
+void burstsOpenNoMorePagesThanTheyFill() {
+  const TestHeap heap(sized(512 * MiB, 8 * MiB));
+  // The block that takes the whole heap shows where the pages start.
+  const DeviceArray<u64> start(1);
+  launch(1, [handle = heap.handle, bytes = heap.capacity(), result = start.data] __device__(u32) {
+    *result = u64(handle.malloc(bytes));
+    handle.free(reinterpret_cast<void*>(*result));
+  });
+  const u64 first = start.read()[0];
+  for (const u32 size : {16u, 48u, 128u, 768u}) {
+    const DeviceArray<Block> tables[] = {DeviceArray<Block>(sized(100003, 4099)),
+                                         DeviceArray<Block>(45),
+                                         DeviceArray<Block>(sized(300007, 3001))};
+    std::vector<u64> pages;
+    for (const auto& table : tables) {
+      allocateAll(heap, table, size);
+      EXPECT_EQ(expectDisjoint(heap, table), table.length);
+      for (const Block& block : table.read()) pages.push_back((u64(block.start) - first) / (32 * KiB));
+    }
+    const u64 blocks = pages.size(), perPage = 32 * KiB / size;
+    std::sort(pages.begin(), pages.end());
+    EXPECT_EQ(std::unique(pages.begin(), pages.end()) - pages.begin(),
+              (blocks + perPage - 1) / perPage);
+    for (const auto& table : tables) freeAll(heap, table);
+    expectWhole(heap);
+  }
+}
+
 void aSmallRequestBorrowsFromALargerClass() {
   const TestHeap heap(64 * KiB);
   const DeviceArray<Block> table(1);
@@ -290,6 +319,7 @@ int main(int argc, char** argv) {
                           SCENARIO(everyClassFillsTheHeap),
                           SCENARIO(aFullHeapServesWhatWasJustFreed),
                           SCENARIO(aBurstOfSmallBlocksLeavesOneLargeRun),
+                          SCENARIO(burstsOpenNoMorePagesThanTheyFill),
                           SCENARIO(aSmallRequestBorrowsFromALargerClass),
                           SCENARIO(largeRequestsFillTheHeap),
                           SCENARIO(aHugeHeapWorksToItsEnd),
