@@ -1,4 +1,6 @@
 /* Bad input, and structures from other releases of the header. */
+#include <math.h>
+
 #include "check.h"
 
 #define INVALID(call, words) FAILS(call, LAZYFREE_INVALID_ARGUMENT, words)
@@ -87,6 +89,50 @@ static void newer_options_are_taken_unless_they_are_set(void) {
   INVALID(lazyfree_pool_create(&other, &options.known, sizeof &options), "`options_size` is 8");
 }
 
+static void the_first_releases_options_end_where_they_did(void) {
+  lazyfree_pool_options options = {.simulated_bytes = 64 * MIB, .memory = 99, .flags = ~0u};
+  lazyfree_pool *other;
+  OK(lazyfree_pool_create(&other, &options, offsetof(lazyfree_pool_options, memory)));
+  OK(lazyfree_pool_close(other));
+  INVALID(lazyfree_pool_create(&other, &options, sizeof options - 4), "inside a field");
+}
+
+static void options_that_make_no_sense_are_named(void) {
+  INVALID(create_with((lazyfree_pool_options){.memory = 3}), "LAZYFREE_MEMORY_ constant");
+  INVALID(create_with((lazyfree_pool_options){.limit_share = 1.5}), "share of free memory");
+  INVALID(create_with((lazyfree_pool_options){.initial_share = NAN}), "share of free memory");
+  INVALID(create_with((lazyfree_pool_options){.limit_bytes = 8 * MIB, .limit_share = 0.5}), "`limit_share`");
+  INVALID(create_with((lazyfree_pool_options){.initial_bytes = 1, .initial_share = 0.5}), "`initial_share`");
+  INVALID(create_with((lazyfree_pool_options){.trace_path = "\xff"}), "not UTF-8");
+  FAILS(create_with((lazyfree_pool_options){.flags = 1 << 20}), LAZYFREE_UNSUPPORTED, "flags 0x100000");
+  INVALID(create_with((lazyfree_pool_options){.flags = LAZYFREE_FLAG_PLAIN_SEGMENTS | LAZYFREE_FLAG_PEER_ACCESS}),
+          "cudaDeviceEnablePeerAccess");
+  INVALID(create_with((lazyfree_pool_options){.strategy = LAZYFREE_STRATEGY_DRIVER_POOL,
+                                              .flags = LAZYFREE_FLAG_PLAIN_SEGMENTS}),
+          "no plain segments");
+}
+
+static void bad_tags_scopes_and_handlers_are_named(void) {
+  struct CUstream_st *stream = simulated_stream(1), *legacy = NULL;
+  lazyfree_tag tag;
+  uint64_t scope = 0;
+  void *block;
+  INVALID(lazyfree_tag_named(pool, NULL, "name"), "`tag` is NULL");
+  INVALID(lazyfree_tag_named(pool, &tag, NULL), "`name` is NULL");
+  INVALID(lazyfree_tag_named(pool, &tag, "\xff"), "not UTF-8");
+  INVALID(lazyfree_allocate_tagged(pool, &block, 1, NULL, 65537), "65537 is not a tag");
+  INVALID(lazyfree_capture_begin(pool, NULL, &stream, 1), "`scope` is NULL");
+  INVALID(lazyfree_capture_begin(pool, &scope, NULL, 1), "`streams` is NULL");
+  INVALID(lazyfree_capture_begin(pool, &scope, NULL, 0), "needs registered streams");
+  INVALID(lazyfree_capture_begin(pool, &scope, &legacy, 1), "default stream");
+  FAILS(lazyfree_capture_begin(pool, &scope, &stream, 1), LAZYFREE_INVALID_STATE, "not registered");
+  INVALID(lazyfree_capture_end(pool, scope), "0 is not a capture scope");
+  INVALID(lazyfree_spill_handler_add(pool, NULL, NULL), "`handler` is NULL");
+  INVALID(lazyfree_spill_handler_remove(pool, NULL, NULL), "`handler` is NULL");
+  INVALID(lazyfree_use_on(NULL, NULL, NULL), "`pool` is NULL");
+  FAILS(lazyfree_use_on(pool, (void *)0x100, stream), LAZYFREE_INVALID_POINTER, "not an address from this");
+}
+
 static void newer_counters_read_as_zero(void) {
   struct {
     lazyfree_pool_stats known;
@@ -105,6 +151,9 @@ int main(void) {
   RUN(values_out_of_range_are_named);
   RUN(bad_frees_are_told_apart_and_counted);
   RUN(newer_options_are_taken_unless_they_are_set);
+  RUN(the_first_releases_options_end_where_they_did);
+  RUN(options_that_make_no_sense_are_named);
+  RUN(bad_tags_scopes_and_handlers_are_named);
   RUN(newer_counters_read_as_zero);
   return lazyfree_pool_close(pool);
 }

@@ -31,7 +31,10 @@ static inline void check(int holds, const char *what, const char *file, int line
 #define RUN(test) (current_case = #test, test(), printf("ok %s\n", #test), fflush(stdout))
 
 static inline lazyfree_pool *simulated_pool(size_t limit_bytes) {
-  lazyfree_pool_options options = {0, LAZYFREE_STRATEGY_POOL, limit_bytes, 0, 1024 * MIB};
+  lazyfree_pool_options options;
+  memset(&options, 0, sizeof options); /* C and C++ have no initialiser in common. */
+  options.limit_bytes = limit_bytes;
+  options.simulated_bytes = 1024 * MIB;
   lazyfree_pool *pool = NULL;
   OK(lazyfree_pool_create(&pool, &options, sizeof options));
   return pool;

@@ -15,6 +15,7 @@ int cuDriverGetVersion(int *version) { return *version = 12000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Mock %d", device), 0; }
+int cuDeviceGetUuid_v2(char *uuid, int device) { return snprintf(uuid, 16, "%015d", device), 0; }
 int cuDeviceTotalMem_v2(uint64_t *bytes, int device) { return *bytes = TOTAL_BYTES, device > 1; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   return *value = attribute == MEMORY_POOLS_SUPPORTED && device == 1, 0;

@@ -1,5 +1,7 @@
 /* Pools, handlers and kernel heaps on the simulated device. */
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -76,6 +78,113 @@ static void options_take_effect(void) {
     CHECK(stats_of(pool).reserved_bytes == kept[options.strategy]);
     OK(lazyfree_pool_close(pool));
   }
+}
+
+static lazyfree_pool *pool_with(lazyfree_pool_options options) {
+  lazyfree_pool *pool;
+  options.simulated_bytes = 1024 * MIB;
+  OK(lazyfree_pool_create(&pool, &options, sizeof options));
+  return pool;
+}
+
+static void *take(lazyfree_pool *pool, size_t bytes, struct CUstream_st *stream) {
+  void *block;
+  OK(lazyfree_allocate(pool, &block, bytes, stream));
+  return block;
+}
+
+static void shares_headroom_and_the_cap_on_idle_bytes_take_effect(void) {
+  lazyfree_pool *pool = pool_with((lazyfree_pool_options){.limit_share = 0.5, .initial_share = 0.25});
+  void *block;
+  CHECK(stats_of(pool).reserved_bytes == 256 * MIB);
+  FAILS(lazyfree_allocate(pool, &block, 513 * MIB, NULL), LAZYFREE_OUT_OF_MEMORY, "limit 512 MiB");
+  OK(lazyfree_pool_close(pool));
+
+  pool = pool_with((lazyfree_pool_options){.headroom_bytes = 100 * MIB});
+  FAILS(lazyfree_allocate(pool, &block, 925 * MIB, NULL), LAZYFREE_OUT_OF_MEMORY, "headroom 100 MiB");
+  OK(lazyfree_pool_close(pool));
+
+  pool = pool_with((lazyfree_pool_options){.headroom_bytes = LAZYFREE_ZERO_BYTES, .max_idle_bytes = LAZYFREE_ZERO_BYTES});
+  OK(lazyfree_free(pool, take(pool, 1024 * MIB, NULL), NULL));
+  CHECK(stats_of(pool).reserved_bytes == 0);
+  OK(lazyfree_pool_close(pool));
+}
+
+static uint64_t reserved_after_a_hole_is_outgrown(uint32_t flags) {
+  lazyfree_pool *pool = pool_with((lazyfree_pool_options){.flags = flags});
+  void *hole = take(pool, 128 * MIB, NULL);
+  take(pool, 192 * MIB, NULL);
+  OK(lazyfree_free(pool, hole, NULL));
+  take(pool, 256 * MIB, NULL);
+  const uint64_t reserved = stats_of(pool).reserved_bytes;
+  OK(lazyfree_pool_close(pool));
+  return reserved;
+}
+
+static void flags_the_kind_of_memory_and_the_trace_take_effect(void) {
+  char path[] = "/tmp/lazyfree-trace-XXXXXX", rows[512] = "";
+  const int file = mkstemp(path);
+  const uint32_t flags = LAZYFREE_FLAG_DELAY_REUSE | LAZYFREE_FLAG_POISON;
+  lazyfree_pool *pool =
+      pool_with((lazyfree_pool_options){.memory = LAZYFREE_MEMORY_PINNED_HOST, .flags = flags, .trace_path = path});
+  unsigned char *block = take(pool, 4321, NULL);
+  CHECK(block[0] == 0xFF && block[4320] == 0xFF);
+  OK(lazyfree_free(pool, block, NULL));
+  CHECK(take(pool, 4321, NULL) != block);
+  OK(lazyfree_pool_close(pool));
+  CHECK(read(file, rows, sizeof rows - 1) > 0 && strstr(rows, ",4321,"));
+  OK(unlink(path));
+  CHECK(reserved_after_a_hole_is_outgrown(LAZYFREE_FLAG_FRUGAL) < reserved_after_a_hole_is_outgrown(0));
+}
+
+static void tags_name_the_holders(void) {
+  lazyfree_pool *pool = simulated_pool(8 * MIB);
+  lazyfree_tag weights, again;
+  void *block;
+  OK(lazyfree_tag_named(pool, &weights, "weights, größte"));
+  OK(lazyfree_tag_named(pool, &again, "weights, größte"));
+  CHECK(weights == again && weights != 0);
+  OK(lazyfree_allocate_tagged(pool, &block, 6 * MIB, NULL, weights));
+  OK(lazyfree_allocate_tagged(pool, &block, 2 * MIB, NULL, 0));
+  FAILS(lazyfree_allocate(pool, &block, MIB, NULL), LAZYFREE_OUT_OF_MEMORY, "weights, größte 6");
+  CHECK(strstr(lazyfree_last_error(), "native code 2"));
+  OK(lazyfree_pool_close(pool));
+}
+
+static void a_block_in_use_on_another_stream_is_not_reused_at_once(void) {
+  lazyfree_pool *pool = simulated_pool(0);
+  void *block = take(pool, 4096, simulated_stream(1));
+  OK(lazyfree_free(pool, block, simulated_stream(1)));
+  CHECK(take(pool, 4096, simulated_stream(1)) == block);
+  OK(lazyfree_use_on(pool, block, simulated_stream(2)));
+  OK(lazyfree_use_on(pool, NULL, simulated_stream(2)));
+  OK(lazyfree_free_as_allocated(pool, block));
+  CHECK(take(pool, 4096, simulated_stream(1)) != block && stats_of(pool).live_bytes == 4096);
+  OK(lazyfree_pool_close(pool));
+}
+
+static void a_scope_holds_its_blocks_until_it_is_released(void) {
+  lazyfree_pool *pool = simulated_pool(8 * MIB), *other = simulated_pool(0);
+  struct CUstream_st *streams[] = {simulated_stream(1), simulated_stream(2)};
+  uint64_t scope;
+  void *block;
+  for (int i = 0; i < 2; i++) OK(lazyfree_stream_register(pool, streams[i]));
+  OK(lazyfree_capture_begin(pool, &scope, streams, 2));
+  for (int i = 0; i < 2; i++) OK(lazyfree_free(pool, take(pool, 4 * MIB, streams[i]), streams[i]));
+  FAILS(lazyfree_stream_unregister(pool, streams[0]), LAZYFREE_INVALID_STATE, "capture scope");
+  OK(lazyfree_capture_end(pool, scope));
+  FAILS(lazyfree_capture_release(other, scope), LAZYFREE_INVALID_ARGUMENT, "not a capture scope of this pool");
+  CHECK(lazyfree_allocate(pool, &block, 2 * MIB, NULL) == LAZYFREE_OUT_OF_MEMORY);
+  OK(lazyfree_capture_release(pool, scope));
+  FAILS(lazyfree_capture_release(pool, scope), LAZYFREE_INVALID_ARGUMENT, "has been released");
+  take(pool, 8 * MIB, NULL);
+
+  OK(lazyfree_capture_begin(pool, &scope, streams, 1));
+  OK(lazyfree_pool_close(pool));
+  OK(lazyfree_capture_end(pool, scope));
+  OK(lazyfree_capture_release(pool, scope));
+  CHECK(lazyfree_capture_begin(pool, &scope, streams, 1) == LAZYFREE_CLOSED);
+  OK(lazyfree_pool_close(other));
 }
 
 static void the_handler_shares_the_limit_and_counters(void) {
@@ -180,6 +289,11 @@ int main(void) {
   RUN(a_registered_stream_is_named_by_its_handle);
   RUN(nothing_is_allocated_for_zero_bytes);
   RUN(options_take_effect);
+  RUN(shares_headroom_and_the_cap_on_idle_bytes_take_effect);
+  RUN(flags_the_kind_of_memory_and_the_trace_take_effect);
+  RUN(tags_name_the_holders);
+  RUN(a_block_in_use_on_another_stream_is_not_reused_at_once);
+  RUN(a_scope_holds_its_blocks_until_it_is_released);
   RUN(the_handler_shares_the_limit_and_counters);
   RUN(a_closed_pool_refuses_all_but_frees);
   RUN(a_kernel_heap_is_one_guarded_block);

@@ -64,12 +64,14 @@ the_library_looks_up_none_of_its_own_exports() {
 
 on_the_gpu() {
     if [[ $(nvidia-smi -L 2>/dev/null) != GPU* || ! -x $cuda/bin/nvcc ]]; then
-        echo "SKIPPED gpu_heap and gpu_custatevec: they need an NVIDIA GPU and the CUDA toolkit"
+        echo "SKIPPED gpu_heap, gpu_sharing and gpu_custatevec: they need an NVIDIA GPU and the CUDA toolkit"
         return
     fi
     "$cuda/bin/nvcc" -std=c++17 -arch=native -Werror all-warnings -I "$include" -o "$build/gpu_heap" \
         tests/c/gpu_heap.cu -L "$build" -llazyfree -Xlinker -rpath,"$build"
     cases "$build/gpu_heap"
+    compile gpu_sharing -isystem "$cuda/include" -L "$cuda/lib64/stubs" -lcuda
+    cases "$build/gpu_sharing"
     if [[ -z ${CUSTATEVEC_ROOT:-} ]]; then
         echo "SKIPPED gpu_custatevec: set CUSTATEVEC_ROOT"
         return
@@ -85,15 +87,18 @@ if [[ -z ${LAZYFREE_LIBRARY:-} ]]; then
     cargo build --quiet --release --locked --package lazyfree-ffi
     LAZYFREE_LIBRARY=${CARGO_TARGET_DIR:-target}/release/liblazyfree_ffi.so
 fi
-mkdir -p "$build/mock"
+mkdir -p "$build/mock" "$build/paged"
 cp "$LAZYFREE_LIBRARY" "$build/liblazyfree.so"
 cp "$LAZYFREE_LIBRARY" "$build/other-copy.so"
 cc -std=c11 "${strict[@]}" -shared -fPIC -o "$build/mock/libcuda.so" tests/c/mock_driver.c
+cc -std=c11 "${strict[@]}" -shared -fPIC -o "$build/paged/libcuda.so" tests/c/paged_driver.c
 compile example
 compile pool -pthread
 compile arguments
+compile spilling -pthread
 compile two_copies -ldl
 compile default_pool -ldl
+compile sharing -ldl
 
 one_case the_header_is_strict_c99
 one_case the_library_exports_what_the_header_declares
@@ -102,8 +107,10 @@ one_case the_example_runs_and_logs_nothing
 one_case the_log_goes_to_stderr_when_asked
 cases "$build/pool"
 cases "$build/arguments"
+cases "$build/spilling"
 cases "$build/two_copies" "$build/other-copy.so"
 cases env LD_LIBRARY_PATH="$build/mock" "$build/default_pool"
+cases env LD_LIBRARY_PATH="$build/paged" "$build/sharing"
 on_the_gpu
 
 echo "c: $passed passed, $failed failed"

@@ -22,6 +22,15 @@ struct table {
   /* From version 2. */
   int (*stream_register)(void *pool, void *stream);
   int (*stream_unregister)(void *pool, void *stream);
+  int (*free_as_allocated)(void *pool, void *block);
+  int (*use_on)(void *pool, void *block, void *stream);
+  int (*tag_named)(void *pool, uint32_t *tag, const char *name);
+  int (*allocate_tagged)(void *pool, void **block, size_t bytes, void *stream, uint32_t tag);
+  int (*capture_begin)(void *pool, uint64_t *scope, void *const *streams, size_t count);
+  int (*capture_end)(void *pool, uint64_t scope);
+  int (*capture_release)(void *pool, uint64_t scope);
+  int (*handler_add)(void *pool, int (*handler)(void *, uint64_t), void *context);
+  int (*handler_remove)(void *pool, int (*handler)(void *, uint64_t), void *context);
 };
 
 static void *other_copy;
@@ -74,6 +83,31 @@ static void the_table_keeps_its_layout(void) {
   CHECK(released == stats.reserved_bytes);
   OK(table->close(pool));
   CHECK(table->require_open(pool) == LAZYFREE_CLOSED && strstr(table->last_error(), "closed"));
+}
+
+static int count_asking(void *asked, uint64_t bytes_needed) { return *(int *)asked += bytes_needed > 0, 0; }
+
+static void the_second_table_keeps_its_layout(void) {
+  lazyfree_pool *pool = foreign_pool();
+  const struct table *table = (const struct table *)pool;
+  void *block, *refused, *stream = simulated_stream(1);
+  uint32_t tag;
+  uint64_t scope;
+  int asked = 0;
+  OK(table->tag_named(pool, &tag, "weights"));
+  OK(table->allocate_tagged(pool, &block, 6 * MIB, NULL, tag));
+  OK(table->handler_add(pool, count_asking, &asked));
+  FAILS(lazyfree_allocate(pool, &refused, 4 * MIB, NULL), LAZYFREE_OUT_OF_MEMORY, "weights 6");
+  OK(table->handler_remove(pool, count_asking, &asked));
+  OK(table->stream_register(pool, stream));
+  OK(table->capture_begin(pool, &scope, &stream, 1));
+  OK(table->use_on(pool, block, stream));
+  OK(table->capture_end(pool, scope));
+  OK(table->free_as_allocated(pool, block));
+  CHECK(lazyfree_allocate(pool, &refused, 4 * MIB, NULL) == LAZYFREE_OUT_OF_MEMORY && asked == 1);
+  OK(table->capture_release(pool, scope));
+  OK(lazyfree_allocate(pool, &block, 4 * MIB, NULL));
+  OK(table->close(pool));
 }
 
 static const char *later_message(void) { return "a failure of a later release"; }
@@ -133,6 +167,7 @@ int main(int argc, char **argv) {
   RUN(a_copy_is_never_unloaded);
   RUN(either_copy_frees_what_the_other_allocated);
   RUN(the_table_keeps_its_layout);
+  RUN(the_second_table_keeps_its_layout);
   RUN(a_pool_of_a_later_release_is_reached_only_through_its_table);
   RUN(a_pool_of_the_first_release_refuses_what_its_table_lacks);
   RUN(pools_and_handlers_outlast_dlclose);

@@ -54,6 +54,23 @@ enum {
   LAZYFREE_STRATEGY_EAGER = 2        /* a driver allocation for each block, for compute-sanitizer */
 };
 
+enum {
+  LAZYFREE_MEMORY_DEVICE = 0,
+  LAZYFREE_MEMORY_MANAGED = 1,
+  LAZYFREE_MEMORY_PINNED_HOST = 2
+};
+
+enum {
+  LAZYFREE_FLAG_FRUGAL = 1,         /* move idle pages before taking new ones */
+  LAZYFREE_FLAG_DELAY_REUSE = 2,    /* keep freed blocks out of use a while, to catch stale frees */
+  LAZYFREE_FLAG_POISON = 4,         /* fill each block with 0xFF before handing it out */
+  LAZYFREE_FLAG_PLAIN_SEGMENTS = 8, /* take memory as cudaMalloc does, for CUDA IPC and NCCL */
+  LAZYFREE_FLAG_PEER_ACCESS = 16    /* let every GPU that can reach this one use its pages */
+};
+
+/* Stands for 0 in the two options where 0 asks for the default. */
+#define LAZYFREE_ZERO_BYTES UINT64_MAX
+
 /* Zero is the default of every field. */
 typedef struct lazyfree_pool_options {
   int32_t device;           /* the GPU's ordinal */
@@ -61,6 +78,13 @@ typedef struct lazyfree_pool_options {
   uint64_t limit_bytes;     /* the most to hold from the driver; 0 for no limit */
   uint64_t initial_bytes;   /* taken from the driver at once */
   uint64_t simulated_bytes; /* unless 0, use a simulated device of this size in place of a GPU */
+  int32_t memory;           /* a LAZYFREE_MEMORY_ constant */
+  uint32_t flags;           /* LAZYFREE_FLAG_ constants, joined with | */
+  double limit_share;       /* in place of limit_bytes: a share, up to 1, of what is free now */
+  double initial_share;     /* likewise, in place of initial_bytes */
+  uint64_t headroom_bytes;  /* left free on the device; 0 for a 64th of it, at most 256 MiB */
+  uint64_t max_idle_bytes;  /* idle memory beyond this goes back to the driver; 0 for no cap */
+  const char *trace_path;   /* unless NULL, a new file that records every allocation and free */
 } lazyfree_pool_options;
 
 /* Creates a pool. NULL and 0 as the options stand for the defaults. */
@@ -73,13 +97,31 @@ lazyfree_status lazyfree_pool_create(lazyfree_pool **pool, const lazyfree_pool_o
 lazyfree_status lazyfree_pool_close(lazyfree_pool *pool);
 
 /* Allocates an uncleared, 256-byte aligned block that can be used on `stream` at once. 0 bytes
- * gives NULL. */
+ * gives NULL. If there is no room it asks the spill handlers, and after LAZYFREE_OUT_OF_MEMORY
+ * lazyfree_last_error gives the pool's report. */
 lazyfree_status lazyfree_allocate(lazyfree_pool *pool, void **block, size_t bytes,
                                   struct CUstream_st *stream);
+
+/* Says who a block is for, in out-of-memory and leak reports. 0 is the tag "native code". */
+typedef uint32_t lazyfree_tag;
+
+/* Gives this pool's tag for a UTF-8 name, the same each time. A process can have 65,535 names. */
+lazyfree_status lazyfree_tag_named(lazyfree_pool *pool, lazyfree_tag *tag, const char *name);
+
+/* Like lazyfree_allocate, and as fast. */
+lazyfree_status lazyfree_allocate_tagged(lazyfree_pool *pool, void **block, size_t bytes,
+                                         struct CUstream_st *stream, lazyfree_tag tag);
 
 /* Frees a block without waiting: its reuse follows the work queued on `stream` so far, behind which
  * the caller has ordered any other use. A NULL block is ignored. */
 lazyfree_status lazyfree_free(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
+
+/* Like lazyfree_free, on the stream of the block's allocation, which need no longer exist. */
+lazyfree_status lazyfree_free_as_allocated(lazyfree_pool *pool, void *block);
+
+/* Declares that a live block is also used on `stream`. When the block is freed, its reuse waits for
+ * the work queued there by then. A NULL block is ignored. */
+lazyfree_status lazyfree_use_on(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
 
 /* Promises that `stream` exists until it is unregistered. Allocating and freeing on it, through a
  * handler too, then make no driver call, and so do not notice if it is being captured. Registering
@@ -110,6 +152,41 @@ typedef struct lazyfree_pool_stats {
 /* Reads the counters. Fields that the pool's release does not have are set to 0. */
 lazyfree_status lazyfree_pool_get_stats(lazyfree_pool *pool, lazyfree_pool_stats *stats,
                                         size_t stats_size);
+
+/* ---- Capture scopes, which keep the memory that a CUDA graph saw */
+
+/* Opens a scope on registered streams. A block that is allocated, freed or declared in use on them
+ * before lazyfree_capture_end is not reused until it has been freed and the scope released.
+ *
+ * Call it before the capture begins, if you can. If it has begun, the scope misses the calls made
+ * so far, and until then other threads' calls on the pool may invalidate the capture. */
+lazyfree_status lazyfree_capture_begin(lazyfree_pool *pool, uint64_t *scope,
+                                       struct CUstream_st *const *streams, size_t stream_count);
+
+/* Stops adding blocks to the scope. Call it after cuStreamEndCapture and before the first launch:
+ * for a scope that was opened late, it waits for the streams' earlier work. */
+lazyfree_status lazyfree_capture_end(lazyfree_pool *pool, uint64_t scope);
+
+/* Ends the scope and lets its memory go, behind the launches that are already queued. */
+lazyfree_status lazyfree_capture_release(lazyfree_pool *pool, uint64_t scope);
+
+/* ---- Spill handlers */
+
+/* Frees what its owner can spare, and returns nonzero if it freed anything. It runs on the thread
+ * whose allocation found no room, in C or Java, perhaps on several at once, with no lock held. It
+ * may block and may call the pool, but an allocation made here does not spill in turn. It must not
+ * throw or jump out. */
+typedef int (*lazyfree_spill_handler)(void *context, uint64_t bytes_needed);
+
+/* Handlers are asked in the order of their addition, and the allocation is retried for as long as
+ * one of them makes progress. Adding the same pair twice gives LAZYFREE_INVALID_STATE. */
+lazyfree_status lazyfree_spill_handler_add(lazyfree_pool *pool, lazyfree_spill_handler handler,
+                                           void *context);
+
+/* Removes the pair, if it was added. It waits for other threads that are in the handler, so the
+ * context can then be freed, unless the call is itself made from a spill handler. */
+lazyfree_status lazyfree_spill_handler_remove(lazyfree_pool *pool, lazyfree_spill_handler handler,
+                                              void *context);
 
 /* ---- Memory handlers for cuStateVec, cuTensorNet and cuDSS */
 

@@ -1,9 +1,9 @@
 //! Checking what C passes in, and writing what it gets back.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
-use lazyfree::{Error, Pool, PoolBuilder, Result, Strategy, Stream};
+use lazyfree::{Error, Result, Stream};
 
 /// No structure will grow beyond this, so a larger size is a mistake.
 const LARGEST_STRUCTURE: usize = 4096;
@@ -27,6 +27,7 @@ impl<T> Output<T> {
 }
 
 #[cold]
+#[inline(never)]
 pub fn null(name: &str) -> Error {
     Error::InvalidArgument(format!("the argument `{name}` is NULL"))
 }
@@ -42,13 +43,33 @@ pub fn ordinal(device: i32) -> Result<u32> {
 pub unsafe fn stream(handle: *mut c_void) -> Result<Stream> {
     // The pool would take such a value for the token of a registered stream.
     if (handle as isize) < 0 {
-        return Err(Error::InvalidArgument(format!("{handle:p} is not a CUDA stream handle")));
+        return Err(not_a_stream(handle));
     }
     // SAFETY: the caller's condition.
     Ok(unsafe { Stream::from_raw(handle as u64) })
 }
 
-fn check_size(name: &str, size: usize, least: usize) -> Result<()> {
+#[cold]
+#[inline(never)]
+fn not_a_stream(handle: *mut c_void) -> Error {
+    Error::InvalidArgument(format!("{handle:p} is not a CUDA stream handle"))
+}
+
+/// # Safety
+/// `handles` is null or readable for `count` handles, whose streams exist for as long as the result is used.
+pub unsafe fn streams(handles: *const *mut c_void, count: usize) -> Result<Vec<Stream>> {
+    if handles.is_null() && count > 0 {
+        return Err(null("streams"));
+    }
+    // SAFETY: the caller's condition.
+    (0..count).map(|index| unsafe { stream(handles.add(index).read_unaligned()) }).collect()
+}
+
+pub fn text<'a>(string: &'a CStr, name: &str) -> Result<&'a str> {
+    string.to_str().map_err(|error| Error::InvalidArgument(format!("`{name}` is not UTF-8: {error}")))
+}
+
+pub fn check_size(name: &str, size: usize, least: usize) -> Result<()> {
     if (least..=LARGEST_STRUCTURE).contains(&size) {
         return Ok(());
     }
@@ -76,57 +97,4 @@ pub unsafe fn write_stats(
         stats.as_ptr().copy_from_nonoverlapping(fields.as_ptr().cast(), size.min(size_of_val(fields)));
     }
     Ok(())
-}
-
-/// `lazyfree_pool_options`.
-#[repr(C)]
-struct Options {
-    device: i32,
-    strategy: i32,
-    limit_bytes: u64,
-    initial_bytes: u64,
-    simulated_bytes: u64,
-}
-
-/// # Safety
-/// `options` is null, or readable for `size` bytes.
-pub unsafe fn read_options(options: *const c_void, size: usize) -> Result<PoolBuilder> {
-    if options.is_null() {
-        return if size == 0 { Ok(Pool::builder()) } else { Err(null("options")) };
-    }
-    check_size("options", size, size_of::<Options>())?;
-    // SAFETY: the caller's condition. The size covers the structure, which any bytes are valid for.
-    let (known, bytes) = unsafe {
-        (options.cast::<Options>().read_unaligned(), std::slice::from_raw_parts(options.cast::<u8>(), size))
-    };
-    if let Some(offset) = (size_of::<Options>()..size).find(|&offset| bytes[offset] != 0) {
-        let version = env!("CARGO_PKG_VERSION");
-        return Err(Error::Unsupported(format!(
-            "the option at byte {offset} is set, but is newer than this library, lazyfree {version}"
-        )));
-    }
-    known.builder()
-}
-
-impl Options {
-    fn builder(&self) -> Result<PoolBuilder> {
-        let strategy = match self.strategy {
-            0 => Strategy::Pool,
-            1 => Strategy::DriverPool,
-            2 => Strategy::Eager,
-            other => {
-                return Err(Error::InvalidArgument(format!(
-                    "the strategy must be a LAZYFREE_STRATEGY_ constant, 0 to 2, but is {other}"
-                )));
-            }
-        };
-        let mut builder = Pool::builder().device(ordinal(self.device)?).strategy(strategy);
-        if self.simulated_bytes != 0 {
-            builder = builder.simulated(self.simulated_bytes);
-        }
-        if self.limit_bytes != 0 {
-            builder = builder.limit(self.limit_bytes);
-        }
-        Ok(builder.initial_size(self.initial_bytes))
-    }
 }

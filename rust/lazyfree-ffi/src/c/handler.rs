@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 
-use super::status::{Status, guard};
+use super::status::{OK, Status, guard, last_message};
 use super::table::{Table, dispatch};
 
 const NAME: &[u8] = b"lazyfree";
@@ -57,10 +57,21 @@ unsafe extern "C" fn device_free(
 ///
 /// # Safety
 /// As for [`dispatch`].
+#[inline(always)]
 unsafe fn call_back(pool: *const Table, verb: &str, entry: impl FnOnce(&Table) -> Status) -> Status {
+    // SAFETY: the caller's condition.
+    let status = unsafe { dispatch(pool, entry) };
+    if status != OK {
+        log_failure(verb);
+    }
+    status
+}
+
+#[cold]
+#[inline(never)]
+fn log_failure(verb: &str) {
     guard(|| {
-        // SAFETY: the caller's condition.
-        unsafe { dispatch(pool, entry) }
-            .inspect_err(|failure| log::warn!("a memory handler could not {verb}: {}", failure.message))
-    })
+        log::warn!("a memory handler could not {verb}: {}", last_message());
+        Ok(())
+    });
 }

@@ -8,16 +8,21 @@
 //! The safety conditions of every function here are those that the header states.
 
 mod arguments;
+mod entries;
 mod handler;
+mod options;
 mod pool;
+mod scopes;
+mod spill;
 mod status;
 mod table;
 
 use std::ffi::{c_char, c_int, c_void};
 
-use arguments::{Output, read_options};
+use arguments::Output;
 use handler::Handler;
 pub use pool::CPool;
+pub use spill::{Attempt, Lender, Wanted};
 use status::{Status, guard};
 use table::{Table, dispatch, dispatch_second};
 
@@ -37,7 +42,7 @@ unsafe extern "C" fn lazyfree_pool_create(
     guard(|| {
         logging::to_stderr_if_asked();
         // SAFETY: the caller passes null or valid pointers, and the size of the options.
-        let (pool, builder) = unsafe { (Output::new(pool, "pool")?, read_options(options, options_size)?) };
+        let (pool, builder) = unsafe { (Output::new(pool, "pool")?, options::read(options, options_size)?) };
         pool.set(CPool::create(&builder)?.pointer());
         Ok(())
     })
@@ -49,7 +54,7 @@ macro_rules! through_table {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $export(pool: *const Table, $($name: $type),*) -> Status {
             // SAFETY: the entry makes the same demands as the export.
-            guard(|| unsafe { $dispatch(pool, |table| (table.$entry)(pool, $($name),*)) })
+            unsafe { $dispatch(pool, |table| (table.$entry)(pool, $($name),*)) }
         }
     )*};
 }
@@ -70,18 +75,29 @@ through_table! {
     dispatch_second:
     fn lazyfree_stream_register(stream: *mut c_void) => stream_register;
     fn lazyfree_stream_unregister(stream: *mut c_void) => stream_unregister;
+    fn lazyfree_free_as_allocated(block: *mut c_void) => free_as_allocated;
+    fn lazyfree_use_on(block: *mut c_void, stream: *mut c_void) => use_on;
+    fn lazyfree_tag_named(tag: *mut u32, name: *const c_char) => tag_named;
+    fn lazyfree_allocate_tagged(block: *mut *mut c_void, bytes: usize, stream: *mut c_void, tag: u32)
+        => allocate_tagged;
+    fn lazyfree_capture_begin(scope: *mut u64, streams: *const *mut c_void, count: usize) => capture_begin;
+    fn lazyfree_capture_end(scope: u64) => capture_end;
+    fn lazyfree_capture_release(scope: u64) => capture_release;
+    fn lazyfree_spill_handler_add(handler: Option<spill::Function>, context: *mut c_void) => handler_add;
+    fn lazyfree_spill_handler_remove(handler: Option<spill::Function>, context: *mut c_void) => handler_remove;
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn lazyfree_pool_get_handler(pool: *const Table, handler: *mut Handler) -> Status {
+    // SAFETY: the caller passes null or a pool.
+    let status = unsafe { dispatch(pool, |table| (table.require_open)(pool)) };
+    if status != status::OK {
+        return status;
+    }
     guard(|| {
         logging::to_stderr_if_asked();
-        // SAFETY: the caller passes null or valid pointers.
-        unsafe {
-            let handler = Output::new(handler, "handler")?;
-            dispatch(pool, |table| (table.require_open)(pool))?;
-            handler.set(Handler::of(pool));
-        }
+        // SAFETY: the caller passes null or a valid pointer.
+        unsafe { Output::new(handler, "handler") }?.set(Handler::of(pool));
         Ok(())
     })
 }

@@ -1,15 +1,18 @@
 //! What a `lazyfree_pool*` points to, and how long the pool behind it lives.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use lazyfree::sync::Published;
-use lazyfree::{Error, Pool, PoolBuilder, Result, Strategy, Tag};
+use lazyfree::{Error, Pool, PoolBuilder, Result, Shortage, Strategy, Tag};
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::arguments::ordinal;
 use super::handler::Handler;
+use super::scopes::Scopes;
+use super::spill::{Attempt, Callback, Lender, Spiller, Wanted};
+use super::status::{Failure, Outcome};
 use super::table::{self, SecondTable, Table};
 
 /// Names the blocks that C allocates, in out-of-memory and leak reports.
@@ -17,13 +20,13 @@ const TAG: &str = "native code";
 
 enum Owner {
     Caller,
-    Java,
+    Java(Box<dyn Lender>),
     Process,
 }
 
 enum State {
     Serving(Arc<Pool>),
-    /// Its Java object was collected while blocks were live. They can still be used and freed.
+    /// Its Java object was collected while blocks were live or scopes held. They can still be used and freed.
     Draining(Arc<Pool>),
     Gone,
 }
@@ -38,6 +41,10 @@ pub struct CPool {
     state: RwLock<State>,
     owner: Owner,
     tag: Tag,
+    /// The highest tag that C was given.
+    last_tag: AtomicU32,
+    spiller: Spiller,
+    scopes: Scopes,
     handler: OnceLock<Handler>,
 }
 
@@ -50,6 +57,9 @@ impl CPool {
             state: RwLock::new(State::Serving(pool)),
             owner,
             tag,
+            last_tag: AtomicU32::new(0),
+            spiller: Spiller::default(),
+            scopes: Scopes::default(),
             handler: OnceLock::new(),
         })))
     }
@@ -59,8 +69,8 @@ impl CPool {
     }
 
     /// Lends a Java pool until [`retire`](Self::retire).
-    pub fn lend(pool: Arc<Pool>) -> Result<&'static Self> {
-        Self::leak(pool, Owner::Java)
+    pub fn lend(pool: Arc<Pool>, lender: Box<dyn Lender>) -> Result<&'static Self> {
+        Self::leak(pool, Owner::Java(lender))
     }
 
     /// The one pool in front of a GPU's default stream-ordered pool. A reset of the GPU makes it a new one.
@@ -74,7 +84,7 @@ impl CPool {
         }
         // Without headroom it refuses only what the driver itself would.
         let pool = Pool::builder().device(device).strategy(Strategy::DriverPool).headroom(0).build()?;
-        known.inspect(|known| *known.stop_serving() = State::Gone);
+        known.inspect(|known| known.end());
         let pool = Self::leak(Arc::new(pool), Owner::Process)?;
         pools.insert(device, pool);
         Ok(pool)
@@ -88,8 +98,99 @@ impl CPool {
         self.handler.get_or_init(|| Handler::of(self.pointer()))
     }
 
-    pub(super) fn tag(&self) -> Tag {
-        self.tag
+    pub fn spiller(&self) -> &Spiller {
+        &self.spiller
+    }
+
+    pub(super) fn scopes(&self) -> &Scopes {
+        &self.scopes
+    }
+
+    fn lender(&self) -> Option<&dyn Lender> {
+        if let Owner::Java(lender) = &self.owner { Some(&**lender) } else { None }
+    }
+
+    pub(super) fn tag_named(&self, name: &str) -> Result<u32> {
+        self.require_open()?;
+        let number = Tag::named(name)?.to_bits().into();
+        self.last_tag.fetch_max(number, Relaxed);
+        Ok(number)
+    }
+
+    #[inline(always)]
+    pub(super) fn tag(&self, number: u32) -> Result<Tag> {
+        match number {
+            0 => Ok(self.tag),
+            _ if number <= self.last_tag.load(Relaxed) => Ok(Tag::from_bits(number as u16)),
+            _ => Err(unknown_tag(number)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn allocate(&self, wanted: Wanted) -> Outcome<u64> {
+        let address = match self.while_open(
+            #[inline(always)]
+            move |pool| pool.try_allocate(wanted.request()),
+        )? {
+            Ok(address) => address,
+            Err(shortage) => self.make_room(wanted, shortage)?,
+        };
+        self.spiller.tallies.count(address, -1);
+        Ok(address)
+    }
+
+    /// Enters the pool anew for each step, and so is outside it while a handler runs.
+    #[cold]
+    #[inline(never)]
+    fn make_room(&self, wanted: Wanted, first: Shortage) -> Outcome<u64> {
+        let retry = || self.while_open(|pool| pool.try_allocate(wanted.request()));
+        let mut remark = String::new();
+        let last: Attempt = match self.lender() {
+            _ if first.needed_bytes == 0 => Err(first),
+            None => self.spiller.spill(first, retry, || self.while_open(|pool| Ok(pool.stats())))?,
+            // Whatever Java ran into, such as a closed pool, the retry meets as an error of its own.
+            Some(lender) => lender.spill(wanted, first).or_else(|trouble| {
+                remark = format!("; spilling failed: {trouble}");
+                retry()
+            })?,
+        };
+        last.or_else(|shortage| {
+            let mut failure =
+                Failure::from(self.while_open(|pool| Ok(pool.explain(wanted.bytes, shortage)))?);
+            failure.message += &remark;
+            Err(failure)
+        })
+    }
+
+    /// Runs the free of a block.
+    #[inline(always)]
+    pub(super) fn free(&self, address: u64, free: impl FnOnce(&Pool) -> Result<()>) -> Result<()> {
+        self.give_back(free).inspect(|()| self.spiller.tallies.count(address, 1))
+    }
+
+    pub(super) fn add_spill_handler(&self, callback: Callback) -> Result<()> {
+        self.require_open()?;
+        let number = self.spiller.handlers.add(callback)?;
+        self.lender().map_or(Ok(()), |lender| lender.list_handler(number, true)).or_else(|trouble| {
+            self.spiller.handlers.remove(callback);
+            self.require_open()?;
+            Err(Error::InvalidState(format!("Java did not take the spill handler: {trouble}")))
+        })
+    }
+
+    pub(super) fn remove_spill_handler(&self, callback: Callback) {
+        // Java lists a handler by its number, which leads nowhere by now. A closed pool has no list.
+        if let (Some(number), Some(lender)) = (self.spiller.handlers.remove(callback), self.lender())
+            && self.require_open().is_ok()
+            && let Err(trouble) = lender.list_handler(number, false)
+        {
+            log::debug!("a removed spill handler stays on Java's list: {trouble}");
+        }
+    }
+
+    /// Like `while_open`, for what concerns the blocks that outlast a Java pool.
+    pub(super) fn while_in_use<T>(&self, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
+        self.enter(true, work)
     }
 
     #[inline(always)]
@@ -99,15 +200,20 @@ impl CPool {
 
     #[inline(always)]
     fn enter<T>(&self, even_draining: bool, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
-        let (reading, state) = (self.serving.read(), OnceCell::new());
-        work(match &reading {
-            Some(pool) => pool,
-            None => match &**state.get_or_init(|| self.state.read()) {
-                State::Serving(pool) => pool,
-                State::Draining(pool) if even_draining => pool,
-                State::Draining(_) | State::Gone => return Err(Error::Closed),
-            },
-        })
+        match self.serving.read() {
+            Some(pool) => work(&pool),
+            None => self.enter_by_lock(even_draining, work),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_by_lock<T>(&self, even_draining: bool, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
+        match &*self.state.read() {
+            State::Serving(pool) => work(pool),
+            State::Draining(pool) if even_draining => work(pool),
+            State::Draining(_) | State::Gone => Err(Error::Closed),
+        }
     }
 
     pub(super) fn require_open(&self) -> Result<()> {
@@ -131,27 +237,42 @@ impl CPool {
         state
     }
 
+    /// Drops the pool under the lock, so that a second close does not return before the memory has.
+    fn end(&self) {
+        *self.stop_serving() = State::Gone;
+        self.scopes.clear();
+    }
+
     pub(super) fn close(&self) -> Result<()> {
         let why = match self.owner {
             Owner::Caller => {
-                // Under the lock, so that a second close does not return before the memory has.
-                *self.stop_serving() = State::Gone;
+                self.end();
                 return Ok(());
             }
-            Owner::Java => "the pool is borrowed from Java, and only GpuPool.close() closes it",
+            Owner::Java(_) => "the pool is borrowed from Java, and only GpuPool.close() closes it",
             Owner::Process => "a device's default pool is shared by the process, and cannot be closed",
         };
         Err(Error::InvalidState(why.to_owned()))
     }
 
-    /// Ends a loan, once the Java object is unreachable. Live blocks keep the pool, as their
+    /// Ends a loan, once the Java object is unreachable. Live blocks and graphs keep the pool, as their
     /// addresses may still be in use; the lock keeps a new one from slipping in.
     pub fn retire(&self) {
+        self.lender().inspect(|lender| lender.forget());
+        if self.require_open().is_err() {
+            self.scopes.clear();
+        }
         let mut state = self.stop_serving();
         if let State::Serving(pool) = std::mem::replace(&mut *state, State::Gone)
-            && !pool.live_by_tag().is_empty()
+            && !(pool.live_by_tag().is_empty() && self.scopes.is_empty())
         {
             *state = State::Draining(pool);
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn unknown_tag(number: u32) -> Error {
+    Error::InvalidArgument(format!("{number} is not a tag that lazyfree_tag_named gave for this pool"))
 }

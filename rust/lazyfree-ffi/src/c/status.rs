@@ -1,5 +1,6 @@
 //! Turning errors and panics into a status and a message.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,7 +22,7 @@ const CLOSED: Status = 7;
 const DRIVER_ERROR: Status = 8;
 const INTERNAL_ERROR: Status = 9;
 
-const MESSAGE_BYTES: usize = 1024;
+const MESSAGE_BYTES: usize = 2048;
 
 thread_local! {
     /// An array needs no destructor, so calls still work while a thread or the process is exiting.
@@ -42,6 +43,7 @@ impl Failure {
     }
 
     #[cold]
+    #[inline(never)]
     fn publish(self) -> Status {
         let mut bytes = [0; MESSAGE_BYTES];
         let length = (0..MESSAGE_BYTES).rfind(|&end| self.message.is_char_boundary(end)).unwrap_or(0);
@@ -52,6 +54,8 @@ impl Failure {
 }
 
 impl From<Error> for Failure {
+    #[cold]
+    #[inline(never)]
     fn from(error: Error) -> Self {
         let status = match error {
             Error::OutOfMemory(_) => OUT_OF_MEMORY,
@@ -69,13 +73,23 @@ impl From<Error> for Failure {
 }
 
 /// Runs the body of a function that C calls.
-#[inline]
+#[inline(always)]
 pub fn guard(work: impl FnOnce() -> Outcome) -> Status {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => OK,
         Ok(Err(failure)) => failure.publish(),
-        Err(payload) => Failure { status: INTERNAL_ERROR, message: describe_panic(&*payload) }.publish(),
+        Err(payload) => publish_panic(payload),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn publish_panic(payload: Box<dyn Any + Send>) -> Status {
+    Failure { status: INTERNAL_ERROR, message: describe_panic(&*payload) }.publish()
+}
+
+pub fn last_message() -> String {
+    CStr::from_bytes_until_nul(&MESSAGE.get()).unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub extern "C" fn last_error() -> *const c_char {

@@ -5,11 +5,12 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use lazyfree::{Error, KernelHeap, Request};
+use lazyfree::Error;
 
-use super::arguments::{self, Output, null, write_stats};
-use super::pool::CPool;
-use super::status::{self, Failure, OK, Outcome, Status, guard};
+use super::arguments::null;
+use super::entries;
+use super::spill::Function;
+use super::status::{self, Failure, OK, Status, guard};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
 const VERSION: u64 = 2;
@@ -38,45 +39,66 @@ pub struct SecondTable {
     first: Table,
     pub stream_register: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
     pub stream_unregister: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
+    pub free_as_allocated: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
+    pub use_on: unsafe extern "C" fn(*const Table, *mut c_void, *mut c_void) -> Status,
+    pub tag_named: unsafe extern "C" fn(*const Table, *mut u32, *const c_char) -> Status,
+    pub allocate_tagged:
+        unsafe extern "C" fn(*const Table, *mut *mut c_void, usize, *mut c_void, u32) -> Status,
+    pub capture_begin: unsafe extern "C" fn(*const Table, *mut u64, *const *mut c_void, usize) -> Status,
+    pub capture_end: unsafe extern "C" fn(*const Table, u64) -> Status,
+    pub capture_release: unsafe extern "C" fn(*const Table, u64) -> Status,
+    pub handler_add: unsafe extern "C" fn(*const Table, Option<Function>, *mut c_void) -> Status,
+    pub handler_remove: unsafe extern "C" fn(*const Table, Option<Function>, *mut c_void) -> Status,
 }
 
 /// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: SecondTable = SecondTable { first: FIRST, stream_register, stream_unregister };
+pub const OF_THIS_COPY: SecondTable = SecondTable {
+    first: FIRST,
+    stream_register: entries::stream_register,
+    stream_unregister: entries::stream_unregister,
+    free_as_allocated: entries::free_as_allocated,
+    use_on: entries::use_on,
+    tag_named: entries::tag_named,
+    allocate_tagged: entries::allocate_tagged,
+    capture_begin: entries::capture_begin,
+    capture_end: entries::capture_end,
+    capture_release: entries::capture_release,
+    handler_add: entries::handler_add,
+    handler_remove: entries::handler_remove,
+};
 
 const FIRST: Table = Table {
     magic: MAGIC,
     version: VERSION,
     last_error: status::last_error,
-    require_open,
-    close,
-    allocate,
-    free,
-    trim,
-    stats,
-    heap_create,
-    heap_stats,
-    heap_close,
+    require_open: entries::require_open,
+    close: entries::close,
+    allocate: entries::allocate,
+    free: entries::free,
+    trim: entries::trim,
+    stats: entries::stats,
+    heap_create: entries::heap_create,
+    heap_stats: entries::heap_stats,
+    heap_close: entries::heap_close,
 };
 
-/// Calls an entry of any copy's pool, and fetches the message from that copy if it fails.
+/// Calls an entry of any copy's pool, and fetches the message from that copy if it fails. Only a failure does
+/// anything that could panic, so a warm call passes through with next to no frame.
 ///
 /// # Safety
 /// `pool` is null, a pool, or at least eight readable bytes that do not start like one.
-#[inline]
-pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status) -> Outcome {
-    if pool.is_null() {
-        return Err(null("pool").into());
-    }
-    // SAFETY: the caller's condition.
-    if !pool.is_aligned() || unsafe { pool.cast::<u64>().read() } != MAGIC {
-        return Err(Error::InvalidArgument(format!("{pool:p} is not a lazyfree_pool")).into());
-    }
-    // SAFETY: a pool of any release has these entries, never changes them, and is never freed.
-    let table = unsafe { &*pool };
-    match entry(table) {
-        OK => Ok(()),
-        // SAFETY: the entry gives a terminated string, which lasts until this thread's next call.
-        status => Err(Failure::reported(status, unsafe { CStr::from_ptr((table.last_error)()) })),
+#[inline(always)]
+pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status) -> Status {
+    // SAFETY: the caller's condition. A pool of any release has these entries, never changes them, and is
+    // never freed.
+    unsafe {
+        if pool.is_null() || !pool.is_aligned() || pool.cast::<u64>().read() != MAGIC {
+            return not_a_pool(pool);
+        }
+        match entry(&*pool) {
+            OK => OK,
+            status => relay(&*pool, status),
+        }
     }
 }
 
@@ -84,122 +106,38 @@ pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status)
 ///
 /// # Safety
 /// As for `dispatch`.
-pub unsafe fn dispatch_second(pool: *const Table, entry: impl FnOnce(&SecondTable) -> Status) -> Outcome {
-    let mut too_old = false;
+#[inline(always)]
+pub unsafe fn dispatch_second(pool: *const Table, entry: impl FnOnce(&SecondTable) -> Status) -> Status {
+    let mut is_old = false;
     // SAFETY: the caller's condition, and the version says which entries follow.
-    unsafe {
+    let status = unsafe {
         dispatch(pool, |table| {
-            too_old = table.version < 2;
-            if too_old { OK } else { entry(&*pool.cast()) }
+            is_old = table.version < 2;
+            if is_old { OK } else { entry(&*pool.cast()) }
         })
-    }?;
+    };
+    if is_old { too_old() } else { status }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn not_a_pool(pool: *const Table) -> Status {
+    guard(|| match pool.is_null() {
+        true => Err(null("pool").into()),
+        false => Err(Error::InvalidArgument(format!("{pool:p} is not a lazyfree_pool")).into()),
+    })
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn too_old() -> Status {
     let why = "the pool was made by an earlier release of lazyfree, which lacks this call";
-    if too_old { Err(Error::Unsupported(why.to_owned()).into()) } else { Ok(()) }
+    guard(|| Err(Error::Unsupported(why.to_owned()).into()))
 }
 
-/// # Safety
-/// `pool` is the pool in whose table the calling entry was found.
-#[inline]
-unsafe fn enter(pool: *const Table, work: impl FnOnce(&CPool) -> lazyfree::Result<()>) -> Status {
-    // SAFETY: only a `CPool` has this copy's entries, and the table is its first field.
-    guard(|| Ok(work(unsafe { &*pool.cast::<CPool>() })?))
-}
-
-unsafe extern "C" fn require_open(pool: *const Table) -> Status {
-    // SAFETY: the table's contract.
-    unsafe { enter(pool, CPool::require_open) }
-}
-
-unsafe extern "C" fn close(pool: *const Table) -> Status {
-    // SAFETY: the table's contract.
-    unsafe { enter(pool, CPool::close) }
-}
-
-unsafe extern "C" fn allocate(
-    pool: *const Table,
-    block: *mut *mut c_void,
-    bytes: usize,
-    stream: *mut c_void,
-) -> Status {
-    // SAFETY: the table's contract, and the header's for the output and the stream.
-    unsafe {
-        enter(pool, |it| {
-            let block = Output::new(block, "block")?;
-            let request = Request::new(bytes as u64).on(arguments::stream(stream)?).tagged(it.tag());
-            block.set(it.while_open(|pool| pool.allocate_with(request))? as *mut c_void);
-            Ok(())
-        })
-    }
-}
-
-unsafe extern "C" fn free(pool: *const Table, block: *mut c_void, stream: *mut c_void) -> Status {
-    // SAFETY: the table's contract, and the header's for the stream.
-    unsafe { enter(pool, |it| it.give_back(|pool| pool.free_on(block as u64, arguments::stream(stream)?))) }
-}
-
-unsafe extern "C" fn stream_register(pool: *const Table, stream: *mut c_void) -> Status {
-    // SAFETY: the table's contract, and the header's for the stream.
-    unsafe { enter(pool, |it| it.while_open(|pool| pool.register_handle(arguments::stream(stream)?))) }
-}
-
-unsafe extern "C" fn stream_unregister(pool: *const Table, stream: *mut c_void) -> Status {
-    // SAFETY: the table's contract, and the header's for the stream.
-    unsafe { enter(pool, |it| it.give_back(|pool| pool.unregister(arguments::stream(stream)?))) }
-}
-
-unsafe extern "C" fn trim(pool: *const Table, released_bytes: *mut u64) -> Status {
-    // SAFETY: the table's contract, and the header's for the output.
-    unsafe {
-        enter(pool, |it| {
-            let released = it.while_open(|pool| pool.trim())?;
-            if !released_bytes.is_null() {
-                released_bytes.write_unaligned(released);
-            }
-            Ok(())
-        })
-    }
-}
-
-unsafe extern "C" fn stats(pool: *const Table, stats: *mut c_void, size: usize) -> Status {
-    const FIRST_FIELDS: usize = 12;
-    // SAFETY: the table's contract, and the header's for the output.
-    unsafe {
-        enter(pool, |it| {
-            it.require_open()?;
-            let now = it.while_open(|pool| Ok(pool.stats()))?;
-            let bytes = [now.live_bytes, now.reserved_bytes, now.peak_live_bytes, now.peak_reserved_bytes];
-            let traffic = [now.allocations, now.frees, now.reuses, now.driver_calls];
-            let trouble = [now.remaps, now.out_of_memory_errors, now.double_frees, now.invalid_frees];
-            write_stats(stats, size, FIRST_FIELDS, [bytes, traffic, trouble].as_flattened())
-        })
-    }
-}
-
-unsafe extern "C" fn heap_create(pool: *const Table, heap: *mut u64, bytes: usize) -> Status {
-    // SAFETY: the table's contract, and the header's for the output.
-    unsafe {
-        enter(pool, |it| {
-            let heap = Output::new(heap, "heap")?;
-            heap.set(it.while_open(|pool| Ok(KernelHeap::create(pool, bytes as u64)?.handle()))?);
-            Ok(())
-        })
-    }
-}
-
-unsafe extern "C" fn heap_stats(pool: *const Table, heap: u64, stats: *mut c_void, size: usize) -> Status {
-    const FIRST_FIELDS: usize = 6;
-    // SAFETY: the table's contract, and the header's for the output.
-    unsafe {
-        enter(pool, |it| {
-            let now = it.while_open(|pool| KernelHeap::at(pool, heap)?.stats())?;
-            let traffic = [now.live_bytes, now.allocations, now.frees];
-            let trouble = [now.failed_allocations, now.double_frees, now.invalid_frees];
-            write_stats(stats, size, FIRST_FIELDS, [traffic, trouble].as_flattened())
-        })
-    }
-}
-
-unsafe extern "C" fn heap_close(pool: *const Table, heap: u64) -> Status {
-    // SAFETY: the table's contract.
-    unsafe { enter(pool, |it| it.give_back(|pool| KernelHeap::at(pool, heap)?.close())) }
+#[cold]
+#[inline(never)]
+extern "C" fn relay(table: &Table, status: Status) -> Status {
+    // SAFETY: the entry gives a terminated string, which lasts until this thread's next call.
+    guard(|| Err(Failure::reported(status, unsafe { CStr::from_ptr((table.last_error)()) })))
 }

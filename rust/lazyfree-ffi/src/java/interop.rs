@@ -1,14 +1,15 @@
-//! The native side of `NativeInterop`. What it hands to Java is never freed.
+//! The native side of `NativeInterop` and `Loan`. What it hands to Java is never freed.
 
 use std::ptr::from_ref;
 use std::sync::Arc;
 
 use jni::EnvUnowned;
-use jni::objects::JClass;
-use jni::sys::{jint, jlong};
+use jni::objects::{JClass, JObject};
+use jni::sys::{jboolean, jint, jlong};
 use lazyfree::Pool;
 
 use super::boundary::quickly;
+use super::lender::JavaLender;
 use crate::c::CPool;
 
 fn lent(pointer: jlong) -> &'static CPool {
@@ -16,14 +17,17 @@ fn lent(pointer: jlong) -> &'static CPool {
     unsafe { &*(pointer as *const CPool) }
 }
 
-pub extern "system" fn lend(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+pub extern "system" fn lend(env: EnvUnowned, _: JClass, handle: jlong, loan: JObject) -> jlong {
+    let raw = env.as_raw();
     quickly(env, || {
+        // SAFETY: both are arguments of this native method.
+        let lender = Box::new(unsafe { JavaLender::new(raw, loan.as_raw()) }?);
         // SAFETY: the handle is the `Arc` from `poolCreate`, and Java holds its count during the call.
         let pool = unsafe {
             Arc::increment_strong_count(handle as *const Pool);
             Arc::from_raw(handle as *const Pool)
         };
-        Ok(from_ref(CPool::lend(pool)?) as jlong)
+        Ok(from_ref(CPool::lend(pool, lender)?) as jlong)
     })
 }
 
@@ -32,6 +36,24 @@ pub extern "system" fn retire(env: EnvUnowned, _: JClass, pointer: jlong) {
         lent(pointer).retire();
         Ok(())
     });
+}
+
+pub extern "system" fn ask_handler(
+    env: EnvUnowned,
+    _: JClass,
+    pointer: jlong,
+    number: jlong,
+    needed: jlong,
+) -> jboolean {
+    quickly(env, || Ok(lent(pointer).spiller().handlers.ask(number as u64, needed as u64)))
+}
+
+pub extern "system" fn begin_tally(env: EnvUnowned, _: JClass, pointer: jlong) -> jlong {
+    quickly(env, || Ok(lent(pointer).spiller().tallies.begin() as jlong))
+}
+
+pub extern "system" fn end_tally(env: EnvUnowned, _: JClass, pointer: jlong, tally: jlong) -> jint {
+    quickly(env, || Ok(lent(pointer).spiller().tallies.end(tally as u64) as jint))
 }
 
 pub extern "system" fn handler(env: EnvUnowned, _: JClass, pointer: jlong) -> jlong {

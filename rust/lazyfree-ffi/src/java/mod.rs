@@ -8,6 +8,7 @@ mod boundary;
 mod cache;
 mod interop;
 mod kernel_heap;
+mod lender;
 mod library;
 mod pool;
 mod settings;
@@ -93,7 +94,10 @@ extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass)
         c"cacheClose" c"(J)V" cache::close,
         c"cacheBlocks" c"(J)[J" cache::blocks,
         c"cacheStats" c"(J)[J" cache::stats,
-        c"lend" c"(J)J" interop::lend,
+        c"lend" c"(JLio/lazyfree/Loan;)J" interop::lend,
+        c"askHandler" c"(JJJ)Z" interop::ask_handler,
+        c"beginTally" c"(J)J" interop::begin_tally,
+        c"endTally" c"(JJ)I" interop::end_tally,
         c"retire" c"(J)V" interop::retire,
         c"handler" c"(J)J" interop::handler,
         c"defaultHandler" c"(I)J" interop::default_handler,

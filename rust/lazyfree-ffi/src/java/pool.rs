@@ -13,7 +13,7 @@ use super::tables::{row, rows};
 use crate::logging;
 
 /// Set in the tag argument of an allocation for a `DeviceBuffer`.
-const GUARDED: jint = 1 << 16;
+pub const GUARDED: jint = 1 << 16;
 
 /// Set in the result of an allocation that has left events or log records for Java to collect.
 const HAS_NEWS: jlong = 1;
@@ -78,8 +78,12 @@ pub extern "system" fn allocate(
 
 /// As `Shortage.java` reads them.
 #[cold]
-fn shortage_bits(shortage: Shortage) -> jlong {
+pub fn shortage_bits(shortage: Shortage) -> jlong {
     jlong::MIN | (shortage.needed_bytes as jlong) << 2 | jlong::from(shortage.injected) << 1 | HAS_NEWS
+}
+
+pub fn shortage_from_bits(bits: jlong) -> Shortage {
+    Shortage { needed_bytes: ((bits & jlong::MAX) >> 2) as u64, injected: bits >> 1 & 1 != 0 }
 }
 
 /// Returns the exception that reports a shortage, without throwing it.

@@ -34,6 +34,8 @@ fn apply(builder: PoolBuilder, name: &str, value: &str) -> Option<PoolBuilder> {
         ("headroom", ..) => builder.headroom(number()?),
         ("maxIdle", ..) => builder.max_idle(number()?),
         ("frugal", ..) => builder.frugal(value.parse().ok()?),
+        ("plainSegments", ..) => builder.plain_segments(value.parse().ok()?),
+        ("peerAccess", ..) => builder.peer_access(value.parse().ok()?),
         ("debug", ..) => builder.delay_reuse(value.parse().ok()?),
         ("poison", ..) => builder.poison(value.parse().ok()?),
         ("trace", ..) => builder.record_trace(value),

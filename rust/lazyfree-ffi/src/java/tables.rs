@@ -67,6 +67,9 @@ tables! {
         blocks: it.blocks,
     }
     "GpuInfo" = |it: DeviceInfo| {
+        ordinal: it.ordinal.into(),
+        uuidHigh: (u128::from_be_bytes(it.uuid) >> 64) as u64,
+        uuidLow: u128::from_be_bytes(it.uuid) as u64,
         totalBytes: it.total_bytes,
         driverVersion: it.driver_version.into(),
         virtualMemory: it.virtual_memory.into(),

@@ -322,20 +322,26 @@ impl Arenas {
     }
 
     /// Opens a scope on registered streams, and returns the work on their free memory. If finding that
-    /// fails, the scope is still the caller's to release.
-    pub fn begin_capture(&self, streams: &[Stream]) -> Result<(Arc<Capture>, Result<Fences>)> {
+    /// fails, the scope is still the caller's to release. With `may_be_late` a stream may be capturing already,
+    /// and the work is then `None`: asking for it would break the capture.
+    pub fn begin_capture(
+        &self,
+        streams: &[Stream],
+        may_be_late: bool,
+    ) -> Result<(Arc<Capture>, Result<Option<Fences>>)> {
         let busy = || {
             let why = "the stream is already being captured; open the scope before the capture begins";
             Error::InvalidState(why.to_owned())
         };
-        let (mut named, mut blocking) = (Vec::new(), false);
+        let (mut named, mut blocking, mut late) = (Vec::new(), false, false);
         for &stream in streams {
             let arena = self.for_token(stream)?;
             let handle = arena.binding().lane().handle;
-            if arena.binding().capture().is_some() || self.device().is_capturing(handle)? {
+            late = late || self.device().is_capturing(handle)?;
+            if arena.binding().capture().is_some() || (late && !may_be_late) {
                 return Err(busy());
             }
-            blocking |= self.device().is_blocking(handle) != Ok(false);
+            blocking |= late || self.device().is_blocking(handle) != Ok(false);
             named.push((handle, stream));
         }
         named.sort_unstable_by_key(|(_, token)| token.0);
@@ -343,7 +349,7 @@ impl Arenas {
         // Once a scope is open, the default stream takes no event, and neither does the whole device.
         self.lock(0)?.refresh_fence(Lane::LEGACY)?;
         for &(_, stream) in &named {
-            if self.for_token(stream)?.fences_for_others(false)?.is_none() {
+            if !late && self.for_token(stream)?.fences_for_others(false)?.is_none() {
                 self.order().try_seal();
             }
         }
@@ -357,11 +363,13 @@ impl Arenas {
             }
             arena.attach(&capture);
             // Nothing is freed into the arena during the scope, so these stay good throughout.
-            earlier_work.add_all(&arena.fences_for_others(true)?.ok_or_else(busy)?);
+            if !late {
+                earlier_work.add_all(&arena.fences_for_others(true)?.ok_or_else(busy)?);
+            }
             Ok(earlier_work)
         };
         let earlier_work = named.iter().try_fold(Fences::default(), attach);
-        Ok((capture, earlier_work))
+        Ok((capture, earlier_work.map(|fences| (!late).then_some(fences))))
     }
 
     /// The caller holds no arena.

@@ -66,6 +66,10 @@ pub enum MemoryKind {
 pub struct DeviceInfo {
     /// The name of the card.
     pub name: String,
+    /// Its number in this process, which depends on `CUDA_VISIBLE_DEVICES`. 0 if it is simulated.
+    pub ordinal: u32,
+    /// What names it in every process. All zero if it is simulated.
+    pub uuid: [u8; 16],
     /// Its memory in bytes.
     pub total_bytes: u64,
     /// The newest CUDA version that the driver supports, as 1000 × major + 10 × minor.

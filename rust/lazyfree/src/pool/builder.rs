@@ -44,6 +44,8 @@ pub struct PoolBuilder {
     headroom: Option<u64>,
     max_idle: Option<u64>,
     frugal: bool,
+    plain_segments: bool,
+    peer_access: bool,
     delay_reuse: bool,
     poison: bool,
     keep_events: bool,
@@ -107,6 +109,18 @@ impl PoolBuilder {
         Self { frugal, ..self }
     }
 
+    /// Takes memory as `cudaMalloc` does, so that CUDA IPC, `cudaDeviceEnablePeerAccess` and NCCL work on
+    /// blocks. Idle memory can then no longer move, and goes back only in whole segments.
+    pub fn plain_segments(self, plain_segments: bool) -> Self {
+        Self { plain_segments, ..self }
+    }
+
+    /// Lets every GPU that can reach this one read and write the pool's pages, which
+    /// `cudaDeviceEnablePeerAccess` does not cover.
+    pub fn peer_access(self, peer_access: bool) -> Self {
+        Self { peer_access, ..self }
+    }
+
     /// Keeps recently freed blocks out of use, so that a stale free is caught as a double free.
     pub fn delay_reuse(self, delay_reuse: bool) -> Self {
         Self { delay_reuse, ..self }
@@ -139,6 +153,7 @@ impl PoolBuilder {
                 )));
             }
             Some(capacity) => Arc::new(SimulatedDevice::new(capacity)),
+            None if self.peer_access => Arc::new(CudaDevice::open(self.ordinal)?.shared_with_peers()?),
             None => Arc::new(CudaDevice::open(self.ordinal)?),
         })
     }
@@ -147,7 +162,31 @@ impl PoolBuilder {
         Pool::new(self.resolve(&*device)?, device, self.trace.as_deref())
     }
 
+    /// Refuses a way of sharing that the pool's memory would not allow.
+    fn check_sharing(&self, device: &dyn Device) -> Result<()> {
+        if self.plain_segments && self.strategy == Strategy::DriverPool {
+            let why = "the driver's pool has no plain segments; use lazyfree's own heap for those";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        let wants_pages =
+            self.strategy == Strategy::Pool && self.kind == MemoryKind::Device && !self.plain_segments;
+        let remedy = "peers reach plain allocations through cudaDeviceEnablePeerAccess";
+        if self.peer_access && !wants_pages {
+            return Err(Error::InvalidArgument(format!(
+                "peer access is an option for lazyfree's own heap of device memory, without plain segments; {remedy}"
+            )));
+        }
+        if self.peer_access && !device.info().virtual_memory {
+            let name = &device.info().name;
+            return Err(Error::Unsupported(format!(
+                "peer access needs virtual memory, which {name} lacks; {remedy}"
+            )));
+        }
+        Ok(())
+    }
+
     fn resolve(&self, device: &dyn Device) -> Result<Settings> {
+        self.check_sharing(device)?;
         if self.strategy == Strategy::DriverPool {
             if self.kind != MemoryKind::Device {
                 return Err(Error::InvalidArgument("the driver's pool serves only device memory".to_owned()));
@@ -193,6 +232,7 @@ impl PoolBuilder {
         let largest_page = 1 << (ceiling.min(memory.free) / 512).clamp(GRANULE, 128 * MIB).ilog2();
         let can_remap = self.strategy == Strategy::Pool
             && self.kind == MemoryKind::Device
+            && !self.plain_segments
             && device.info().virtual_memory;
         // Whoever sets a limit or a cap expects to meet it, and then needs pages that come free.
         let unconfined = can_remap && limit.is_none() && self.max_idle.is_none();

@@ -317,16 +317,35 @@ impl Pool {
     /// [`end_capture`](Self::end_capture) is not reused until it has been freed and the scope has
     /// been [released](Self::release_capture), whether or not the capture succeeds.
     pub fn begin_capture(&self, streams: &[Stream]) -> Result<CaptureScope> {
+        self.open_scope(streams, false).map(|(scope, _)| scope)
+    }
+
+    /// Like `begin_capture`, but the capture may have begun, and the flag says so. Nothing has been waited
+    /// for then, and before the graph's first launch another scope on the streams must do that.
+    #[doc(hidden)]
+    pub fn join_capture(&self, streams: &[Stream]) -> Result<(CaptureScope, bool)> {
+        self.open_scope(streams, true)
+    }
+
+    /// The token of a stream that is registered and not capturing, or else the stream as given.
+    #[doc(hidden)]
+    pub fn token_of(&self, stream: Stream) -> Stream {
+        let arena = self.arenas.for_stream(stream).ok().filter(|(it, _)| it.binding().registered().is_some());
+        arena.map_or(stream, |(arena, _)| Stream(arena.binding().token()))
+    }
+
+    fn open_scope(&self, streams: &[Stream], may_be_late: bool) -> Result<(CaptureScope, bool)> {
         if streams.is_empty() || streams.contains(&Stream::DEFAULT) {
             let why = "a capture scope needs registered streams; the default stream cannot be captured";
             return Err(Error::InvalidArgument(why.to_owned()));
         }
         let _open = self.arenas.keep_open()?;
-        let (capture, earlier_work) = self.arenas.begin_capture(streams)?;
+        let (capture, earlier_work) = self.arenas.begin_capture(streams, may_be_late)?;
         let scope = CaptureScope::new(capture, self.serial);
-        let waited = earlier_work.and_then(|fences| self.arenas.order().wait_on_host(&fences));
-        waited.inspect_err(|_| self.release_capture(&scope))?;
-        Ok(scope)
+        let waited =
+            earlier_work.and_then(|work| work.map(|it| self.arenas.order().wait_on_host(&it)).transpose());
+        let late = waited.inspect_err(|_| self.release_capture(&scope))?.is_none();
+        Ok((scope, late))
     }
 
     /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.

@@ -30,6 +30,7 @@ int cuDriverGetVersion(int *version) { *version = 12000; return 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int length, int device) { snprintf(name, length, "Fake %d", device); return 0; }
+int cuDeviceGetUuid_v2(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uuid[i] = 16 * i + device; return 0; }
 int cuDeviceTotalMem_v2(uint64_t *bytes, int device) { *bytes = (1ull + device) << 32; return 0; }
 int cuDeviceGetAttribute(int *value) { *value = 0; return 0; }
 

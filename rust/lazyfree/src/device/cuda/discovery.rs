@@ -15,7 +15,7 @@ use crate::units::GRANULE;
 /// The GPUs that the driver offers, by ordinal, or why the driver cannot be used.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let driver = Driver::get()?;
-    (0..count(driver)?).map(|ordinal| Ok(describe(driver, handle(driver, ordinal)?)?)).collect()
+    (0..count(driver)?).map(|ordinal| Ok(describe(driver, ordinal)?)).collect()
 }
 
 pub(super) fn count(driver: &Driver) -> DriverResult<u32> {
@@ -35,25 +35,53 @@ pub(super) fn has(driver: &Driver, device: c_int, attribute: CUdevice_attribute)
     call!(driver, cuDeviceGetAttribute(&mut value, attribute as u32, device)).is_ok() && value != 0
 }
 
-pub(super) fn describe(driver: &Driver, device: c_int) -> DriverResult<DeviceInfo> {
-    let (mut name, mut total_bytes, mut version) = ([0u8; 256], 0, 0);
+pub(super) fn describe(driver: &Driver, ordinal: u32) -> DriverResult<DeviceInfo> {
+    let device = handle(driver, ordinal)?;
+    let (mut name, mut uuid, mut total_bytes, mut version) = ([0u8; 256], [0; 16], 0, 0);
+    // Unlike the first version, this one tells the instances of a MIG card apart.
+    call!(driver, cuDeviceGetUuid_v2(&mut uuid, device))?;
     call!(driver, cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), name.len() as c_int, device))?;
     call!(driver, cuDeviceTotalMem_v2(&mut total_bytes, device))?;
     call!(driver, cuDriverGetVersion(&mut version))?;
     let has = |attribute| has(driver, device, attribute);
     let pages_divide_a_granule = || {
-        let (mut size, properties) = (0, page_properties(device));
+        let (mut size, properties) = (0, page_properties(device, allows_rdma(driver, device)));
         call!(driver, cuMemGetAllocationGranularity(&mut size, &properties, 0)).is_ok()
             && GRANULE.is_multiple_of(size)
     };
     Ok(DeviceInfo {
         name: String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned(),
+        ordinal,
+        uuid,
         total_bytes,
         driver_version: version as u32,
         virtual_memory: has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
             && pages_divide_a_granule(),
         stream_ordered: has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED),
     })
+}
+
+/// The other GPUs that can reach this one's memory.
+pub(super) fn peers(driver: &Driver, device: c_int) -> DriverResult<Vec<c_int>> {
+    let mut peers = Vec::new();
+    for ordinal in 0..count(driver)? {
+        let (other, mut reaches) = (handle(driver, ordinal)?, 0);
+        if other != device {
+            call!(driver, cuDeviceCanAccessPeer(&mut reaches, other, device))?;
+        }
+        peers.extend((reaches != 0).then_some(other));
+    }
+    Ok(peers)
+}
+
+/// Whether pages can be made that a network card may read and write.
+pub(super) fn allows_rdma(driver: &Driver, device: c_int) -> bool {
+    has(driver, device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)
+        && has(
+            driver,
+            device,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        )
 }
 
 /// Built from bytes, because the field that holds the device moves with cudarc's features, which
@@ -63,13 +91,15 @@ pub(super) fn location(device: c_int) -> CUmemLocation {
     unsafe { std::mem::transmute([CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, device]) }
 }
 
-pub(super) fn page_properties(device: c_int) -> CUmemAllocationProp {
-    CUmemAllocationProp {
+pub(super) fn page_properties(device: c_int, rdma: bool) -> CUmemAllocationProp {
+    let mut properties = CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
         location: location(device),
         win32HandleMetaData: std::ptr::null_mut(),
         // SAFETY: the flags are plain integers, for which zero is the default.
         allocFlags: unsafe { std::mem::zeroed() },
-    }
+    };
+    properties.allocFlags.gpuDirectRDMACapable = rdma.into();
+    properties
 }

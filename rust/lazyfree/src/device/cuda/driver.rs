@@ -42,6 +42,8 @@ entry_points! {
     fn cuDeviceGetCount(*mut c_int);
     fn cuDeviceGet(*mut c_int, c_int);
     fn cuDeviceGetName(*mut c_char, c_int, c_int);
+    fn cuDeviceGetUuid_v2(*mut [u8; 16], c_int);
+    fn cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);
     fn cuDeviceTotalMem_v2(*mut u64, c_int);
     fn cuDeviceGetAttribute(*mut c_int, c_uint, c_int);
     fn cuDevicePrimaryCtxRetain(*mut u64, c_int);

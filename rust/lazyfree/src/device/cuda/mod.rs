@@ -50,6 +50,9 @@ pub struct CudaDevice {
     /// A reset keeps the context's handle, and changes this. A driver before CUDA 12.0 has none.
     context_id: Option<u64>,
     info: DeviceInfo,
+    rdma: bool,
+    /// The other GPUs that are granted access to pages.
+    peers: Vec<c_int>,
     shared: &'static Shared,
     on_host: HostAllocations,
 }
@@ -88,13 +91,19 @@ impl CudaDevice {
             return Err(DriverError::new(INVALID_DEVICE, "CUDA_ERROR_INVALID_DEVICE", context));
         }
         let device = discovery::handle(driver, ordinal)?;
-        let info = discovery::describe(driver, device)?;
+        let info = discovery::describe(driver, ordinal)?;
         let mut context = 0;
         call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
         let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
         let mut id = 0;
         let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
-        Ok(Self { driver, device, context, context_id, info, shared, on_host: HostAllocations::default() })
+        let (rdma, on_host) = (discovery::allows_rdma(driver, device), HostAllocations::default());
+        Ok(Self { driver, device, context, context_id, info, rdma, peers: Vec::new(), shared, on_host })
+    }
+
+    /// Grants each mapping to the GPUs that can reach this one, too.
+    pub fn shared_with_peers(self) -> DriverResult<Self> {
+        Ok(Self { peers: discovery::peers(self.driver, self.device)?, ..self })
     }
 
     #[inline]
@@ -194,7 +203,7 @@ impl Device for CudaDevice {
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
-        let (mut page, properties) = (0, discovery::page_properties(self.device));
+        let (mut page, properties) = (0, discovery::page_properties(self.device, self.rdma));
         let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
         Ok(page)
@@ -212,9 +221,11 @@ impl Device for CudaDevice {
 
     fn grant_access(&self, address: u64, size: u64) -> DriverResult<()> {
         let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let access = CUmemAccessDesc { location: discovery::location(self.device), flags };
+        let users = std::iter::once(&self.device).chain(&self.peers);
+        let access: Vec<_> =
+            users.map(|&it| CUmemAccessDesc { location: discovery::location(it), flags }).collect();
         let _turn = self.shared.mapping.lock();
-        beside_captures!(self, cuMemSetAccess(address, size, &access, 1))
+        beside_captures!(self, cuMemSetAccess(address, size, access.as_ptr(), access.len() as u64))
     }
 
     fn unmap(&self, address: u64, size: u64) -> DriverResult<()> {
@@ -247,8 +258,8 @@ impl Device for CudaDevice {
         let Some(viewed) = self.on_host.remove(address).filter(|memory| Arc::strong_count(memory) > 1) else {
             return self.free_now(kind, address);
         };
-        let (heir, shared) =
-            (Self { info: self.info.clone(), on_host: HostAllocations::default(), ..*self }, self.shared);
+        let (info, on_host) = (self.info.clone(), HostAllocations::default());
+        let (heir, shared) = (Self { info, on_host, peers: Vec::new(), ..*self }, self.shared);
         viewed.when_unused(move || shared.commons.dispose(Box::new(move |_| heir.free_now(kind, address))));
         Ok(())
     }

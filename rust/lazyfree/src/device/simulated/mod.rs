@@ -107,6 +107,8 @@ pub struct SimulatedDevice {
 impl SimulatedDevice {
     pub fn new(capacity: u64) -> Self {
         let info = DeviceInfo {
+            ordinal: 0,
+            uuid: [0; 16],
             name: "simulated device".to_owned(),
             total_bytes: capacity,
             driver_version: 0,

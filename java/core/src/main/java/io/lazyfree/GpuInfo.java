@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import java.util.UUID;
+
 /** What a device is, and what it can do. */
 public final class GpuInfo {
     private final String name;
@@ -14,6 +16,16 @@ public final class GpuInfo {
     /** {@return the name of the card, or {@code simulated device}} */
     public String name() {
         return name;
+    }
+
+    /** {@return its number in this process, which depends on {@code CUDA_VISIBLE_DEVICES}; 0 if simulated} */
+    public int ordinal() {
+        return (int) facts.get("ordinal");
+    }
+
+    /** {@return what names it in every process, as {@code nvidia-smi -L} does after the prefix; zero if simulated} */
+    public UUID uuid() {
+        return new UUID(facts.get("uuidHigh"), facts.get("uuidLow"));
     }
 
     /** {@return its memory in bytes} */

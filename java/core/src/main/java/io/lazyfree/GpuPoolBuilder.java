@@ -129,6 +129,29 @@ public final class GpuPoolBuilder {
     }
 
     /**
+     * Takes memory as {@code cudaMalloc} does, so that CUDA IPC, {@code cudaDeviceEnablePeerAccess} and NCCL work on
+     * blocks. Idle memory can then no longer move, and goes back only in whole segments.
+     *
+     * @param plain off by default
+     * @return this builder
+     */
+    public GpuPoolBuilder plainSegments(boolean plain) {
+        return set("plainSegments", plain);
+    }
+
+    /**
+     * Lets every GPU that can reach this one read and write the pool's pages, which
+     * {@code cudaDeviceEnablePeerAccess} does not cover. A pool without pages, such as one of
+     * {@linkplain #plainSegments plain segments}, refuses the option.
+     *
+     * @param granted off by default
+     * @return this builder
+     */
+    public GpuPoolBuilder peerAccess(boolean granted) {
+        return set("peerAccess", granted);
+    }
+
+    /**
      * Adds stack traces to leak and double-free reports, and delays reuse so that stale frees are caught.
      *
      * @param debug off by default, since it is slow
@@ -186,8 +209,8 @@ public final class GpuPoolBuilder {
      * Makes a setting from text, as found in a configuration file.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
-     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code debug}, {@code freeLeaks},
-     *     {@code poison}, {@code trace} or {@code jmxName}
+     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code plainSegments},
+     *     {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison}, {@code trace} or {@code jmxName}
      * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%}
      * @return this builder
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one

@@ -190,7 +190,13 @@ final class Native {
 
     static native long[] cacheStats(long cache);
 
-    static native long lend(long pool);
+    static native long lend(long pool, Loan loan);
+
+    static native boolean askHandler(long pointer, long number, long needed);
+
+    static native long beginTally(long pointer);
+
+    static native int endTally(long pointer, long tally);
 
     static native void retire(long pointer);
 

@@ -5,8 +5,9 @@ package io.lazyfree;
  *
  * <p>Each is a host address that stays valid for the life of the process and needs no release. It does
  * not keep the pool open: once the {@link GpuPool} is closed or collected, allocating through it fails
- * and freeing is harmless. Native allocations carry the tag {@code native code}, and fail without
- * asking the pool's {@link SpillHandler}s.
+ * and freeing is harmless. Native allocations carry the tag {@code native code} unless they name another.
+ * One that finds no room asks the pool's {@link SpillHandler}s on its own thread, which is attached to the
+ * JVM meanwhile.
  */
 public final class NativeInterop {
     private NativeInterop() {}
@@ -20,7 +21,8 @@ public final class NativeInterop {
      * @throws IllegalStateException if the pool is closed
      */
     public static long poolPointer(GpuPool pool) {
-        return pool.open().lend();
+        pool.open();
+        return pool.spiller().loan().pointer();
     }
 
     /**

@@ -17,8 +17,6 @@ import org.jspecify.annotations.Nullable;
 final class NativePool {
     private final long handle;
     private final String settings;
-    /** The {@code lazyfree_pool*} that native code was given, or 0. */
-    private long lent;
 
     /** Takes the settings as names and values, each ended by a NUL. */
     NativePool(String settings) {
@@ -171,14 +169,11 @@ final class NativePool {
         return call(Native::deviceFreeBytes);
     }
 
-    /** Returns the same {@code lazyfree_pool*} each time. It stops serving when this object is collected. */
-    synchronized long lend() {
-        if (lent == 0) {
-            long pointer = call(Native::lend);
-            Native.CLEANER.register(this, () -> Native.retire(pointer));
-            lent = pointer;
-        }
-        return lent;
+    /** Returns a {@code lazyfree_pool*}, which stops serving when this object is collected. */
+    long lend(Loan loan) {
+        long pointer = call(pool -> Native.lend(pool, loan));
+        Native.CLEANER.register(this, () -> Native.retire(pointer));
+        return pointer;
     }
 
     void close() {

@@ -23,6 +23,8 @@ final class PoolOptions {
         SETTERS.put("headroom", (builder, text) -> builder.headroom(ByteSize.parse(text)));
         SETTERS.put("maxIdle", (builder, text) -> builder.maxIdle(ByteSize.parse(text)));
         SETTERS.put("frugal", (builder, text) -> builder.frugal(flag(text)));
+        SETTERS.put("plainSegments", (builder, text) -> builder.plainSegments(flag(text)));
+        SETTERS.put("peerAccess", (builder, text) -> builder.peerAccess(flag(text)));
         SETTERS.put("debug", (builder, text) -> builder.debug(flag(text)));
         SETTERS.put("freeLeaks", (builder, text) -> builder.freeLeaks(flag(text)));
         SETTERS.put("poison", (builder, text) -> builder.poison(flag(text)));

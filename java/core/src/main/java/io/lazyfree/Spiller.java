@@ -24,6 +24,7 @@ final class Spiller implements Spilling {
     private final ThreadLocal<SpillProgress> inHandler = new ThreadLocal<>();
     private final ThreadLocal<Boolean> triesOnce = new ThreadLocal<>();
     private volatile @Nullable Contention contention;
+    private volatile @Nullable Loan loan;
 
     Spiller(GpuPool pool) {
         this.pool = pool;
@@ -40,6 +41,16 @@ final class Spiller implements Spilling {
     void clear() {
         handlers.clear();
         tellTasks();
+    }
+
+    /** Returns the pool's one loan to native code, which the first call makes. */
+    synchronized Loan loan() {
+        Loan lent = loan;
+        if (lent == null) {
+            lent = new Loan(pool);
+            loan = lent;
+        }
+        return lent;
     }
 
     long spills() {
@@ -139,6 +150,8 @@ final class Spiller implements Spilling {
         long start = System.nanoTime();
         boolean claimed = false;
         progress.nextHandler();
+        Loan lent = loan;
+        long tally = lent == null ? 0 : lent.beginTally();
         inHandler.set(progress);
         pool.watch(1);
         try {
@@ -150,6 +163,7 @@ final class Spiller implements Spilling {
         } finally {
             pool.watch(-1);
             inHandler.remove();
+            progress.countFreed(lent == null ? 0 : lent.endTally(tally));
             FlightEvents.spill(shortage.neededBytes(), claimed, System.nanoTime() - start);
         }
     }

@@ -12,21 +12,16 @@ import java.nio.file.Path;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
-import org.junit.jupiter.api.io.TempDir;
 
 class NativeInteropTest {
     private static final long MIB = 1 << 20;
     private static final long STREAM = 0x1000;
 
-    @TempDir
-    static Path clientDirectory;
+    private static Path clientDirectory;
 
     @BeforeAll
     static void loadClient() throws IOException, InterruptedException {
-        String root = System.getProperty("project.root");
-        assumeTrue(root != null && Files.isDirectory(Path.of(System.getProperty("java.home"), "include")),
-                "compiling the native client needs the sources and a JDK");
-        NativeClient.compileAndLoad(Path.of(root), clientDirectory);
+        clientDirectory = NativeClient.load();
     }
 
     private static GpuPool pool() {
@@ -115,6 +110,40 @@ class NativeInteropTest {
         assertThat(NativeClient.deviceFree(handler, block, MIB, 0)).isZero();
         // Only a pool that still has its memory can tell a double free.
         assertThat(NativeClient.deviceFree(handler, block, MIB, 0)).isNotZero();
+    }
+
+    @Test
+    @Timeout(120)
+    void aPoolWithSpillHandlersIsCollectedToo() throws InterruptedException {
+        GpuPool[] pool = {pool()};
+        long handler = NativeInterop.handlerPointer(pool[0]);
+        long pointer = NativeInterop.poolPointer(pool[0]);
+        assertThat(NativeClient.addHandler(pointer)).isZero();
+        long block = pool[0].allocate(8 * MIB);
+        pool[0].addSpillHandler(freeing(pool[0], block));
+        assertThat(NativeClient.allocateOnANewThread(pointer, MIB)).isPositive();
+        pool[0] = null;
+        awaitCollection(handler);
+        assertThat(NativeClient.removeHandler(pointer)).isZero();
+    }
+
+    private static SpillHandler freeing(GpuPool pool, long block) {
+        return needed -> {
+            pool.free(block);
+            return true;
+        };
+    }
+
+    @Test
+    void aScopeFromCHoldsTheBlocksOfAStreamThatJavaRegistered() {
+        try (GpuPool pool = pool(); GpuStream stream = pool.register(STREAM)) {
+            long pointer = NativeInterop.poolPointer(pool);
+            long scope = NativeClient.beginCapture(pointer, STREAM);
+            pool.free(pool.allocate(6 * MIB, stream));
+            assertThat(NativeClient.allocate(pointer, 6 * MIB)).isEqualTo(-NativeClient.OUT_OF_MEMORY);
+            assertThat(NativeClient.releaseCapture(pointer, scope)).isZero();
+            pool.free(pool.allocate(6 * MIB));
+        }
     }
 
     private static void awaitCollection(long handler) throws InterruptedException {

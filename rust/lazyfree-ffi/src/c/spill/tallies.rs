@@ -1,0 +1,66 @@
+//! Counts the blocks that running spill handlers free and allocate through the C API.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
+
+use parking_lot::Mutex;
+
+struct Tally {
+    /// A virtual thread of Java's may end its tally on another thread than it began it on.
+    number: u64,
+    thread: ThreadId,
+    freed: i64,
+}
+
+#[derive(Default)]
+struct State {
+    open: Vec<Tally>,
+    last_number: u64,
+}
+
+#[derive(Default)]
+pub struct Tallies {
+    /// All that a warm call looks at.
+    any: AtomicBool,
+    state: Mutex<State>,
+}
+
+impl Tallies {
+    /// Starts counting this thread's blocks, and gives the tally's number.
+    pub fn begin(&self) -> u64 {
+        let state = &mut *self.state.lock();
+        state.last_number += 1;
+        state.open.push(Tally { number: state.last_number, thread: thread::current().id(), freed: 0 });
+        self.any.store(true, Relaxed);
+        state.last_number
+    }
+
+    /// Gives the blocks freed, less those allocated.
+    pub fn end(&self, number: u64) -> i64 {
+        let open = &mut self.state.lock().open;
+        let position = open.iter().position(|tally| tally.number == number);
+        let freed = position.map_or(0, |position| open.remove(position).freed);
+        self.any.store(!open.is_empty(), Relaxed);
+        freed
+    }
+
+    /// Notes that this thread has freed a block (1) or allocated one (-1).
+    #[inline(always)]
+    pub fn count(&self, address: u64, freed: i64) {
+        if self.any.load(Relaxed) && address != 0 {
+            self.add(freed);
+        }
+    }
+
+    /// Whether this thread has a tally open.
+    pub fn is_open_here(&self) -> bool {
+        self.add(0)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add(&self, freed: i64) -> bool {
+        let (thread, open) = (thread::current().id(), &mut self.state.lock().open);
+        open.iter_mut().rfind(|tally| tally.thread == thread).map(|tally| tally.freed += freed).is_some()
+    }
+}
