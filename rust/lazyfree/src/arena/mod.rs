@@ -155,6 +155,8 @@ impl Arena {
             Named::Not | Named::Token(_) => u64::MAX,
         };
         if self.gauge.is_due() {
+            // A report would take the turn from the arena that has the block.
+            state.blocks.has(address).then_some(())?;
             witness.report(self);
         }
         let most =

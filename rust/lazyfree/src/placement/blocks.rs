@@ -187,6 +187,11 @@ impl Blocks {
         Some(Found { address, record: *records.at(slot), class, slot })
     }
 
+    #[cold]
+    pub fn has(&self, address: u64) -> bool {
+        self.records.iter().any(|records| records.get(address).is_some())
+    }
+
     pub fn record_mut(&mut self, block: &Found) -> &mut Record {
         self.records[block.class as usize].at(block.slot)
     }
