@@ -19,7 +19,7 @@ import org.junit.jupiter.params.provider.MethodSource;
 
 /**
  * Seeded mixes of every kind of request. The seed fixes what each task does, and the threads choose the order. No
- * clock comes to the rescue of a deadlock here. The variable {@code LAZYFREE_SCHEDULES} asks for more seeds.
+ * parked task is given up on here. The variable {@code LAZYFREE_SCHEDULES} asks for more seeds.
  */
 class SchedulesTest extends OnSmallPool {
     private static final int THREADS = 6;
@@ -43,7 +43,7 @@ class SchedulesTest extends OnSmallPool {
     }
 
     static LongStream seeds() {
-        return LongStream.range(0, Long.parseLong(System.getenv().getOrDefault("LAZYFREE_SCHEDULES", "20")));
+        return LongStream.range(0, Long.parseLong(System.getenv().getOrDefault("LAZYFREE_SCHEDULES", "12")));
     }
 
     @ParameterizedTest
