@@ -33,6 +33,7 @@ pub struct Settings {
     /// Whether the pool has pages that can move, and outlast a reset. Otherwise it has plain allocations.
     pub can_remap: bool,
     pub keep_events: bool,
+    /// Of the pages that the pool takes once room is no longer ample.
     pub largest_page: u64,
     /// While the pool holds no more than this, a fast start counts for more than pages that come free.
     pub ample_below: u64,

@@ -229,7 +229,8 @@ impl PoolBuilder {
             )));
         }
         // A live block can pin a page at each end, so pages stay a small part of what there is.
-        let largest_page = 1 << (ceiling.min(memory.free) / 512).clamp(GRANULE, 128 * MIB).ilog2();
+        let room = ceiling.min(memory.free);
+        let largest_page = 1 << (room / 512).clamp(GRANULE, 128 * MIB).ilog2();
         let can_remap = self.strategy == Strategy::Pool
             && self.kind == MemoryKind::Device
             && !self.plain_segments
@@ -250,7 +251,7 @@ impl PoolBuilder {
             can_remap,
             keep_events: self.keep_events,
             largest_page,
-            ample_below: if unconfined { ceiling.min(memory.free) / 4 } else { 0 },
+            ample_below: if unconfined { room / 4 } else { 0 },
         })
     }
 }

@@ -92,7 +92,8 @@ fn pages_are_large_only_while_there_is_ample_room() {
         (pool().max_idle(GIB), 4 * GIB, 32 * MIB),
         (pool().frugal(true), 5 * GIB, 40 * MIB),
         (pool(), 256 * MIB, 32 * MIB),
-        (pool(), 4 * GIB, 128 * MIB),
+        (pool(), 2 * GIB, 128 * MIB),
+        (pool(), 16 * GIB, 256 * MIB),
         (pool().limit_share(0.9), 4 * GIB, 32 * MIB),
         (pool(), 40 * GIB, 32 * MIB),
     ] {

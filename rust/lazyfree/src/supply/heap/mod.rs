@@ -70,7 +70,7 @@ pub struct HeapSupply {
 
 impl HeapSupply {
     pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
-        let pages = Pages::new(settings.can_remap, settings.largest_page);
+        let pages = Pages::new(settings.can_remap, sizing::ample_page(settings));
         Self {
             settings: *settings,
             source: Arc::clone(source),

@@ -46,15 +46,15 @@ impl Sizing {
     /// For a block of `size` bytes in a heap of this capacity, in a pool that will hold `wanted` bytes.
     pub fn new(settings: &Settings, thrift: Thrift, size: u64, capacity: u64, wanted: u64) -> Self {
         let (usual, step) = (usual_page(settings), usual_step(settings, capacity));
-        let within =
-            |page, least, most: u64| round_down(page, GRANULE).clamp(least, most).min(settings.largest_page);
+        let within = |bytes, least: u64, most| round_down(bytes, GRANULE).max(least).min(most);
         match thrift {
             Thrift::Frugal if settings.can_remap => {
-                let page = within(size / PAGES_IN_BLOCK, FRUGAL_PAGES.0, FRUGAL_PAGES.1);
+                let most = FRUGAL_PAGES.1.min(settings.largest_page);
+                let page = within(size / PAGES_IN_BLOCK, FRUGAL_PAGES.0, most);
                 Self { step: step.min(page), page }
             }
             Thrift::Usual if wanted <= settings.ample_below => {
-                let page = within(wanted / PAGES_IN_POOL, usual, u64::MAX);
+                let page = within(wanted / PAGES_IN_POOL, usual, ample_page(settings));
                 Self { step: within(ample_step(capacity, wanted), GRANULE, page), page }
             }
             _ => Self { step, page: usual },
@@ -65,6 +65,11 @@ impl Sizing {
 fn ample_step(capacity: u64, wanted: u64) -> u64 {
     let early = if capacity < EARLY_FROM { 0 } else { (capacity / EARLY_STEPS).min(EARLY_STEP) };
     (capacity / STEPS_WITH_PAGES).max(early).max(wanted / STEPS_IN_POOL)
+}
+
+/// No page or step is larger. Only a large device can spare pages beyond the usual ones.
+pub fn ample_page(settings: &Settings) -> u64 {
+    if settings.largest_page < USUAL_PAGE { settings.largest_page } else { 2 * settings.largest_page }
 }
 
 pub fn usual_page(settings: &Settings) -> u64 {
