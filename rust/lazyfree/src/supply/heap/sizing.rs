@@ -27,7 +27,7 @@ const STEPS_IN_POOL: u64 = 1024;
 
 /// A frugal pool cuts a block into this many pages, within these sizes. Smaller ones would make a move
 /// slower than the driver's own pool, and larger ones would leave too much of a hole behind.
-const PAGES_IN_BLOCK: u64 = 4;
+const PAGES_IN_BLOCK: u64 = 2;
 const FRUGAL_PAGES: (u64, u64) = (8 * MIB, 40 * MIB);
 
 /// A heap that takes idle memory takes up to this part of the pool.
