@@ -145,7 +145,8 @@ fn a_failed_call_in_a_transfer_leaks_nothing_and_lets_nothing_overtake_it() {
         let before = rig.gpu.calls();
         rig.gpu.fail_calls(failing..failing + 1, 999);
         let place = rig.transfers().place(from, 0);
-        let _ = place.exchange(&staging, 4 * MIB, Direction::ToDevice, &mut |_, _| ControlFlow::Continue(()));
+        let _ =
+            place.exchange(&staging, 4 * MIB, Direction::ToDevice, 4, &mut |_, _| ControlFlow::Continue(()));
         let _ = copy((&rig, to), (&rig, from), 4 * MIB, other, &tickets);
         let was_reached = rig.gpu.calls() > before + failing;
         rig.gpu.fail_calls(0..0, 0);
@@ -175,7 +176,7 @@ fn the_host_is_handed_only_pieces_that_the_gpu_has_done_with() {
                 next += piece.len() as u64;
                 ControlFlow::Continue(())
             };
-            rig.transfers().place(address, 8).exchange(&staging, size, direction, &mut host).unwrap();
+            rig.transfers().place(address, 8).exchange(&staging, size, direction, 1, &mut host).unwrap();
             assert_eq!((next, rig.gpu.pending_work()), (size, 0));
         }
         staging.clear();

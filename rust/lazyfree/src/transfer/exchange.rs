@@ -1,7 +1,7 @@
-//! Copies between a block and memory that only the caller can reach, such as a Java array.
+//! Copies between a block and the caller's memory, which return when the bytes have arrived.
 //!
-//! They go in pieces, and the caller is handed a piece only when the GPU has done with it. So the
-//! caller never waits for a kernel while it has its own memory pinned.
+//! Memory that only the caller can reach, such as a Java array, goes in pieces. The caller is handed a
+//! piece only when the GPU has done with it, and so never waits for a kernel in the middle of its work.
 
 use std::ops::ControlFlow;
 
@@ -16,6 +16,9 @@ const LEAST_STAGED: u64 = MIB;
 
 /// A copy that is too short for whole slots is cut into about this many pieces.
 const FEWEST_PIECES: u64 = 4;
+
+/// One thread is fastest with pieces that stay in its cache. Several need long ones, as each wakes them.
+const CACHED_PIECE: u64 = MIB / 2;
 
 /// Pieces start at multiples of this, so that none splits an element.
 const PIECE_UNIT: u64 = 4096;
@@ -38,13 +41,23 @@ struct Exchange<'a> {
 }
 
 impl Place<'_> {
-    /// Follows the work queued on the block's stream, and returns when the bytes have arrived or `host` has
-    /// broken off.
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let device = self.pool.device();
+        self.pool.run(Work::Copy, *self, bytes.len() as u64, |at, stream| device.write(at, bytes, stream))
+    }
+
+    pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        let device = self.pool.device();
+        self.pool.run(Work::Copy, *self, bytes.len() as u64, |at, stream| device.read(at, bytes, stream))
+    }
+
+    /// Copies in pieces, until `host` breaks off. It spreads each over so many threads.
     pub fn exchange(
         &self,
         staging: &Staging,
         size: u64,
         direction: Direction,
+        threads: usize,
         host: HostSide<'_>,
     ) -> Result<()> {
         let pool = self.pool;
@@ -55,7 +68,7 @@ impl Place<'_> {
                 Some(memory) => exchange.in_place(&memory, host),
                 None if size < LEAST_STAGED => exchange.unstaged(host),
                 None => staging.lend(pool.arenas.order().device(), |stage| match stage {
-                    Some(stage) => exchange.staged(stage, host),
+                    Some(stage) => exchange.staged(stage, threads, host),
                     None => exchange.unstaged(host),
                 }),
             }
@@ -93,8 +106,9 @@ impl Exchange<'_> {
     }
 
     /// The stream is waited for between the two halves of a step, so one piece at most is on its way.
-    fn staged(&self, stage: &Stage, host: HostSide<'_>) -> DriverResult<()> {
-        let most = (self.size / FEWEST_PIECES).next_multiple_of(PIECE_UNIT).min(SLOT);
+    fn staged(&self, stage: &Stage, threads: usize, host: HostSide<'_>) -> DriverResult<()> {
+        let most = if threads == 1 { CACHED_PIECE } else { SLOT };
+        let most = (self.size / FEWEST_PIECES).next_multiple_of(PIECE_UNIT).min(most);
         let (device, stream) = (self.device, self.stream);
         let mut arriving = None;
         for (number, (at, size)) in (0..).zip(self.pieces(most)) {

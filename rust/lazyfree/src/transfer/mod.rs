@@ -66,15 +66,11 @@ impl<'a> Transfers<'a> {
     }
 
     pub fn write(&self, address: u64, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.run(Work::Copy, self.place(address, offset), bytes.len() as u64, |at, stream| {
-            self.device().write(at, bytes, stream)
-        })
+        self.place(address, offset).write(bytes)
     }
 
     pub fn read(&self, address: u64, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.run(Work::Copy, self.place(address, offset), bytes.len() as u64, |at, stream| {
-            self.device().read(at, bytes, stream)
-        })
+        self.place(address, offset).read(bytes)
     }
 
     /// Fills a block that nobody has been given yet, on the stream that asked for it.

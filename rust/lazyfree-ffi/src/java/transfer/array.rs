@@ -1,7 +1,9 @@
 //! A Java array's side of a copy.
 //!
 //! It is read and written by regions and never pinned, so the garbage collector waits for one part at most.
+//! Pinning would double one thread's speed, but before JDK 22 it can make another thread's allocation fail.
 
+use std::ops::ControlFlow;
 use std::ptr::null_mut;
 
 use jni::sys::{JNI_OK, JNI_VERSION_1_2, JNIEnv, JavaVM, JavaVMAttachArgs, jint, jobject};
@@ -52,10 +54,16 @@ impl Array {
         }
     }
 
-    pub fn with_crew<T>(&self, size: u64, copy: impl FnOnce(HostSide<'_>) -> T) -> T {
-        let shared = Crew::is_wanted(size).then(|| Shared::new(self)).flatten();
-        let help = |crew: &Crew| shared.iter().for_each(|shared| shared.help(crew));
-        Crew::gather(size, &help, &|position, part| self.exchange(position, part), copy)
+    /// Runs a copy, which is told how many threads work on the array.
+    pub fn lend<T>(&self, size: u64, copy: impl FnOnce(usize, HostSide<'_>) -> T) -> T {
+        let own = |position, part| self.exchange(position, part);
+        match Crew::hire(size).and_then(|crew| Some((crew, Shared::new(self)?))) {
+            Some((crew, shared)) => crew.run(&|| shared.help(&crew), &own, copy),
+            None => copy(1, &mut |position, piece| {
+                own(position, piece);
+                ControlFlow::Continue(())
+            }),
+        }
     }
 
     fn exchange(&self, position: u64, part: *mut [u8]) {

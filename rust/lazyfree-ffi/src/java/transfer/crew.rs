@@ -7,18 +7,16 @@ use std::thread;
 use lazyfree::transfer::HostSide;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// A shorter copy would be over before the threads had started.
-const LEAST_SHARED: u64 = 16 << 20;
+/// For copies from each size on, the helpers that save more time than their start takes.
+const HELPERS_BY_SIZE: [(u64, usize); 2] = [(32 << 20, 7), (3 << 20, 3)];
 
 /// What a thread takes at a time. It splits no element.
-const PART: usize = 512 << 10;
+const PART: usize = 128 << 10;
 
-/// With the caller, at most half the processors, but two threads wherever there are two.
-static HELPERS: LazyLock<usize> =
-    LazyLock::new(|| match thread::available_parallelism().map_or(1, usize::from) {
-        1 => 0,
-        processors => (processors / 2 - 1).clamp(1, 3),
-    });
+/// How many more helpers the process may have, so that copies at the same time do not crowd the processors.
+static VACANCIES: LazyLock<Mutex<usize>> = LazyLock::new(|| {
+    Mutex::new(thread::available_parallelism().map_or(0, |all| all.get() - 1).min(HELPERS_BY_SIZE[0].1))
+});
 
 /// Moves the bytes of a part, given its position in the copy. It must not panic.
 pub type Move<'a> = &'a (dyn Fn(u64, *mut [u8]) + 'a);
@@ -33,8 +31,8 @@ struct Job {
     dismissed: bool,
 }
 
-#[derive(Default)]
 pub struct Crew {
+    helpers: usize,
     job: Mutex<Job>,
     posted: Condvar,
     finished: Condvar,
@@ -50,35 +48,43 @@ impl Drop for Dismissal<'_> {
     }
 }
 
+impl Drop for Crew {
+    fn drop(&mut self) {
+        *VACANCIES.lock() += self.helpers;
+    }
+}
+
 impl Crew {
-    pub fn is_wanted(size: u64) -> bool {
-        size >= LEAST_SHARED
+    /// `None` if the caller had better copy alone.
+    pub fn hire(size: u64) -> Option<Self> {
+        let &(_, wanted) = HELPERS_BY_SIZE.iter().find(|&&(least, _)| size >= least)?;
+        let mut vacancies = VACANCIES.lock();
+        let helpers = wanted.min(*vacancies);
+        *vacancies -= helpers;
+        drop(vacancies);
+        (helpers > 0).then(|| Self {
+            helpers,
+            job: Mutex::default(),
+            posted: Condvar::new(),
+            finished: Condvar::new(),
+        })
     }
 
-    /// Runs a copy of `size` bytes. Each helper runs `help`, which may [serve](Self::serve), and the caller
-    /// takes parts too, so a helper that is late or never starts costs only speed.
-    pub fn gather<T>(
-        size: u64,
-        help: &(dyn Fn(&Self) + Sync),
+    /// Runs a copy, which is told the number of threads. Each helper runs `help`, which may [serve](Self::serve),
+    /// and the caller takes parts too, so a helper that is late or never starts costs only speed.
+    pub fn run<T>(
+        &self,
+        help: &(dyn Fn() + Sync),
         own: Move<'_>,
-        copy: impl FnOnce(HostSide<'_>) -> T,
+        copy: impl FnOnce(usize, HostSide<'_>) -> T,
     ) -> T {
-        if !Self::is_wanted(size) {
-            return copy(&mut |position, piece| {
-                own(position, piece);
-                ControlFlow::Continue(())
-            });
-        }
-        let crew = Self::default();
         thread::scope(|scope| {
-            let _dismissal = Dismissal(&crew);
-            for _ in 0..*HELPERS {
-                let _ = thread::Builder::new()
-                    .name("lazyfree-copy".to_owned())
-                    .spawn_scoped(scope, || help(&crew));
+            let _dismissal = Dismissal(self);
+            for _ in 0..self.helpers {
+                let _ = thread::Builder::new().name("lazyfree-copy".to_owned()).spawn_scoped(scope, help);
             }
-            copy(&mut |position, piece| {
-                crew.share(position, piece, own);
+            copy(self.helpers + 1, &mut |position, piece| {
+                self.share(position, piece, own);
                 ControlFlow::Continue(())
             })
         })

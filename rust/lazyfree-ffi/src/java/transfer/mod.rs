@@ -2,13 +2,13 @@
 
 mod array;
 mod crew;
+mod direct;
 mod mapped;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use array::Array;
-use crew::Crew;
 use jni::objects::{JByteBuffer, JClass, JLongArray, JObject, JValue};
 use jni::sys::{jboolean, jbyte, jchar, jint, jlong};
 use jni::{Env, EnvUnowned, jni_sig, jni_str};
@@ -100,14 +100,14 @@ pub extern "system" fn copy_array(
         // SAFETY: `raw` is this thread's environment, and Java has checked the array's type and the range.
         let array = unsafe { Array::new(raw, array.as_raw(), element as u8, index, direction) };
         let size = count as u64 * array.element_size();
-        array.with_crew(size, |host| {
-            link.place(address, offset, own).exchange(&link.staging, size, direction, host)
+        array.lend(size, |threads, host| {
+            link.place(address, offset, own).exchange(&link.staging, size, direction, threads, host)
         })
     });
 }
 
-/// Leaves the buffer's side to the JDK, which alone knows whether its memory is still there, and may be used
-/// by this thread, and keeps it so during the access.
+/// Unless the buffer is plain, it leaves that side to the JDK, which alone knows whether the memory is still
+/// there and may be used by this thread, and keeps it so during the access.
 pub extern "system" fn copy_buffer(
     env: EnvUnowned,
     _: JClass,
@@ -136,6 +136,11 @@ pub extern "system" fn copy_buffer(
     };
     with_env(env, |env| {
         let (link, mut outcome) = (link(handle), Ok(()));
+        if let Some(start) = direct::plain_address(env, &buffer)? {
+            let place = link.place(address, offset, own);
+            // SAFETY: the reference keeps a plain buffer's memory, and Java has checked the range and the access.
+            return Ok(unsafe { copy_raw(place, start + position as u64, length as u64, to_device) }?);
+        }
         let mut host = |at, piece| {
             outcome = env.with_local_frame(4, |env| put(env, at, piece));
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -144,6 +149,7 @@ pub extern "system" fn copy_buffer(
             &link.staging,
             length as u64,
             direction(to_device),
+            1,
             &mut host,
         )?;
         Ok(outcome?)
@@ -161,19 +167,24 @@ pub extern "system" fn copy_address(
     size: jlong,
     to_device: jboolean,
 ) {
-    let (link, host, size) = (link(handle), host as u64, size as u64);
-    let copy = |at: u64, piece: *mut [u8]| {
-        let (theirs, ours) = ((host + at) as *mut u8, piece.cast::<u8>());
-        let (to, from) = if to_device { (ours, theirs) } else { (theirs, ours) };
-        // SAFETY: the caller's range is mapped, and the caller keeps it so. The piece is valid for now.
-        unsafe { to.copy_from(from, piece.len()) }
-    };
     quickly(env, || {
-        mapped::require(host, size, !to_device)?;
-        Crew::gather(size, &|crew| crew.serve(&copy), &copy, |host| {
-            link.place(address, offset, own).exchange(&link.staging, size, direction(to_device), host)
-        })
+        mapped::require(host as u64, size as u64, !to_device)?;
+        // SAFETY: the range is mapped, and the caller keeps it so.
+        unsafe { copy_raw(link(handle).place(address, offset, own), host as u64, size as u64, to_device) }
     });
+}
+
+/// The driver stages such memory as fast as one thread can, and knows if it is pinned already.
+///
+/// # Safety
+/// The host's range can be read, or written, throughout the call.
+unsafe fn copy_raw(place: Place<'_>, host: u64, size: u64, to_device: bool) -> lazyfree::Result<()> {
+    let bytes = std::ptr::slice_from_raw_parts_mut(host as *mut u8, size as usize);
+    if size == 0 {
+        return place.write(&[]);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { if to_device { place.write(&*bytes) } else { place.read(&mut *bytes) } }
 }
 
 /// As `Transfer.java` reads them.

@@ -11,6 +11,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.sun.management.ThreadMXBean;
 import java.io.IOException;
+import java.io.RandomAccessFile;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.lang.reflect.Array;
@@ -112,16 +113,35 @@ class HostCopyTest {
         }
     }
 
-    @Test
-    void aLargeDirectBufferMakesTheRoundTrip() {
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void aLargeDirectBufferMakesTheRoundTrip(boolean mapped, @TempDir Path folder) throws IOException {
         byte[] bytes = new byte[(int) (3 * MIB + 1)];
         new Random(2).nextBytes(bytes);
-        ByteBuffer sent = ByteBuffer.allocateDirect(bytes.length).put(bytes).position(1);
-        ByteBuffer received = ByteBuffer.allocateDirect(bytes.length + 1).position(2);
+        ByteBuffer both = ByteBuffer.allocateDirect(2 * bytes.length + 1);
+        if (mapped) {
+            try (RandomAccessFile file = new RandomAccessFile(folder.resolve("mapped").toFile(), "rw")) {
+                both = file.getChannel().map(FileChannel.MapMode.READ_WRITE, 0, both.capacity());
+            }
+        }
+        ByteBuffer sent = both.slice(0, bytes.length).put(bytes).position(1);
+        ByteBuffer received = both.slice(bytes.length, bytes.length + 1).position(2);
         DeviceBuffer buffer = scope.buffer(bytes.length);
         buffer.copyFrom(sent, 1);
         buffer.copyTo(received, 1);
         assertThat(received.position(2).mismatch(sent.position(1))).isEqualTo(-1);
+    }
+
+    /** JDK 17 throws it at some later moment. */
+    @Tag("jdk24")
+    @Test
+    void aMappedFileThatHasShrunkFailsAsInTheJdk(@TempDir Path folder) throws IOException {
+        DeviceBuffer buffer = scope.buffer(MIB);
+        try (RandomAccessFile file = new RandomAccessFile(folder.resolve("mapped").toFile(), "rw")) {
+            ByteBuffer mapping = file.getChannel().map(FileChannel.MapMode.READ_WRITE, 0, MIB);
+            file.setLength(0);
+            assertThatThrownBy(() -> buffer.copyFrom(mapping.slice(), 0)).isInstanceOf(InternalError.class);
+        }
     }
 
     @Test
