@@ -131,23 +131,27 @@ impl Direct {
     }
 
     pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
-        let attempt = self.ask_driver(errand)?;
+        let attempt = self.ask_driver(errand, false)?;
         if attempt.is_ok() {
             return Ok(attempt);
         }
         self.trim(errand.arenas)?;
-        self.ask_driver(errand)
+        self.ask_driver(errand, true)
     }
 
-    fn ask_driver(&self, Errand { arenas, pin, record, .. }: &Errand<'_>) -> Result<Attempt> {
+    fn ask_driver(&self, Errand { arenas, pin, record, .. }: &Errand<'_>, is_last: bool) -> Result<Attempt> {
         let (size, stream) = (padded(record.size), pin.lane.handle);
         let quiet = (self.uses_driver_pool() && stream == LEGACY).then(|| arenas.order().outside_captures());
         let pooled = self.uses_driver_pool() && !matches!(quiet, Some(None)) && pin.lock().hold().is_none();
         let mut book = self.book.lock();
         let reserved = self.source.reserved();
         let idle = if pooled { reserved.saturating_sub(book.bytes + book.coming) } else { 0 };
-        let on_device =
-            if size > idle { MutexGuard::unlocked(&mut book, || self.source.room())? } else { size };
+        let insists = is_last && size + book.bytes + book.coming <= self.settings.ceiling;
+        let measure = || -> Result<u64> {
+            let (room, fresh) = (self.source.room()?, size - idle);
+            Ok(if fresh > room && insists && self.source.grants(fresh)? { fresh } else { room })
+        };
+        let on_device = if size > idle { MutexGuard::unlocked(&mut book, measure)? } else { size };
         let under_limit = self.settings.ceiling.saturating_sub(book.bytes + book.coming);
         let room = under_limit.min(on_device + idle);
         if size > room {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::PoolStats;
 use crate::device::{Device, DriverResult, MemoryKind};
 use crate::settings::Settings;
+use crate::units::GRANULE;
 
 /// The device, as the source of a pool's memory. Only slow paths change its counters.
 #[repr(align(128))]
@@ -56,6 +57,37 @@ impl Source {
             return Ok(u64::MAX / 2);
         }
         Ok(self.device.memory(self.kind)?.free.saturating_sub(self.headroom))
+    }
+
+    /// Whether the device has room for these bytes although `room` says no. The driver's figure is an estimate,
+    /// and low where it can reclaim memory, so this takes the bytes and the headroom together and gives them back.
+    pub(super) fn grants(&self, bytes: u64) -> DriverResult<bool> {
+        // The figure for pinned memory is the host's, which would go on granting until it killed a process.
+        if self.kind != MemoryKind::Device {
+            return Ok(false);
+        }
+        let (paged, commons) = (self.device.info().virtual_memory, self.device.commons());
+        // Freeing a plain allocation would break a capture.
+        let quiet = (!paged).then(|| commons.captures().outside_captures());
+        if matches!(quiet, Some(None)) {
+            return Ok(false);
+        }
+        let size = (bytes + self.headroom).next_multiple_of(GRANULE);
+        let trial =
+            if paged { self.driver().create_page(size) } else { self.driver().allocate(self.kind, size) };
+        let handle = match trial {
+            Err(error) if error.is_out_of_memory() => return Ok(false),
+            trial => trial?,
+        };
+        let give_back = move |device: &dyn Device| match paged {
+            true => device.release_page(handle),
+            false if device.was_reset() => Ok(()),
+            false => device.free(MemoryKind::Device, handle),
+        };
+        give_back(self.driver()).map(|()| true).inspect_err(|_| {
+            let device = Arc::clone(&self.device);
+            commons.dispose(Box::new(move |_| give_back(&*device)));
+        })
     }
 
     pub(super) fn reserved(&self) -> u64 {

@@ -226,3 +226,30 @@ fn a_misaligned_segment_is_not_freed_during_a_capture() {
     assert_eq!(rig.gpu.used_bytes(), rig.stats().reserved_bytes);
     rig.finish();
 }
+
+#[test]
+fn a_scope_that_opens_late_breaks_no_capture_and_a_second_one_does_its_waiting() {
+    for builder in variants() {
+        let rig = Rig::new(builder.limit(2 * SIZE));
+        let stream = rig.stream(S1, true);
+        let earlier = rig.take(SIZE, stream);
+        rig.gpu.launch(S1, earlier, SIZE, 1);
+        rig.free(earlier).unwrap();
+
+        rig.gpu.set_capturing(S1, true);
+        let (scope, late) = rig.join_capture(&[stream]).unwrap();
+        let scratch = rig.take(SIZE, stream);
+        rig.free(scratch).unwrap();
+        rig.gpu.set_capturing(S1, false);
+        rig.end_capture(&scope);
+        let (waiter, still_late) = rig.join_capture(&[rig.token_of(Stream(S1))]).unwrap();
+        rig.release_capture(&waiter);
+        assert_eq!((late, still_late), (true, false));
+
+        rig.gpu.launch(S2, scratch, SIZE, 2);
+        assert_eq!(out_of_memory(rig.allocate(2 * SIZE)).live_bytes, SIZE);
+        rig.release_capture(&scope);
+        rig.gpu.launch(S1, rig.take(2 * SIZE, stream), 2 * SIZE, 3);
+        rig.finish();
+    }
+}

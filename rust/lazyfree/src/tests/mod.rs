@@ -2,6 +2,7 @@
 
 mod cache;
 mod contract;
+mod estimates;
 mod exclusion;
 mod faults;
 mod footprint;
@@ -16,6 +17,7 @@ mod pressure;
 mod programs;
 mod recording;
 mod rising;
+mod sharing;
 mod stream_order;
 mod threads;
 mod transfers;

@@ -102,6 +102,11 @@ impl SimulatedDevice {
         self.state.lock().space.capacity = self.info.total_bytes - bytes;
     }
 
+    /// Leaves this much out of the figure for free memory, as a driver does that can reclaim some.
+    pub fn understate_free_memory(&self, bytes: u64) {
+        self.state.lock().unreported = bytes;
+    }
+
     /// Fails the calls with these numbers, counting the next call as 0.
     pub fn fail_calls(&self, calls: Range<u64>, code: u32) {
         let mut state = self.state.lock();

@@ -47,6 +47,8 @@ struct Pooled {
 
 #[derive(Default)]
 struct State {
+    /// Free bytes that the figure for free memory leaves out.
+    unreported: u64,
     space: Space,
     timeline: Timeline,
     pooled: Vec<Pooled>,
@@ -166,7 +168,10 @@ impl Device for SimulatedDevice {
     fn memory(&self, _: MemoryKind) -> DriverResult<Memory> {
         let total = self.info.total_bytes;
         self.call("memory", |state| {
-            Ok(Memory { free: state.space.capacity.saturating_sub(state.space.used), total })
+            Ok(Memory {
+                free: state.space.capacity.saturating_sub(state.space.used + state.unreported),
+                total,
+            })
         })
     }
 

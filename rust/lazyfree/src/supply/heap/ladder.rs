@@ -33,6 +33,11 @@ enum Step {
     Take(Range<u64>),
     Receive(Parcel),
     Measure,
+    /// Ask the driver for bytes that its figure denies, and else refuse for lack of so many.
+    Insist {
+        bytes: u64,
+        lacking: u64,
+    },
     Reserve(u64),
     Grow(Box<Expansion>),
     /// Give these segments back, to make room for one that fits.
@@ -117,6 +122,14 @@ impl<'a> Ladder<'a> {
                 drop(ledger);
                 self.measured =
                     Some((supply.source.room()? + before.min(supply.source.reserved()), turnover));
+            }
+            Step::Insist { bytes, lacking } => {
+                let (before, turnover) = (supply.source.reserved(), ledger.plans.turnover());
+                drop(ledger);
+                if !supply.source.grants(bytes)? {
+                    return Ok(Some(Err(lacking)));
+                }
+                self.measured = Some((bytes + before.min(supply.source.reserved()), turnover));
             }
             Step::Reserve(least) => {
                 let plan = ledger.plans.begin(Plan { reserving: true, ..Plan::default() });
@@ -330,7 +343,13 @@ impl<'a> Ladder<'a> {
             }
             let in_flight = ledger.plans.any(|_| true);
             if !in_flight && self.measured.is_some_and(|(_, turnover)| turnover == ledger.plans.turnover()) {
-                return Some(Step::Refuse(needed - self.room(ledger)));
+                let (bytes, lacking) = (needed.next_multiple_of(GRANULE), needed - self.room(ledger));
+                let within_limit = bytes <= self.room_under_limit(ledger);
+                return Some(if within_limit {
+                    Step::Insist { bytes, lacking }
+                } else {
+                    Step::Refuse(lacking)
+                });
             }
             // Others yield to this request, unless that would make them wait for somebody's kernel.
             let starving = !ledger.plans.any(|plan| plan.blocks);

@@ -86,7 +86,7 @@ impl HeapSupply {
         if size == 0 {
             return Ok(());
         }
-        if size > self.source.room()? {
+        if size > self.source.room()? && !self.source.grants(size)? {
             let (size, free) = (Bytes(size), Bytes(self.source.device().memory(self.settings.kind)?.free));
             return Err(Error::InvalidArgument(format!(
                 "the initial size, {size}, does not fit beside the headroom in the {free} that are free"

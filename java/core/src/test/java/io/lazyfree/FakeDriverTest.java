@@ -58,6 +58,12 @@ class FakeDriverTest {
     }
 
     @Test
+    void aGpuHasItsOrdinalAndUuid() {
+        assertThat(run("identity", null)).containsExactly("0 00102030-4050-6070-8090-a0b0c0d0e0f0",
+                "driver: context on device 1", "1 01112131-4151-6171-8191-a1b1c1d1e1f1");
+    }
+
+    @Test
     void aCodeNewerThanTheBindingsArrivesAsItsNumber() {
         assertThat(run("newer", null)).contains("9876 cuMemAlloc_v2 failed: unknown CUDA error (9876)");
     }
@@ -100,6 +106,12 @@ class FakeDriverTest {
                 case "both" -> {
                     List<GpuPool> pools = List.of(GpuPool.onDevice(0), GpuPool.onDevice(1));
                     IntStream.range(0, 4).forEach(turn -> pools.get(turn % 2).allocate(8 * MIB));
+                }
+                case "identity" -> {
+                    GpuInfo listed = Gpus.list().get(0);
+                    System.out.println(listed.ordinal() + " " + listed.uuid());
+                    GpuInfo used = GpuPool.onDevice(1).device();
+                    System.out.println(used.ordinal() + " " + used.uuid());
                 }
                 case "newer" -> GpuPool.onDevice(0).allocate(1024 * MIB);
                 case "third" -> GpuPool.onDevice(2);
