@@ -76,6 +76,21 @@ class OptionsTest {
     }
 
     @Test
+    void plainSegmentsDoNotMoveAndTakeNoPeerAccess() {
+        GpuPoolBuilder builder = GpuPool.builder().simulated(1024 * MIB).frugal(true).option("plain-segments", "true");
+        try (GpuPool pool = builder.build()) {
+            long idle = pool.allocate(128 * MIB);
+            pool.allocate(192 * MIB);
+            pool.free(idle);
+            pool.allocate(256 * MIB);
+            assertThat(pool.stats().remaps()).isZero();
+        }
+        assertThatIllegalArgumentException().isThrownBy(builder.option("peerAccess", "true")::build)
+                .withMessageContaining("cudaDeviceEnablePeerAccess");
+        builder.plainSegments(false).build().close();
+    }
+
+    @Test
     void aPoisonedBufferReadsAsNaN() {
         try (GpuPool pool = GpuPool.builder().simulated(MIB << 10).option("poison", "true").build();
                 DeviceBuffer buffer = pool.buffer(8)) {
