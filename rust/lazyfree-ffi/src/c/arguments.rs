@@ -39,20 +39,18 @@ pub fn ordinal(device: i32) -> Result<u32> {
 
 /// # Safety
 /// The stream exists for as long as the result is used.
-#[inline]
 pub unsafe fn stream(handle: *mut c_void) -> Result<Stream> {
-    // The pool would take such a value for the token of a registered stream.
-    if (handle as isize) < 0 {
-        return Err(not_a_stream(handle));
-    }
     // SAFETY: the caller's condition.
-    Ok(unsafe { Stream::from_raw(handle as u64) })
+    unsafe { valid_stream(handle) }
+        .ok_or_else(|| Error::InvalidArgument(format!("{handle:p} is not a CUDA stream handle")))
 }
 
-#[cold]
-#[inline(never)]
-fn not_a_stream(handle: *mut c_void) -> Error {
-    Error::InvalidArgument(format!("{handle:p} is not a CUDA stream handle"))
+/// # Safety
+/// As for [`stream`].
+#[inline(always)]
+pub unsafe fn valid_stream(handle: *mut c_void) -> Option<Stream> {
+    // SAFETY: the caller's condition. The pool would take a negative value for the token of a registered stream.
+    (handle as isize >= 0).then(|| unsafe { Stream::from_raw(handle as u64) })
 }
 
 /// # Safety

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use lazyfree::{KernelHeap, Stream};
+use lazyfree::{Error, KernelHeap, Stream};
 
 use super::arguments::{self, Output, null, write_stats};
 use super::pool::CPool;
@@ -12,7 +12,6 @@ use super::table::Table;
 
 /// # Safety
 /// `pool` is the pool in whose table the calling entry was found.
-#[inline(always)]
 unsafe fn enter<E: Into<Failure>>(pool: *const Table, work: impl FnOnce(&CPool) -> Result<(), E>) -> Status {
     // SAFETY: only a `CPool` has this copy's entries, and the table is its first field.
     guard(|| work(unsafe { &*pool.cast::<CPool>() }).map_err(Into::into))
@@ -28,17 +27,9 @@ pub unsafe extern "C" fn close(pool: *const Table) -> Status {
     unsafe { enter(pool, CPool::close) }
 }
 
+/// The whole of an allocation, for those that are not [warm](super::warm).
+#[inline(never)]
 pub unsafe extern "C" fn allocate(
-    pool: *const Table,
-    block: *mut *mut c_void,
-    bytes: usize,
-    stream: *mut c_void,
-) -> Status {
-    // SAFETY: the same demands.
-    unsafe { allocate_tagged(pool, block, bytes, stream, 0) }
-}
-
-pub unsafe extern "C" fn allocate_tagged(
     pool: *const Table,
     block: *mut *mut c_void,
     bytes: usize,
@@ -49,38 +40,29 @@ pub unsafe extern "C" fn allocate_tagged(
     unsafe {
         enter(pool, |it| -> Outcome {
             let (block, stream) = (Output::new(block, "block")?, arguments::stream(stream)?);
-            let wanted = Wanted { bytes: bytes as u64, stream, tag: it.tag(tag)?, guarded: false };
-            block.set(it.allocate(wanted)? as *mut c_void);
+            let tag = it.tag(tag).ok_or_else(|| {
+                Error::InvalidArgument(format!(
+                    "{tag} is not a tag that lazyfree_tag_named gave for this pool"
+                ))
+            })?;
+            block.set(it.allocate(Wanted { bytes: bytes as u64, stream, tag, guarded: false })? as *mut c_void);
             Ok(())
         })
     }
 }
 
+#[inline(never)]
 pub unsafe extern "C" fn free(pool: *const Table, block: *mut c_void, stream: *mut c_void) -> Status {
     // SAFETY: the table's contract, and the header's for the stream.
     unsafe {
-        enter(pool, |it| {
-            let (address, stream) = (block as u64, arguments::stream(stream)?);
-            it.free(
-                address,
-                #[inline(always)]
-                move |pool| pool.free_on(address, stream),
-            )
-        })
+        enter(pool, |it| it.free(block as u64, |pool| pool.free_on(block as u64, arguments::stream(stream)?)))
     }
 }
 
+#[inline(never)]
 pub unsafe extern "C" fn free_as_allocated(pool: *const Table, block: *mut c_void) -> Status {
     // SAFETY: the table's contract.
-    unsafe {
-        enter(pool, |it| {
-            it.free(
-                block as u64,
-                #[inline(always)]
-                move |pool| pool.free(block as u64),
-            )
-        })
-    }
+    unsafe { enter(pool, |it| it.free(block as u64, |pool| pool.free(block as u64))) }
 }
 
 pub unsafe extern "C" fn stream_register(pool: *const Table, stream: *mut c_void) -> Status {

@@ -16,6 +16,7 @@ mod scopes;
 mod spill;
 mod status;
 mod table;
+mod warm;
 
 use std::ffi::{c_char, c_int, c_void};
 

@@ -1,10 +1,11 @@
 //! What a `lazyfree_pool*` points to, and how long the pool behind it lives.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use lazyfree::sync::Published;
+use lazyfree::sync::{Published, Reading};
 use lazyfree::{Error, Pool, PoolBuilder, Result, Shortage, Strategy, Tag};
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
@@ -118,30 +119,27 @@ impl CPool {
     }
 
     #[inline(always)]
-    pub(super) fn tag(&self, number: u32) -> Result<Tag> {
+    pub(super) fn tag(&self, number: u32) -> Option<Tag> {
         match number {
-            0 => Ok(self.tag),
-            _ if number <= self.last_tag.load(Relaxed) => Ok(Tag::from_bits(number as u16)),
-            _ => Err(unknown_tag(number)),
+            0 => Some(self.tag),
+            _ => (number <= self.last_tag.load(Relaxed)).then_some(Tag::from_bits(number as u16)),
         }
     }
 
+    /// The pool, if it can be had without the lock and no spill handler's blocks are being counted.
     #[inline(always)]
+    pub(super) fn warm(&self) -> Option<Reading<'_, Pool>> {
+        if self.spiller.tallies.any() { None } else { self.serving.read() }
+    }
+
     pub(super) fn allocate(&self, wanted: Wanted) -> Outcome<u64> {
-        let address = match self.while_open(
-            #[inline(always)]
-            move |pool| pool.try_allocate(wanted.request()),
-        )? {
-            Ok(address) => address,
-            Err(shortage) => self.make_room(wanted, shortage)?,
-        };
+        let attempt = self.while_open(|pool| pool.try_allocate(wanted.request()))?;
+        let address = attempt.or_else(|shortage| self.make_room(wanted, shortage))?;
         self.spiller.tallies.count(address, -1);
         Ok(address)
     }
 
     /// Enters the pool anew for each step, and so is outside it while a handler runs.
-    #[cold]
-    #[inline(never)]
     fn make_room(&self, wanted: Wanted, first: Shortage) -> Outcome<u64> {
         let retry = || self.while_open(|pool| pool.try_allocate(wanted.request()));
         let mut remark = String::new();
@@ -163,7 +161,6 @@ impl CPool {
     }
 
     /// Runs the free of a block.
-    #[inline(always)]
     pub(super) fn free(&self, address: u64, free: impl FnOnce(&Pool) -> Result<()>) -> Result<()> {
         self.give_back(free).inspect(|()| self.spiller.tallies.count(address, 1))
     }
@@ -193,27 +190,20 @@ impl CPool {
         self.enter(true, work)
     }
 
-    #[inline(always)]
     pub(super) fn while_open<T>(&self, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
         self.enter(false, work)
     }
 
-    #[inline(always)]
     fn enter<T>(&self, even_draining: bool, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
-        match self.serving.read() {
-            Some(pool) => work(&pool),
-            None => self.enter_by_lock(even_draining, work),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn enter_by_lock<T>(&self, even_draining: bool, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
-        match &*self.state.read() {
-            State::Serving(pool) => work(pool),
-            State::Draining(pool) if even_draining => work(pool),
-            State::Draining(_) | State::Gone => Err(Error::Closed),
-        }
+        let (reading, state) = (self.serving.read(), OnceCell::new());
+        work(match &reading {
+            Some(pool) => pool,
+            None => match &**state.get_or_init(|| self.state.read()) {
+                State::Serving(pool) => pool,
+                State::Draining(pool) if even_draining => pool,
+                State::Draining(_) | State::Gone => return Err(Error::Closed),
+            },
+        })
     }
 
     pub(super) fn require_open(&self) -> Result<()> {
@@ -222,7 +212,6 @@ impl CPool {
     }
 
     /// Runs a free. It succeeds on a closed pool, whose memory has all been returned.
-    #[inline(always)]
     pub(super) fn give_back(&self, free: impl FnOnce(&Pool) -> Result<()>) -> Result<()> {
         match self.enter(true, free) {
             Err(Error::Closed) => Ok(()),
@@ -269,10 +258,4 @@ impl CPool {
             *state = State::Draining(pool);
         }
     }
-}
-
-#[cold]
-#[inline(never)]
-fn unknown_tag(number: u32) -> Error {
-    Error::InvalidArgument(format!("{number} is not a tag that lazyfree_tag_named gave for this pool"))
 }

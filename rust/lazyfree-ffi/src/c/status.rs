@@ -73,7 +73,6 @@ impl From<Error> for Failure {
 }
 
 /// Runs the body of a function that C calls.
-#[inline(always)]
 pub fn guard(work: impl FnOnce() -> Outcome) -> Status {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => OK,
@@ -84,7 +83,7 @@ pub fn guard(work: impl FnOnce() -> Outcome) -> Status {
 
 #[cold]
 #[inline(never)]
-fn publish_panic(payload: Box<dyn Any + Send>) -> Status {
+pub fn publish_panic(payload: Box<dyn Any + Send>) -> Status {
     Failure { status: INTERNAL_ERROR, message: describe_panic(&*payload) }.publish()
 }
 

@@ -8,9 +8,9 @@ use std::ffi::{CStr, c_char, c_void};
 use lazyfree::Error;
 
 use super::arguments::null;
-use super::entries;
 use super::spill::Function;
 use super::status::{self, Failure, OK, Status, guard};
+use super::{entries, warm};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
 const VERSION: u64 = 2;
@@ -56,10 +56,10 @@ pub const OF_THIS_COPY: SecondTable = SecondTable {
     first: FIRST,
     stream_register: entries::stream_register,
     stream_unregister: entries::stream_unregister,
-    free_as_allocated: entries::free_as_allocated,
+    free_as_allocated: warm::free_as_allocated,
     use_on: entries::use_on,
     tag_named: entries::tag_named,
-    allocate_tagged: entries::allocate_tagged,
+    allocate_tagged: warm::allocate_tagged,
     capture_begin: entries::capture_begin,
     capture_end: entries::capture_end,
     capture_release: entries::capture_release,
@@ -73,8 +73,8 @@ const FIRST: Table = Table {
     last_error: status::last_error,
     require_open: entries::require_open,
     close: entries::close,
-    allocate: entries::allocate,
-    free: entries::free,
+    allocate: warm::allocate,
+    free: warm::free,
     trim: entries::trim,
     stats: entries::stats,
     heap_create: entries::heap_create,

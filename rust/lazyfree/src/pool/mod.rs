@@ -129,8 +129,10 @@ impl Pool {
         size.wrapping_sub(1) < self.settings.ceiling
     }
 
+    /// The warm path alone. `None` leaves everything as it was, for `try_allocate`.
+    #[doc(hidden)]
     #[inline(always)]
-    fn allocate_quickly(&self, request: &Request) -> Option<u64> {
+    pub fn allocate_quickly(&self, request: &Request) -> Option<u64> {
         if !self.is_servable(request.record().size) || self.injected_failures.load(Relaxed) != 0 {
             return None;
         }
@@ -212,6 +214,14 @@ impl Pool {
     /// Frees a block from a [guarded](crate::Request::guarded) request, on the stream of its allocation.
     pub fn free_guarded(&self, address: u64) -> Result<()> {
         self.free_block(address, None, flag::GUARDED)
+    }
+
+    /// The warm path alone. `None` leaves everything as it was, for `free` or `free_on`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn free_quickly(&self, address: u64, stream: Option<Stream>) -> Option<()> {
+        let note = |address, size, handle| self.observer.trace(Action::Free, address, size, handle);
+        self.arenas.try_release(address, stream, 0, note)
     }
 
     #[inline(always)]

@@ -30,7 +30,6 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    #[inline(always)]
     pub fn request(self) -> Request {
         let request = Request::new(self.bytes).on(self.stream).tagged(self.tag);
         if self.guarded { request.guarded() } else { request }

@@ -44,10 +44,15 @@ impl Tallies {
         freed
     }
 
-    /// Notes that this thread has freed a block (1) or allocated one (-1).
+    /// Whether a tally is open. Only its own thread is sure to see it.
     #[inline(always)]
+    pub fn any(&self) -> bool {
+        self.any.load(Relaxed)
+    }
+
+    /// Notes that this thread has freed a block (1) or allocated one (-1).
     pub fn count(&self, address: u64, freed: i64) {
-        if self.any.load(Relaxed) && address != 0 {
+        if self.any() && address != 0 {
             self.add(freed);
         }
     }
@@ -57,8 +62,6 @@ impl Tallies {
         self.add(0)
     }
 
-    #[cold]
-    #[inline(never)]
     fn add(&self, freed: i64) -> bool {
         let (thread, open) = (thread::current().id(), &mut self.state.lock().open);
         open.iter_mut().rfind(|tally| tally.thread == thread).map(|tally| tally.freed += freed).is_some()
