@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the library that is shipped, as OUTPUT/linux-ARCH/liblazyfree.so, for each installed Rust target.
+# Builds a library that is shipped, as OUTPUT/linux-ARCH/libNAME.so, for each installed Rust target.
 # Zig links it against an old glibc's symbols, whatever this machine has.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -8,8 +8,8 @@ source scripts/tools.sh
 
 readonly GLIBC=2.17
 
-(($# == 2)) || fail "usage: $0 CARGO_TARGET_DIR OUTPUT"
-readonly target_dir=$1/portable output=$2
+(($# == 4)) || fail "usage: $0 CRATE NAME CARGO_TARGET_DIR OUTPUT"
+readonly crate=$1 name=$2 target_dir=$3/portable output=$4
 
 use_zig || fail "the library for glibc $GLIBC needs Python 3 with its venv module, and one of the Rust targets" \
     "x86_64-unknown-linux-gnu and aarch64-unknown-linux-gnu." \
@@ -17,7 +17,7 @@ use_zig || fail "the library for glibc $GLIBC needs Python 3 with its venv modul
 
 for arch in $(portable_architectures); do
     target=$arch-unknown-linux-gnu
-    cargo zigbuild --release --locked --package lazyfree-ffi --target "$target.$GLIBC" --target-dir "$target_dir"
+    cargo zigbuild --release --locked --package "$crate" --target "$target.$GLIBC" --target-dir "$target_dir"
     mkdir -p "$output/linux-$arch"
-    cp "$target_dir/$target/release/liblazyfree_ffi.so" "$output/linux-$arch/liblazyfree.so"
+    cp "$target_dir/$target/release/lib${crate//-/_}.so" "$output/linux-$arch/lib$name.so"
 done

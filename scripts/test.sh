@@ -22,6 +22,10 @@ test_java() {
             skip "the core's tests on JDK $release" "none was found, nor could conda fetch one"
         fi
     done
+    if [[ $(uname) != Linux ]] || ! command -v g++ >/dev/null; then
+        skip "the PyTorch add-on's tests" "their stand-in for libtorch needs Linux and g++"
+        tasks+=(--exclude-task :lazyfree-pytorch:test)
+    fi
     if ! can_fetch_systemds; then
         skip "the SystemDS agent's tests, the comparison with the release, and compiling the benchmarks" \
             "fetching SystemDS takes Python 3 with its venv module"

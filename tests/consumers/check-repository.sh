@@ -28,6 +28,9 @@ for name in "${@:3}"; do
         ! grep -q '<dependency>' "$base.pom" || fail "$base.pom must have no dependency"
         expect_entry "$base.jar" '^io/lazyfree/native/.*lazyfree\.(so|dylib)$'
     fi
+    if [[ $name == pytorch ]]; then
+        expect_entry "$base.jar" '^io/lazyfree/pytorch/native/.*lazyfree_pytorch\.(so|dylib)$'
+    fi
     for file in "$base"{,-sources,-javadoc}.jar; do
         expect_entry "$file" '^META-INF/LICENSE$'
     done

@@ -1,0 +1,8 @@
+package io.lazyfree.pytorch;
+
+class NewerTorchTest extends TensorContract {
+    @Override
+    String generation() {
+        return "newer";
+    }
+}

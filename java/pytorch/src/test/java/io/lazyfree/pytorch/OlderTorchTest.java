@@ -1,0 +1,8 @@
+package io.lazyfree.pytorch;
+
+class OlderTorchTest extends TensorContract {
+    @Override
+    String generation() {
+        return "older";
+    }
+}

@@ -1,0 +1,20 @@
+//! Makes libtorch allocate from lazyfree.
+//!
+//! The adapter links to neither. It finds both among the libraries that the process has loaded, so one
+//! build serves every supported libtorch and CUDA, and needs no C++ compiler.
+//!
+//! `allocator`, `gpu`, `graphs` and `streams` decide what happens to a tensor's memory, in safe code.
+//! The other modules speak to libtorch, lazyfree, the driver and the JVM.
+#![cfg(target_os = "linux")]
+
+mod allocator;
+mod driver;
+mod exports;
+mod failure;
+mod gpu;
+mod graphs;
+mod hooks;
+mod library;
+mod pool;
+mod streams;
+mod torch;
