@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::{Rig, S1};
 use crate::device::simulated::SimulatedDevice;
+use crate::placement::Heap;
 use crate::units::{GIB, MIB};
 use crate::{Error, Pool, PoolStats, Request, Stream};
 
@@ -162,4 +163,17 @@ fn a_failed_driver_call_among_their_moves_loses_nothing() {
     for call in 0..calls {
         run(Some(call));
     }
+}
+
+#[test]
+fn batches_that_rise_and_leave_nothing_behind_are_no_trend() {
+    let (mut heap, mut climbed) = (Heap::default(), false);
+    heap.extend(GIB..2 * GIB, 0);
+    heap.place(50 * MIB).unwrap();
+    for step in 0..200 {
+        let blocks = [(); 4].map(|()| heap.place(50 * MIB + step * MIB / 4).unwrap().0);
+        blocks.into_iter().for_each(|node| _ = heap.release(node));
+        climbed |= heap.trend().is_climbing;
+    }
+    assert!(!climbed);
 }

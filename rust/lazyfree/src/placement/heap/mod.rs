@@ -99,7 +99,7 @@ impl Heap {
             return self.place_watched(size);
         }
         match self.place_in_hole(size) {
-            None => self.place_in_tail(size).inspect(|_| self.trends.note_tail(size)),
+            None => self.place_in_tail(size).inspect(|&(node, _)| self.note_tail(node, size)),
             placed => placed,
         }
     }

@@ -5,7 +5,10 @@
 //! beside. Laid end to end instead, they are freed end to end, and one hole that travels through them
 //! serves them all.
 
-use super::{Heap, NIL, NodeId, SCAN_LIMIT, State};
+use std::ops::Range;
+
+use super::{Heap, NIL, Node, NodeId, SCAN_LIMIT, State};
+use crate::placement::length;
 use crate::units::MIB;
 
 /// Smaller blocks strand too little to be worth following.
@@ -18,6 +21,10 @@ const RISE: u64 = 8;
 /// of blocks scatter.
 const TELLING: u64 = 48;
 
+/// It is taken on trust until this many watches in a row have found no steady rise. The blocks that reach
+/// the tail may be scratch space, which only hints at a series in the holes.
+const TRUSTED: u32 = 2;
+
 /// How many series are followed at once. The one that has been quiet longest makes way.
 const FOLLOWED: usize = 16;
 
@@ -29,8 +36,10 @@ const STEADY: u32 = 4;
 const EVEN: u64 = 8;
 const TINY: u64 = 256;
 
-/// A watch lasts for this many blocks, and longer for as long as half of them belong to a rising series.
+/// A watch lasts for this many blocks, and longer for as long as half of them belong to series that have
+/// risen this often.
 const TRIAL: u64 = 64;
+const PROMISING: u32 = 2;
 
 /// But it ends this many blocks after the last sign of a steady rise.
 const PATIENCE: u64 = 512;
@@ -52,9 +61,11 @@ pub struct Trend {
 
 #[derive(Clone, Copy)]
 struct Series {
-    /// The size of its newest block, and that block's node, which may have been put to other use since.
+    /// The size of its newest block, and the nodes of the first and the newest of that size. They may have
+    /// been put to other use since.
     size: u64,
-    node: NodeId,
+    first: NodeId,
+    newest: NodeId,
     /// How often it has risen in step, and by how much the last time.
     rises: u32,
     rise: u64,
@@ -63,15 +74,23 @@ struct Series {
 }
 
 impl Series {
-    /// Its `rises` and `rise` after a block of this size.
-    fn after(self, size: u64) -> (u32, u64) {
-        match size - self.size {
-            0 => (self.rises, self.rise),
-            rise if rise.abs_diff(self.rise) <= rise / EVEN || rise <= size / TINY => {
-                (STEADY.min(self.rises + 1), rise)
-            }
-            rise => (1, rise),
+    /// Follows a block. `overlaps` says whether one of the last size is still in use: sizes that rise with
+    /// none left behind, as from one batch to the next, find their holes merged, and are no reason to watch.
+    #[inline]
+    fn add(&mut self, size: u64, node: NodeId, overlaps: bool) {
+        let rise = size - self.size;
+        if rise > 0 {
+            self.rises = match () {
+                () if !overlaps => 1,
+                () if are_even(self.rise, rise) || rise <= size / TINY => {
+                    (self.rises + 1).clamp(PROMISING, STEADY)
+                }
+                () if rise <= size / TELLING => PROMISING,
+                () => 1,
+            };
+            (self.size, self.first, self.rise) = (size, node, rise);
         }
+        self.newest = node;
     }
 }
 
@@ -79,14 +98,15 @@ impl Series {
 pub struct Trends {
     /// The smallest size that is watched. It is out of reach unless sizes have lately risen.
     watched: u64,
-    /// The size of the last block in the tail, and of the last there that was a rise.
+    /// The size of the last block in the tail, and the last rise there.
     last_in_tail: u64,
-    last_rise: u64,
+    last_rise: Range<u64>,
+    /// How many watches have begun since the last steady rise.
+    fruitless: u32,
     /// How many blocks have been watched, the count at which the watch ends, and the furthest that can be.
     count: u64,
     until: u64,
     deadline: u64,
-    /// From the one that has been quiet longest.
     series: Vec<Series>,
     /// The largest size that a steady rise has ever reached, and the count until which that is news.
     record: u64,
@@ -98,7 +118,8 @@ impl Default for Trends {
         Self {
             watched: u64::MAX,
             last_in_tail: 0,
-            last_rise: 0,
+            last_rise: 0..0,
+            fruitless: 0,
             count: 0,
             until: 0,
             deadline: 0,
@@ -109,9 +130,8 @@ impl Default for Trends {
     }
 }
 
-#[inline(always)]
-fn continues(earlier: u64, size: u64) -> bool {
-    size.wrapping_sub(earlier) <= earlier / RISE
+fn are_even(earlier: u64, rise: u64) -> bool {
+    rise.abs_diff(earlier) <= rise / EVEN
 }
 
 impl Trends {
@@ -120,54 +140,73 @@ impl Trends {
         size >= self.watched
     }
 
-    /// Notes a block that no hole could take. A telling rise, or two in a row, start the watch.
-    #[inline(always)]
-    pub fn note_tail(&mut self, size: u64) {
-        let last = self.last_in_tail;
-        self.last_in_tail = if size >= LEAST { size } else { last };
-        if size.wrapping_sub(last + 1) < last / RISE {
-            self.note_rise(last, size);
-        }
+    fn begin_watch(&mut self, node: NodeId, rise: Range<u64>) {
+        (self.watched, self.news_until, self.fruitless) = (LEAST, 0, TRUSTED.min(self.fruitless + 1));
+        (self.until, self.deadline) = (self.count + TRIAL, self.count + PATIENCE);
+        let (size, rise) = (rise.end, length(&rise));
+        self.series.clear();
+        self.series.push(Series {
+            size,
+            first: node,
+            newest: node,
+            rises: PROMISING,
+            rise,
+            seen: self.count,
+        });
     }
 
-    #[cold]
-    #[inline(never)]
-    fn note_rise(&mut self, from: u64, size: u64) {
-        if std::mem::replace(&mut self.last_rise, size) != from && size - from > size / TELLING {
-            return;
-        }
-        (self.watched, self.news_until) = (LEAST, 0);
-        (self.until, self.deadline) = (self.count + TRIAL, self.count + PATIENCE);
-        self.series.clear();
-        self.series.push(Series { size, node: NIL, rises: 1, rise: size - from, seen: self.count });
+    fn has_ended(&self, series: &Series) -> bool {
+        series.seen + QUIET < self.count
     }
 
     /// The position of the series that a block would continue.
+    #[inline]
     fn find(&self, size: u64) -> Option<usize> {
-        let candidates = self.series.iter().enumerate().filter(|(_, it)| continues(it.size, size));
-        candidates.max_by_key(|(_, it)| it.size).map(|(position, _)| position)
+        let (mut found, mut least) = (None, size / (RISE + 1));
+        for (position, series) in self.series.iter().enumerate() {
+            let rise = size.wrapping_sub(series.size);
+            if rise <= least && !self.has_ended(series) {
+                (found, least) = (Some(position), rise);
+            }
+        }
+        found
     }
 
     /// Notes a watched block, with the position that `find` gave.
-    fn note(&mut self, position: Option<usize>, size: u64, node: NodeId) {
+    #[inline]
+    fn note(&mut self, position: Option<usize>, size: u64, node: NodeId, overlaps: bool) {
         self.count += 1;
-        let earlier = position.map(|position| self.series.remove(position));
-        let rose = earlier.is_some_and(|it| it.size < size);
-        let (rises, rise) = earlier.map_or((0, 0), |it| it.after(size));
-        if self.series.len() == FOLLOWED || self.series.first().is_some_and(|it| it.seen + QUIET < self.count)
-        {
-            self.series.remove(0);
-        }
-        self.series.push(Series { size, node, rises, rise, seen: self.count });
-        if rose && rises == STEADY {
-            (self.until, self.deadline) = (self.count + PATIENCE, self.count + PATIENCE);
-            if size > self.record {
-                (self.record, self.news_until) = (size, self.until);
+        if let Some(position) = position {
+            let series = &mut self.series[position];
+            let rose = series.size < size;
+            series.add(size, node, overlaps);
+            series.seen = self.count;
+            if rose && series.rises == STEADY {
+                self.note_steady(size);
+            } else if series.rises >= PROMISING {
+                self.until = self.deadline.min(self.until + 2);
             }
+        } else {
+            self.follow(Series { size, first: node, newest: node, rises: 0, rise: 0, seen: self.count });
         }
-        self.until = self.deadline.min(self.until + if rises > 0 { 2 } else { 0 });
         if self.count == self.until {
             self.watched = u64::MAX;
+        }
+    }
+
+    fn note_steady(&mut self, size: u64) {
+        self.fruitless = 0;
+        (self.until, self.deadline) = (self.count + PATIENCE, self.count + PATIENCE);
+        if size > self.record {
+            (self.record, self.news_until) = (size, self.until);
+        }
+    }
+
+    fn follow(&mut self, series: Series) {
+        let quietest = (0..self.series.len()).min_by_key(|&position| self.series[position].seen);
+        match quietest.filter(|&it| self.series.len() == FOLLOWED || self.has_ended(&self.series[it])) {
+            Some(position) => self.series[position] = series,
+            None => self.series.push(series),
         }
     }
 }
@@ -178,42 +217,100 @@ impl Heap {
         if !trends.watches(LEAST) {
             return Trend::default();
         }
-        let steady = || trends.series.iter().filter(|it| it.rises == STEADY).map(|it| it.size);
-        let largest = steady().max().unwrap_or(0);
-        let is_lone = steady().filter(|&size| size >= largest / SLIGHT).count() == 1;
+        let steady = || trends.series.iter().filter(|it| it.rises == STEADY && !trends.has_ended(it));
+        let largest = steady().map(|it| it.size).max().unwrap_or(0);
+        let is_lone = steady().filter(|it| it.size >= largest / SLIGHT).count() == 1;
         Trend { is_climbing: trends.count < trends.news_until, is_lone }
     }
 
     /// Lets the next round of work start as this one did.
     #[inline]
     pub fn forget_trends(&mut self) {
-        (self.trends.watched, self.trends.last_in_tail, self.trends.last_rise) = (u64::MAX, 0, 0);
+        let Trends { watched, last_in_tail, last_rise, fruitless, .. } = &mut self.trends;
+        (*watched, *last_in_tail, *last_rise, *fruitless) = (u64::MAX, 0, 0..0, 0);
+    }
+
+    /// Notes a block that no hole could take.
+    #[inline(always)]
+    pub(super) fn note_tail(&mut self, node: NodeId, size: u64) {
+        let last = self.trends.last_in_tail;
+        self.trends.last_in_tail = if size >= LEAST { size } else { last };
+        if size.wrapping_sub(last + 1) < last / RISE {
+            self.note_rise(node, last..size);
+        }
+    }
+
+    /// A telling rise starts a watch, and so does the second of two even ones. Mostly a forerunner has to be
+    /// in sight too: as the block below, or as a hole that was nearly enough.
+    #[cold]
+    #[inline(never)]
+    fn note_rise(&mut self, node: NodeId, rise: Range<u64>) {
+        let before = std::mem::replace(&mut self.trends.last_rise, rise.clone());
+        let in_step = before.end == rise.start && are_even(length(&before), length(&rise));
+        let (nearly, below) = (rise.end - rise.end / RISE, self.node(self.node(node).below));
+        let follows = || {
+            (below.state == State::Used && (nearly..rise.end).contains(&below.size))
+                || self.best_fit(nearly, SCAN_LIMIT).is_some()
+        };
+        let telling = length(&rise) <= rise.end / TELLING;
+        if (telling && self.trends.fruitless < TRUSTED) || ((telling || in_step) && follows()) {
+            self.trends.begin_watch(node, rise);
+        }
     }
 
     /// Like `place`, while sizes are watched.
     #[inline(never)]
     pub(super) fn place_watched(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let position = self.trends.find(size);
-        let placed = match position.map(|position| self.trends.series[position]) {
-            Some(series) if series.rises > 0 || series.size < size => self.place_in_line(series, size),
-            _ => self.place_in_hole(size),
+        let series = position.map(|position| &self.trends.series[position]);
+        let overlaps = series.is_some_and(|it| {
+            it.size < size && (self.holds(it.first, it.size) || self.holds(it.newest, it.size))
+        });
+        let series = series.filter(|it| it.rises > 0 || it.size < size);
+        let hole = match series {
+            Some(series) => self.hole_after(series, size).or_else(|| self.low_hole(size)),
+            None => self.best_fit(size, SCAN_LIMIT),
         };
-        let placed = placed.or_else(|| self.place_in_tail(size))?;
-        self.trends.note(position, size, placed.0);
+        let beside_older = series.is_none();
+        let placed = match hole {
+            Some(hole) => self.links_with_spare().take_from_hole(hole, size, beside_older),
+            None => self.place_in_tail(size)?,
+        };
+        self.trends.note(position, size, placed.0, overlaps);
         Some(placed)
     }
 
-    /// Places a block just above the newest of its series, or else at the front of a low hole.
-    fn place_in_line(&mut self, series: Series, size: u64) -> Option<(NodeId, u64)> {
-        let newest = self.node(series.node);
-        let next = (newest.state == State::Used && newest.size == series.size).then_some(newest.above);
-        let fits = |&id: &NodeId| {
-            self.node(id).state == State::Free && self.node(id).size >= size && Some(id) != self.tail()
-        };
-        let lowest = || {
-            self.holes_from(size).take(HOLES_COMPARED).filter(fits).min_by_key(|&id| self.node(id).address)
-        };
-        let hole = next.filter(fits).or_else(lowest).or_else(|| self.best_fit(size, SCAN_LIMIT))?;
-        Some(self.links_with_spare().take_from_hole(hole, size, false))
+    /// The hole just above the newest block of a series, if it fits.
+    #[inline]
+    fn hole_after(&self, series: &Series, size: u64) -> Option<NodeId> {
+        let above = self.node(series.newest).above;
+        let next = self.node(above);
+        let fits = next.state == State::Free && next.size >= size && next.above != self.top;
+        (self.holds(series.newest, series.size) && fits).then_some(above)
+    }
+
+    #[inline]
+    fn holds(&self, id: NodeId, size: u64) -> bool {
+        self.node(id).state == State::Used && self.node(id).size == size
+    }
+
+    /// The lowest of the best fit and the holes that come after it in the bins.
+    #[inline]
+    fn low_hole(&self, size: u64) -> Option<NodeId> {
+        let mut hole = self.best_fit(size, SCAN_LIMIT)?;
+        let mut lowest = hole;
+        for _ in 1..HOLES_COMPARED {
+            hole = match *self.node(hole) {
+                Node { next: NIL, bin, .. } => match self.bins.occupied_above(bin) {
+                    Some(bin) => self.bins.head(bin),
+                    None => break,
+                },
+                Node { next, .. } => next,
+            };
+            if self.node(hole).size >= size && self.node(hole).address < self.node(lowest).address {
+                lowest = hole;
+            }
+        }
+        Some(lowest)
     }
 }

@@ -150,7 +150,7 @@ impl Heap {
     }
 
     /// The holes in the bin of this size and above, from the smallest bin up.
-    pub(super) fn holes_from(&self, size: u64) -> impl Iterator<Item = NodeId> + '_ {
+    fn holes_from(&self, size: u64) -> impl Iterator<Item = NodeId> + '_ {
         let bins =
             successors(self.bins.occupied_above(bin_of(size) - 1), |&bin| self.bins.occupied_above(bin));
         let following = |&id: &NodeId| Some(self.node(id).next).filter(|&next| next != NIL);

@@ -17,9 +17,8 @@ const USUAL_PAGE: u64 = 32 * MIB;
 /// While there is ample room, a page may be this part of the pool.
 const PAGES_IN_POOL: u64 = 16;
 
-/// It then takes the first gibibyte, whose usual steps are many and tiny, in these larger ones.
-const EARLY_FROM: u64 = 128 * MIB;
-const EARLY_STEPS: u64 = 16;
+/// It then takes the rest of the first gibibyte, whose usual steps are many and tiny, in these larger ones.
+const EARLY_FROM: u64 = 256 * MIB;
 const EARLY_STEP: u64 = 16 * MIB;
 
 /// And a small heap in a large pool grows by this part of the pool.
@@ -63,7 +62,7 @@ impl Sizing {
 }
 
 fn ample_step(capacity: u64, wanted: u64) -> u64 {
-    let early = if capacity < EARLY_FROM { 0 } else { (capacity / EARLY_STEPS).min(EARLY_STEP) };
+    let early = if capacity < EARLY_FROM { 0 } else { EARLY_STEP };
     (capacity / STEPS_WITH_PAGES).max(early).max(wanted / STEPS_IN_POOL)
 }
 
