@@ -20,7 +20,9 @@ struct range { uint64_t start, size; unsigned users; int rdma; };
 static struct range ranges[MOST];
 static uint64_t next_address = 1ull << 40, next_handle = 1;
 
-static int reaches(int device, int owner) { return owner == 1 ? device == 0 || device == 3 : owner == 2 && device == 1; }
+static int reaches(int device, int owner) {
+  return owner == 1 ? device == 0 || device == 3 : owner == 2 && device == 1;
+}
 
 static struct range *around(uint64_t address) {
   for (struct range *it = ranges; it < ranges + MOST; it++) {
@@ -89,7 +91,8 @@ int cuMemMap(uint64_t address, uint64_t size, uint64_t offset, uint64_t page) {
 int cuMemSetAccess(uint64_t address, uint64_t size, const struct access *access, uint64_t count) {
   for (; count > 0; count--, access++) {
     const int device = access->location.device;
-    if (access->flags != READ_WRITE || (device != mapped_device && !reaches(device, mapped_device))) return INVALID_VALUE;
+    if (access->flags != READ_WRITE) return INVALID_VALUE;
+    if (device != mapped_device && !reaches(device, mapped_device)) return INVALID_VALUE;
     for (uint64_t at = address; at < address + size; at += around(at)->size) around(at)->users |= 1u << device;
   }
   return 0;

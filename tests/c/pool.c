@@ -104,7 +104,8 @@ static void shares_headroom_and_the_cap_on_idle_bytes_take_effect(void) {
   FAILS(lazyfree_allocate(pool, &block, 925 * MIB, NULL), LAZYFREE_OUT_OF_MEMORY, "headroom 100 MiB");
   OK(lazyfree_pool_close(pool));
 
-  pool = pool_with((lazyfree_pool_options){.headroom_bytes = LAZYFREE_ZERO_BYTES, .max_idle_bytes = LAZYFREE_ZERO_BYTES});
+  pool = pool_with(
+      (lazyfree_pool_options){.headroom_bytes = LAZYFREE_ZERO_BYTES, .max_idle_bytes = LAZYFREE_ZERO_BYTES});
   OK(lazyfree_free(pool, take(pool, 1024 * MIB, NULL), NULL));
   CHECK(stats_of(pool).reserved_bytes == 0);
   OK(lazyfree_pool_close(pool));

@@ -1,4 +1,4 @@
-//! The capture scopes that C has opened on one pool, by number, so that a stale one is an error and no dangling pointer.
+//! The capture scopes that C has opened on one pool. They go by number, so that a stale one is only an error.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
