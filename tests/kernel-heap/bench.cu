@@ -20,12 +20,18 @@ struct Timing {
   double total() const { return mallocMicros + freeMicros; }
 };
 
+// Keeps the device busy until the host has queued what is timed, so that no time is the host's.
+__global__ void holdStream() {
+  for (const long long start = clock64(); clock64() - start < 1000000;) continue;
+}
+
 template <class Body>
 double kernelMicros(Body body) {
   cudaEvent_t start, stop;
   float millis;
   CUDA(cudaEventCreate(&start));
   CUDA(cudaEventCreate(&stop));
+  holdStream<<<1, 1>>>();
   CUDA(cudaEventRecord(start));
   launch(kThreads, body);
   CUDA(cudaEventRecord(stop));
