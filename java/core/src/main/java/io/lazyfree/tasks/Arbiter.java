@@ -151,7 +151,7 @@ final class Arbiter implements Contention {
     /** The innermost attempt of the calling thread, if it is in a task. */
     @Nullable Attempt current() {
         Task task = tasks.get(Thread.currentThread());
-        return task == null ? null : locked(() -> task.attempts().peekLast());
+        return task == null ? null : locked(task::newestAttempt);
     }
 
     /** Tries until {@code once} no longer throws {@link NoRoom}. Outside a task, and in a handler, it tries once. */

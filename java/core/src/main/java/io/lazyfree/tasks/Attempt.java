@@ -10,6 +10,7 @@ import org.jspecify.annotations.Nullable;
 final class Attempt {
     final Task task;
     final Account account;
+    final long number;
     /** Null if it cannot be repeated. */
     final @Nullable Effort effort;
     final KeptBuffers kept = new KeptBuffers();
@@ -26,8 +27,9 @@ final class Attempt {
         this.task = task;
         this.account = account;
         this.effort = effort;
-        this.outer = task.attempts().isEmpty() ? null : task.attempts().getLast().repeatable();
-        task.add(this);
+        Attempt around = task.newestAttempt();
+        this.outer = around == null ? null : around.repeatable();
+        this.number = task.add(this);
     }
 
     /** What a rollback from here would repeat: this attempt, one around it, or nothing. */

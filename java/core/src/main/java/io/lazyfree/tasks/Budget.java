@@ -47,7 +47,7 @@ public final class Budget implements AutoCloseable {
      * @return a budget, which the caller closes
      */
     public static Budget of(GpuPool pool, String name, long bytes) {
-        Arbiter arbiter = Arbiter.of(pool);
+        Arbiter arbiter = Arbiter.of(Objects.requireNonNull(pool, "pool"));
         return new Budget(arbiter, arbiter.root(), name, bytes);
     }
 
@@ -99,6 +99,9 @@ public final class Budget implements AutoCloseable {
      * <p>Its requests wait like those of {@link #run}, but it is never rolled back. When every task is waiting and none
      * can give way, the youngest that holds memory gets a {@link GpuOutOfMemoryException}.
      *
+     * <p>All the scopes that one thread opens are one task, whichever threads use them, and a task does not wait for
+     * its own memory. Jobs that should wait for each other must each open a scope on their own thread.
+     *
      * @return a scope on the default stream, which any thread may use and the caller closes
      */
     public BufferScope scope() {
@@ -131,6 +134,7 @@ public final class Budget implements AutoCloseable {
      * @param timeout the most that one call of {@link #run} waits in all, or one request of a {@link #scope}
      */
     public void setMaxWait(Duration timeout) {
+        Objects.requireNonNull(timeout, "timeout");
         account.setMaxWait(notNegative(TimeUnit.NANOSECONDS.convert(timeout), "the time to wait"));
     }
 

@@ -35,7 +35,8 @@ final class Deadlock {
             return;
         }
         if (!first.isEntry()) {
-            climb(stalled >= patience.beforeGivingUp().toNanos());
+            climb(stalled >= patience.forSleepers().toNanos()
+                    || knot.blockedNanos() >= patience.beforeGivingUp().toNanos());
         } else if (first != account.line.head()) {
             order(first, Verdict.WAIT);
         } else if (stalled == Long.MAX_VALUE && !letTry(request -> true)) {

@@ -10,6 +10,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.function.Predicate;
+import java.util.function.ToLongFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -69,8 +70,16 @@ final class Knot {
     /** For how long every member that is not asleep has been seen parked: for ever, if there is none. */
     long stalledNanos() {
         long now = System.nanoTime();
-        return lines.stream().flatMap(line -> line.running().stream()).mapToLong(task -> task.parkedFor(now))
-                .min().orElse(Long.MAX_VALUE);
+        return leastOfRunning(task -> task.parkedFor(now));
+    }
+
+    /** The part of the last {@link #stalledNanos} in which none of them had a time-out. */
+    long blockedNanos() {
+        return leastOfRunning(Task::blockedFor);
+    }
+
+    private long leastOfRunning(ToLongFunction<Task> nanos) {
+        return lines.stream().flatMap(line -> line.running().stream()).mapToLong(nanos).min().orElse(Long.MAX_VALUE);
     }
 
     /** The request of the oldest task that waits. */

@@ -9,6 +9,7 @@ import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.lang.System.Logger.Level;
 import java.nio.file.DirectoryStream;
+import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
@@ -32,7 +33,9 @@ final class SpillFiles {
             folder = Files.createTempDirectory(Files.createDirectories(directory), "lazyfree-spill-",
                     PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
         } catch (IOException e) {
-            throw new UncheckedIOException("cannot make a folder for spill files in " + directory + ": " + e, e);
+            String reason =
+                    e instanceof FileAlreadyExistsException ? e.getMessage() + " is not a directory" : e.toString();
+            throw new UncheckedIOException("cannot make a folder for spill files in " + directory + ": " + reason, e);
         }
     }
 

@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import io.lazyfree.ByteSize;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import java.io.UncheckedIOException;
@@ -24,6 +25,8 @@ import java.util.Objects;
  * {@link UncheckedIOException}, and every buffer stays where it was.
  */
 public final class SpillStore implements AutoCloseable {
+    private static final long MORE_THAN_ANY_HOST = 1L << 56;
+
     private final Tiers tiers;
 
     private SpillStore(Tiers tiers) {
@@ -41,9 +44,14 @@ public final class SpillStore implements AutoCloseable {
      * @throws io.lazyfree.GpuOutOfMemoryException if so much host memory cannot be pinned
      */
     public static SpillStore create(GpuPool pool, long hostBytes, Path directory) {
+        Objects.requireNonNull(pool, "pool");
         Objects.requireNonNull(directory, "directory");
         if (hostBytes < 0) {
             throw new IllegalArgumentException("the size of the host memory must not be negative");
+        }
+        if (hostBytes > MORE_THAN_ANY_HOST) {
+            throw new IllegalArgumentException(
+                    "the host memory is pinned at once, so its size cannot be " + ByteSize.format(hostBytes));
         }
         HostMemory host = new HostMemory(pool, hostBytes);
         SpillFiles files = null;
@@ -70,7 +78,7 @@ public final class SpillStore implements AutoCloseable {
      * @throws IllegalStateException if the buffer or the store is closed
      */
     public Spillable add(DeviceBuffer buffer) {
-        return new Spillable(tiers, tiers.add(buffer));
+        return new Spillable(tiers, tiers.add(Objects.requireNonNull(buffer, "buffer")));
     }
 
     /** {@return the bytes of the buffers that are in host memory now} */

@@ -2,11 +2,13 @@ package io.lazyfree.tasks;
 
 import java.util.ArrayList;
 import java.util.HashMap;
-import java.util.LinkedList;
 import java.util.List;
 import java.util.Map;
+import java.util.NavigableMap;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A thread, for as long as it is in {@link Budget#run} or has a {@link Budget#scope} open. It keeps its age through
@@ -19,8 +21,8 @@ final class Task {
     final Thread thread;
     final long birth;
 
-    /** The newest last. */
-    private final LinkedList<Attempt> attempts = new LinkedList<>();
+    /** The open ones by their numbers, since scopes may close in any order. */
+    private final NavigableMap<Long, Attempt> attempts = new TreeMap<>();
     private final Map<Account, Share> shares = new HashMap<>();
     /** Those that are in a line. There are several if other threads use the task's scopes. */
     private final List<Request> requests = new ArrayList<>();
@@ -28,6 +30,7 @@ final class Task {
     private int borrowingAttempts;
     private boolean seenParked;
     private long parkedSince;
+    private long blockedSince;
     private long lastSeen;
 
     /** The task's part in one account. */
@@ -45,21 +48,23 @@ final class Task {
         callsOfRun += change;
     }
 
-    void add(Attempt attempt) {
-        attempts.addLast(attempt);
+    /** Returns a number for it, higher than that of any other open attempt. */
+    long add(Attempt attempt) {
+        long number = attempts.isEmpty() ? 0 : attempts.lastKey() + 1;
+        attempts.put(number, attempt);
+        return number;
     }
 
     void remove(Attempt attempt) {
-        attempts.removeLastOccurrence(attempt);
+        attempts.remove(attempt.number, attempt);
     }
 
     boolean isOver() {
         return callsOfRun == 0 && attempts.isEmpty();
     }
 
-    /** The open attempts, the newest last. */
-    LinkedList<Attempt> attempts() {
-        return attempts;
+    @Nullable Attempt newestAttempt() {
+        return attempts.isEmpty() ? null : attempts.lastEntry().getValue();
     }
 
     /** Makes the task a member of an account's line, and of those around it. */
@@ -124,12 +129,21 @@ final class Task {
 
     /** Looks at the thread, and returns for how long it has been seen waiting for something other than this pool. */
     long parkedFor(long now) {
-        boolean parked = requests.stream().noneMatch(Request::isAsleep) && thread.getState() != Thread.State.RUNNABLE;
+        Thread.State state = thread.getState();
+        boolean parked = requests.stream().noneMatch(Request::isAsleep) && state != Thread.State.RUNNABLE;
         if (!parked || !seenParked || now - lastSeen > SIGHT_LASTS) {
             parkedSince = now;
+            blockedSince = now;
+        } else if (state == Thread.State.TIMED_WAITING) {
+            blockedSince = now;
         }
         seenParked = parked;
         lastSeen = now;
         return now - parkedSince;
+    }
+
+    /** The part of the last {@link #parkedFor} in which only another thread could have woken it. */
+    long blockedFor() {
+        return lastSeen - blockedSince;
     }
 }

@@ -55,8 +55,19 @@ final class Tiers implements SpillHandler {
         if (!bridge.isOpen(buffer)) {
             throw new IllegalStateException("the buffer is closed");
         }
+        if (buffer.size() > 0) {
+            return file(buffer, buffer);
+        }
+        // An empty buffer is never moved, so an empty slice would keep its whole block on the device.
+        try (buffer) {
+            return file(pool.buffer(0, GpuStream.DEFAULT, buffer.tag()), buffer);
+        }
+    }
+
+    /** Takes a buffer over, to stand for the one that was added. */
+    private Entry file(DeviceBuffer buffer, DeviceBuffer added) {
         Block block = Block.adopt(buffer, arbiter);
-        Entry entry = new Entry(buffer, block.charge == null ? arbiter.root() : block.charge.account);
+        Entry entry = new Entry(added, block.charge == null ? arbiter.root() : block.charge.account);
         follow(block, entry);
         OnDevice place;
         try {

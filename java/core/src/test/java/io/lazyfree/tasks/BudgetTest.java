@@ -17,6 +17,7 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
+import java.util.Random;
 import org.junit.jupiter.api.Test;
 
 class BudgetTest extends OnSmallPool {
@@ -138,5 +139,25 @@ class BudgetTest extends OnSmallPool {
                 .isInstanceOf(GpuOutOfMemoryException.class);
         pool.close();
         assertThatIllegalStateException().isThrownBy(() -> Budget.of(pool, "late", 1)).withMessageContaining("pool");
+    }
+
+    @Test
+    void scopesCloseInAnyOrderAndTheNewestOpenOneIsCurrent() {
+        Arbiter arbiter = Arbiter.of(pool);
+        List<BufferScope> scopes = new ArrayList<>();
+        List<Attempt> attempts = new ArrayList<>();
+        Random random = new Random(1);
+        for (int step = 0; step < 500 || !scopes.isEmpty(); step++) {
+            if (scopes.isEmpty() || step < 500 && random.nextInt(3) > 0) {
+                scopes.add(tenant.scope());
+                assertThat(attempts).doesNotContain(arbiter.current());
+                attempts.add(arbiter.current());
+            } else {
+                int chosen = random.nextInt(scopes.size());
+                scopes.remove(chosen).close();
+                attempts.remove(chosen);
+                assertThat(arbiter.current()).isSameAs(attempts.isEmpty() ? null : attempts.get(attempts.size() - 1));
+            }
+        }
     }
 }

@@ -9,7 +9,9 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Function;
 import org.junit.jupiter.api.Test;
 
@@ -187,5 +189,40 @@ class DeadlockTest extends OnSmallPool {
             return attempts.get();
         });
         assertThat(race(() -> whole(all, twice(24)), withHelper)).extracting(Worker::result).containsExactly(1, 2);
+    }
+
+    @Test
+    void aTaskThatSleepsIsWaitedFor() {
+        setPatience(Duration.ZERO, Duration.ofMillis(10), Duration.ofMillis(20));
+        CountDownLatch wake = new CountDownLatch(1);
+        Worker<Boolean> sleeper = sleepingWith(48 * MIB, wake);
+        Worker<Long> waiter = new Worker<>(() -> whole(all, scope -> scope.buffer(24 * MIB).size())).waiting();
+        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(400));
+        wake.countDown();
+        assertThat(sleeper.result()).isTrue();
+        assertThat(waiter.result()).isEqualTo(24 * MIB);
+    }
+
+    @Test
+    void aTaskThatSleepsIsNotWaitedForWithoutEnd() {
+        Arbiter.of(pool).setPatience(new Patience(Duration.ZERO, Duration.ZERO, NEVER, Duration.ofMillis(20)));
+        CountDownLatch wake = new CountDownLatch(1);
+        Worker<Boolean> sleeper = sleepingWith(48 * MIB, wake);
+        assertThatThrownBy(() -> whole(all, scope -> scope.buffer(24 * MIB)))
+                .isInstanceOf(GpuOutOfMemoryException.class);
+        wake.countDown();
+        assertThat(sleeper.result()).isTrue();
+    }
+
+    private Worker<Boolean> sleepingWith(long bytes, CountDownLatch wake) {
+        Worker<Boolean> sleeper = new Worker<>(() -> {
+            try (BufferScope scope = all.scope()) {
+                scope.buffer(bytes);
+                olderHolds.countDown();
+                return wake.await(1, TimeUnit.DAYS);
+            }
+        });
+        await(olderHolds);
+        return sleeper;
     }
 }

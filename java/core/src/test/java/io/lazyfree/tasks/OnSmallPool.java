@@ -40,7 +40,7 @@ abstract class OnSmallPool {
     }
 
     final void setPatience(Duration forOutsiders, Duration beforeRollback, Duration beforeGivingUp) {
-        Arbiter.of(pool).setPatience(new Patience(forOutsiders, beforeRollback, beforeGivingUp));
+        Arbiter.of(pool).setPatience(new Patience(forOutsiders, beforeRollback, beforeGivingUp, NEVER));
     }
 
     /** Runs work that cannot be split. */

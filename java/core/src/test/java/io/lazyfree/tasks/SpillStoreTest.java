@@ -294,7 +294,20 @@ class SpillStoreTest extends OnSmallPool {
             assertThat(markOf(view)).isOne();
         }
         Path file = Files.createFile(elsewhere.resolve("file"));
-        assertThatThrownBy(() -> SpillStore.create(pool, MIB, file)).hasMessageContaining("cannot make a folder");
+        assertThatThrownBy(() -> SpillStore.create(pool, MIB, file))
+                .hasMessageContainingAll("cannot make a folder", "is not a directory");
+        assertThatIllegalArgumentException().isThrownBy(() -> SpillStore.create(pool, Long.MAX_VALUE, elsewhere))
+                .withMessageContaining("pinned at once");
         assertThatIllegalArgumentException().isThrownBy(() -> SpillStore.create(pool, -1, elsewhere));
+    }
+
+    @Test
+    void anEmptySliceDoesNotKeepItsBlock() {
+        open(0);
+        Spillable empty = whole(all, scope -> store.add(scope.buffer(48 * MIB).slice(8, 0)));
+        spillAll();
+        try (DeviceBuffer view = empty.acquire()) {
+            assertThat(view.size()).isZero();
+        }
     }
 }
