@@ -238,7 +238,7 @@ impl<'a> Locked<'a> {
             return;
         }
         let lane = tenancy.binding.lane();
-        let fence = match order.if_uncaptured(lane, || order.after(lane, None)) {
+        let fence = match order.if_harmless(lane, || order.after(lane, None)) {
             Ok(Some(fence)) => fence,
             Ok(None) if !last_chance => return,
             _ => order.after_everything(),
@@ -368,7 +368,9 @@ impl<'a> Locked<'a> {
         if in_order {
             users.streams.retain(|&id| id != own);
             let (order, errands) = (self.order(), self.context().errands.load(Relaxed));
-            let may_lag = still_live > 0 || self.state.holds_little();
+            // Near the cap on idle bytes, the next free anywhere may want this memory.
+            let may_lag =
+                (still_live > 0 || self.state.holds_little()) && self.context().least_live.load(Relaxed) == 0;
             self.state.tenancy.binding.note_free(order, at_hand, errands, may_lag);
         } else if freeing == Some(own) && users.is_empty() && self.defers() {
             self.defer(block);

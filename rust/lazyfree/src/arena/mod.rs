@@ -31,7 +31,9 @@ use crate::order::Order;
 use crate::placement::{Blocks, Class, Record};
 use crate::settings::Settings;
 use crate::sync::{Latch, Mark};
-use crate::units::GRANULE;
+
+/// Other streams would not miss this much memory in each arena.
+const LITTLE: u64 = 64 << 10;
 
 const LATCH: usize = Mark::Arena as usize;
 
@@ -81,9 +83,8 @@ struct State {
 }
 
 impl State {
-    /// Whether the arena is too small for other streams to miss its memory.
     fn holds_little(&self) -> bool {
-        Class::BOTH.iter().map(|&class| self.blocks.heap(class).capacity()).sum::<u64>() <= GRANULE
+        self.blocks.capacity() <= LITTLE
     }
 }
 

@@ -191,7 +191,8 @@ impl Arenas {
             |tries| (0..tries).find_map(|_| self.lock(registry.next()?).ok().filter(Locked::is_unclaimed));
         // Each gets a second chance, so it takes more than two looks to send one away.
         for mut other in (0..if crowded { 3 } else { 0 }).filter_map(|_| next_unclaimed(1)) {
-            if !other.take_seen() {
+            // What a lagging one left in the stock would have the whole device asked too lightly.
+            if !other.take_seen() && !other.binding().is_lagging() {
                 other.depart();
             }
         }
@@ -328,6 +329,7 @@ impl Arenas {
         &self,
         streams: &[Stream],
         may_be_late: bool,
+        room: u64,
     ) -> Result<(Arc<Capture>, Result<Option<Fences>>)> {
         let busy = || {
             let why = "the stream is already being captured; open the scope before the capture begins";
@@ -354,6 +356,10 @@ impl Arenas {
             }
         }
 
+        if !late {
+            self.catch_up_unless_spare(room)?;
+        }
+
         let capture = Arc::new(Capture::open(self.order().device(), blocking));
         self.scopes.add(&capture, named.clone());
         let attach = |mut earlier_work: Fences, &(_, stream): &(u64, Stream)| {
@@ -370,6 +376,16 @@ impl Arenas {
         };
         let earlier_work = named.iter().try_fold(Fences::default(), attach);
         Ok((capture, earlier_work.map(|fences| (!late).then_some(fences))))
+    }
+
+    /// Fences the memory of lagging streams while that is possible, unless there is room to do without it.
+    fn catch_up_unless_spare(&self, room: u64) -> Result<()> {
+        let lagging = || self.each().filter(|arena| arena.binding().is_lagging());
+        if lagging().map(|arena| arena.blocks().capacity()).sum::<u64>() > room {
+            lagging().try_for_each(|mut arena| arena.fences_for_others(true).map(drop))?;
+            self.order().try_seal();
+        }
+        Ok(())
     }
 
     /// The caller holds no arena.

@@ -1,4 +1,4 @@
-//! What the pool asks of the host's own memory.
+//! What the pool asks of the host.
 
 use std::mem::MaybeUninit;
 
@@ -25,4 +25,14 @@ pub fn prefer_huge_pages<T>(memory: &mut [MaybeUninit<T>]) {
             libc::madvise(memory.as_mut_ptr().byte_add(skipped).cast(), length, libc::MADV_HUGEPAGE);
         }
     }
+}
+
+/// Runs a hook when the process exits, on systems whose other threads are still alive by then.
+pub fn at_exit(hook: extern "C" fn()) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the hook is a plain function of this library. If there is no room for it, it does not run.
+    unsafe {
+        libc::atexit(hook);
+    }
+    let _ = hook;
 }

@@ -12,6 +12,7 @@ pub use fence::{Fence, Fences};
 pub use hold::{Capture, Held, Hold};
 use parking_lot::Mutex;
 
+use crate::device::gate::CaptureGate;
 pub use crate::device::gate::Quiet;
 use crate::device::{Device, DriverResult, LEGACY};
 use crate::{Error, Result};
@@ -65,7 +66,25 @@ impl Order {
         lane: Lane,
         call: impl FnOnce() -> DriverResult<T>,
     ) -> DriverResult<Option<T>> {
-        let quiet = (lane.handle == LEGACY).then(|| self.outside_captures());
+        self.unless_barred(self.device.commons().captures(), lane, call)
+    }
+
+    /// Like `if_uncaptured`, but only the scopes that do have a blocking stream bar the default one.
+    pub fn if_harmless<T>(
+        &self,
+        lane: Lane,
+        call: impl FnOnce() -> DriverResult<T>,
+    ) -> DriverResult<Option<T>> {
+        self.unless_barred(self.device.commons().blocking_captures(), lane, call)
+    }
+
+    fn unless_barred<T>(
+        &self,
+        gate: &CaptureGate,
+        lane: Lane,
+        call: impl FnOnce() -> DriverResult<T>,
+    ) -> DriverResult<Option<T>> {
+        let quiet = (lane.handle == LEGACY).then(|| gate.outside_captures());
         if matches!(quiet, Some(None)) || self.device.is_capturing(lane.handle)? {
             return Ok(None);
         }

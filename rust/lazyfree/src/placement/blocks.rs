@@ -126,6 +126,12 @@ impl Blocks {
         &self.heaps[class as usize]
     }
 
+    /// The bytes in both heaps, used or free.
+    #[inline]
+    pub fn capacity(&self) -> u64 {
+        self.heaps.iter().map(Heap::capacity).sum()
+    }
+
     /// Finds room for a block among the memory at hand, and records it.
     #[inline(always)]
     pub fn place(&mut self, record: Record) -> Option<u64> {

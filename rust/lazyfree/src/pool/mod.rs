@@ -350,7 +350,8 @@ impl Pool {
             return Err(Error::InvalidArgument(why.to_owned()));
         }
         let _open = self.arenas.keep_open()?;
-        let (capture, earlier_work) = self.arenas.begin_capture(streams, may_be_late)?;
+        let room = self.settings.ceiling.saturating_sub(self.supply.stats(0).reserved_bytes);
+        let (capture, earlier_work) = self.arenas.begin_capture(streams, may_be_late, room)?;
         let scope = CaptureScope::new(capture, self.serial);
         let waited =
             earlier_work.and_then(|work| work.map(|it| self.arenas.order().wait_on_host(&it)).transpose());

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Weak};
-use std::thread;
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
+use std::{process, thread};
 
+use parking_lot::Mutex;
 use quanta::Clock;
 
 use super::trace_file::{Action, Row, TraceFile};
@@ -30,18 +31,45 @@ struct Queue {
     rows: Vec<Row>,
     /// `None` once the recording has ended.
     writer: Option<SyncSender<Batch>>,
+    /// A forked child has no writer.
+    process: u32,
 }
 
 type Shared = Latch<Queue, { Mark::Trace as usize }>;
+
+/// The queues that the end of the process flushes, each with the process that it belongs to.
+static OPEN: Mutex<Vec<(u32, Weak<Shared>)>> = Mutex::new(Vec::new());
 
 impl Queue {
     fn hand_over(&mut self, written: Option<SyncSender<()>>) {
         let room = if written.is_none() { BATCH_ROWS } else { 0 };
         let rows = std::mem::replace(&mut self.rows, Vec::with_capacity(room));
-        if self.writer.as_ref().is_none_or(|writer| writer.send(Batch { rows, written }).is_err()) {
-            *self = Self { rows: Vec::new(), writer: None };
+        let writer = self.writer.as_ref().filter(|_| self.process == process::id());
+        if writer.is_none_or(|writer| writer.send(Batch { rows, written }).is_err()) {
+            (self.rows, self.writer) = Default::default();
         }
     }
+
+    /// Returns once the rows so far are in the file.
+    fn flush(&mut self) {
+        let (written, wait) = sync_channel(0);
+        self.hand_over(Some(written));
+        // Nothing is ever sent: the sender's end is the signal.
+        let _ = wait.recv();
+    }
+}
+
+fn flush_at_exit(queue: &Arc<Shared>) {
+    extern "C" fn flush_all() {
+        let open = std::mem::take(&mut *OPEN.lock());
+        let own = open.iter().filter(|(process, _)| *process == process::id());
+        own.filter_map(|(_, queue)| queue.upgrade()).for_each(|queue| queue.lock().flush());
+    }
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| crate::device::host::at_exit(flush_all));
+    let mut open = OPEN.lock();
+    open.retain(|(_, queue)| queue.strong_count() > 0);
+    open.push((process::id(), Arc::downgrade(queue)));
 }
 
 pub struct Recorder {
@@ -53,7 +81,8 @@ impl Recorder {
     pub fn create(path: &Path) -> Result<Self> {
         let (clock, (writer, batches)) = (Clock::new(), sync_channel(WAITING_BATCHES));
         let file = TraceFile::create(path, clock.clone())?;
-        let queue = Arc::new(Latch::new(Queue { rows: Vec::new(), writer: Some(writer) }));
+        let queue =
+            Arc::new(Latch::new(Queue { rows: Vec::new(), writer: Some(writer), process: process::id() }));
         let shared = Arc::downgrade(&queue);
         let started = thread::Builder::new()
             .name("lazyfree-trace".to_owned())
@@ -61,6 +90,7 @@ impl Recorder {
         started.map_err(|error| {
             Error::InvalidState(format!("cannot start the thread that writes the trace: {error}"))
         })?;
+        flush_at_exit(&queue);
         Ok(Self { clock, queue })
     }
 
@@ -83,23 +113,14 @@ impl Recorder {
         }
     }
 
-    /// Returns once the rows so far are in the file.
     pub fn flush(&self) {
-        self.drain(|_| {});
+        self.queue.lock().flush();
     }
 
     pub fn finish(&self) {
-        self.drain(|queue| queue.writer = None);
-    }
-
-    fn drain(&self, then: impl FnOnce(&mut Queue)) {
-        let (written, wait) = sync_channel(0);
         let mut queue = self.queue.lock();
-        queue.hand_over(Some(written));
-        then(&mut queue);
-        drop(queue);
-        // Nothing is ever sent: the sender's end is the signal.
-        let _ = wait.recv();
+        queue.flush();
+        queue.writer = None;
     }
 }
 

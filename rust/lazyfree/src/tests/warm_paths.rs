@@ -125,3 +125,54 @@ fn pinned_blocks_share_their_events_and_are_not_reused_under_their_work() {
     }
     rig.finish();
 }
+
+#[test]
+fn a_free_that_passes_the_cap_breaks_no_capture_after_a_calm() {
+    let rig = Rig::new(Pool::builder().max_idle(40 * MIB));
+    let (_kept, large) = (rig.take(1, Stream(S1)), rig.take(128 * MIB, Stream(S1)));
+    churn(&rig, Stream(S1), 4096);
+    rig.gpu.set_capturing(0x3000, true);
+    rig.free_on(large, Stream(S1)).unwrap();
+    rig.gpu.set_capturing(0x3000, false);
+    assert!(rig.stats().reserved_bytes <= 41 * MIB);
+    rig.finish();
+}
+
+#[test]
+fn a_lagging_stream_that_is_gone_breaks_no_capture_later() {
+    let rig = Rig::new(Pool::builder());
+    let once = |handle, size| rig.free_on(rig.take(size, Stream(handle)), Stream(handle)).unwrap();
+    churn(&rig, Stream(S1), 4096);
+    (0..200).for_each(|index| once(0x10_0000 + index * 0x100, 4096));
+    rig.gpu.set_capturing(0x3000, true);
+    for index in 0..12 {
+        once(S2, (16 + 8 * index) * MIB);
+        once(0x90_0000 + index * 0x100, (20 + 8 * index) * MIB);
+    }
+    rig.gpu.set_capturing(0x3000, false);
+    rig.finish();
+}
+
+#[test]
+fn near_the_limit_a_scope_can_use_the_memory_of_a_lagging_stream() {
+    let rig = lagging(Pool::builder().limit(20 * MIB));
+    let stream = rig.stream(S2, true);
+    let scope = rig.begin_capture(&[stream]).unwrap();
+    let block = rig.take(16 * MIB, stream);
+    rig.release_capture(&scope);
+    rig.gpu.launch(S2, block, 16 * MIB, 2);
+    rig.finish();
+}
+
+#[test]
+fn a_pinned_block_of_the_default_stream_is_reused_while_another_pool_has_a_scope_open() {
+    let rig = Rig::new(Pool::builder().memory(MemoryKind::PinnedHost).limit(2 * MIB));
+    let other = Pool::builder().build_on(rig.gpu.clone()).unwrap();
+    let blocks: Vec<_> = std::iter::from_fn(|| rig.allocate(64 << 10).ok()).collect();
+    rig.free(blocks[0]).unwrap();
+    let scope = other.begin_capture(&[other.register(Stream(S2)).unwrap()]).unwrap();
+    assert_eq!(rig.allocate(64 << 10).unwrap(), blocks[0]);
+    other.release_capture(&scope);
+    other.close();
+    rig.finish();
+}

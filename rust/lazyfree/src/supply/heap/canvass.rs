@@ -151,11 +151,15 @@ impl<'a> Canvass<'a> {
 
     /// Wholly idle pages that add up to `wanted`, or all there are. Quarantine is the last to give way.
     pub fn for_cap(&mut self, wanted: u64) -> Result<Option<Vec<Range<u64>>>> {
-        for (list, reach) in [(List::Capped, Reach::Pending), (List::Parked, Reach::All)] {
+        let capped = |even_lagging| (List::Capped, Reach::Pending, even_lagging);
+        for (list, reach, even_lagging) in [capped(false), capped(true), (List::Parked, Reach::All, true)] {
             let mut visits = self.arenas.listed(list);
             while visits > 0 && bytes_in(&self.idle_pages(wanted)) < wanted {
                 visits -= 1;
                 self.visit_next(list, |it, arena| {
+                    if arena.binding().is_lagging() && !even_lagging {
+                        return Ok(false);
+                    }
                     let before = arena.blocks().in_use();
                     arena.reclaim(reach, it.may_promise, |_, _, bytes| {
                         reach == Reach::All && bytes >= wanted
