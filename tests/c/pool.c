@@ -1,6 +1,7 @@
 /* Pools, handlers and kernel heaps on the simulated device. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -120,6 +121,31 @@ static uint64_t reserved_after_a_hole_is_outgrown(uint32_t flags) {
   const uint64_t reserved = stats_of(pool).reserved_bytes;
   OK(lazyfree_pool_close(pool));
   return reserved;
+}
+
+static void await_clean_exit(pid_t child) {
+  int status;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void exiting_flushes_a_trace_and_a_forked_child_adds_nothing(void) {
+  char path[] = "/tmp/lazyfree-trace-XXXXXX";
+  FILE *trace = fdopen(mkstemp(path), "r");
+  fflush(NULL);
+  const pid_t recorder = fork();
+  if (recorder == 0) {
+    lazyfree_pool *pool = pool_with((lazyfree_pool_options){.trace_path = path});
+    void *block;
+    for (int i = 0; i < 100; ++i) OK(lazyfree_allocate(pool, &block, 1, NULL));
+    const pid_t child = fork();
+    if (child == 0) exit(0);
+    await_clean_exit(child);
+    exit(0);
+  }
+  await_clean_exit(recorder);
+  int lines = 0;
+  for (int next; (next = fgetc(trace)) != EOF;) lines += next == '\n';
+  CHECK(lines == 101 && fclose(trace) == 0 && unlink(path) == 0);
 }
 
 static void flags_the_kind_of_memory_and_the_trace_take_effect(void) {
@@ -291,6 +317,7 @@ int main(void) {
   RUN(nothing_is_allocated_for_zero_bytes);
   RUN(options_take_effect);
   RUN(shares_headroom_and_the_cap_on_idle_bytes_take_effect);
+  RUN(exiting_flushes_a_trace_and_a_forked_child_adds_nothing);
   RUN(flags_the_kind_of_memory_and_the_trace_take_effect);
   RUN(tags_name_the_holders);
   RUN(a_block_in_use_on_another_stream_is_not_reused_at_once);
