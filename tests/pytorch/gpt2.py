@@ -1,4 +1,4 @@
-"""Times three GPT-2 jobs on each allocator: gpt2.py [ALLOCATOR...]
+"""Times three GPT-2 jobs on each allocator: gpt2.py [JOB...] [ALLOCATOR...]
 
 Each measurement has a process of its own, and they take turns on GPU 0. The model is built from its
 configuration with a fixed seed. Memory is the most that the device had in use after any step.
@@ -39,6 +39,8 @@ class Jobs:
 
         # Many of these processes start together.
         torch.set_num_threads(1)
+        # cuDNN's attention plans anew for each length, which would hide the allocator's share of the time.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         torch.manual_seed(0)
         self.torch = torch
         self.model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
@@ -98,7 +100,7 @@ def work(job: str, allocator: str, turns: str) -> None:
     os._exit(0)
 
 
-def compare(allocators: list[str]) -> bool:
+def compare(jobs: list[str], allocators: list[str]) -> bool:
     with tempfile.NamedTemporaryFile() as turns:
         workers = {
             (job, allocator): subprocess.Popen(
@@ -106,7 +108,7 @@ def compare(allocators: list[str]) -> bool:
                 env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]},
                 stdout=subprocess.PIPE,
             )
-            for job in JOBS
+            for job in jobs
             for allocator in allocators
         }
         agreed, first = True, dict[str, float]()
@@ -122,10 +124,14 @@ def compare(allocators: list[str]) -> bool:
         return agreed
 
 
+def chosen(names: list[str]) -> list[str]:
+    return [name for name in names if name in sys.argv] or names
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--worker"]:
         work(*sys.argv[2:])
-    elif not set(sys.argv[1:]) <= set(ALLOCATORS):
-        sys.exit(f"the allocators are {', '.join(ALLOCATORS)}")
+    elif not set(sys.argv[1:]) <= {*JOBS, *ALLOCATORS}:
+        sys.exit(f"the jobs are {', '.join(JOBS)}, and the allocators {', '.join(ALLOCATORS)}")
     else:
-        sys.exit(not compare(sys.argv[1:] or list(ALLOCATORS)))
+        sys.exit(not compare(chosen(list(JOBS)), chosen(list(ALLOCATORS))))

@@ -207,8 +207,9 @@ class Scenarios(unittest.TestCase):
         with torch.cuda.stream(torch.cuda.Stream()):
             graph = torch.cuda.CUDAGraph()
             graph.capture_begin()
+            filled(1)
             with self.assertRaises(RuntimeError):
-                filled(1).cpu()
+                torch.cuda.current_stream().synchronize()
             with self.assertRaises(RuntimeError):
                 graph.capture_end()
             del graph
