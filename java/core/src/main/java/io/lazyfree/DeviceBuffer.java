@@ -6,6 +6,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -132,7 +133,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * the call waits for the whole device instead.
      */
     public Transfer fill(byte value) {
-        return stream.exists() ? fill(value, stream) : finished(fill(value, GpuStream.DEFAULT));
+        return onOwnStream(on -> fill(value, on));
     }
 
     /**
@@ -148,7 +149,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(DeviceBuffer, GpuStream)}, on the stream that {@link #fill(byte)} would use. */
     public Transfer copyFrom(DeviceBuffer source) {
-        return stream.exists() ? copyFrom(source, stream) : finished(copyFrom(source, GpuStream.DEFAULT));
+        return onOwnStream(on -> copyFrom(source, on));
     }
 
     /**
@@ -165,7 +166,18 @@ public final class DeviceBuffer implements AutoCloseable {
         return Copies.between(this, source, on);
     }
 
-    private static Transfer finished(Transfer transfer) {
+    private Transfer onOwnStream(Function<GpuStream, Transfer> queue) {
+        if (stream.exists()) {
+            try {
+                return queue.apply(stream);
+            } catch (IllegalStateException e) {
+                // Another thread may have ended the registration meanwhile.
+                if (!stream.endsClosed()) {
+                    throw e;
+                }
+            }
+        }
+        Transfer transfer = queue.apply(GpuStream.DEFAULT);
         transfer.await();
         return transfer;
     }

@@ -50,6 +50,11 @@ public final class GpuStream implements AutoCloseable {
         return closed;
     }
 
+    /** Like {@link #isClosed}, but waits for a {@link #close} that is in progress. */
+    synchronized boolean endsClosed() {
+        return closed;
+    }
+
     /** Whether the stream is sure to exist, though no caller has just vouched for it. */
     boolean exists() {
         return token == 0 || (pool != null && !closed);

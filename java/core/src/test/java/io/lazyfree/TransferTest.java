@@ -9,6 +9,7 @@ import static org.assertj.core.api.Assertions.assertThatIndexOutOfBoundsExceptio
 
 import io.lazyfree.internal.buffers.Bridge;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -104,6 +105,24 @@ class TransferTest {
         assertThatIllegalStateException().isThrownBy(() -> buffer.fill((byte) 1, stream));
         assertThat(buffer.fill((byte) 2).mayBeRunning()).isFalse();
         assertThat(bytesOf(buffer)).containsExactly(2, 2);
+    }
+
+    @Test
+    void aCallThatNamesNoStreamOutlastsTheRegistration() {
+        DeviceBuffer source = scope.buffer(1);
+        for (int round = 0; round < 200; round++) {
+            GpuStream brief = pool.register(0x2000);
+            DeviceBuffer buffer = scope.buffer(1, brief);
+            CompletableFuture<Void> closing = null;
+            for (byte value = 0; closing == null || !closing.isDone(); value++) {
+                source.fill(value);
+                buffer.fill((byte) ~value);
+                buffer.copyFrom(source);
+                assertThat(bytesOf(buffer)).containsExactly(value);
+                closing = closing == null ? CompletableFuture.runAsync(brief::close) : closing;
+            }
+            closing.join();
+        }
     }
 
     @Test
