@@ -6,7 +6,7 @@
 use std::ops::ControlFlow;
 
 use super::staging::{SLOT, Stage};
-use super::{HostMemory, Place, Staging, Work};
+use super::{HostMemory, Place, Staging, Work, overlapping};
 use crate::device::{Device, DriverResult};
 use crate::units::MIB;
 use crate::{MemoryKind, Result};
@@ -42,13 +42,22 @@ struct Exchange<'a> {
 
 impl Place<'_> {
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.require_apart(bytes)?;
         let device = self.pool.device();
         self.pool.run(Work::Copy, *self, bytes.len() as u64, |at, stream| device.write(at, bytes, stream))
     }
 
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        self.require_apart(bytes)?;
         let device = self.pool.device();
         self.pool.run(Work::Copy, *self, bytes.len() as u64, |at, stream| device.read(at, bytes, stream))
+    }
+
+    /// The caller's memory may be a view of the block, and the driver does not say what an overlap gives.
+    fn require_apart(&self, bytes: &[u8]) -> Result<()> {
+        let start = self.address.wrapping_add(self.offset);
+        let is_near = start.abs_diff(bytes.as_ptr().addr() as u64) < bytes.len() as u64;
+        if is_near && self.pool.device().host_memory(start).is_some() { Err(overlapping()) } else { Ok(()) }
     }
 
     /// Copies in pieces, until `host` breaks off. It spreads each over so many threads.

@@ -33,6 +33,10 @@ enum Work {
     Copy,
 }
 
+fn overlapping() -> Error {
+    Error::InvalidArgument("the source and the target of a copy overlap".to_owned())
+}
+
 fn would_break_capture() -> Error {
     Error::InvalidState(
         "using the block's stream for this would break the graph capture in progress".to_owned(),

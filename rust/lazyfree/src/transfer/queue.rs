@@ -1,6 +1,6 @@
 //! Fills and copies between blocks that are only queued, on a stream of the caller's choice.
 
-use super::{Claim, Place, Ticket, Tickets, Transfers, Work, would_break_capture};
+use super::{Claim, Place, Ticket, Tickets, Transfers, Work, overlapping, would_break_capture};
 use crate::arena::Pin;
 use crate::arenas::Open;
 use crate::device::DriverResult;
@@ -59,7 +59,7 @@ impl<'a> Transfers<'a> {
         };
         let Some(to) = to else { return Ok(Ticket::Done) };
         if from.as_ref().is_some_and(|from| overlap(&to, from, size)) {
-            return Err(Error::InvalidArgument("the source and the target of a copy overlap".to_owned()));
+            return Err(overlapping());
         }
         let (lane, claims) = (visit.lane(), || std::iter::once(&to).chain(&from));
         let is_captured = self.device().is_capturing(lane.handle)?;

@@ -4,6 +4,7 @@ import static io.lazyfree.Fixtures.MIB;
 import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -34,6 +35,20 @@ class HostViewTest {
             assertThat(view.capacity()).isEqualTo(8);
             assertThat(all.slice(1, 0).hostView().capacity()).isZero();
             assertThatThrownBy(all::hostView).hasMessageContaining("take views of slices");
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"PINNED_HOST", "MANAGED"})
+    void aCopyThatOverlapsItsOwnViewIsRefused(MemoryKind kind) {
+        try (GpuPool pool = simulated().memory(kind).build(); DeviceBuffer buffer = pool.buffer(4)) {
+            ByteBuffer view = buffer.hostView().put(0, new byte[] {1, 2, 3, 4});
+            assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyFrom(view.slice(0, 2), 1))
+                    .withMessageContaining("overlap");
+            assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyToAddress(buffer.address(), 2, 1))
+                    .withMessageContaining("overlap");
+            buffer.copyFrom(view.slice(0, 2), 2);
+            assertThat(view).isEqualTo(ByteBuffer.wrap(new byte[] {1, 2, 1, 2}));
         }
     }
 
