@@ -4,12 +4,12 @@
 //! Pinning would double one thread's speed, but before JDK 22 it can make another thread's allocation fail.
 
 use std::ops::ControlFlow;
-use std::ptr::null_mut;
 
-use jni::sys::{JNI_OK, JNI_VERSION_1_2, JNIEnv, JavaVM, JavaVMAttachArgs, jint, jobject};
+use jni::sys::{JNIEnv, jint, jobject};
 use lazyfree::transfer::{Direction, HostSide};
 
 use super::crew::Crew;
+use super::helpers::Jvm;
 
 #[derive(Clone, Copy)]
 pub struct Array {
@@ -22,14 +22,16 @@ pub struct Array {
     direction: Direction,
 }
 
-/// An array that other threads can use, once they have joined the JVM.
-struct Shared {
-    vm: *mut JavaVM,
-    /// With a global reference, and the environment of the thread that made it.
-    array: Array,
-}
+/// Owns a global reference, with the environment of the thread that made it.
+struct Global(Array);
 
-// SAFETY: any thread may use the JVM's pointer and a global reference, and helpers bring their own environment.
+/// A [`Global`]'s array, which other threads can use while that lasts.
+#[derive(Clone, Copy)]
+struct Shared(Array);
+
+// SAFETY: any thread may use a global reference, and helpers bring their own environment.
+unsafe impl Send for Shared {}
+// SAFETY: as above.
 unsafe impl Sync for Shared {}
 
 impl Array {
@@ -57,8 +59,19 @@ impl Array {
     /// Runs a copy, which is told how many threads work on the array.
     pub fn lend<T>(&self, size: u64, copy: impl FnOnce(usize, HostSide<'_>) -> T) -> T {
         let own = |position, part| self.exchange(position, part);
-        match Crew::hire(size).and_then(|crew| Some((crew, Shared::new(self)?))) {
-            Some((crew, shared)) => crew.run(&|| shared.help(&crew), &own, copy),
+        // SAFETY: the environment is this thread's.
+        let jvm = || unsafe { Jvm::of(self.env) };
+        match Crew::wanted(size).and_then(|wanted| Some((wanted, jvm()?, Global::new(self)?))) {
+            Some((wanted, jvm, global)) => {
+                let shared = Shared(global.0);
+                Crew::run(
+                    jvm,
+                    wanted,
+                    move |env, position, part| shared.with(env).exchange(position, part),
+                    &own,
+                    copy,
+                )
+            }
             None => copy(1, &mut |position, piece| {
                 own(position, piece);
                 ControlFlow::Continue(())
@@ -114,41 +127,23 @@ impl Array {
 }
 
 impl Shared {
-    fn new(array: &Array) -> Option<Self> {
-        let (env, mut vm) = (array.env, null_mut());
-        // SAFETY: the environment is this thread's, and the reference is valid.
-        let global = unsafe {
-            (((**env).v1_1.GetJavaVM)(env, &mut vm) == JNI_OK)
-                .then(|| ((**env).v1_1.NewGlobalRef)(env, array.array))
-        };
-        Some(Self { vm, array: Array { array: global.filter(|global| !global.is_null())?, ..*array } })
-    }
-
-    fn help(&self, crew: &Crew) {
-        let mut env = null_mut();
-        let mut arguments = JavaVMAttachArgs {
-            version: JNI_VERSION_1_2,
-            name: c"lazyfree-copy".as_ptr().cast_mut(),
-            group: null_mut(),
-        };
-        // SAFETY: the thread is new, and uses the environment that it is given only until it leaves the JVM.
-        unsafe {
-            let functions = &(**self.vm).v1_4;
-            if (functions.AttachCurrentThreadAsDaemon)(self.vm, &mut env, (&raw mut arguments).cast())
-                == JNI_OK
-            {
-                let array = Array { env: env.cast(), ..self.array };
-                crew.serve(&|position, part| array.exchange(position, part));
-                (functions.DetachCurrentThread)(self.vm);
-            }
-        }
+    fn with(self, env: *mut JNIEnv) -> Array {
+        Array { env, ..self.0 }
     }
 }
 
-impl Drop for Shared {
+impl Global {
+    fn new(array: &Array) -> Option<Self> {
+        // SAFETY: the environment is this thread's, and the reference is valid.
+        let global = unsafe { ((**array.env).v1_1.NewGlobalRef)(array.env, array.array) };
+        (!global.is_null()).then(|| Self(Array { array: global, ..*array }))
+    }
+}
+
+impl Drop for Global {
     fn drop(&mut self) {
-        let Array { env, array, .. } = self.array;
-        // SAFETY: this is the thread that made the reference, and the helpers have ended.
+        let Array { env, array, .. } = self.0;
+        // SAFETY: this is the thread that made the reference, and the helpers have done with it.
         unsafe { ((**env).v1_1.DeleteGlobalRef)(env, array) }
     }
 }

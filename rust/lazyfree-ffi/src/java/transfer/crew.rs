@@ -1,22 +1,19 @@
 //! Threads that share the host's side of one large copy, since one core cannot keep up with the bus.
 
 use std::ops::ControlFlow;
-use std::sync::LazyLock;
-use std::thread;
+use std::sync::Arc;
 
+use jni::sys::JNIEnv;
 use lazyfree::transfer::HostSide;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// For copies from each size on, the helpers that save more time than their start takes.
-const HELPERS_BY_SIZE: [(u64, usize); 2] = [(32 << 20, 7), (3 << 20, 3)];
+use super::helpers::{Hired, Jvm, MOST_HELPERS};
+
+/// For copies from each size on, the helpers that save more time than waking them takes.
+const HELPERS_BY_SIZE: [(u64, usize); 2] = [(32 << 20, MOST_HELPERS), (3 << 20, 3)];
 
 /// What a thread takes at a time. It splits no element.
 const PART: usize = 128 << 10;
-
-/// How many more helpers the process may have, so that copies at the same time do not crowd the processors.
-static VACANCIES: LazyLock<Mutex<usize>> = LazyLock::new(|| {
-    Mutex::new(thread::available_parallelism().map_or(0, |all| all.get() - 1).min(HELPERS_BY_SIZE[0].1))
-});
 
 /// Moves the bytes of a part, given its position in the copy. It must not panic.
 pub type Move<'a> = &'a (dyn Fn(u64, *mut [u8]) + 'a);
@@ -31,8 +28,8 @@ struct Job {
     dismissed: bool,
 }
 
+#[derive(Default)]
 pub struct Crew {
-    helpers: usize,
     job: Mutex<Job>,
     posted: Condvar,
     finished: Condvar,
@@ -48,50 +45,35 @@ impl Drop for Dismissal<'_> {
     }
 }
 
-impl Drop for Crew {
-    fn drop(&mut self) {
-        *VACANCIES.lock() += self.helpers;
-    }
-}
-
 impl Crew {
-    /// `None` if the caller had better copy alone.
-    pub fn hire(size: u64) -> Option<Self> {
-        let &(_, wanted) = HELPERS_BY_SIZE.iter().find(|&&(least, _)| size >= least)?;
-        let mut vacancies = VACANCIES.lock();
-        let helpers = wanted.min(*vacancies);
-        *vacancies -= helpers;
-        drop(vacancies);
-        (helpers > 0).then(|| Self {
-            helpers,
-            job: Mutex::default(),
-            posted: Condvar::new(),
-            finished: Condvar::new(),
-        })
+    /// How many helpers a copy has use for, unless the caller had better copy alone.
+    pub fn wanted(size: u64) -> Option<usize> {
+        HELPERS_BY_SIZE.iter().find(|&&(least, _)| size >= least).map(|&(_, wanted)| wanted)
     }
 
-    /// Runs a copy, which is told the number of threads. Each helper runs `help`, which may [serve](Self::serve),
-    /// and the caller takes parts too, so a helper that is late or never starts costs only speed.
+    /// Runs a copy, which is told the number of threads. The caller takes parts too, so a helper that is late or
+    /// never comes costs only speed. `theirs` is like `own` with a helper's environment, and is never running
+    /// once this has returned.
     pub fn run<T>(
-        &self,
-        help: &(dyn Fn() + Sync),
+        jvm: Jvm,
+        wanted: usize,
+        theirs: impl Fn(*mut JNIEnv, u64, *mut [u8]) + Send + Sync + 'static,
         own: Move<'_>,
         copy: impl FnOnce(usize, HostSide<'_>) -> T,
     ) -> T {
-        thread::scope(|scope| {
-            let _dismissal = Dismissal(self);
-            for _ in 0..self.helpers {
-                let _ = thread::Builder::new().name("lazyfree-copy".to_owned()).spawn_scoped(scope, help);
-            }
-            copy(self.helpers + 1, &mut |position, piece| {
-                self.share(position, piece, own);
-                ControlFlow::Continue(())
-            })
+        let crew = Arc::new(Self::default());
+        let joined = Arc::clone(&crew);
+        let errand = move |env| joined.serve(&|position, part| theirs(env, position, part));
+        let hired = Hired::new(jvm, wanted, Arc::new(errand));
+        let _dismissal = Dismissal(&crew);
+        copy(hired.count() + 1, &mut |position, piece| {
+            crew.share(position, piece, own);
+            ControlFlow::Continue(())
         })
     }
 
     /// Takes parts until the copy is over.
-    pub fn serve(&self, work: Move<'_>) {
+    fn serve(&self, work: Move<'_>) {
         let mut job = self.job.lock();
         while !job.dismissed {
             if job.length == 0 {

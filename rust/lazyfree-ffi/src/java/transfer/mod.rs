@@ -3,6 +3,7 @@
 mod array;
 mod crew;
 mod direct;
+mod helpers;
 mod mapped;
 
 use std::ops::ControlFlow;

@@ -159,6 +159,18 @@ class HostCopyTest {
         assertThat((threads.getCurrentThreadAllocatedBytes() - before) / 100).isLessThan(16);
     }
 
+    /** Each new thread would take an allocation buffer from the Java heap, which no counter of bytes shows. */
+    @Test
+    void largeArrayCopiesStartNoThreadsOnceWarm() {
+        DeviceBuffer buffer = scope.buffer(3 * MIB);
+        byte[] array = new byte[(int) buffer.size()];
+        long before = ManagementFactory.getThreadMXBean().getTotalStartedThreadCount();
+        for (int round = 0; round < 50; round++) {
+            buffer.copyFrom(array);
+        }
+        assertThat(ManagementFactory.getThreadMXBean().getTotalStartedThreadCount() - before).isLessThan(20);
+    }
+
     @Test
     void rangesThatDoNotFitAreRefused() {
         DeviceBuffer buffer = scope.buffer(16);
