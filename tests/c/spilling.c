@@ -182,6 +182,34 @@ static void threads_that_spill_at_once_all_get_their_memory(void) {
   OK(lazyfree_pool_close(pool));
 }
 
+static pthread_key_t key;
+
+/* Puts itself off until the destructors of the library's runtime have run. */
+static void spill_at_last(void *round) {
+  if ((intptr_t)round < 3) {
+    OK(pthread_setspecific(key, (void *)((intptr_t)round + 1)));
+  } else {
+    OK(allocate(2 * MIB));
+  }
+}
+
+static void *spill_and_end(void *unused) {
+  OK(allocate(2 * MIB));
+  OK(pthread_setspecific(key, (void *)1));
+  return unused;
+}
+
+static void a_thread_may_spill_in_its_last_destructor(void) {
+  struct store store = full_pool(2 * MIB);
+  pthread_t thread;
+  OK(lazyfree_spill_handler_add(pool, free_one, &store));
+  OK(pthread_key_create(&key, spill_at_last));
+  OK(pthread_create(&thread, NULL, spill_and_end, NULL));
+  OK(pthread_join(thread, NULL));
+  CHECK(store.asked == 2);
+  OK(lazyfree_pool_close(pool));
+}
+
 int main(void) {
   RUN(a_handler_is_asked_until_there_is_room);
   RUN(kernel_heaps_and_memory_handlers_spill_too);
@@ -191,5 +219,6 @@ int main(void) {
   RUN(a_handler_may_remove_itself_and_close_the_pool);
   RUN(removing_waits_for_a_thread_that_is_in_the_handler);
   RUN(threads_that_spill_at_once_all_get_their_memory);
+  RUN(a_thread_may_spill_in_its_last_destructor);
   return 0;
 }

@@ -2,14 +2,14 @@
 //!
 //! The opening of a scope waits here for such calls. A call that finds a scope open, or opening, is told so.
 
-use std::thread::{self, ThreadId};
-
 use parking_lot::{Condvar, Mutex};
+
+use crate::sync::ThreadKey;
 
 #[derive(Default)]
 struct State {
     /// For each open scope, the thread that opened it.
-    scopes: Vec<ThreadId>,
+    scopes: Vec<ThreadKey>,
     quiet_calls: usize,
 }
 
@@ -30,10 +30,10 @@ impl CaptureGate {
 
     /// Overlooks the caller's own scopes, whose captures do not begin while it is in this call.
     pub fn outside_captures_of_others(&self) -> Option<Quiet<'_>> {
-        self.pass(|scopes| scopes.iter().all(|&opener| opener == thread::current().id()))
+        self.pass(|scopes| scopes.iter().all(|&opener| opener == ThreadKey::current()))
     }
 
-    fn pass(&self, allows: impl FnOnce(&[ThreadId]) -> bool) -> Option<Quiet<'_>> {
+    fn pass(&self, allows: impl FnOnce(&[ThreadKey]) -> bool) -> Option<Quiet<'_>> {
         let mut state = self.state.lock();
         allows(&state.scopes).then(|| {
             state.quiet_calls += 1;
@@ -42,7 +42,7 @@ impl CaptureGate {
     }
 
     /// Counts a scope, and waits for the calls that rely on there being none.
-    pub fn open(&self, opener: ThreadId) {
+    pub fn open(&self, opener: ThreadKey) {
         let mut state = self.state.lock();
         state.scopes.push(opener);
         self.drained.wait_while(&mut state, |state| state.quiet_calls > 0);
@@ -54,7 +54,7 @@ impl CaptureGate {
             .wait_while(&mut self.state.lock(), |state| state.quiet_calls > 0 && !state.scopes.is_empty());
     }
 
-    pub fn end(&self, opener: ThreadId) {
+    pub fn end(&self, opener: ThreadKey) {
         let scopes = &mut self.state.lock().scopes;
         scopes.iter().position(|&it| it == opener).map(|position| scopes.swap_remove(position));
         self.drained.notify_all();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
 use crate::device::Device;
+use crate::sync::ThreadKey;
 
 /// A freed block that waits for its holds.
 pub struct Held {
@@ -63,7 +63,7 @@ impl PartialEq for Hold {
 pub struct Capture {
     device: Arc<dyn Device>,
     hold: Hold,
-    opener: ThreadId,
+    opener: ThreadKey,
     blocking: bool,
     open: AtomicBool,
 }
@@ -71,7 +71,7 @@ pub struct Capture {
 impl Capture {
     /// Waits for the calls in flight that a capture would not survive.
     pub fn open(device: &Arc<dyn Device>, blocking: bool) -> Self {
-        let opener = thread::current().id();
+        let opener = ThreadKey::current();
         device.commons().captures().open(opener);
         if blocking {
             device.commons().blocking_captures().open(opener);
@@ -94,7 +94,7 @@ impl Capture {
     }
 
     pub fn was_opened_here(&self) -> bool {
-        self.opener == thread::current().id()
+        self.opener == ThreadKey::current()
     }
 
     /// A second call does nothing.

@@ -7,6 +7,7 @@
 mod latch;
 mod published;
 mod seat;
+mod thread_key;
 
 use std::thread;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub(crate) use latch::{Latch, LatchGuard};
 pub use published::{Published, Reading};
 pub(crate) use seat::{Mark, prepare};
+pub use thread_key::ThreadKey;
 
 /// A waiter pauses this many times, twice as long each time, and then yields as often, before it naps.
 const TRIES: u32 = 8;

@@ -1,14 +1,14 @@
 //! Counts the blocks that running spill handlers free and allocate through the C API.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, ThreadId};
 
+use lazyfree::sync::ThreadKey;
 use parking_lot::Mutex;
 
 struct Tally {
     /// A virtual thread of Java's may end its tally on another thread than it began it on.
     number: u64,
-    thread: ThreadId,
+    thread: ThreadKey,
     freed: i64,
 }
 
@@ -30,7 +30,7 @@ impl Tallies {
     pub fn begin(&self) -> u64 {
         let state = &mut *self.state.lock();
         state.last_number += 1;
-        state.open.push(Tally { number: state.last_number, thread: thread::current().id(), freed: 0 });
+        state.open.push(Tally { number: state.last_number, thread: ThreadKey::current(), freed: 0 });
         self.any.store(true, Relaxed);
         state.last_number
     }
@@ -63,7 +63,7 @@ impl Tallies {
     }
 
     fn add(&self, freed: i64) -> bool {
-        let (thread, open) = (thread::current().id(), &mut self.state.lock().open);
+        let (thread, open) = (ThreadKey::current(), &mut self.state.lock().open);
         open.iter_mut().rfind(|tally| tally.thread == thread).map(|tally| tally.freed += freed).is_some()
     }
 }
