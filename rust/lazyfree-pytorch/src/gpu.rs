@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -15,12 +15,19 @@ use crate::graphs::{Captured, GraphPool, GraphPoolId};
 use crate::pool::{Handle, Pool, Scope};
 use crate::streams::{Stream, Streams};
 
+/// `thread::current()` panics in a thread's last destructors, where libtorch still frees.
+fn this_thread() -> u64 {
+    static THREADS: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static NUMBER: u64 = THREADS.fetch_add(1, Relaxed));
+    NUMBER.with(|number| *number)
+}
+
 struct Capture {
     graph_pool: GraphPoolId,
     origin: Stream,
     /// Whether the origin was registered for this capture.
     registered: bool,
-    opener: ThreadId,
+    opener: u64,
     scope: Scope,
     /// The driver's id, once the capture has been seen under way.
     id: Option<u64>,
@@ -30,7 +37,7 @@ struct Capture {
 
 impl Capture {
     fn was_opened_here(&self) -> bool {
-        self.opener == thread::current().id()
+        self.opener == this_thread()
     }
 
     /// libtorch announces a capture just before it begins, and the opener makes no call in between.
@@ -189,7 +196,7 @@ impl Gpu {
         })?;
         state.generations += 1;
         state.graph_pools.entry(graph_pool).or_insert_with(|| GraphPool::new(state.generations)).add_graph();
-        let opener = thread::current().id();
+        let opener = this_thread();
         state.captures.push(Capture {
             graph_pool,
             origin,
