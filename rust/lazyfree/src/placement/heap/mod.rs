@@ -98,10 +98,12 @@ impl Heap {
         if self.trends.watches(size) {
             return self.place_watched(size);
         }
-        match self.place_in_hole(size) {
-            None => self.place_in_tail(size).inspect(|&(node, _)| self.note_tail(node, size)),
-            placed => placed,
+        if let Some(placed) = self.place_in_hole(size) {
+            return Some(placed);
         }
+        let (node, address) = self.place_in_tail(size)?;
+        self.note_tail(node, size);
+        Some((node, address))
     }
 
     /// Places a block in a hole between others. `size` is a positive multiple of the alignment.
