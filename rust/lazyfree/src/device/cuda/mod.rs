@@ -50,7 +50,6 @@ pub struct CudaDevice {
     /// A reset keeps the context's handle, and changes this. A driver before CUDA 12.0 has none.
     context_id: Option<u64>,
     info: DeviceInfo,
-    rdma: bool,
     /// The other GPUs that are granted access to pages.
     peers: Vec<c_int>,
     shared: &'static Shared,
@@ -97,8 +96,8 @@ impl CudaDevice {
         let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
         let mut id = 0;
         let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
-        let (rdma, on_host) = (discovery::allows_rdma(driver, device), HostAllocations::default());
-        Ok(Self { driver, device, context, context_id, info, rdma, peers: Vec::new(), shared, on_host })
+        let on_host = HostAllocations::default();
+        Ok(Self { driver, device, context, context_id, info, peers: Vec::new(), shared, on_host })
     }
 
     /// Grants each mapping to the GPUs that can reach this one, too.
@@ -203,7 +202,7 @@ impl Device for CudaDevice {
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
-        let (mut page, properties) = (0, discovery::page_properties(self.device, self.rdma));
+        let (mut page, properties) = (0, discovery::page_properties(self.device));
         let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
         Ok(page)
