@@ -1,0 +1,133 @@
+//! A locked arena's freed blocks that still wait for work: how they are parked, and how they come back.
+
+use super::Locked;
+use crate::arena::parking::{Batch, Weight};
+use crate::arena::{List, Parked};
+use crate::device::DriverResult;
+use crate::order::Fences;
+use crate::placement::{self, Blocks, Class, Found};
+use crate::settings::Strategy;
+
+/// Short of the last resort, one call takes back no more than this many parked blocks of an arena.
+pub const RECLAIMED_AT_ONCE: usize = 2048;
+
+/// Which parked blocks to take back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Those whose work has finished.
+    Finished,
+    /// Also those whose work can be waited for.
+    Pending,
+    /// Also those in quarantine.
+    All,
+}
+
+impl Locked<'_> {
+    pub(super) fn weight(&self, size: u64) -> Weight {
+        Weight::of(size, self.blocks().heap(Class::of(size)).capacity())
+    }
+
+    pub(super) fn defers(&self) -> bool {
+        let settings = &self.context().settings;
+        settings.strategy == Strategy::Pool && !settings.delay_reuse && self.binding().registered().is_some()
+    }
+
+    pub(super) fn defer(&mut self, block: &Found) {
+        self.state.blocks.record_mut(block).state = placement::State::Parked;
+        let capacity = self.blocks().heap(Class::of(block.record.size)).capacity();
+        if self.state.tenancy.deferred.add(block.address, block.record.size, capacity) {
+            self.look_if_possible();
+        }
+        self.note_idle(List::Parked);
+    }
+
+    fn look_if_possible(&mut self) {
+        if let Err(error) = self.look() {
+            log::debug!("freed blocks will be taken back later: {error}");
+        }
+    }
+
+    /// Returns whether the promised fences should now be sealed.
+    pub fn park(&mut self, block: Parked) -> bool {
+        let (weight, delay_reuse) = (self.weight(block.size), self.context().settings.delay_reuse);
+        if self.state.tenancy.parking.add(block, weight, delay_reuse) {
+            self.look_if_possible();
+        }
+        self.note_idle(List::Parked);
+        self.state.tenancy.parking.wants_seal()
+    }
+
+    pub fn has_parked(&self) -> bool {
+        !self.state.tenancy.parking.is_empty() || self.has_waiting()
+    }
+
+    /// Whether any parked block is out of quarantine.
+    pub fn has_waiting(&self) -> bool {
+        self.state.tenancy.parking.any_waiting() || !self.state.tenancy.deferred.blocks().is_empty()
+    }
+
+    /// Takes back some parked blocks whose work has finished, and returns their number.
+    pub(super) fn look(&mut self) -> DriverResult<usize> {
+        self.fence_deferred(false);
+        let mut finished = Vec::new();
+        let outcome = self.state.tenancy.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
+        self.unpark(&finished);
+        outcome.map(|()| finished.len())
+    }
+
+    fn unpark(&mut self, blocks: &[(u64, u64)]) {
+        for &(address, size) in blocks {
+            let block =
+                self.state.blocks.find(address, Class::of(size)).expect("a parked block has a record");
+            self.state.blocks.release(&block);
+            self.note_idle(List::of(Class::of(size)));
+        }
+    }
+
+    /// Merges the cache into the heap, and parked blocks too, oldest first, until `enough` says so of the
+    /// blocks and of the number and bytes taken back. Work that is still pending on them becomes owed.
+    pub fn reclaim(
+        &mut self,
+        reach: Reach,
+        may_promise: bool,
+        enough: impl Fn(&Blocks, usize, u64) -> bool,
+    ) -> DriverResult<()> {
+        let (mut number, mut bytes) = (0, 0);
+        loop {
+            self.state.blocks.drain_cache();
+            if enough(self.blocks(), number, bytes) {
+                return Ok(());
+            }
+            let finished = self.look()?;
+            number += finished;
+            if finished > 0 {
+                continue;
+            }
+            let accept = |fences: &Fences| reach != Reach::Finished && (may_promise || fences.are_recorded());
+            let oldest = self.state.tenancy.parking.take_oldest(reach == Reach::All, accept);
+            let Some(Batch { fences, blocks }) = oldest else { return Ok(()) };
+            if !fences.is_empty() {
+                self.state.tenancy.binding.owe(&fences);
+            }
+            self.unpark(&blocks);
+            number += blocks.len();
+            bytes += blocks.iter().map(|&(_, size)| size).sum::<u64>();
+        }
+    }
+
+    /// Parks the deferred blocks behind an event. If the stream takes none now, they stay, unless it is the
+    /// `last_chance` or the driver has failed: then the whole device stands in.
+    pub(super) fn fence_deferred(&mut self, last_chance: bool) {
+        let (order, tenancy) = (self.order(), &mut *self.state.tenancy);
+        if tenancy.deferred.blocks().is_empty() {
+            return;
+        }
+        let lane = tenancy.binding.lane();
+        let fence = match order.if_harmless(lane, || order.after(lane, None)) {
+            Ok(Some(fence)) => fence,
+            Ok(None) if !last_chance => return,
+            _ => order.after_everything(),
+        };
+        tenancy.parking.add_batch(Batch { fences: fence.into(), blocks: tenancy.deferred.take() });
+    }
+}
