@@ -350,13 +350,12 @@ impl Arenas {
         named.dedup();
         // Once a scope is open, the default stream takes no event, and neither does the whole device.
         self.lock(0)?.refresh_fence(Lane::LEGACY)?;
-        for &(_, stream) in &named {
-            if !late && self.for_token(stream)?.fences_for_others(false)?.is_none() {
-                self.order().try_seal();
-            }
-        }
-
         if !late {
+            for &(_, stream) in &named {
+                if self.for_token(stream)?.fences_for_others(false)?.is_none() {
+                    self.order().try_seal();
+                }
+            }
             self.catch_up_unless_spare(room)?;
         }
 

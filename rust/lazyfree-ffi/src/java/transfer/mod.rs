@@ -188,16 +188,24 @@ unsafe fn copy_raw(place: Place<'_>, host: u64, size: u64, to_device: bool) -> l
     unsafe { if to_device { place.write(&*bytes) } else { place.read(&mut *bytes) } }
 }
 
-/// As `Transfer.java` reads them.
-fn ticket_bits(ticket: Ticket) -> jlong {
-    match ticket {
+/// `owner` is the pool that knows the stream `on`. Returns the ticket as `Transfer.java` reads it.
+fn queue(
+    owner: jlong,
+    on: jlong,
+    handle: jlong,
+    target: Place<'_>,
+    source: Source<'_>,
+    size: jlong,
+) -> lazyfree::Result<jlong> {
+    let ticket =
+        link(owner).transfers().queue(stream(on), target, source, size as u64, &link(handle).tickets)?;
+    Ok(match ticket {
         Ticket::Done => 0,
         Ticket::Queued(number) => number as jlong,
         Ticket::Captured => -1,
-    }
+    })
 }
 
-/// `owner` is the pool that knows the stream `on`.
 pub extern "system" fn queue_fill(
     env: EnvUnowned,
     _: JClass,
@@ -211,12 +219,7 @@ pub extern "system" fn queue_fill(
     size: jlong,
 ) -> jlong {
     let (target, source) = (link(handle).place(address, offset, own), Source::Byte(value as u8));
-    quickly(env, || {
-        link(owner)
-            .transfers()
-            .queue(stream(on), target, source, size as u64, &link(handle).tickets)
-            .map(ticket_bits)
-    })
+    quickly(env, || queue(owner, on, handle, target, source, size))
 }
 
 pub extern "system" fn queue_copy(
@@ -236,12 +239,7 @@ pub extern "system" fn queue_copy(
 ) -> jlong {
     let target = link(handle).place(address, offset, own);
     let source = Source::Block(link(source_handle).place(source_address, source_offset, source_own));
-    quickly(env, || {
-        link(owner)
-            .transfers()
-            .queue(stream(on), target, source, size as u64, &link(handle).tickets)
-            .map(ticket_bits)
-    })
+    quickly(env, || queue(owner, on, handle, target, source, size))
 }
 
 pub extern "system" fn is_done(env: EnvUnowned, _: JClass, handle: jlong, ticket: jlong) -> jboolean {
