@@ -101,4 +101,9 @@ final class BufferBridge extends Bridge {
     public Spilling spiller(GpuPool pool) {
         return pool.spiller();
     }
+
+    @Override
+    public void delayReuse(GpuPoolBuilder builder, boolean delay) {
+        builder.delayReuse(delay);
+    }
 }

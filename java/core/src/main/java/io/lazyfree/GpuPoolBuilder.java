@@ -2,6 +2,7 @@ package io.lazyfree;
 
 import io.lazyfree.internal.observing.ExitHook;
 import io.lazyfree.internal.observing.PoolBean;
+import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Path;
 import java.util.Map;
 import java.util.Objects;
@@ -13,6 +14,7 @@ public final class GpuPoolBuilder {
     /** What has been set, under the names that {@code settings.rs} reads. */
     private final Map<String, Object> settings = new TreeMap<>();
     private @Nullable String jmxName;
+    private boolean debug;
     private boolean freeLeaks;
 
     GpuPoolBuilder() {}
@@ -158,7 +160,13 @@ public final class GpuPoolBuilder {
      * @return this builder
      */
     public GpuPoolBuilder debug(boolean debug) {
-        return set("debug", debug);
+        this.debug = debug;
+        return delayReuse(debug);
+    }
+
+    /** The part of debug mode that changes where blocks go. */
+    GpuPoolBuilder delayReuse(boolean delay) {
+        return set("debug", delay);
     }
 
     /**
@@ -216,7 +224,12 @@ public final class GpuPoolBuilder {
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one
      */
     public GpuPoolBuilder option(String name, String value) {
-        PoolOptions.apply(this, name, value);
+        PoolOption option = PoolOption.named(name);
+        try {
+            option.apply(this, value);
+        } catch (IllegalArgumentException e) {
+            throw new IllegalArgumentException("option " + option + ": " + e.getMessage(), e);
+        }
         return this;
     }
 
@@ -234,7 +247,7 @@ public final class GpuPoolBuilder {
         for (Map.Entry<String, Object> setting : settings.entrySet()) {
             text.append(setting.getKey()).append('\0').append(setting.getValue()).append('\0');
         }
-        GpuPool pool = new GpuPool(new NativePool(text.toString()), Boolean.TRUE.equals(settings.get("debug")));
+        GpuPool pool = new GpuPool(new NativePool(text.toString()), debug);
         try {
             if (freeLeaks) {
                 pool.freeLeaks();

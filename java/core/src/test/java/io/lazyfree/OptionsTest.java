@@ -4,10 +4,12 @@ import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 
+import io.lazyfree.internal.options.PoolOption;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -88,6 +90,19 @@ class OptionsTest {
         assertThatIllegalArgumentException().isThrownBy(builder.option("peerAccess", "true")::build)
                 .withMessageContaining("cudaDeviceEnablePeerAccess");
         builder.plainSegments(false).build().close();
+    }
+
+    @Test
+    void aTracesOptionsAreSetButCannotChooseADeviceOrAFile() {
+        GpuPoolBuilder builder = GpuPool.builder().simulated(1024 * MIB);
+        PoolOption.applyRecorded(builder, Map.of(
+                "limit", "8388608", "delayReuse", "true", "newer", "1", "simulated", "2g", "trace", "/no/such/file"));
+        try (GpuPool pool = builder.build()) {
+            assertThat(List.of(pool.limit(), pool.device().totalBytes())).containsExactly(8 * MIB, 1024 * MIB);
+            long freed = pool.allocate(256);
+            pool.free(freed);
+            assertThat(pool.allocate(256)).isNotEqualTo(freed);
+        }
     }
 
     @Test

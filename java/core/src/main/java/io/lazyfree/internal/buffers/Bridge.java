@@ -4,6 +4,7 @@ import io.lazyfree.AllocationTag;
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
 import io.lazyfree.internal.spilling.Spilling;
 import java.lang.invoke.MethodHandles;
@@ -11,7 +12,7 @@ import java.util.Objects;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
 
-/** The way into buffers and scopes for {@code io.lazyfree.tasks}, which adds no public name to either. */
+/** The way into pools, buffers and scopes for lazyfree's other packages, which adds no public name to them. */
 public abstract class Bridge {
     private static volatile @Nullable Bridge instance;
 
@@ -91,4 +92,7 @@ public abstract class Bridge {
     public abstract GpuPool pinnedPool(GpuPool like, long bytes);
 
     public abstract Spilling spiller(GpuPool pool);
+
+    /** Keeps freed blocks out of use as debug mode does, without its stack traces. */
+    public abstract void delayReuse(GpuPoolBuilder builder, boolean delay);
 }

@@ -1,0 +1,127 @@
+package io.lazyfree.internal.options;
+
+import io.lazyfree.AllocationStrategy;
+import io.lazyfree.ByteSize;
+import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.MemoryKind;
+import io.lazyfree.internal.buffers.Bridge;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Optional;
+import java.util.function.BiConsumer;
+import java.util.function.DoubleConsumer;
+import java.util.function.LongConsumer;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+
+/** The one list of a pool's options. Letter case, hyphens, dots and underscores in their names do not matter. */
+public enum PoolOption {
+    DEVICE((builder, text) -> builder.device(ordinal(text))),
+    SIMULATED((builder, text) -> builder.simulated(ByteSize.parse(text))),
+    STRATEGY((builder, text) -> builder.strategy(choose(AllocationStrategy.values(), text))),
+    MEMORY((builder, text) -> builder.memory(choose(MemoryKind.values(), text))),
+    LIMIT((builder, text) -> amount(text, builder::limit, builder::limitShare)),
+    INITIAL_SIZE((builder, text) -> amount(text, builder::initialSize, builder::initialShare)),
+    HEADROOM((builder, text) -> builder.headroom(ByteSize.parse(text))),
+    MAX_IDLE((builder, text) -> builder.maxIdle(ByteSize.parse(text))),
+    FRUGAL((builder, text) -> builder.frugal(isOn(text))),
+    PLAIN_SEGMENTS((builder, text) -> builder.plainSegments(isOn(text))),
+    PEER_ACCESS((builder, text) -> builder.peerAccess(isOn(text))),
+    DEBUG((builder, text) -> builder.debug(isOn(text))),
+    FREE_LEAKS((builder, text) -> builder.freeLeaks(isOn(text))),
+    POISON((builder, text) -> builder.poison(isOn(text))),
+    TRACE((builder, text) -> builder.recordTrace(file(text))),
+    JMX_NAME(GpuPoolBuilder::jmxName);
+
+    private final BiConsumer<GpuPoolBuilder, String> setter;
+
+    PoolOption(BiConsumer<GpuPoolBuilder, String> setter) {
+        this.setter = setter;
+    }
+
+    public static Optional<PoolOption> find(String typed) {
+        return Arrays.stream(values()).filter(option -> isSpelling(typed, option.name())).findAny();
+    }
+
+    /** Throws {@link IllegalArgumentException}, naming the options, if there is no such one. */
+    public static PoolOption named(String typed) {
+        return find(typed).orElseThrow(() -> new IllegalArgumentException("unknown option \"" + typed
+                + "\"; the options are "
+                + Arrays.stream(values()).map(PoolOption::toString).collect(Collectors.joining(", "))));
+    }
+
+    /** Whether what was typed stands for a name. */
+    public static boolean isSpelling(String typed, String name) {
+        return typed.replaceAll("[-_.\\s]", "").equalsIgnoreCase(name.replace("_", ""));
+    }
+
+    /** Sets the words of a trace's line {@code options}. A later release may write some that mean nothing here. */
+    public static void applyRecorded(GpuPoolBuilder builder, Map<String, String> words) {
+        words.forEach((name, text) -> {
+            if (name.equals("delayReuse")) {
+                Bridge.get().delayReuse(builder, isOn(text));
+            } else if (find(name).filter(PoolOption::isRecorded).isPresent()) {
+                builder.option(name, text);
+            }
+        });
+    }
+
+    /** Those that decide where blocks go. A trace must not be able to choose a device, or a file to write. */
+    private boolean isRecorded() {
+        return switch (this) {
+            case STRATEGY, MEMORY, LIMIT, INITIAL_SIZE, HEADROOM, MAX_IDLE, FRUGAL, PLAIN_SEGMENTS -> true;
+            default -> false;
+        };
+    }
+
+    /** Throws {@link IllegalArgumentException}, which says what is wrong with the text but does not name the option. */
+    public void apply(GpuPoolBuilder builder, String text) {
+        setter.accept(builder, text.strip());
+    }
+
+    /** {@return the name on a command line, such as {@code --initial-size}} */
+    public String flag() {
+        return "--" + name().toLowerCase(Locale.ROOT).replace('_', '-');
+    }
+
+    /** {@return the name everywhere else, such as {@code initialSize}} */
+    @Override
+    public String toString() {
+        return Pattern.compile("_(.)").matcher(name().toLowerCase(Locale.ROOT))
+                .replaceAll(word -> word.group(1).toUpperCase(Locale.ROOT));
+    }
+
+    private static <T> T choose(T[] choices, String text) {
+        return Arrays.stream(choices).filter(choice -> isSpelling(text, choice.toString())).findAny()
+                .orElseThrow(() -> new IllegalArgumentException(
+                        "\"" + text + "\" is not one of " + Arrays.toString(choices).toLowerCase(Locale.ROOT)));
+    }
+
+    private static boolean isOn(String text) {
+        return choose(new Boolean[] {true, false}, text);
+    }
+
+    private static Path file(String text) {
+        if (text.isEmpty() || text.endsWith("/")) {
+            throw new IllegalArgumentException("\"" + text + "\" does not name a file, such as /tmp/job.csv");
+        }
+        return Path.of(text);
+    }
+
+    private static int ordinal(String text) {
+        if (!text.matches("\\d{1,9}")) {
+            throw new IllegalArgumentException("\"" + text + "\" is not a GPU's number, such as 0");
+        }
+        return Integer.parseInt(text);
+    }
+
+    private static void amount(String text, LongConsumer bytes, DoubleConsumer share) {
+        if (text.matches("\\d+(\\.\\d+)?\\s*%")) {
+            share.accept(Double.parseDouble(text.replace("%", "")) / 100);
+        } else {
+            bytes.accept(ByteSize.parse(text));
+        }
+    }
+}
