@@ -1,6 +1,7 @@
 package io.lazyfree.jcuda;
 
 import io.lazyfree.GpuStream;
+import io.lazyfree.jcuda.internal.Fields;
 import jcuda.NativePointerObject;
 import jcuda.Pointer;
 import jcuda.driver.CUdeviceptr;

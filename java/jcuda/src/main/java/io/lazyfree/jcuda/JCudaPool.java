@@ -3,6 +3,7 @@ package io.lazyfree.jcuda;
 import io.lazyfree.AllocationTag;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
+import io.lazyfree.jcuda.internal.Fields;
 import java.util.Objects;
 import jcuda.NativePointerObject;
 import jcuda.Pointer;

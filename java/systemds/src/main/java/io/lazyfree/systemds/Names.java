@@ -22,14 +22,15 @@ final class Names {
     static final String LINEAGE = PACKAGE + "LazyFreeLineage";
     static final String LOOPS = PACKAGE + "LazyFreeLoops";
     static final String OPERANDS = PACKAGE + "LazyFreeOperands";
-    static final String POINTERS = PACKAGE + "LazyFreePointers";
     static final String PRODUCTS = PACKAGE + "LazyFreeProducts";
     static final String SOLVER = PACKAGE + "LazyFreeSolver";
     static final String TRANSFERS = PACKAGE + "LazyFreeTransfers";
     static final String ZEROS = PACKAGE + "LazyFreeZeros";
+    /** Building the agent's jar moves the class, and changes this name with it. */
+    static final String POINTERS = "io/lazyfree/jcuda/internal/Fields";
     static final String REPORTS = "io/lazyfree/systemds/internal/Reports";
 
-    /** Our classes in SystemDS's package, apart from the one that takes a stock class's name. */
+    /** Our classes that must see SystemDS or its JCuda, apart from the one that takes a stock class's name. */
     static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, LOOPS, OPERANDS,
             POINTERS, PRODUCTS, SOLVER, TRANSFERS, ZEROS);
 

@@ -104,7 +104,8 @@ class PatchesTest {
         try (Stream<Path> files = Files.list(Path.of("build/classes/java/main", Names.PACKAGE))) {
             assertThat(files.map(file -> Names.PACKAGE + file.getFileName().toString().replace(".class", "")))
                     .filteredOn(name -> !name.equals(Names.LAZY_MANAGER))
-                    .containsExactlyInAnyOrderElementsOf(Names.HELPERS);
+                    .containsExactlyInAnyOrderElementsOf(
+                            Names.HELPERS.stream().filter(name -> !name.equals(Names.POINTERS)).toList());
         }
     }
 

@@ -2,6 +2,7 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 
 import io.lazyfree.DoubleFreeException;
 import io.lazyfree.LazyFreeCache;
+import io.lazyfree.jcuda.internal.Fields;
 import io.lazyfree.systemds.internal.AgentOptions;
 import java.util.HashSet;
 import java.util.Map;
@@ -80,7 +81,7 @@ public class GPULazyCudaFreeMemoryManager {
      * @throws RuntimeException if it is already here, under any size
      */
     public void add(long size, Pointer toFree) {
-        long address = LazyFreePointers.base(toFree);
+        long address = Fields.handle(toFree);
         if (toFree.getClass() != Pointer.class && address != 0) {
             subclassed.putIfAbsent(address, toFree);
         }
@@ -98,7 +99,7 @@ public class GPULazyCudaFreeMemoryManager {
      * @param ptr the pointer
      */
     public void removeIfPresent(long size, Pointer ptr) {
-        long address = LazyFreePointers.base(ptr);
+        long address = Fields.handle(ptr);
         if (cache.remove(address, size) && !subclassed.isEmpty()) {
             subclassed.remove(address);
         }
@@ -113,7 +114,7 @@ public class GPULazyCudaFreeMemoryManager {
     public Set<Pointer> getAllPointers() {
         Set<Pointer> pointers = new HashSet<>();
         for (LazyFreeCache.Block block : cache.blocks()) {
-            pointers.add(subclassed.getOrDefault(block.address(), LazyFreePointers.at(block.address())));
+            pointers.add(subclassed.getOrDefault(block.address(), Fields.fill(new Pointer(), block.address())));
         }
         return pointers;
     }
@@ -137,6 +138,6 @@ public class GPULazyCudaFreeMemoryManager {
 
     private Pointer taken(long address) {
         Pointer original = subclassed.isEmpty() ? null : subclassed.remove(address);
-        return original != null ? original : LazyFreePointers.at(address);
+        return original != null ? original : Fields.fill(new Pointer(), address);
     }
 }

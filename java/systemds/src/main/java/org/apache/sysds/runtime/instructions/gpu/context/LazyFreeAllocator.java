@@ -6,6 +6,7 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.PoolStats;
+import io.lazyfree.jcuda.internal.Fields;
 import io.lazyfree.systemds.internal.AgentOptions;
 import io.lazyfree.systemds.internal.Reports;
 import java.util.Locale;
@@ -54,7 +55,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
     @Override
     public void allocate(Pointer devPtr, long size) {
         // The manager keys its books by pointer, so even an empty block needs an address of its own.
-        LazyFreePointers.fill(devPtr, obtain(size == 0 ? 1 : size));
+        Fields.fill(devPtr, obtain(size == 0 ? 1 : size));
         if (DMLScript.STATISTICS) {
             notePeak(size);
         }
@@ -78,7 +79,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
 
     @Override
     public void free(Pointer devPtr) {
-        pool.free(LazyFreePointers.base(devPtr));
+        pool.free(Fields.handle(devPtr));
     }
 
     @Override

@@ -1,5 +1,6 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
+import io.lazyfree.jcuda.internal.Fields;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
@@ -37,7 +38,7 @@ public final class LazyFreeBlocks {
 
     /** Stands in for {@code cudaMalloc}. All of the engine's work is on one stream, so no wait is lost. */
     public static int allocateWorkspace(Pointer workspace, long size) {
-        LazyFreePointers.fill(workspace, LazyFreePointers.base(currentContext().allocate(null, size, false)));
+        Fields.fill(workspace, Fields.handle(currentContext().allocate(null, size, false)));
         return cudaError.cudaSuccess;
     }
 
@@ -81,7 +82,7 @@ public final class LazyFreeBlocks {
     }
 
     private static boolean isBlock(@Nullable Pointer pointer) {
-        return pointer != null && LazyFreePointers.base(pointer) != 0;
+        return pointer != null && Fields.handle(pointer) != 0;
     }
 
     private static GPUContext currentContext() {

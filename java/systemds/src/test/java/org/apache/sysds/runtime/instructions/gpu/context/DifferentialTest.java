@@ -3,6 +3,7 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.jcuda.internal.Fields;
 import io.lazyfree.systemds.internal.AgentOptions;
 import java.io.IOException;
 import java.lang.invoke.MethodHandles;
@@ -103,7 +104,7 @@ class DifferentialTest {
             long size = random.nextInt(10 * (int) seed) * 8L;
             long address = random.nextInt(1, 200) * 256L;
             Pointer pointer = address % 7 == 0 ? new CUdeviceptr() : new Pointer();
-            LazyFreePointers.fill(pointer, address);
+            Fields.fill(pointer, address);
             int operation = random.nextInt(400);
             if (operation < 200) {
                 add(size, pointer);
@@ -163,13 +164,13 @@ class DifferentialTest {
     @Test
     void theThreeFaultsOfTheStockClassAreCorrected() {
         for (Lazy lazy : new Lazy[] {ours, stock}) {
-            lazy.add(64, LazyFreePointers.at(0x100));
-            lazy.add(64, LazyFreePointers.at(0x200));
+            lazy.add(64, Fields.fill(new Pointer(), 0x100));
+            lazy.add(64, Fields.fill(new Pointer(), 0x200));
         }
         assertThat(new int[] {stock.getNumPointers(), ours.getNumPointers()}).containsExactly(1, 2);
         assertThat(new long[] {stock.getTotalMemoryAllocated(), ours.getTotalMemoryAllocated()})
                 .containsExactly(64, 128);
-        stock.add(72, LazyFreePointers.at(0x100));
-        assertThatThrownBy(() -> ours.add(72, LazyFreePointers.at(0x100))).hasMessage(DOUBLE_FREE);
+        stock.add(72, Fields.fill(new Pointer(), 0x100));
+        assertThatThrownBy(() -> ours.add(72, Fields.fill(new Pointer(), 0x100))).hasMessage(DOUBLE_FREE);
     }
 }

@@ -1,4 +1,4 @@
-package io.lazyfree.jcuda;
+package io.lazyfree.jcuda.internal;
 
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
@@ -7,8 +7,12 @@ import java.util.Objects;
 import jcuda.NativePointerObject;
 import jcuda.Pointer;
 
-/** JCuda's private fields. Its own native code writes them, and it has no setter. */
-final class Fields {
+/**
+ * JCuda's private fields. Its own native code writes them, and it has no setter.
+ *
+ * <p>The SystemDS agent defines this class alone in the engine's loader, so it has no nested class.
+ */
+public final class Fields {
     private static final VarHandle BASE = find(NativePointerObject.class, "nativePointer", long.class);
     private static final VarHandle OFFSET = find(Pointer.class, "byteOffset", long.class);
     private static final VarHandle BUFFER = find(Pointer.class, "buffer", Buffer.class);
@@ -16,11 +20,12 @@ final class Fields {
 
     private Fields() {}
 
-    static long handle(NativePointerObject object) {
+    /** A stream's handle, or a pointer's address without its offset, which is what pointers are compared by. */
+    public static long handle(NativePointerObject object) {
         return (long) BASE.get(object);
     }
 
-    static long address(Pointer pointer) {
+    public static long address(Pointer pointer) {
         long base = handle(Objects.requireNonNull(pointer, "pointer"));
         // Memory from cudaHostAlloc has a buffer too, but it also has an address.
         if (base == 0 && isBackedByJava(pointer)) {
@@ -30,7 +35,7 @@ final class Fields {
     }
 
     /** JCuda would go on using the Java side of such a pointer, whatever address it was given. */
-    static void requireFillable(Pointer target) {
+    public static void requireFillable(Pointer target) {
         if (isBackedByJava(Objects.requireNonNull(target, "target"))) {
             throw new IllegalArgumentException(
                     "the pointer refers to host memory, and cannot be filled: pass new Pointer() or new CUdeviceptr()");
@@ -38,7 +43,7 @@ final class Fields {
     }
 
     /** The address goes in the base, because JCuda's equals and hashCode ignore the offset. */
-    static <P extends Pointer> P fill(P target, long address) {
+    public static <P extends Pointer> P fill(P target, long address) {
         BASE.set((NativePointerObject) target, address);
         OFFSET.set((Pointer) target, 0L);
         return target;
