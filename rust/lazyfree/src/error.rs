@@ -1,6 +1,7 @@
 //! Everything that can go wrong, in words that name the cause.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use crate::stats::list_holders;
 use crate::units::Bytes;
@@ -68,6 +69,19 @@ pub struct Shortage {
     pub injected: bool,
 }
 
+/// A failure that reaches the caller, as it was explained when the request found no room. For language bindings.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Failure<'a> {
+    pub verdict: Verdict,
+    pub live_bytes: u64,
+    pub idle_bytes: u64,
+    pub device_free_bytes: u64,
+    /// The budget that refused, if it was not the pool.
+    pub budget: Option<&'a str>,
+    pub message: &'a str,
+}
+
 /// The state of a pool at the moment a request found no room.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -90,6 +104,8 @@ pub struct OutOfMemory {
     pub verdict: Verdict,
     /// Live blocks by tag, largest first.
     pub holders: Vec<Holder>,
+    /// The file that the flight recorder wrote for this failure.
+    pub dump: Option<PathBuf>,
 }
 
 impl fmt::Display for OutOfMemory {
@@ -119,6 +135,6 @@ impl fmt::Display for OutOfMemory {
         if !self.holders.is_empty() {
             write!(f, "; largest holders: {}", list_holders(&self.holders, 5))?;
         }
-        Ok(())
+        self.dump.iter().try_for_each(|file| write!(f, "; dumped to {}", file.display()))
     }
 }

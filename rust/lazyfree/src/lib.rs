@@ -32,14 +32,15 @@ pub mod sync;
 mod tag;
 #[cfg(test)]
 mod tests;
+mod text;
 #[doc(hidden)]
 pub mod transfer;
 mod units;
 
 pub use cache::{Block, LazyFreeCache};
 pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
-pub use error::{Error, OutOfMemory, Result, Shortage, Verdict};
-pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request};
+pub use error::{Error, Failure, OutOfMemory, Result, Shortage, Verdict};
+pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Scene};
 pub use settings::Strategy;
 pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
 pub use tag::Tag;

@@ -1,6 +1,7 @@
 //! What a pool was built to do.
 
 use crate::MemoryKind;
+use crate::text::Name;
 
 /// Who does the allocating.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,8 +17,9 @@ pub enum Strategy {
 }
 
 /// A pool's settings, resolved against its device.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Settings {
+    pub name: Name,
     pub strategy: Strategy,
     pub kind: MemoryKind,
     pub limit: Option<u64>,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::Tag;
+use crate::text::OneLine;
 use crate::units::Bytes;
 
 /// The counters of a [`LazyFreeCache`](crate::LazyFreeCache).
@@ -50,6 +51,8 @@ pub struct PoolStats {
     pub remaps: u64,
     /// Attempts to allocate that found no room.
     pub out_of_memory_errors: u64,
+    /// Requests that failed for lack of room, and that nothing rescued.
+    pub failures: u64,
     /// Frees refused as double frees.
     pub double_frees: u64,
     /// Frees refused as invalid.
@@ -71,7 +74,7 @@ pub struct Holder {
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.blocks == 1 { "" } else { "s" };
-        write!(f, "{} {} in {} block{plural}", self.tag.name(), Bytes(self.bytes), self.blocks)
+        write!(f, "{} {} in {} block{plural}", OneLine(self.tag.name()), Bytes(self.bytes), self.blocks)
     }
 }
 

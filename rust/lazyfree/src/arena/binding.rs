@@ -94,7 +94,7 @@ impl Binding {
     /// Records the last event that the pool can be sure of getting.
     pub(super) fn unregister(&mut self, order: &Order) {
         if let Err(error) = self.refresh_fence(order, self.lane) {
-            log::debug!("freed memory will wait for the whole device: {error}");
+            log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
         }
         (self.token, self.common) = (NO_TOKEN, None);
     }
@@ -158,7 +158,7 @@ impl Binding {
         if let Some(lane) = at_hand.filter(|_| self.token == NO_TOKEN)
             && let Err(error) = self.record(order, lane)
         {
-            log::debug!("freed memory will wait for the whole device: {error}");
+            log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
         }
     }
 

@@ -27,6 +27,7 @@ use pins::Pins;
 pub use roster::{List, Roster};
 use users::Users;
 
+use crate::Tag;
 use crate::order::Order;
 use crate::placement::{Blocks, Class, Record};
 use crate::settings::Settings;
@@ -41,7 +42,19 @@ const LATCH: usize = Mark::Arena as usize;
 pub trait Witness {
     /// Follows when the gauge is due.
     fn report(&self, arena: &Arena);
-    fn note(&self, address: u64, size: u64, handle: u64);
+    fn note(&self, block: Noted);
+}
+
+/// A block that has come or gone.
+#[derive(Clone, Copy, Default)]
+pub struct Noted {
+    /// The index of the arena that has it.
+    pub arena: usize,
+    pub address: u64,
+    pub size: u64,
+    pub tag: Tag,
+    /// The handle of the call's stream.
+    pub stream: u64,
 }
 
 /// What the arenas of one pool have in common.
@@ -141,7 +154,7 @@ impl Arena {
         if self.gauge.count_allocation(record.size) {
             witness.report(self);
         }
-        witness.note(address, record.size, state.tenancy.binding.lane().handle);
+        witness.note(self.noted(&state, address, record.size, record.tag));
         Some(address)
     }
 
@@ -162,12 +175,18 @@ impl Arena {
         }
         let most =
             most.min(self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed)));
-        let size = state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
+        let (size, tag) =
+            state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
         if self.gauge.count_free(size) == 0 {
             state.blocks.start_afresh();
         }
-        witness.note(address, size, state.tenancy.binding.lane().handle);
+        witness.note(self.noted(&state, address, size, tag));
         Some(())
+    }
+
+    #[inline(always)]
+    fn noted(&self, state: &State, address: u64, size: u64, tag: Tag) -> Noted {
+        Noted { arena: self.index, address, size, tag, stream: state.tenancy.binding.lane().handle }
     }
 
     /// The largest block that a lagging stream may free and lag on. The last one ends a job, and is fenced.

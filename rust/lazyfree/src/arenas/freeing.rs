@@ -47,7 +47,7 @@ impl Arenas {
         let Some(stream) = stream else { return Ok((Freeing::Own, None)) };
         let (mut arena, lane) = match self.for_stream(stream) {
             Err(Error::Driver(error)) => {
-                log::debug!("a freed block will wait for the whole device: {error}");
+                log::debug!("{}: a freed block will wait for the whole device: {error}", self.order().pool());
                 return Ok((Freeing::Unknown, None));
             }
             found => found?,

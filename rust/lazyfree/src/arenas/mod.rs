@@ -77,7 +77,7 @@ pub struct Arenas {
 impl Arenas {
     pub fn new(settings: Settings, device: Arc<dyn Device>) -> Result<Self> {
         crate::sync::prepare();
-        let order = Order::new(device, settings.host_visible());
+        let order = Order::new(settings.name.clone(), device, settings.host_visible());
         let (roster, least_live, errands) = Default::default();
         let context = Arc::new(Context { settings, order, roster, least_live, errands });
         let arenas = Self {
@@ -131,6 +131,15 @@ impl Arenas {
         self.require_open()?;
         let open = self.in_flight.read_recursive();
         self.require_open().map(|()| open)
+    }
+
+    /// The handle that a stream's rows show, without a call to the driver. It is 0 if the token has ended.
+    pub fn handle_of(&self, stream: Stream) -> u64 {
+        if is_raw(stream) {
+            stream.0
+        } else {
+            self.for_token(stream).map_or(0, |it| it.binding().lane().handle)
+        }
     }
 
     pub fn for_token(&self, stream: Stream) -> Result<Locked<'_>> {

@@ -2,12 +2,12 @@
 
 use super::{Arenas, MAX_ARENAS, is_raw};
 use crate::Stream;
-use crate::arena::{Arena, Named, Witness};
+use crate::arena::{Arena, Named, Noted, Witness};
 use crate::placement::Record;
 
-/// Told of each block, with its address, its size and its stream's handle, under the arena's lock.
-pub trait Note: Fn(u64, u64, u64) {}
-impl<F: Fn(u64, u64, u64)> Note for F {}
+/// Told of each block, under the arena's lock.
+pub trait Note: Fn(Noted) {}
+impl<F: Fn(Noted)> Note for F {}
 
 struct Onlookers<'a, N>(&'a Arenas, N);
 
@@ -18,8 +18,8 @@ impl<N: Note> Witness for Onlookers<'_, N> {
     }
 
     #[inline(always)]
-    fn note(&self, address: u64, size: u64, handle: u64) {
-        self.1(address, size, handle);
+    fn note(&self, block: Noted) {
+        self.1(block);
     }
 }
 

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use crate::device::gate::CaptureGate;
 pub use crate::device::gate::Quiet;
 use crate::device::{Device, DriverResult, LEGACY};
+use crate::text::Name;
 use crate::{Error, Result};
 
 /// The id of the legacy default stream.
@@ -33,6 +34,7 @@ impl Lane {
 
 /// One pool's way to the events of its device.
 pub struct Order {
+    pool: Name,
     device: Arc<dyn Device>,
     events: Arc<Events>,
     host_visible: bool,
@@ -42,9 +44,14 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(device: Arc<dyn Device>, host_visible: bool) -> Self {
+    pub fn new(pool: Name, device: Arc<dyn Device>, host_visible: bool) -> Self {
         let events = Arc::new(Events::new(Arc::clone(&device)));
-        Self { device, events, host_visible, promised: Mutex::default(), sealing: Mutex::default() }
+        Self { pool, device, events, host_visible, promised: Mutex::default(), sealing: Mutex::default() }
+    }
+
+    /// For the log.
+    pub fn pool(&self) -> &Name {
+        &self.pool
     }
 
     pub fn device(&self) -> &Arc<dyn Device> {
@@ -142,7 +149,7 @@ impl Order {
     /// Like `seal`, where it can wait for another time.
     pub fn try_seal(&self) {
         if let Some(Err(error)) = self.outside_captures().map(|quiet| self.seal(&quiet)) {
-            log::debug!("freed memory will be taken back later: {error}");
+            log::debug!("{}: freed memory will be taken back later: {error}", self.pool);
         }
     }
 

@@ -203,21 +203,21 @@ impl Blocks {
     }
 
     /// Releases a live block that has just these flags, and no more bytes than `most` gives for its class.
-    /// Returns the size. It may miss the block.
+    /// Returns its size and tag. It may miss the block.
     #[inline(always)]
-    pub fn try_release(&mut self, address: u64, flags: u8, most: [u64; 2]) -> Option<u64> {
+    pub fn try_release(&mut self, address: u64, flags: u8, most: [u64; 2]) -> Option<(u64, Tag)> {
         let plain = |record: &Record, most| {
             record.state == State::Live && record.flags == flags && record.size <= most
         };
         if let Some((slot, record)) = self.records[LARGE].find_quickly(address) {
             plain(&record, most[LARGE]).then_some(())?;
             self.release_large(slot, record.node);
-            return Some(record.size);
+            return Some((record.size, record.tag));
         }
         let (slot, record) =
             self.records[SMALL].find_quickly(address).filter(|(_, it)| plain(it, most[SMALL]))?;
         self.release_small(slot, address, record.size);
-        Some(record.size)
+        Some((record.size, record.tag))
     }
 
     /// Makes a block available again.
@@ -332,6 +332,16 @@ impl Blocks {
     /// Takes a range out of the free block with this node.
     pub fn remove(&mut self, class: Class, node: NodeId, range: Range<u64>) {
         self.heaps[class as usize].remove(node, range);
+    }
+
+    /// Adds just the memory of a block, and places the block there. Its heap must have no free memory.
+    pub fn plant(&mut self, address: u64, record: Record, origin: u64) {
+        let (size, class) = (padded(record.size), Class::of(record.size));
+        self.add(class, address..address + size, origin, false);
+        let (node, _) =
+            self.heaps[class as usize].place_in_hole(size).expect("the block's memory was just added");
+        self.small_bytes += if class == Class::Small { size } else { 0 };
+        self.enter(address, Record { node, ..record });
     }
 
     /// Records a block that the driver has placed.

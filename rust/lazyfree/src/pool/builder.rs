@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Pool;
+use super::{Pool, Request, Scene};
 use crate::device::cuda::CudaDevice;
 use crate::device::simulated::SimulatedDevice;
 use crate::device::{Device, MemoryKind};
+use crate::report::Destinations;
 use crate::settings::{Settings, Strategy};
+use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, Bytes, GRANULE, MIB, round_down};
 use crate::{Error, Result};
 
@@ -31,6 +34,14 @@ impl Amount {
     }
 }
 
+fn simulate(capacity: u64) -> Result<SimulatedDevice> {
+    if !(1..=ADDRESS_LIMIT / 8).contains(&capacity) {
+        let (most, capacity) = (Bytes(ADDRESS_LIMIT / 8), Bytes(capacity));
+        return Err(Error::InvalidArgument(format!("a simulated device has 1 B to {most}, not {capacity}")));
+    }
+    Ok(SimulatedDevice::new(capacity))
+}
+
 /// Settings for a [`Pool`]. Without any, it serves device memory on GPU 0 and has no limit.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -49,7 +60,8 @@ pub struct PoolBuilder {
     delay_reuse: bool,
     poison: bool,
     keep_events: bool,
-    trace: Option<PathBuf>,
+    name: Option<Name>,
+    destinations: Destinations,
 }
 
 impl PoolBuilder {
@@ -137,29 +149,46 @@ impl PoolBuilder {
         Self { keep_events, ..self }
     }
 
-    /// Records every allocation and free in a new file, in RMM's log format.
-    pub fn record_trace(self, path: impl Into<PathBuf>) -> Self {
-        Self { trace: Some(path.into()), ..self }
+    /// Names the pool in its log lines and files. Without a name, pools are numbered from `pool-1`.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: Some(Name::new(name)), ..self }
+    }
+
+    /// Records every allocation and free in RMM's log format: in this file, or beside it if an earlier run has.
+    pub fn record_trace(mut self, path: impl Into<PathBuf>) -> Self {
+        self.destinations.trace = Some(path.into());
+        self
+    }
+
+    /// Keeps the latest operations, and writes them to this file or directory when a request fails, with the
+    /// blocks that were live before. The first such dump and the latest four are kept, beside each other.
+    pub fn flight_recorder(mut self, path: impl Into<PathBuf>) -> Self {
+        self.destinations.flight_recorder = Some(path.into());
+        self
     }
 
     /// Opens the device and creates the pool.
     pub fn build(&self) -> Result<Pool> {
         self.build_on(match self.simulated {
-            Some(capacity) if !(1..=ADDRESS_LIMIT / 8).contains(&capacity) => {
-                let most = Bytes(ADDRESS_LIMIT / 8);
-                return Err(Error::InvalidArgument(format!(
-                    "a simulated device has 1 B to {most}, not {}",
-                    Bytes(capacity)
-                )));
-            }
-            Some(capacity) => Arc::new(SimulatedDevice::new(capacity)),
+            Some(capacity) => Arc::new(simulate(capacity)?),
             None if self.peer_access => Arc::new(CudaDevice::open(self.ordinal)?.shared_with_peers()?),
             None => Arc::new(CudaDevice::open(self.ordinal)?),
         })
     }
 
+    /// Makes a request of a pool with these settings that is laid out as the scene says, on a simulated device.
+    /// Returns the report if it finds no room.
+    #[doc(hidden)]
+    pub fn reenact(&self, capacity: u64, scene: &Scene, request: Request) -> Result<Option<Error>> {
+        let device = simulate(capacity)?;
+        device.let_others_hold(scene.taken);
+        let quiet =
+            Self { initial: None, poison: false, destinations: Destinations::default(), ..self.clone() };
+        scene.play(&quiet.build_on(Arc::new(device))?, request)
+    }
+
     pub(crate) fn build_on(&self, device: Arc<dyn Device>) -> Result<Pool> {
-        Pool::new(self.resolve(&*device)?, device, self.trace.as_deref())
+        Pool::new(self.resolve(&*device)?, device, &self.destinations)
     }
 
     /// Refuses a way of sharing that the pool's memory would not allow.
@@ -237,7 +266,10 @@ impl PoolBuilder {
             && device.info().virtual_memory;
         // Whoever sets a limit or a cap expects to meet it, and then needs pages that come free.
         let unconfined = can_remap && limit.is_none() && self.max_idle.is_none();
+        static UNNAMED: AtomicU64 = AtomicU64::new(1);
+        let numbered = || Name::new(&format!("pool-{}", UNNAMED.fetch_add(1, Relaxed)));
         Ok(Settings {
+            name: self.name.clone().unwrap_or_else(numbered),
             strategy: self.strategy,
             kind: self.kind,
             limit,

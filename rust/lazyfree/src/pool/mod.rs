@@ -4,8 +4,9 @@ mod builder;
 mod capture;
 mod kernel_heap;
 mod request;
+mod scene;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -13,16 +14,20 @@ pub use builder::PoolBuilder;
 pub use capture::CaptureScope;
 pub use kernel_heap::{KernelHeap, KernelHeapStats};
 pub use request::Request;
+pub use scene::Scene;
 
+use crate::arena::Noted;
 use crate::arenas::Arenas;
 use crate::device::{Device, DeviceInfo};
 use crate::placement::flag;
-use crate::report::{Action, Census, Observer};
+use crate::report::{Action, Census, Destinations, Observer};
 use crate::settings::Settings;
 use crate::stats::list_holders;
 use crate::supply::{Errand, Supply};
 use crate::transfer::Transfers;
-use crate::{DriverError, Error, Holder, PoolEvent, PoolStats, Result, Shortage, Stream};
+use crate::{
+    DriverError, Error, Failure, Holder, OutOfMemory, PoolEvent, PoolStats, Result, Shortage, Stream,
+};
 
 /// A thread-safe, stream-ordered pool of GPU memory on one device.
 ///
@@ -44,22 +49,28 @@ impl Pool {
         PoolBuilder::default()
     }
 
-    fn new(settings: Settings, device: Arc<dyn Device>, trace: Option<&Path>) -> Result<Self> {
+    fn new(settings: Settings, device: Arc<dyn Device>, destinations: &Destinations) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         device.commons().clean_up();
-        let arenas = Arenas::new(settings, device)?;
+        let observer = Observer::new(&settings, &*device)?;
+        let arenas = Arenas::new(settings.clone(), device)?;
         let mut pool = Self {
-            settings,
             injected_failures: AtomicU32::new(0),
             supply: Supply::new(&arenas, &settings),
             arenas,
-            observer: Observer::new(&settings),
+            observer,
+            settings,
             serial: SERIAL.fetch_add(1, Relaxed),
         };
         pool.supply.start(&|event| pool.observer.note(event))?;
-        // Last, so that a pool that cannot be built leaves no file in the way of the next attempt.
-        trace.map_or(Ok(()), |path| pool.observer.record_to(path))?;
+        // Last, so that a pool that cannot be built leaves no file.
+        pool.observer.record_to(destinations)?;
         Ok(pool)
+    }
+
+    /// The name that begins the pool's log lines.
+    pub fn name(&self) -> &str {
+        self.settings.name.as_str()
     }
 
     /// The device that the pool is on.
@@ -88,9 +99,7 @@ impl Pool {
     pub fn allocate_with(&self, request: Request) -> Result<u64> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(address),
-            None => {
-                self.allocate_slowly(request, true)?.map_err(|it| self.explain(request.record().size, it))
-            }
+            None => self.allocate_slowly(request, true)?.map_err(|it| self.fail(request, it)),
         }
     }
 
@@ -104,11 +113,34 @@ impl Pool {
         }
     }
 
-    /// The error for a shortage that reaches the caller. It visits every block, and flushes the trace.
+    /// The report on a shortage, which may yet be rescued. It visits every block.
     #[doc(hidden)]
     #[cold]
     pub fn explain(&self, requested_bytes: u64, shortage: Shortage) -> Error {
         self.observer.explain(&self.arenas, &self.supply, requested_bytes, shortage)
+    }
+
+    /// The error for a shortage that reaches the caller. The thread that made the attempt calls it, once.
+    #[doc(hidden)]
+    #[cold]
+    pub fn fail(&self, request: Request, shortage: Shortage) -> Error {
+        let mut error = self.explain(request.record().size, shortage);
+        if let Error::OutOfMemory(report) = &mut error {
+            let OutOfMemory { verdict, live_bytes, idle_bytes, device_free_bytes, .. } = **report;
+            let message = &report.to_string();
+            let failure =
+                Failure { verdict, live_bytes, idle_bytes, device_free_bytes, budget: None, message };
+            report.dump = self.fail_as_explained(request, &failure);
+        }
+        error
+    }
+
+    /// Counts, logs and records a failure that reaches the caller. Returns the flight recorder's file.
+    #[doc(hidden)]
+    #[cold]
+    pub fn fail_as_explained(&self, request: Request, failure: &Failure<'_>) -> Option<PathBuf> {
+        let request = (request.record().size, self.arenas.handle_of(request.stream()), request.record().tag);
+        self.observer.note_failure(&self.arenas, &self.supply, request, failure)
     }
 
     /// Allocates only if idle memory fits that the stream has, or that no stream has. It never grows the pool.
@@ -136,7 +168,7 @@ impl Pool {
         if !self.is_servable(request.record().size) || self.injected_failures.load(Relaxed) != 0 {
             return None;
         }
-        let note = |address, size, handle| self.observer.trace(Action::Allocate, address, size, handle);
+        let note = |block| self.observer.record(Action::Allocate, block);
         self.arenas.try_place(request.stream(), request.record(), note)
     }
 
@@ -153,6 +185,10 @@ impl Pool {
         if !self.settings.can_remap && arenas.order().device().was_reset() {
             return Err(DriverError::reset().into());
         }
+        let (index, began) = (arena.arena().index(), self.observer.moment());
+        let noted =
+            Noted { arena: index, address: 0, size: record.size, tag: record.tag, stream: lane.handle };
+        let placed = &|address| self.observer.record(Action::Allocate, Noted { address, ..noted });
         let injects =
             || self.injected_failures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
         let injected = may_grow && self.is_servable(record.size) && injects();
@@ -162,6 +198,7 @@ impl Pool {
             drop(arena);
             Err(if injected { record.size } else { 0 })
         } else if let Some(address) = self.supply.reuse(arenas, &mut arena, lane, record)? {
+            placed(address);
             drop(arena);
             Ok(address)
         } else {
@@ -173,15 +210,13 @@ impl Pool {
                 record,
                 may_grow,
                 note: &|it| self.observer.note(it),
+                placed,
             })?
         };
         match attempt {
-            Ok(address) => {
-                self.observer.trace(Action::Allocate, address, record.size, lane.handle);
-                self.poison(address, &request).map(|()| Ok(address))
-            }
+            Ok(address) => self.poison(address, &request).map(|()| Ok(address)),
             Err(needed_bytes) => {
-                may_grow.then(|| self.observer.note_shortage(record.size, lane.handle));
+                may_grow.then(|| self.observer.note_shortage(noted, began));
                 Ok(Err(Shortage { needed_bytes, injected }))
             }
         }
@@ -220,13 +255,13 @@ impl Pool {
     #[doc(hidden)]
     #[inline(always)]
     pub fn free_quickly(&self, address: u64, stream: Option<Stream>) -> Option<()> {
-        let note = |address, size, handle| self.observer.trace(Action::Free, address, size, handle);
+        let note = |block| self.observer.record(Action::Free, block);
         self.arenas.try_release(address, stream, 0, note)
     }
 
     #[inline(always)]
     fn free_block(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
-        let note = |address, size, handle| self.observer.trace(Action::Free, address, size, handle);
+        let note = |block| self.observer.record(Action::Free, block);
         match self.arenas.try_release(address, stream, guard, note) {
             Some(()) => Ok(()),
             None => self.free_slowly(address, stream, guard),
@@ -252,7 +287,8 @@ impl Pool {
         });
         let (arena, block) = found.inspect_err(|error| self.observer.note_refused_free(error))?;
         let lane = freeing.lane().unwrap_or(arena.binding().lane());
-        self.observer.trace(Action::Free, address, block.record.size, lane.handle);
+        let (index, size, tag) = (arena.arena().index(), block.record.size, block.record.tag);
+        self.observer.record(Action::Free, Noted { arena: index, address, size, tag, stream: lane.handle });
         self.supply.take_back(&self.arenas, arena, &block, freeing, ahead);
         Ok(())
     }
@@ -378,6 +414,7 @@ impl Pool {
 
     /// Returns every wholly idle page to the driver, after the work queued on it. Gives the bytes.
     pub fn trim(&self) -> Result<u64> {
+        self.observer.record(Action::Trim, Noted::default());
         self.supply.trim(&self.arenas)
     }
 
@@ -407,24 +444,38 @@ impl Pool {
         self.observer.flush_trace();
     }
 
+    /// Writes the live blocks, and the latest operations if the pool has a flight recorder, as a trace for
+    /// `replay`. `None` is the recorder's file. It writes beside a file that exists, and returns the one written.
+    pub fn dump(&self, path: Option<&Path>) -> Result<PathBuf> {
+        self.observer.dump(&self.arenas, path)
+    }
+
     /// Waits for the device, returns all memory to the driver, and reports and logs the blocks that
     /// were still live. Later calls fail with [`Error::Closed`]; closing again is harmless.
     ///
     /// If another pool of the device has a capture scope open, the memory goes back when that ends.
     /// If the driver refuses it, the next trim, close or new pool on the device tries again.
     pub fn close(&self) -> Vec<Holder> {
+        let leaks = self.shut();
+        if !leaks.is_empty() {
+            log::warn!(
+                "{}: the pool was closed with live blocks: {}",
+                self.settings.name,
+                list_holders(&leaks, 20)
+            );
+        }
+        leaks
+    }
+
+    fn shut(&self) -> Vec<Holder> {
         let (commons, mut census) = (self.arenas.order().device().commons(), Census::default());
         let (_alone, first) = self.arenas.close(|blocks| census.add(blocks));
-        let leaks = census.holders();
-        if !leaks.is_empty() {
-            log::warn!("the pool was closed with live blocks: {}", list_holders(&leaks, 20));
-        }
         self.observer.close();
         commons.clean_up();
         if first {
             commons.dispose(self.supply.close());
         }
-        leaks
+        census.holders()
     }
 
     /// Panics unless the pool is consistent, while no other thread is in it. Returns the mapped pages.

@@ -1,25 +1,38 @@
 //! What the pool says about itself: counters, holders, events, the trace, and why it is out of memory.
 
 mod census;
+mod comments;
+mod dump;
+mod files;
+mod flight;
+mod format;
+mod recording;
+mod ring;
+mod row;
 mod trace;
-mod trace_file;
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub use census::Census;
 use parking_lot::Mutex;
-use trace::Recorder;
-pub use trace_file::Action;
+pub use recording::Destinations;
+use recording::{Heading, Recording};
+#[cfg(test)]
+pub use ring::OPERATIONS;
+pub use row::Action;
+use row::Kind;
 
+use crate::arena::Noted;
 use crate::arenas::Arenas;
-use crate::device::Memory;
+use crate::device::{Device, Memory};
 use crate::placement::padded;
 use crate::settings::Settings;
 use crate::supply::Supply;
+use crate::text::OneLine;
 use crate::units::{Bytes, GRANULE};
-use crate::{Error, OutOfMemory, PoolEvent, PoolStats, Result, Shortage, Verdict};
+use crate::{Error, Failure, OutOfMemory, PoolEvent, PoolStats, Result, Shortage, Tag, Verdict};
 
 /// Events that nobody takes are dropped beyond this many.
 const KEPT_EVENTS: usize = 1024;
@@ -31,6 +44,7 @@ const OVERHEAD_SHARE: u64 = 32;
 #[repr(align(128))]
 struct Counters {
     out_of_memory_errors: AtomicU64,
+    failures: AtomicU64,
     double_frees: AtomicU64,
     invalid_frees: AtomicU64,
     /// The most live bytes that `stats` has shown.
@@ -40,40 +54,83 @@ struct Counters {
 pub struct Observer {
     settings: Settings,
     has_events: AtomicBool,
-    recorder: Option<Recorder>,
+    recording: Option<Box<Recording>>,
+    heading: Heading,
     counters: Counters,
     events: Mutex<VecDeque<PoolEvent>>,
 }
 
 impl Observer {
-    pub fn new(settings: &Settings) -> Self {
-        let (counters, events) = Default::default();
-        Self { settings: *settings, has_events: AtomicBool::new(false), recorder: None, counters, events }
+    /// Before the pool has taken any memory.
+    pub fn new(settings: &Settings, device: &dyn Device) -> Result<Self> {
+        let (counters, events, has_events) = Default::default();
+        let heading = Heading::new(settings, device)?;
+        Ok(Self { settings: settings.clone(), has_events, recording: None, heading, counters, events })
     }
 
-    pub fn record_to(&mut self, path: &Path) -> Result<()> {
-        self.recorder = Some(Recorder::create(path)?);
+    pub fn record_to(&mut self, to: &Destinations) -> Result<()> {
+        if to.trace.is_some() || to.flight_recorder.is_some() {
+            self.recording = Some(Box::new(Recording::start(&self.settings.name, &self.heading, to)?));
+        }
         Ok(())
     }
 
+    /// An allocation or a free is recorded under its arena's lock.
     #[inline(always)]
-    pub fn trace(&self, action: Action, address: u64, size: u64, stream: u64) {
-        if let Some(recorder) = &self.recorder {
-            recorder.record(action, address, size, stream);
+    pub fn record(&self, action: Action, Noted { arena, address, size, tag, stream }: Noted) {
+        if let Some(recording) = &self.recording {
+            recording.record(Kind { action, tag, arena: arena as u16 }, address, size, stream);
         }
     }
 
+    /// The present, for `note_shortage`.
+    pub fn moment(&self) -> u64 {
+        self.recording.as_ref().map_or(0, |recording| recording.ticks())
+    }
+
     pub fn flush_trace(&self) {
-        self.recorder.iter().for_each(Recorder::flush);
+        self.recording.iter().for_each(|recording| recording.flush());
+    }
+
+    pub fn dump(&self, arenas: &Arenas, path: Option<&Path>) -> Result<PathBuf> {
+        match &self.recording {
+            Some(recording) => recording.dump(arenas, &self.heading, path),
+            None => Recording::start(&self.settings.name, &self.heading, &Destinations::default())?.dump(
+                arenas,
+                &self.heading,
+                path,
+            ),
+        }
     }
 
     pub fn close(&self) {
-        self.recorder.iter().for_each(Recorder::finish);
+        self.recording.iter().for_each(|recording| recording.finish());
     }
 
-    pub fn note_shortage(&self, size: u64, stream: u64) {
+    /// An attempt that began at that moment has found no room. The request's address means nothing.
+    pub fn note_shortage(&self, request: Noted, began: u64) {
         self.counters.out_of_memory_errors.fetch_add(1, Relaxed);
-        self.trace(Action::Failure, 0, size, stream);
+        self.record(Action::Failure, Noted { address: began, ..request });
+    }
+
+    /// A request, given by size, stream handle and tag, has failed for good. Returns the file of its dump.
+    pub fn note_failure(
+        &self,
+        arenas: &Arenas,
+        supply: &Supply,
+        request: (u64, u64, Tag),
+        failure: &Failure<'_>,
+    ) -> Option<PathBuf> {
+        self.counters.failures.fetch_add(1, Relaxed);
+        let recording = self.recording.as_ref().filter(|_| arenas.require_open().is_ok());
+        let dump = recording.and_then(|it| it.fail((arenas, supply, &self.heading), request, failure));
+        let outcome = match &dump {
+            Some(Ok(path)) => format!("; dumped to {}", path.display()),
+            Some(Err(error)) => format!("; {error}"),
+            None => String::new(),
+        };
+        log::warn!("{}: {}{}", self.settings.name, OneLine(failure.message), OneLine(&outcome));
+        dump?.ok()
     }
 
     pub fn note_refused_free(&self, error: &Error) {
@@ -87,7 +144,8 @@ impl Observer {
     pub fn note(&self, event: PoolEvent) {
         let (grown, moved) = (Bytes(event.grown_bytes), Bytes(event.remapped_bytes));
         log::debug!(
-            "mapped {grown} of new and {moved} of idle memory; holding {}",
+            "{}: mapped {grown} of new and {moved} of idle memory; holding {}",
+            self.settings.name,
             Bytes(event.reserved_bytes)
         );
         if self.settings.keep_events {
@@ -124,6 +182,7 @@ impl Observer {
             allocations: traffic.allocations,
             frees: traffic.frees,
             out_of_memory_errors: self.counters.out_of_memory_errors.load(Relaxed),
+            failures: self.counters.failures.load(Relaxed),
             double_frees: self.counters.double_frees.load(Relaxed),
             invalid_frees: self.counters.invalid_frees.load(Relaxed),
             ..supplied
@@ -144,8 +203,6 @@ impl Observer {
         requested_bytes: u64,
         shortage: Shortage,
     ) -> Error {
-        // A job that runs out of memory may end without closing its pool.
-        self.flush_trace();
         let memory = match arenas.order().device().memory(self.settings.kind) {
             Ok(memory) => memory,
             Err(error) => return error.into(),
@@ -168,6 +225,7 @@ impl Observer {
             headroom_bytes: self.settings.headroom,
             verdict,
             holders: census.holders(),
+            dump: None,
         }))
     }
 

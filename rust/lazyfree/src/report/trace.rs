@@ -1,18 +1,20 @@
-//! Records allocations. A call only queues a row, and a thread of the recorder's own writes it.
+//! Records every operation. A call only queues a row, and a thread of the trace's own writes it.
 
-use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
-use std::{process, thread};
+use std::{io, process, thread};
 
 use parking_lot::Mutex;
-use quanta::Clock;
 
-use super::trace_file::{Action, Row, TraceFile};
+use super::comments;
+use super::files::create_beside;
+use super::format::Formatter;
+use super::row::Row;
 use crate::sync::{Latch, Mark};
-use crate::{Error, Result};
+use crate::text::Name;
 
 /// Rows go to the writer in batches of this many. With this many batches waiting for the disk, calls wait too.
 const BATCH_ROWS: usize = 4096;
@@ -21,8 +23,11 @@ const WAITING_BATCHES: usize = 4;
 /// After this long without a batch, the writer fetches the rows that there are.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 struct Batch {
     rows: Vec<Row>,
+    /// What follows the rows.
+    comments: String,
     /// Dropped once the rows are in the file.
     written: Option<SyncSender<()>>,
 }
@@ -37,104 +42,122 @@ struct Queue {
 
 type Shared = Latch<Queue, { Mark::Trace as usize }>;
 
-/// The queues that the end of the process flushes, each with the process that it belongs to.
+/// The queues that the end of the process finishes, each with the process that it belongs to.
 static OPEN: Mutex<Vec<(u32, Weak<Shared>)>> = Mutex::new(Vec::new());
 
 impl Queue {
-    fn hand_over(&mut self, written: Option<SyncSender<()>>) {
+    fn hand_over(&mut self, comments: String, written: Option<SyncSender<()>>) {
         let room = if written.is_none() { BATCH_ROWS } else { 0 };
         let rows = std::mem::replace(&mut self.rows, Vec::with_capacity(room));
         let writer = self.writer.as_ref().filter(|_| self.process == process::id());
-        if writer.is_none_or(|writer| writer.send(Batch { rows, written }).is_err()) {
+        if writer.is_none_or(|writer| writer.send(Batch { rows, comments, written }).is_err()) {
             (self.rows, self.writer) = Default::default();
         }
     }
 
-    /// Returns once the rows so far are in the file.
-    fn flush(&mut self) {
+    /// Returns once the rows so far, and these comments, are in the file.
+    fn flush(&mut self, comments: &str) {
         let (written, wait) = sync_channel(0);
-        self.hand_over(Some(written));
+        self.hand_over(comments.to_owned(), Some(written));
         // Nothing is ever sent: the sender's end is the signal.
         let _ = wait.recv();
     }
+
+    fn finish(&mut self) {
+        self.flush(comments::END);
+        self.writer = None;
+    }
 }
 
-fn flush_at_exit(queue: &Arc<Shared>) {
-    extern "C" fn flush_all() {
+fn finish_at_exit(queue: &Arc<Shared>) {
+    extern "C" fn finish_all() {
         let open = std::mem::take(&mut *OPEN.lock());
         let own = open.iter().filter(|(process, _)| *process == process::id());
-        own.filter_map(|(_, queue)| queue.upgrade()).for_each(|queue| queue.lock().flush());
+        own.filter_map(|(_, queue)| queue.upgrade()).for_each(|queue| queue.lock().finish());
     }
     static HOOK: Once = Once::new();
-    HOOK.call_once(|| crate::device::host::at_exit(flush_all));
+    HOOK.call_once(|| crate::device::host::at_exit(finish_all));
     let mut open = OPEN.lock();
     open.retain(|(_, queue)| queue.strong_count() > 0);
     open.push((process::id(), Arc::downgrade(queue)));
 }
 
-pub struct Recorder {
-    clock: Clock,
+pub struct Trace {
     queue: Arc<Shared>,
 }
 
-impl Recorder {
-    pub fn create(path: &Path) -> Result<Self> {
-        let (clock, (writer, batches)) = (Clock::new(), sync_channel(WAITING_BATCHES));
-        let file = TraceFile::create(path, clock.clone())?;
+impl Trace {
+    /// `text` holds the heading.
+    pub fn create(name: &Name, wanted: &Path, mut text: Formatter) -> io::Result<Self> {
+        // Held until the heading is written, so that no second pool takes the file for an empty one.
+        static CREATING: Mutex<()> = Mutex::new(());
+        let creating = CREATING.lock();
+        let (mut file, path) = open(wanted)?;
+        // If it fails, so will the first batch.
+        let _ = text.write_to(&mut file);
+        drop(creating);
+        if path != wanted {
+            log::info!("{name}: {} exists, so the trace goes to {}", wanted.display(), path.display());
+        }
+
+        let (writer, batches) = sync_channel(WAITING_BATCHES);
         let queue =
             Arc::new(Latch::new(Queue { rows: Vec::new(), writer: Some(writer), process: process::id() }));
-        let shared = Arc::downgrade(&queue);
-        let started = thread::Builder::new()
-            .name("lazyfree-trace".to_owned())
-            .spawn(move || write(file, &batches, &shared));
-        started.map_err(|error| {
-            Error::InvalidState(format!("cannot start the thread that writes the trace: {error}"))
+        let (shared, name) = (Arc::downgrade(&queue), name.clone());
+        thread::Builder::new().name("lazyfree-trace".to_owned()).spawn(move || {
+            // A failed write ends the recording, never the job.
+            write(file, text, &batches, &shared, &|error| {
+                log::warn!("{name}: stopped recording the trace {}: {error}", path.display());
+            });
         })?;
-        flush_at_exit(&queue);
-        Ok(Self { clock, queue })
+        finish_at_exit(&queue);
+        Ok(Self { queue })
     }
 
-    #[cold]
-    #[inline(never)]
-    pub fn record(&self, action: Action, address: u64, size: u64, stream: u64) {
+    #[inline(always)]
+    pub fn push(&self, row: Row) {
         let mut queue = self.queue.lock();
         if queue.writer.is_some() {
-            queue.rows.push(Row {
-                ticks: self.clock.raw(),
-                address,
-                size,
-                stream,
-                thread: thread_number(),
-                action,
-            });
+            queue.rows.push(row);
             if queue.rows.len() == BATCH_ROWS {
-                queue.hand_over(None);
+                queue.hand_over(String::new(), None);
             }
         }
     }
 
-    pub fn flush(&self) {
-        self.queue.lock().flush();
+    /// Returns once the rows so far, and these comments, are in the file.
+    pub fn flush(&self, comments: &str) {
+        self.queue.lock().flush(comments);
     }
 
     pub fn finish(&self) {
-        let mut queue = self.queue.lock();
-        queue.flush();
-        queue.writer = None;
+        self.queue.lock().finish();
     }
 }
 
-/// A failed write ends the recording, never the job.
-fn write(mut file: TraceFile, batches: &Receiver<Batch>, queue: &Weak<Shared>) {
+/// A pipe, a device or an empty file was made for the purpose. Any other is an earlier run's.
+fn open(path: &Path) -> io::Result<(File, PathBuf)> {
+    match path.metadata() {
+        Ok(found) if !found.is_dir() && (!found.is_file() || found.len() == 0) => {
+            Ok((File::options().append(true).open(path)?, path.to_owned()))
+        }
+        _ => create_beside(path),
+    }
+}
+
+fn write(
+    mut file: File,
+    mut text: Formatter,
+    batches: &Receiver<Batch>,
+    queue: &Weak<Shared>,
+    give_up: &dyn Fn(io::Error),
+) {
     // A call that has the queue may be waiting for this thread.
     let fetch = || {
         let queue = queue.upgrade()?;
         let mut queue = queue.try_lock()?;
-        Some(
-            batches
-                .try_recv()
-                .unwrap_or_else(|_| Batch { rows: std::mem::take(&mut queue.rows), written: None }),
-        )
+        let rest = |_| Batch { rows: std::mem::take(&mut queue.rows), ..Batch::default() };
+        Some(batches.try_recv().unwrap_or_else(rest))
     };
     loop {
         let batch = match batches.recv_timeout(PATIENCE) {
@@ -142,16 +165,12 @@ fn write(mut file: TraceFile, batches: &Receiver<Batch>, queue: &Weak<Shared>) {
             Err(RecvTimeoutError::Timeout) => fetch(),
             Err(RecvTimeoutError::Disconnected) => return,
         };
-        if let Some(Batch { rows, written: _written }) = batch
-            && let Err(error) = file.append(&rows)
-        {
-            return log::warn!("stopped recording the trace {}: {error}", file.path().display());
+        if let Some(Batch { rows, comments, written: _written }) = batch {
+            text.rows(&rows);
+            text.comment(&comments);
+            if let Err(error) = text.write_to(&mut file) {
+                return give_up(error);
+            }
         }
     }
-}
-
-fn thread_number() -> u32 {
-    static NEXT: AtomicU32 = AtomicU32::new(1);
-    thread_local!(static NUMBER: u32 = NEXT.fetch_add(1, Ordering::Relaxed));
-    NUMBER.with(|number| *number)
 }

@@ -90,7 +90,7 @@ pub struct Direct {
 impl Direct {
     pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
         Self {
-            settings: *settings,
+            settings: settings.clone(),
             source: Arc::clone(source),
             book: Mutex::default(),
             reaping: Mutex::default(),
@@ -139,7 +139,8 @@ impl Direct {
         self.ask_driver(errand, true)
     }
 
-    fn ask_driver(&self, Errand { arenas, pin, record, .. }: &Errand<'_>, is_last: bool) -> Result<Attempt> {
+    fn ask_driver(&self, errand: &Errand<'_>, is_last: bool) -> Result<Attempt> {
+        let Errand { arenas, pin, record, .. } = errand;
         let (size, stream) = (padded(record.size), pin.lane.handle);
         let quiet = (self.uses_driver_pool() && stream == LEGACY).then(|| arenas.order().outside_captures());
         let pooled = self.uses_driver_pool() && !matches!(quiet, Some(None)) && pin.lock().hold().is_none();
@@ -178,7 +179,7 @@ impl Direct {
         drop(book);
         let mut arena = pin.lock();
         arena.enter(address, *record);
-        arenas.admit(&mut arena, address, record.size);
+        errand.admit(&mut arena, address);
         Ok(Ok(address))
     }
 
@@ -228,7 +229,10 @@ impl Direct {
         let Ok(_open) = arenas.keep_open() else { return };
         self.book.lock().parked.extend(blocks.iter().map(|block| block.address));
         if let Err(error) = self.reap(arenas, if self.settings.delay_reuse { QUARANTINE } else { 0 }) {
-            log::warn!("a freed block could not be returned to the driver yet: {error}");
+            log::warn!(
+                "{}: a freed block could not be returned to the driver yet: {error}",
+                self.settings.name
+            );
         }
     }
 

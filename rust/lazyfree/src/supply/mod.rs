@@ -4,10 +4,12 @@ mod direct;
 mod heap;
 mod source;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use direct::Direct;
 use heap::HeapSupply;
+pub use heap::Plot;
 use source::Source;
 
 use crate::arena::{List, Locked, Parked, Pin};
@@ -30,6 +32,16 @@ pub struct Errand<'a> {
     /// Whether the pool may grow, or take memory from other streams.
     pub may_grow: bool,
     pub note: &'a dyn Fn(PoolEvent),
+    /// Told of the block's address, under its arena's lock.
+    pub placed: &'a dyn Fn(u64),
+}
+
+impl Errand<'_> {
+    /// Counts the block, which its arena now has.
+    fn admit(&self, arena: &mut Locked<'_>, address: u64) {
+        self.arenas.admit(arena, address, self.record.size);
+        (self.placed)(address);
+    }
 }
 
 enum Kind {
@@ -185,7 +197,7 @@ impl Supply {
         }?;
         arenas.shrink();
         self.retire(arenas);
-        log::debug!("returned {} to the driver", Bytes(released));
+        log::debug!("{}: returned {} to the driver", arenas.order().pool(), Bytes(released));
         Ok(released)
     }
 
@@ -206,6 +218,22 @@ impl Supply {
         })
     }
 
+    /// Gives a new pool another's pages and blocks. Returns false if the strategy has no say in where blocks lie.
+    pub fn lay_out(&self, arenas: &Arenas, pages: &[Range<u64>], blocks: &[Plot]) -> Result<bool> {
+        match &self.kind {
+            Kind::Heap(heap) => heap::lay_out(heap, arenas, pages, blocks).map(|()| true),
+            Kind::Direct(_) => Ok(false),
+        }
+    }
+
+    /// The pages or segments, in order of address. The other strategies have none.
+    pub fn pages(&self) -> Vec<Range<u64>> {
+        match &self.kind {
+            Kind::Heap(heap) => heap.pages(),
+            Kind::Direct(_) => Vec::new(),
+        }
+    }
+
     /// The counters that are the supply's to know.
     pub fn stats(&self, allocations: u64) -> PoolStats {
         self.source.stats(allocations)
@@ -213,7 +241,7 @@ impl Supply {
 
     /// Panics unless arenas and supply agree. No other thread may be in the pool. Returns the mapped pages.
     #[cfg(test)]
-    pub fn check(&self, arenas: &Arenas) -> Vec<std::ops::Range<u64>> {
+    pub fn check(&self, arenas: &Arenas) -> Vec<Range<u64>> {
         arenas.each().for_each(|mut arena| arena.check());
         match &self.kind {
             Kind::Heap(heap) => heap.check(arenas),

@@ -61,7 +61,7 @@ fn an_impossible_allocation_is_out_of_memory(device: Arc<dyn Device>) {
 }
 
 fn fences_finish_and_streams_have_ids(device: Arc<dyn Device>) {
-    let order = Order::new(Arc::clone(&device), false);
+    let order = Order::new(Default::default(), Arc::clone(&device), false);
     let lane = Lane { id: device.stream_id(Stream::PER_THREAD.0).unwrap(), handle: Stream::PER_THREAD.0 };
     let moved_up = order.after(Lane::LEGACY, order.after(Lane::LEGACY, None).ok()).unwrap();
     for fences in [moved_up, order.after_everything()].map(Fences::from) {

@@ -67,7 +67,7 @@ fn zero_and_absurd_sizes_change_nothing() {
         for size in [81 * GIB, i64::MAX as u64, u64::MAX] {
             assert_eq!(out_of_memory(rig.allocate(size)).needed_bytes, 0);
         }
-        assert_eq!(rig.stats(), PoolStats { out_of_memory_errors: 3, ..PoolStats::default() });
+        assert_eq!(rig.stats(), PoolStats { out_of_memory_errors: 3, failures: 3, ..PoolStats::default() });
         rig.finish();
     }
 }

@@ -214,7 +214,7 @@ fn a_scope_opens_only_after_the_calls_that_would_break_its_capture() {
 #[test]
 fn an_event_is_not_recorded_again_while_a_thread_blocks_on_it() {
     let rig = Rig::new(Pool::builder());
-    let order = Order::new(rig.gpu.clone(), false);
+    let order = Order::new(Default::default(), rig.gpu.clone(), false);
     let first = order.after(Lane::LEGACY, None).unwrap();
     let moves_up = || order.after(Lane::LEGACY, Some(first.clone())).unwrap() == first;
     let wait = || order.wait_on_host(&first.clone().into()).unwrap();

@@ -76,7 +76,7 @@ impl Place<'_> {
             match pool.device().host_memory(start).filter(|memory| memory.kind() == MemoryKind::PinnedHost) {
                 Some(memory) => exchange.in_place(&memory, host),
                 None if size < LEAST_STAGED => exchange.unstaged(host),
-                None => staging.lend(pool.arenas.order().device(), |stage| match stage {
+                None => staging.lend(pool.arenas.order(), |stage| match stage {
                     Some(stage) => exchange.staged(stage, threads, host),
                     None => exchange.unstaged(host),
                 }),

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::HostMemory;
 use crate::MemoryKind;
 use crate::device::Device;
+use crate::order::Order;
 use crate::units::MIB;
 
 /// Large enough that a piece's driver calls take a few per cent of its time on the bus.
@@ -23,10 +24,11 @@ pub struct Stage {
 }
 
 impl Stage {
-    fn new(device: &Arc<dyn Device>) -> Option<Self> {
+    fn new(order: &Order) -> Option<Self> {
+        let device = order.device();
         let address = device
             .allocate_staging(2 * SLOT)
-            .inspect_err(|error| log::debug!("a copy goes without pinned staging: {error}"))
+            .inspect_err(|error| log::debug!("{}: a copy goes without pinned staging: {error}", order.pool()))
             .ok()?;
         Some(Self { device: Arc::clone(device), address, memory: device.host_memory(address) })
     }
@@ -66,7 +68,7 @@ impl Staging {
     /// Lends a stage, if there is one to be had. It is kept for the next copy only if this one succeeds.
     pub(super) fn lend<T, E>(
         &self,
-        device: &Arc<dyn Device>,
+        order: &Order,
         copy: impl FnOnce(Option<&Stage>) -> Result<T, E>,
     ) -> Result<T, E> {
         let mut shelf = self.0.lock();
@@ -77,7 +79,7 @@ impl Staging {
         shelf.lent += 1;
         let idle = shelf.idle.pop();
         drop(shelf);
-        let stage = idle.or_else(|| Stage::new(device));
+        let stage = idle.or_else(|| Stage::new(order));
         let outcome = copy(stage.as_ref());
         let stage = stage.filter(|_| outcome.is_ok());
         let mut shelf = self.0.lock();

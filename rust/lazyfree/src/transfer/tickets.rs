@@ -86,7 +86,7 @@ impl Tickets {
     pub fn clear(&self, pool: Transfers<'_>) {
         let numbers: Vec<_> = self.0.lock().running.keys().copied().collect();
         if let Err(error) = numbers.into_iter().try_for_each(|number| self.wait(pool, number)) {
-            log::debug!("a closed pool's transfers have failed: {error}");
+            log::debug!("{}: transfers had failed when the pool closed: {error}", pool.arenas.order().pool());
         }
     }
 

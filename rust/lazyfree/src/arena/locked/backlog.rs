@@ -43,7 +43,7 @@ impl Locked<'_> {
 
     fn look_if_possible(&mut self) {
         if let Err(error) = self.look() {
-            log::debug!("freed blocks will be taken back later: {error}");
+            log::debug!("{}: freed blocks will be taken back later: {error}", self.order().pool());
         }
     }
 

@@ -264,6 +264,10 @@ impl<'a> Locked<'a> {
         Ok(self.state.blocks.place_anywhere(record))
     }
 
+    pub fn plant(&mut self, address: u64, record: Record, origin: u64) {
+        self.state.blocks.plant(address, record, origin);
+    }
+
     /// Records a block that the driver has placed.
     pub fn enter(&mut self, address: u64, record: Record) {
         self.state.blocks.enter(address, record);
@@ -422,7 +426,7 @@ impl<'a> Locked<'a> {
             && (self.blocks().may_have_idle() || self.has_parked())
             && let Err(error) = self.refresh_fence(lane)
         {
-            log::debug!("freed memory will wait for the whole device: {error}");
+            log::debug!("{}: freed memory will wait for the whole device: {error}", self.order().pool());
         }
     }
 

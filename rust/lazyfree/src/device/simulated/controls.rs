@@ -97,11 +97,6 @@ impl SimulatedDevice {
         self.state.lock().timeline.events()
     }
 
-    /// Lets another process hold this much of the device.
-    pub fn let_others_hold(&self, bytes: u64) {
-        self.state.lock().space.capacity = self.info.total_bytes - bytes;
-    }
-
     /// Leaves this much out of the figure for free memory, as a driver does that can reclaim some.
     pub fn understate_free_memory(&self, bytes: u64) {
         self.state.lock().unreported = bytes;

@@ -128,6 +128,11 @@ impl SimulatedDevice {
         }
     }
 
+    /// Lets another process hold this much of the device.
+    pub fn let_others_hold(&self, bytes: u64) {
+        self.state.lock().space.capacity = self.info.total_bytes.saturating_sub(bytes);
+    }
+
     /// Counts a driver call, and blocks or fails it if a test asked for that.
     fn call<T>(&self, name: &str, work: impl FnOnce(&mut State) -> DriverResult<T>) -> DriverResult<T> {
         #[cfg(test)]

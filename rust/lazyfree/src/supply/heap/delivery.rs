@@ -173,7 +173,7 @@ impl<'a> Delivery<'a> {
         if placed.is_none() && !anywhere && arena.blocks().heap(self.class).can_place(padded(record.size)) {
             return self.place(arena, true);
         }
-        placed.inspect(|&address| self.errand.arenas.admit(arena, address, record.size));
+        placed.inspect(|&address| self.errand.admit(arena, address));
         #[cfg(debug_assertions)]
         arena.check_if_small();
         Ok(placed)

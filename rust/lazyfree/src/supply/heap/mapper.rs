@@ -27,7 +27,7 @@ pub struct Mapper {
 
 impl Mapper {
     pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
-        Self { source: Arc::clone(source), settings: *settings, misaligns: Arc::default() }
+        Self { source: Arc::clone(source), settings: settings.clone(), misaligns: Arc::default() }
     }
 
     pub fn reserve(&self, least: u64) -> DriverResult<Range<u64>> {

@@ -5,6 +5,7 @@
 mod canvass;
 mod delivery;
 mod ladder;
+mod layout;
 mod mapper;
 mod pages;
 mod plans;
@@ -20,6 +21,7 @@ use std::time::Instant;
 
 use canvass::Canvass;
 use ladder::Ladder;
+pub use layout::{Plot, lay_out};
 use mapper::Mapper;
 use pages::Pages;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -72,7 +74,7 @@ impl HeapSupply {
     pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
         let pages = Pages::new(settings.can_remap, sizing::ample_page(settings));
         Self {
-            settings: *settings,
+            settings: settings.clone(),
             source: Arc::clone(source),
             mapper: Mapper::new(settings, source),
             ledger: Mutex::new(Ledger { pages, ..Ledger::default() }),
@@ -92,33 +94,40 @@ impl HeapSupply {
                 "the initial size, {size}, does not fit beside the headroom in the {free} that are free"
             )));
         }
-        let mut ledger = self.ledger.lock();
-        let mut growth = loop {
-            match ledger.pages.find_addresses(size) {
-                _ if !self.settings.can_remap => {
-                    break ledger.pages.plan_segment(size, size, self.settings.ceiling);
+        self.provide(&mut self.ledger.lock(), &[size], Some(sizing::usual_page(&self.settings)))?;
+        let (reserved_bytes, duration) = (self.source.reserved(), began.elapsed());
+        note(PoolEvent { grown_bytes: size, remapped_bytes: 0, reserved_bytes, duration });
+        Ok(())
+    }
+
+    /// Puts adjacent ranges of these sizes in the stock of a pool that nobody else knows, and returns their start.
+    /// Each is one page, unless pages have a `largest` size. Without remapping there can be only one.
+    fn provide(&self, ledger: &mut Ledger, sizes: &[u64], largest: Option<u64>) -> Result<u64> {
+        let total = sizes.iter().sum();
+        let mut end = loop {
+            match ledger.pages.find_addresses(total) {
+                Err(least) if self.settings.can_remap => {
+                    ledger.pages.add_reservation(self.mapper.reserve(least)?)
                 }
-                Ok(start) => {
-                    break ledger.pages.plan_mapping(start, &[], size, sizing::usual_page(&self.settings));
-                }
-                Err(least) => ledger.pages.add_reservation(self.mapper.reserve(least)?),
+                found => break found.unwrap_or(0),
             }
         };
-        if let Err(error) = self.mapper.grow(&mut growth) {
-            ledger.pages.abandon(growth);
-            return Err(error.into());
+        for &size in sizes {
+            let mut growth = match self.settings.can_remap {
+                true => ledger.pages.plan_mapping(end, &[], size, largest.unwrap_or(size)),
+                false => ledger.pages.plan_segment(size, size, self.settings.ceiling),
+            };
+            if let Err(error) = self.mapper.grow(&mut growth) {
+                ledger.pages.abandon(growth);
+                return Err(error.into());
+            }
+            end = growth.addresses.start + size;
+            let parcel = Parcel { ranges: vec![growth.addresses.clone()], fences: Fences::default() };
+            self.source
+                .set_reserved(self.source.reserved() + ledger.pages.commit(growth, &[], &parcel.fences));
+            ledger.put(parcel);
         }
-        let parcel = Parcel { ranges: vec![growth.addresses.clone()], fences: Fences::default() };
-        let cost = ledger.pages.commit(growth, &[], &parcel.fences);
-        self.source.set_reserved(cost);
-        ledger.put(parcel);
-        note(PoolEvent {
-            grown_bytes: size,
-            remapped_bytes: 0,
-            reserved_bytes: cost,
-            duration: began.elapsed(),
-        });
-        Ok(())
+        Ok(end - total)
     }
 
     pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
@@ -154,7 +163,12 @@ impl HeapSupply {
             match self.shrink(arenas, |canvass| canvass.for_cap(excess())) {
                 Ok(Some(_)) => {}
                 Ok(None) => return,
-                Err(error) => return log::warn!("could not get under the cap on idle memory: {error}"),
+                Err(error) => {
+                    return log::warn!(
+                        "{}: could not get under the cap on idle memory: {error}",
+                        self.settings.name
+                    );
+                }
             }
         }
     }
@@ -231,6 +245,10 @@ impl HeapSupply {
     fn end(&self, ledger: &mut Ledger, plan: Plan) {
         ledger.plans.end(plan);
         self.progress.notify_all();
+    }
+
+    pub fn pages(&self) -> Vec<Range<u64>> {
+        self.ledger.lock().pages.within(0..u64::MAX).collect()
     }
 
     pub fn close(&self) -> Cleanup {

@@ -1,0 +1,99 @@
+//! A trace of the latest operations alone, made whole by the blocks that were live before them.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use super::comments;
+use super::format::Formatter;
+use super::ring::{OPERATIONS, Recent, Ring};
+use super::row::{Action, Row, thread_number};
+use crate::arenas::Arenas;
+use crate::placement::State;
+
+/// So many rows are formatted at a time.
+const CHUNK: usize = 4096;
+
+pub struct Dump {
+    /// An allocation for each block that was live before the recent operations.
+    before: Vec<Row>,
+    recent: Recent,
+    /// Frees by other threads that the failed attempt may have missed.
+    raced: Vec<Row>,
+}
+
+impl Dump {
+    /// With `failure`, it ends at this thread's attempt for that request. It stops one arena at a time.
+    pub fn take(arenas: &Arenas, ring: Option<&Ring>, now: u64, failure: Option<Row>) -> Self {
+        let mut live = BTreeMap::new();
+        let mut look = || {
+            let mut rows = Vec::new();
+            for arena in arenas.each() {
+                let stream = arena.binding().lane().handle;
+                let blocks = arena.blocks().records().filter(|(_, record)| record.state == State::Live);
+                rows.extend(blocks.map(|(address, record)| {
+                    let (size, tag, action) = (record.size, record.tag, Action::Allocate);
+                    Row { ticks: now, address, size, stream, thread: 0, tag, action }
+                }));
+            }
+            live.extend(rows.into_iter().map(|row| (row.address, row)));
+        };
+        let mut recent = match ring {
+            Some(ring) => ring.around(&mut look),
+            None => {
+                look();
+                Recent::default()
+            }
+        };
+
+        let attempt = failure.and_then(|failure| find_attempt(&recent.rows, failure.size));
+        let mut end = attempt.map_or(recent.rows.len(), |index| index + 1);
+        let surplus = end.saturating_sub(OPERATIONS);
+        recent.forget(surplus);
+        end -= surplus;
+
+        // Rows are made under the arena's lock, so the first row of an address tells how it was before,
+        // whenever the arena was looked at.
+        for row in recent.rows.iter().rev() {
+            match row.action {
+                Action::Allocate => live.remove(&row.address),
+                Action::Free => live.insert(row.address, Row { action: Action::Allocate, thread: 0, ..*row }),
+                Action::Failure | Action::Trim => None,
+            };
+        }
+        recent.rows.truncate(end);
+        let raced = attempt.map(|_| raced_frees(&recent.rows)).unwrap_or_default();
+        recent.rows.extend(failure.filter(|_| attempt.is_none()));
+        let ticks = recent.rows.first().map_or(now, |row| row.ticks);
+        Self { before: live.into_values().map(|row| Row { ticks, ..row }).collect(), recent, raced }
+    }
+
+    /// `ending` holds the comments on a failure.
+    pub fn write(&self, mut text: Formatter, ending: &str, file: &mut dyn Write) -> io::Result<()> {
+        let before = comments::before(self.recent.forgotten);
+        for (comment, rows) in [(before.as_str(), &self.before), (comments::RECENT, &self.recent.rows)] {
+            text.comment(comment);
+            for chunk in rows.chunks(CHUNK) {
+                text.rows(chunk);
+                text.write_to(file)?;
+            }
+        }
+        self.raced.iter().for_each(|row| text.comment(&comments::held(row.address, row.size)));
+        text.comment(ending);
+        text.comment(comments::END);
+        text.write_to(file)
+    }
+}
+
+/// This thread's last failure, if it was for this size and the thread has had no block since.
+fn find_attempt(rows: &[Row], size: u64) -> Option<usize> {
+    let thread = thread_number();
+    let asks = |row: &Row| row.thread == thread && matches!(row.action, Action::Allocate | Action::Failure);
+    rows.iter().rposition(asks).filter(|&at| rows[at].action == Action::Failure && rows[at].size == size)
+}
+
+/// The frees that came while the last row's attempt was under way.
+fn raced_frees(rows: &[Row]) -> Vec<Row> {
+    let Some((attempt, earlier)) = rows.split_last() else { return Vec::new() };
+    let meanwhile = earlier.iter().rev().take_while(|row| row.ticks > attempt.address);
+    meanwhile.filter(|row| row.action == Action::Free && row.thread != attempt.thread).copied().collect()
+}
