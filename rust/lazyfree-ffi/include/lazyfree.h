@@ -56,7 +56,7 @@ enum {
 
 enum {
   LAZYFREE_MEMORY_DEVICE = 0,
-  LAZYFREE_MEMORY_MANAGED = 1,
+  LAZYFREE_MEMORY_MANAGED = 1, /* capped at the device's size, unless a limit is set */
   LAZYFREE_MEMORY_PINNED_HOST = 2
 };
 
@@ -71,7 +71,8 @@ enum {
 /* Stands for 0 in the two options where 0 asks for the default. */
 #define LAZYFREE_ZERO_BYTES UINT64_MAX
 
-/* Zero is the default of every field. */
+/* Zero is the default of every field. Strings are UTF-8, and are copied. No file is overwritten: a
+ * new one is made beside it. */
 typedef struct lazyfree_pool_options {
   int32_t device;           /* the GPU's ordinal */
   int32_t strategy;         /* a LAZYFREE_STRATEGY_ constant */
@@ -84,7 +85,10 @@ typedef struct lazyfree_pool_options {
   double initial_share;     /* likewise, in place of initial_bytes */
   uint64_t headroom_bytes;  /* left free on the device; 0 for a 64th of it, at most 256 MiB */
   uint64_t max_idle_bytes;  /* idle memory beyond this goes back to the driver; 0 for no cap */
-  const char *trace_path;   /* unless NULL, a new file that records every allocation and free */
+  const char *trace_path;   /* unless NULL, a file that records every allocation and free */
+  /* Unless NULL, a file or directory to which the recent operations go at LAZYFREE_OUT_OF_MEMORY. */
+  const char *flight_recorder_path;
+  const char *name; /* begins the pool's log lines; NULL for one like pool-1 */
 } lazyfree_pool_options;
 
 /* Creates a pool. NULL and 0 as the options stand for the defaults. */
@@ -97,8 +101,8 @@ lazyfree_status lazyfree_pool_create(lazyfree_pool **pool, const lazyfree_pool_o
 lazyfree_status lazyfree_pool_close(lazyfree_pool *pool);
 
 /* Allocates an uncleared, 256-byte aligned block that can be used on `stream` at once. 0 bytes
- * gives NULL. If there is no room it asks the spill handlers, and after LAZYFREE_OUT_OF_MEMORY
- * lazyfree_last_error gives the pool's report. */
+ * gives NULL. If room is short it may wait for the GPU, and asks the spill handlers. After
+ * LAZYFREE_OUT_OF_MEMORY, lazyfree_last_error gives the pool's report. */
 lazyfree_status lazyfree_allocate(lazyfree_pool *pool, void **block, size_t bytes,
                                   struct CUstream_st *stream);
 
@@ -112,8 +116,9 @@ lazyfree_status lazyfree_tag_named(lazyfree_pool *pool, lazyfree_tag *tag, const
 lazyfree_status lazyfree_allocate_tagged(lazyfree_pool *pool, void **block, size_t bytes,
                                          struct CUstream_st *stream, lazyfree_tag tag);
 
-/* Frees a block without waiting: its reuse follows the work queued on `stream` so far, behind which
- * the caller has ordered any other use. A NULL block is ignored. */
+/* Frees a block. Its reuse follows the work queued on `stream` so far, behind which the caller has
+ * ordered any other use. A NULL block is ignored. The call can wait for the GPU only with
+ * max_idle_bytes, or a strategy other than LAZYFREE_STRATEGY_POOL. */
 lazyfree_status lazyfree_free(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
 
 /* Like lazyfree_free, on the stream of the block's allocation, which need no longer exist. */
@@ -131,7 +136,8 @@ lazyfree_status lazyfree_stream_register(lazyfree_pool *pool, struct CUstream_st
 /* Ends a registration, which must happen before the stream is destroyed. Its blocks stay valid. */
 lazyfree_status lazyfree_stream_unregister(lazyfree_pool *pool, struct CUstream_st *stream);
 
-/* Returns idle memory to the driver, after the work queued on it. `released_bytes` may be NULL. */
+/* Waits for the work queued on idle memory, and returns that to the driver. `released_bytes` may be
+ * NULL. */
 lazyfree_status lazyfree_pool_trim(lazyfree_pool *pool, uint64_t *released_bytes);
 
 typedef struct lazyfree_pool_stats {
@@ -144,19 +150,27 @@ typedef struct lazyfree_pool_stats {
   uint64_t reuses;       /* allocations served without new device memory */
   uint64_t driver_calls; /* those that get, map or release memory */
   uint64_t remaps;       /* times that idle pages moved to a new address */
-  uint64_t out_of_memory_errors;
+  uint64_t out_of_memory_errors; /* attempts that found no room, even if a spill rescued them */
   uint64_t double_frees;
   uint64_t invalid_frees;
+  uint64_t failures; /* calls that gave LAZYFREE_OUT_OF_MEMORY, or its like in Java */
 } lazyfree_pool_stats;
 
 /* Reads the counters. Fields that the pool's release does not have are set to 0. */
 lazyfree_status lazyfree_pool_get_stats(lazyfree_pool *pool, lazyfree_pool_stats *stats,
                                         size_t stats_size);
 
+/* Writes the live blocks, and the recent operations if there is a flight recorder, as a trace for
+ * `replay`. A NULL `path` stands for the recorder's. `written` receives the name of the file that
+ * was made, cut to `written_size` as by snprintf; it may be NULL if that is 0. */
+lazyfree_status lazyfree_pool_dump(lazyfree_pool *pool, const char *path, char *written,
+                                   size_t written_size);
+
 /* ---- Capture scopes, which keep the memory that a CUDA graph saw */
 
 /* Opens a scope on registered streams. A block that is allocated, freed or declared in use on them
- * before lazyfree_capture_end is not reused until it has been freed and the scope released.
+ * before lazyfree_capture_end is not reused until it has been freed and the scope released. It
+ * waits for the work queued on memory that they have freed.
  *
  * Call it before the capture begins, if you can. If it has begun, the scope misses the calls made
  * so far, and until then other threads' calls on the pool may invalidate the capture. */

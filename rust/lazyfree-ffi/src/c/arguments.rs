@@ -1,6 +1,6 @@
 //! Checking what C passes in, and writing what it gets back.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 
 use lazyfree::{Error, Result, Stream};
@@ -63,8 +63,26 @@ pub unsafe fn streams(handles: *const *mut c_void, count: usize) -> Result<Vec<S
     (0..count).map(|index| unsafe { stream(handles.add(index).read_unaligned()) }).collect()
 }
 
-pub fn text<'a>(string: &'a CStr, name: &str) -> Result<&'a str> {
-    string.to_str().map_err(|error| Error::InvalidArgument(format!("`{name}` is not UTF-8: {error}")))
+/// # Safety
+/// `string` is null, or terminated and unchanged for as long as the result is used.
+pub unsafe fn optional_text<'a>(string: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    // SAFETY: the caller's condition.
+    let text = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) }.to_str());
+    text.transpose().map_err(|error| Error::InvalidArgument(format!("`{name}` is not UTF-8: {error}")))
+}
+
+/// Writes a terminated string, cut to fit.
+///
+/// # Safety
+/// `output` is writable for `size` bytes.
+pub unsafe fn write_text(output: *mut c_char, size: usize, text: &str) {
+    if let Some(length) = (0..size.min(text.len() + 1)).rfind(|&end| text.is_char_boundary(end)) {
+        // SAFETY: the caller's condition, and `length` is below `size`.
+        unsafe {
+            output.copy_from_nonoverlapping(text.as_ptr().cast(), length);
+            output.add(length).write(0);
+        }
+    }
 }
 
 pub fn check_size(name: &str, size: usize, least: usize) -> Result<()> {

@@ -1,10 +1,11 @@
 //! This copy's entries in a pool's [table](super::table). Each converts its arguments, and calls the pool.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
+use std::path::Path;
 
 use lazyfree::{Error, KernelHeap, Stream};
 
-use super::arguments::{self, Output, null, write_stats};
+use super::arguments::{self, Output, null, optional_text, write_stats, write_text};
 use super::pool::CPool;
 use super::spill::{Callback, Function, Wanted};
 use super::status::{Failure, Outcome, Status, guard};
@@ -98,7 +99,32 @@ pub unsafe extern "C" fn stats(pool: *const Table, stats: *mut c_void, size: usi
             let bytes = [now.live_bytes, now.reserved_bytes, now.peak_live_bytes, now.peak_reserved_bytes];
             let traffic = [now.allocations, now.frees, now.reuses, now.driver_calls];
             let trouble = [now.remaps, now.out_of_memory_errors, now.double_frees, now.invalid_frees];
-            write_stats(stats, size, FIRST_FIELDS, [bytes, traffic, trouble].as_flattened())
+            write_stats(
+                stats,
+                size,
+                FIRST_FIELDS,
+                &[&bytes[..], &traffic, &trouble, &[now.failures]].concat(),
+            )
+        })
+    }
+}
+
+pub unsafe extern "C" fn dump(
+    pool: *const Table,
+    path: *const c_char,
+    written: *mut c_char,
+    written_size: usize,
+) -> Status {
+    // SAFETY: the table's contract, and the header's for the path and the output.
+    unsafe {
+        enter(pool, |it| -> Outcome {
+            let path = optional_text(path, "path")?.map(Path::new);
+            if written.is_null() && written_size > 0 {
+                return Err(null("written").into());
+            }
+            let file = it.while_open(|pool| pool.dump(path))?;
+            write_text(written, written_size, &file.to_string_lossy());
+            Ok(())
         })
     }
 }
@@ -152,8 +178,8 @@ pub unsafe extern "C" fn tag_named(pool: *const Table, tag: *mut u32, name: *con
     unsafe {
         enter(pool, |it| {
             let tag = Output::new(tag, "tag")?;
-            let name = (!name.is_null()).then(|| CStr::from_ptr(name)).ok_or_else(|| null("name"))?;
-            it.tag_named(arguments::text(name, "name")?).map(|number| tag.set(number))
+            let name = optional_text(name, "name")?.ok_or_else(|| null("name"))?;
+            it.tag_named(name).map(|number| tag.set(number))
         })
     }
 }

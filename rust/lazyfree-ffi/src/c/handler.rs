@@ -5,7 +5,8 @@
 
 use std::ffi::c_void;
 
-use super::status::{OK, Status, guard, last_message};
+use super::pool::CPool;
+use super::status::{OK, OUT_OF_MEMORY, Status, guard, last_message};
 use super::table::{Table, dispatch};
 
 const NAME: &[u8] = b"lazyfree";
@@ -60,18 +61,31 @@ unsafe extern "C" fn device_free(
 #[inline(always)]
 unsafe fn call_back(pool: *const Table, verb: &str, entry: impl FnOnce(&Table) -> Status) -> Status {
     // SAFETY: the caller's condition.
-    let status = unsafe { dispatch(pool, entry) };
-    if status != OK {
-        log_failure(verb);
+    unsafe {
+        let status = dispatch(pool, entry);
+        if status != OK {
+            log_failure(pool, verb, status);
+        }
+        status
     }
-    status
 }
 
+/// # Safety
+/// As for [`dispatch`].
 #[cold]
 #[inline(never)]
-fn log_failure(verb: &str) {
+unsafe fn log_failure(pool: *const Table, verb: &str, status: Status) {
     guard(|| {
-        log::warn!("a memory handler could not {verb}: {}", last_message());
+        let why = last_message();
+        // SAFETY: the caller's condition. A table of this copy is the first field of a `CPool`.
+        let own =
+            unsafe { Table::at(pool).filter(|it| it.is_of_this_copy()).map(|_| &*pool.cast::<CPool>()) };
+        match own {
+            // The pool has logged that itself.
+            Some(_) if status == OUT_OF_MEMORY => {}
+            Some(own) => log::warn!("{}: a memory handler could not {verb}: {why}", own.name()),
+            None => log::warn!("the pool at {pool:p}: a memory handler could not {verb}: {why}"),
+        }
         Ok(())
     });
 }

@@ -25,7 +25,7 @@ use handler::Handler;
 pub use pool::CPool;
 pub use spill::{Attempt, Lender, Wanted};
 use status::{Status, guard};
-use table::{Table, dispatch, dispatch_second};
+use table::{SecondTable, Table, ThirdTable, dispatch, dispatch_later};
 
 use crate::logging;
 
@@ -51,7 +51,7 @@ unsafe extern "C" fn lazyfree_pool_create(
 
 /// Defines exports that pass their arguments on to an entry of the pool's table.
 macro_rules! through_table {
-    ($dispatch:ident: $(fn $export:ident($($name:ident: $type:ty),*) => $entry:ident;)*) => {$(
+    ($dispatch:path => $(fn $export:ident($($name:ident: $type:ty),*) => $entry:ident;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $export(pool: *const Table, $($name: $type),*) -> Status {
             // SAFETY: the entry makes the same demands as the export.
@@ -61,7 +61,7 @@ macro_rules! through_table {
 }
 
 through_table! {
-    dispatch:
+    dispatch =>
     fn lazyfree_pool_close() => close;
     fn lazyfree_allocate(block: *mut *mut c_void, bytes: usize, stream: *mut c_void) => allocate;
     fn lazyfree_free(block: *mut c_void, stream: *mut c_void) => free;
@@ -73,7 +73,7 @@ through_table! {
 }
 
 through_table! {
-    dispatch_second:
+    dispatch_later::<SecondTable> =>
     fn lazyfree_stream_register(stream: *mut c_void) => stream_register;
     fn lazyfree_stream_unregister(stream: *mut c_void) => stream_unregister;
     fn lazyfree_free_as_allocated(block: *mut c_void) => free_as_allocated;
@@ -86,6 +86,11 @@ through_table! {
     fn lazyfree_capture_release(scope: u64) => capture_release;
     fn lazyfree_spill_handler_add(handler: Option<spill::Function>, context: *mut c_void) => handler_add;
     fn lazyfree_spill_handler_remove(handler: Option<spill::Function>, context: *mut c_void) => handler_remove;
+}
+
+through_table! {
+    dispatch_later::<ThirdTable> =>
+    fn lazyfree_pool_dump(path: *const c_char, written: *mut c_char, written_size: usize) => dump;
 }
 
 #[unsafe(no_mangle)]

@@ -1,10 +1,10 @@
 //! `lazyfree_pool_options`, as any release of the header declares it.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 
 use lazyfree::{Error, MemoryKind, Pool, PoolBuilder, Result, Strategy};
 
-use super::arguments::{check_size, null, ordinal, text};
+use super::arguments::{check_size, null, optional_text, ordinal};
 
 /// `LAZYFREE_ZERO_BYTES`.
 const ZERO_BYTES: u64 = u64::MAX;
@@ -33,10 +33,12 @@ struct Options {
     headroom_bytes: u64,
     max_idle_bytes: u64,
     trace_path: *const c_char,
+    flight_recorder_path: *const c_char,
+    name: *const c_char,
 }
 
 /// # Safety
-/// `options` is null, or readable for `size` bytes. Its path is null or a terminated string.
+/// `options` is null, or readable for `size` bytes. Its strings are null or terminated.
 pub unsafe fn read(options: *const c_void, size: usize) -> Result<PoolBuilder> {
     if options.is_null() {
         return if size == 0 { Ok(Pool::builder()) } else { Err(null("options")) };
@@ -54,17 +56,21 @@ pub unsafe fn read(options: *const c_void, size: usize) -> Result<PoolBuilder> {
         )));
     }
     bytes.resize(size_of::<Options>(), 0);
-    // SAFETY: the bytes cover the structure, which any bytes are valid for; the caller vouches for the path.
-    let (options, trace) = unsafe {
+    // SAFETY: the bytes cover the structure, which any bytes are valid for; the caller vouches for its strings.
+    unsafe {
         let options = bytes.as_ptr().cast::<Options>().read_unaligned();
-        let trace = (!options.trace_path.is_null()).then(|| CStr::from_ptr(options.trace_path));
-        (options, trace)
-    };
-    let builder = options.builder()?;
-    Ok(match trace {
-        Some(path) => builder.record_trace(text(path, "trace_path")?),
-        None => builder,
-    })
+        let mut builder = options.builder()?;
+        if let Some(path) = optional_text(options.trace_path, "trace_path")? {
+            builder = builder.record_trace(path);
+        }
+        if let Some(path) = optional_text(options.flight_recorder_path, "flight_recorder_path")? {
+            builder = builder.flight_recorder(path);
+        }
+        if let Some(name) = optional_text(options.name, "name")? {
+            builder = builder.name(name);
+        }
+        Ok(builder)
+    }
 }
 
 fn choose<T: Copy>(field: &str, value: i32, choices: &[T]) -> Result<T> {

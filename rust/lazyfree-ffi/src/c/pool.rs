@@ -14,7 +14,7 @@ use super::handler::Handler;
 use super::scopes::Scopes;
 use super::spill::{Attempt, Callback, Lender, Spiller, Wanted};
 use super::status::{Failure, Outcome};
-use super::table::{self, SecondTable, Table};
+use super::table::{self, Table, ThirdTable};
 
 /// Names the blocks that C allocates, in out-of-memory and leak reports.
 const TAG: &str = "native code";
@@ -36,11 +36,13 @@ enum State {
 /// has dropped its last handler.
 #[repr(C)]
 pub struct CPool {
-    table: SecondTable,
+    table: ThirdTable,
     /// The pool while it serves, for calls that would otherwise spend most of their time on the lock.
     serving: Published<Pool>,
     state: RwLock<State>,
     owner: Owner,
+    /// For log lines, which may come after the pool has gone.
+    name: Box<str>,
     tag: Tag,
     /// The highest tag that C was given.
     last_tag: AtomicU32,
@@ -55,6 +57,7 @@ impl CPool {
         Ok(Box::leak(Box::new(Self {
             table: table::OF_THIS_COPY,
             serving,
+            name: pool.name().into(),
             state: RwLock::new(State::Serving(pool)),
             owner,
             tag,
@@ -84,7 +87,8 @@ impl CPool {
             return Ok(known);
         }
         // Without headroom it refuses only what the driver itself would.
-        let pool = Pool::builder().device(device).strategy(Strategy::DriverPool).headroom(0).build()?;
+        let builder = Pool::builder().name(&format!("default-gpu{device}")).device(device);
+        let pool = builder.strategy(Strategy::DriverPool).headroom(0).build()?;
         known.inspect(|known| known.end());
         let pool = Self::leak(Arc::new(pool), Owner::Process)?;
         pools.insert(device, pool);
@@ -97,6 +101,10 @@ impl CPool {
 
     pub fn handler(&'static self) -> &'static Handler {
         self.handler.get_or_init(|| Handler::of(self.pointer()))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn spiller(&self) -> &Spiller {
@@ -154,8 +162,11 @@ impl CPool {
         };
         last.or_else(|shortage| {
             let mut failure =
-                Failure::from(self.while_open(|pool| Ok(pool.explain(wanted.bytes, shortage)))?);
+                Failure::from(self.while_open(|pool| Ok(pool.fail(wanted.request(), shortage)))?);
             failure.message += &remark;
+            if let Some(Err(trouble)) = self.lender().map(|lender| lender.failed(wanted, shortage)) {
+                log::debug!("{}: Java will hear of a failure later: {trouble}", self.name);
+            }
             Err(failure)
         })
     }
@@ -181,7 +192,7 @@ impl CPool {
             && self.require_open().is_ok()
             && let Err(trouble) = lender.list_handler(number, false)
         {
-            log::debug!("a removed spill handler stays on Java's list: {trouble}");
+            log::debug!("{}: a removed spill handler stays on Java's list: {trouble}", self.name);
         }
     }
 

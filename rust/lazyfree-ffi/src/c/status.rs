@@ -12,7 +12,7 @@ use crate::describe_panic;
 pub type Status = c_int;
 
 pub const OK: Status = 0;
-const OUT_OF_MEMORY: Status = 1;
+pub const OUT_OF_MEMORY: Status = 1;
 const DOUBLE_FREE: Status = 2;
 const INVALID_POINTER: Status = 3;
 const INVALID_ARGUMENT: Status = 4;

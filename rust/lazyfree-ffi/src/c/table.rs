@@ -13,7 +13,7 @@ use super::status::{self, Failure, OK, Status, guard};
 use super::{entries, warm};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 
 /// Apart from `last_error`, an entry takes the pool that it was found in.
 #[repr(C)]
@@ -51,8 +51,48 @@ pub struct SecondTable {
     pub handler_remove: unsafe extern "C" fn(*const Table, Option<Function>, *mut c_void) -> Status,
 }
 
+/// A table of version 3 or later.
+#[repr(C)]
+pub struct ThirdTable {
+    second: SecondTable,
+    pub dump: unsafe extern "C" fn(*const Table, *const c_char, *mut c_char, usize) -> Status,
+}
+
+/// The type of a table that has more entries than the first release's.
+pub trait LaterTable {
+    const SINCE: u64;
+}
+
+impl LaterTable for SecondTable {
+    const SINCE: u64 = 2;
+}
+
+impl LaterTable for ThirdTable {
+    const SINCE: u64 = 3;
+}
+
+impl Table {
+    /// # Safety
+    /// As for [`dispatch`].
+    #[inline(always)]
+    pub unsafe fn at<'a>(pool: *const Self) -> Option<&'a Self> {
+        // SAFETY: the caller's condition. A pool of any release has these entries, never changes them, and is
+        // never freed.
+        unsafe {
+            (!pool.is_null() && pool.is_aligned() && pool.cast::<u64>().read() == MAGIC).then(|| &*pool)
+        }
+    }
+
+    /// Whether the table begins a `CPool`. Each copy of the library has its own function at its own address.
+    pub fn is_of_this_copy(&self) -> bool {
+        std::ptr::fn_addr_eq(self.last_error, FIRST.last_error)
+    }
+}
+
 /// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: SecondTable = SecondTable {
+pub const OF_THIS_COPY: ThirdTable = ThirdTable { second: SECOND, dump: entries::dump };
+
+const SECOND: SecondTable = SecondTable {
     first: FIRST,
     stream_register: entries::stream_register,
     stream_unregister: entries::stream_unregister,
@@ -89,16 +129,11 @@ const FIRST: Table = Table {
 /// `pool` is null, a pool, or at least eight readable bytes that do not start like one.
 #[inline(always)]
 pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status) -> Status {
-    // SAFETY: the caller's condition. A pool of any release has these entries, never changes them, and is
-    // never freed.
-    unsafe {
-        if pool.is_null() || !pool.is_aligned() || pool.cast::<u64>().read() != MAGIC {
-            return not_a_pool(pool);
-        }
-        match entry(&*pool) {
-            OK => OK,
-            status => relay(&*pool, status),
-        }
+    // SAFETY: the caller's condition.
+    let Some(table) = (unsafe { Table::at(pool) }) else { return not_a_pool(pool) };
+    match entry(table) {
+        OK => OK,
+        status => relay(table, status),
     }
 }
 
@@ -107,12 +142,12 @@ pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status)
 /// # Safety
 /// As for `dispatch`.
 #[inline(always)]
-pub unsafe fn dispatch_second(pool: *const Table, entry: impl FnOnce(&SecondTable) -> Status) -> Status {
+pub unsafe fn dispatch_later<T: LaterTable>(pool: *const Table, entry: impl FnOnce(&T) -> Status) -> Status {
     let mut is_old = false;
     // SAFETY: the caller's condition, and the version says which entries follow.
     let status = unsafe {
         dispatch(pool, |table| {
-            is_old = table.version < 2;
+            is_old = table.version < T::SINCE;
             if is_old { OK } else { entry(&*pool.cast()) }
         })
     };

@@ -144,6 +144,10 @@ impl Lender for JavaLender {
         Ok(u64::try_from(result).map_err(|_| shortage_from_bits(result)))
     }
 
+    fn failed(&self, wanted: Wanted, shortage: Shortage) -> Result<(), String> {
+        self.call(c"failed", &[wanted.bytes as jlong, shortage_bits(shortage)]).map(drop)
+    }
+
     fn list_handler(&self, number: u64, listed: bool) -> Result<(), String> {
         self.call(if listed { c"addHandler" } else { c"removeHandler" }, &[number as jlong]).map(drop)
     }

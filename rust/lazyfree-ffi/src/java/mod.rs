@@ -11,6 +11,7 @@ mod kernel_heap;
 mod lender;
 mod library;
 mod pool;
+mod reports;
 mod settings;
 mod stack;
 mod tables;
@@ -47,7 +48,10 @@ extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass)
         c"poolClose" c"(J)V" pool::close,
         c"poolDispose" c"(J)V" pool::dispose,
         c"allocate" c"(JJJI)J" pool::allocate,
-        c"explain" c"(JJJZ)Ljava/lang/RuntimeException;" pool::explain,
+        c"explain" c"(JJJZ)Ljava/lang/RuntimeException;" reports::explain,
+        c"fail" c"(JJJILjava/lang/String;JJJLjava/lang/String;Ljava/lang/String;)Ljava/lang/String;" reports::fail,
+        c"dump" c"(JLjava/lang/String;)Ljava/lang/String;" reports::dump,
+        c"poolName" c"(J)Ljava/lang/String;" reports::name,
         c"tryReuse" c"(JJ)J" pool::try_reuse,
         c"free" c"(JJ)Z" pool::free,
         c"freeOn" c"(JJJ)Z" pool::free_on,

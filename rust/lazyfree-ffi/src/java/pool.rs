@@ -7,7 +7,7 @@ use jni::objects::{JClass, JLongArray, JObject, JString};
 use jni::sys::{jboolean, jint, jlong};
 use lazyfree::{CaptureScope, Pool, Request, Shortage, Stream, Tag};
 
-use super::boundary::{exception, quickly, with_env};
+use super::boundary::{quickly, with_env};
 use super::settings;
 use super::tables::{row, rows};
 use crate::logging;
@@ -49,7 +49,10 @@ pub extern "system" fn dispose(env: EnvUnowned, _: JClass, handle: jlong) {
     quickly(env, || {
         let blocks: u64 = pool(handle).live_by_tag().iter().map(|holder| holder.blocks).sum();
         if blocks > 0 {
-            log::warn!("a pool became unreachable without close(); its {blocks} live blocks stay allocated");
+            let name = pool(handle).name();
+            log::warn!(
+                "{name}: the pool became unreachable without close(); its {blocks} live blocks stay allocated"
+            );
         } else {
             // SAFETY: Java calls this once, after its last other use of the handle.
             drop(unsafe { Arc::from_raw(handle as *const Pool) });
@@ -84,21 +87,6 @@ pub fn shortage_bits(shortage: Shortage) -> jlong {
 
 pub fn shortage_from_bits(bits: jlong) -> Shortage {
     Shortage { needed_bytes: ((bits & jlong::MAX) >> 2) as u64, injected: bits >> 1 & 1 != 0 }
-}
-
-/// Returns the exception that reports a shortage, without throwing it.
-pub extern "system" fn explain<'a>(
-    env: EnvUnowned<'a>,
-    _: JClass,
-    handle: jlong,
-    size: jlong,
-    needed: jlong,
-    injected: jboolean,
-) -> JObject<'a> {
-    with_env(env, |env| {
-        let error = pool(handle).explain(size as u64, Shortage { needed_bytes: needed as u64, injected });
-        Ok(exception(env, &error.into())?)
-    })
 }
 
 pub extern "system" fn try_reuse(env: EnvUnowned, _: JClass, handle: jlong, size: jlong) -> jlong {

@@ -36,9 +36,11 @@ fn apply(builder: PoolBuilder, name: &str, value: &str) -> Option<PoolBuilder> {
         ("frugal", ..) => builder.frugal(value.parse().ok()?),
         ("plainSegments", ..) => builder.plain_segments(value.parse().ok()?),
         ("peerAccess", ..) => builder.peer_access(value.parse().ok()?),
-        ("debug", ..) => builder.delay_reuse(value.parse().ok()?),
+        ("delayReuse", ..) => builder.delay_reuse(value.parse().ok()?),
         ("poison", ..) => builder.poison(value.parse().ok()?),
         ("trace", ..) => builder.record_trace(value),
+        ("flightRecorder", ..) => builder.flight_recorder(value),
+        ("name", ..) => builder.name(value),
         _ => return None,
     })
 }

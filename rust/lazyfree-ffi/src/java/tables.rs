@@ -44,6 +44,7 @@ tables! {
         driverCalls: it.driver_calls,
         remaps: it.remaps,
         outOfMemoryErrors: it.out_of_memory_errors,
+        failures: it.failures,
         doubleFrees: it.double_frees,
         invalidFrees: it.invalid_frees,
     }

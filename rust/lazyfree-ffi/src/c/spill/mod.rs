@@ -41,6 +41,8 @@ impl Wanted {
 pub trait Lender: Send + Sync {
     /// Asks the handlers and retries, for as long as they make progress.
     fn spill(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<Attempt, String>;
+    /// Follows the recording of a failure, so that it is in Java's log before the caller hears of it.
+    fn failed(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<(), String>;
     /// Puts a C handler on Java's list, or takes it off.
     fn list_handler(&self, number: u64, listed: bool) -> std::result::Result<(), String>;
     /// Lets go of the Java object, which has been collected.

@@ -2,6 +2,7 @@ package io.lazyfree;
 
 import io.lazyfree.internal.buffers.Bridge;
 import io.lazyfree.internal.spilling.Spilling;
+import java.nio.file.Path;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
 
@@ -87,7 +88,8 @@ final class BufferBridge extends Bridge {
     @Override
     public GpuPool pinnedPool(GpuPool like, long bytes) {
         long size = Math.max(1, Math.addExact(bytes, GRANULE - 1) / GRANULE) * GRANULE;
-        GpuPoolBuilder builder = GpuPool.builder().memory(MemoryKind.PINNED_HOST).limit(size).initialSize(size);
+        GpuPoolBuilder builder = GpuPool.builder().name(like.name() + "-spill")
+                .memory(MemoryKind.PINNED_HOST).limit(size).initialSize(size);
         String ordinal = like.core().setting("device");
         if (like.core().setting("simulated") != null) {
             builder.simulated(size).headroom(0);
@@ -100,6 +102,11 @@ final class BufferBridge extends Bridge {
     @Override
     public Spilling spiller(GpuPool pool) {
         return pool.spiller();
+    }
+
+    @Override
+    public Path dumpToRecordersFile(GpuPool pool) {
+        return pool.open().dump(null);
     }
 
     @Override

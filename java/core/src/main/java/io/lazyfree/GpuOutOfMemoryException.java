@@ -23,6 +23,8 @@ public final class GpuOutOfMemoryException extends RuntimeException {
     /** An array, because that is its serial form. */
     private final long[] figures;
     private final TagUsage[] holders;
+    /** Not part of the first message, since a task's report is thrown before it is known to be a failure. */
+    private volatile @Nullable String dump;
 
     /** Called from native code. */
     GpuOutOfMemoryException(String message, String verdict, long[] numbers, long[] holders) {
@@ -48,6 +50,16 @@ public final class GpuOutOfMemoryException extends RuntimeException {
         String text = getMessage() + addition;
         return cause == null ? new GpuOutOfMemoryException(text, verdict, this) : new GpuOutOfMemoryException(
                 "out of GPU memory, " + cause + text.substring(text.indexOf(':')), Verdict.LIMIT_REACHED, this);
+    }
+
+    void nameDump(String file) {
+        dump = file;
+    }
+
+    /** {@return the report, which ends with the flight recorder's file if one was written} */
+    @Override
+    public String getMessage() {
+        return dump == null ? super.getMessage() : super.getMessage() + "; dumped to " + dump;
     }
 
     /** {@return the cause} */

@@ -1,8 +1,10 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.DebugTracker;
+import io.lazyfree.internal.spilling.Wanted;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -27,26 +29,20 @@ import org.jspecify.annotations.Nullable;
  */
 public final class GpuPool implements AutoCloseable {
     private final NativePool core;
-    private final @Nullable DebugTracker debug;
     private final Spiller spiller;
+    private final Onlookers onlookers;
     private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
     private final AtomicBoolean closed = new AtomicBoolean();
     private final Watchlist watchlist = new Watchlist(this);
     private final HostViews views = new HostViews(watchlist);
     private final NativeTransfers transfers;
     private volatile boolean freesLeaks;
-    /**
-     * Debug mode, and the spill handlers that are running: those who must hear of each block. One number, so that a
-     * warm call tests one. It is read without the lock, since a handler hears only of its own thread's blocks.
-     */
-    private int watchers;
 
     GpuPool(NativePool core, boolean debug) {
         this.core = core;
         this.transfers = new NativeTransfers(core);
-        this.debug = debug ? new DebugTracker(Native::stackFingerprint) : null;
         this.spiller = new Spiller(this);
-        this.watchers = debug ? 1 : 0;
+        this.onlookers = new Onlookers(core, spiller, debug);
         // Loads the class, which the first allocation should not have to.
         Objects.requireNonNull(AllocationTag.NONE);
     }
@@ -102,7 +98,8 @@ public final class GpuPool implements AutoCloseable {
 
     /**
      * Allocates a block, whose bytes are not cleared. Another stream may use it only after it has
-     * been ordered behind this one, as with {@code cudaMallocAsync}.
+     * been ordered behind this one, as with {@code cudaMallocAsync}. When memory is short it can wait: for the GPU,
+     * for spill handlers, and in a {@linkplain io.lazyfree.tasks.Budget task} for other tasks.
      *
      * @param bytes the size
      * @param stream where the block can be used at once
@@ -118,23 +115,9 @@ public final class GpuPool implements AutoCloseable {
     private long allocate(long bytes, long stream, AllocationTag tag, int flags) {
         long address = core.allocate(Arguments.requireSize(bytes, "the size"), stream, tag.id | flags);
         if (address < 0) {
-            address = spillAndRetry(new Shortage(address), bytes, stream, tag.id | flags);
+            address = spiller.recover(new Wanted(bytes, stream, tag.id | flags), new Shortage(address));
         }
         return allocated(address, bytes, tag);
-    }
-
-    private long spillAndRetry(Shortage shortage, long bytes, long stream, int tag) {
-        try {
-            return spiller.recover(bytes, shortage, () -> core.allocate(bytes, stream, tag));
-        } catch (GpuOutOfMemoryException e) {
-            if (shortage.neededBytes() > 0 && !shortage.isInjected() && collectLeaks()) {
-                long address = core.allocate(bytes, stream, tag);
-                if (address >= 0) {
-                    return address;
-                }
-            }
-            throw e;
-        }
     }
 
     /** Frees what only the garbage collector can, and returns whether there may have been any. */
@@ -147,11 +130,8 @@ public final class GpuPool implements AutoCloseable {
     }
 
     private long allocated(long address, long bytes, AllocationTag tag) {
-        if (watchers != 0) {
-            spiller.countFreed(address, -1);
-            if (debug != null) {
-                debug.allocated(address, bytes, tag);
-            }
+        if (onlookers.any()) {
+            onlookers.allocated(address, bytes, tag);
         }
         return address;
     }
@@ -168,7 +148,8 @@ public final class GpuPool implements AutoCloseable {
     }
 
     /**
-     * Frees a block on the stream that it was allocated on. It does not wait for the GPU.
+     * Frees a block on the stream that it was allocated on. It can wait for the GPU only with
+     * {@link GpuPoolBuilder#maxIdle}, or a strategy other than {@link AllocationStrategy#POOL}.
      *
      * <p>A stale address that has since been handed out again cannot be told from a valid one;
      * {@link DeviceBuffer} is immune to that.
@@ -178,10 +159,10 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException for any other address that is not live
      */
     public void free(long address) {
-        if (watchers == 0) {
-            core.free(address);
+        if (onlookers.any()) {
+            onlookers.free(address, null, false);
         } else {
-            freeWatched(address, null, false);
+            core.free(address);
         }
     }
 
@@ -193,54 +174,25 @@ public final class GpuPool implements AutoCloseable {
      */
     public void free(long address, GpuStream stream) {
         long on = stream.token;
-        if (watchers == 0) {
-            core.freeOn(address, on);
+        if (onlookers.any()) {
+            onlookers.free(address, stream, false);
         } else {
-            freeWatched(address, stream, false);
+            core.freeOn(address, on);
         }
     }
 
     void freeBuffer(long address) {
         try {
-            if (watchers == 0) {
-                core.freeGuarded(address);
+            if (onlookers.any()) {
+                onlookers.free(address, null, true);
             } else {
-                freeWatched(address, null, true);
+                core.freeGuarded(address);
             }
         } catch (IllegalStateException e) {
             // Closing the pool has freed the block.
             if (!isClosed()) {
                 throw e;
             }
-        }
-    }
-
-    private void freeWatched(long address, @Nullable GpuStream stream, boolean guarded) {
-        long allocation = debug == null ? 0 : debug.allocationAt(address);
-        try {
-            if (guarded) {
-                core.freeGuarded(address);
-            } else if (stream == null) {
-                core.free(address);
-            } else {
-                core.freeOn(address, stream.token);
-            }
-        } catch (DoubleFreeException e) {
-            if (debug != null) {
-                e.initCause(debug.firstFree(address));
-            }
-            throw e;
-        }
-        if (debug != null) {
-            debug.freed(address, allocation);
-        }
-        spiller.countFreed(address, 1);
-    }
-
-    /** Counts a watcher in (1) or out (-1). */
-    void watch(int change) {
-        synchronized (spiller) {
-            watchers += change;
         }
     }
 
@@ -276,9 +228,7 @@ public final class GpuPool implements AutoCloseable {
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
         long address = allocate(bytes, stream.token, tag, Native.GUARDED);
         DeviceBuffer buffer = new DeviceBuffer(this, address, bytes, stream, tag, watchlist);
-        if (debug != null) {
-            buffer.block.setOrigin(debug.origin(address));
-        }
+        onlookers.noteOrigin(buffer.block);
         return buffer;
     }
 
@@ -415,6 +365,32 @@ public final class GpuPool implements AutoCloseable {
         return open().liveByTag();
     }
 
+    /**
+     * {@return the bytes that count against each {@link io.lazyfree.tasks.Budget} that has any, largest first} A child
+     * is named like {@code tenant/job}, and counts in its parent too. Budgets of one name are added up.
+     */
+    public Map<String, Long> usedByBudget() {
+        open();
+        return spiller.usedByBudget();
+    }
+
+    /**
+     * Writes the live blocks, and the recent operations if there is a {@linkplain GpuPoolBuilder#flightRecorder flight
+     * recorder}, as a trace for {@code replay}. It visits every block.
+     *
+     * @param file where to write; if it exists, a new file is made beside it
+     * @return the file that was written
+     * @throws IllegalArgumentException naming the cause, if the file cannot be written
+     */
+    public Path dump(Path file) {
+        return open().dump(Objects.requireNonNull(file, "file"));
+    }
+
+    /** {@return what logs, events and traces call the pool} It answers after {@link #close} too. */
+    public String name() {
+        return core.name();
+    }
+
     /** {@return the device that the pool is on} */
     public GpuInfo device() {
         return open().device();
@@ -451,9 +427,7 @@ public final class GpuPool implements AutoCloseable {
             closeActions.clear();
             spiller.clear();
             CaptureScope.forgetThoseOf(this);
-            if (debug != null) {
-                debug.close();
-            }
+            onlookers.close();
         }
     }
 
@@ -471,6 +445,10 @@ public final class GpuPool implements AutoCloseable {
 
     Spiller spiller() {
         return spiller;
+    }
+
+    Onlookers onlookers() {
+        return onlookers;
     }
 
     NativeTransfers transfers() {

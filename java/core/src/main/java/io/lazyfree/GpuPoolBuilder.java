@@ -50,7 +50,7 @@ public final class GpuPoolBuilder {
     }
 
     /**
-     * Chooses the kind of memory.
+     * Chooses the kind of memory. Managed memory can exceed the device only if a {@link #limit} says so.
      *
      * @param kind {@link MemoryKind#DEVICE} by default
      * @return this builder
@@ -166,7 +166,7 @@ public final class GpuPoolBuilder {
 
     /** The part of debug mode that changes where blocks go. */
     GpuPoolBuilder delayReuse(boolean delay) {
-        return set("debug", delay);
+        return set("delayReuse", delay);
     }
 
     /**
@@ -195,11 +195,38 @@ public final class GpuPoolBuilder {
     /**
      * Records every allocation and free, in RMM's log format. A failed write stops the recording with a warning.
      *
-     * @param file one that does not exist yet, or is empty
+     * @param file where to write; if it holds anything, a new file is made beside it
      * @return this builder
      */
     public GpuPoolBuilder recordTrace(Path file) {
         return set("trace", Objects.requireNonNull(file, "file"));
+    }
+
+    /**
+     * Keeps the most recent operations in memory, and writes them out with the live blocks when a lack of room reaches
+     * the caller. {@code replay} reproduces the failure from that file. The first such dump and the latest four are
+     * kept.
+     *
+     * @param file a file or a directory, which pools may share: each dump is a new file beside the others
+     * @return this builder
+     * @see GpuPool#dump
+     */
+    public GpuPoolBuilder flightRecorder(Path file) {
+        return set("flightRecorder", Objects.requireNonNull(file, "file"));
+    }
+
+    /**
+     * Names the pool in logs, events and traces.
+     *
+     * @param name by default its {@link #jmxName}, or else one like {@code pool-1}
+     * @return this builder
+     * @throws IllegalArgumentException if it is blank, or has a control character such as a line break
+     */
+    public GpuPoolBuilder name(String name) {
+        if (name.isBlank() || !onOneLine(name).equals(name)) {
+            throw new IllegalArgumentException("a pool's name must not be blank, or have control characters");
+        }
+        return set("name", name);
     }
 
     /**
@@ -218,7 +245,8 @@ public final class GpuPoolBuilder {
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
      *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code plainSegments},
-     *     {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison}, {@code trace} or {@code jmxName}
+     *     {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison}, {@code trace},
+     *     {@code flightRecorder}, {@code name} or {@code jmxName}
      * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%}
      * @return this builder
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one
@@ -239,12 +267,23 @@ public final class GpuPoolBuilder {
      * @return a pool, which the caller closes
      * @throws GpuDriverException if there is no such GPU, or no driver
      * @throws IllegalArgumentException if the settings contradict each other or the device
-     * @throws UnsupportedOperationException if the native library cannot be loaded, or the device lacks the strategy
+     * @throws UnsupportedOperationException if the native library cannot be loaded, the device lacks the strategy, or
+     *     there is a {@link #jmxName} and the runtime lacks JMX
      */
     public GpuPool build() {
+        Map<String, Object> all = new TreeMap<>(settings);
+        if (jmxName != null) {
+            if (ModuleLayer.boot().findModule("java.management").isEmpty()) {
+                throw new UnsupportedOperationException("jmxName needs the module java.management, which this JVM "
+                        + "lacks: add it with --add-modules, or leave the option out");
+            }
+            if (!jmxName.isBlank()) {
+                all.putIfAbsent("name", onOneLine(jmxName));
+            }
+        }
         Native.load();
         StringBuilder text = new StringBuilder();
-        for (Map.Entry<String, Object> setting : settings.entrySet()) {
+        for (Map.Entry<String, Object> setting : all.entrySet()) {
             text.append(setting.getKey()).append('\0').append(setting.getValue()).append('\0');
         }
         GpuPool pool = new GpuPool(new NativePool(text.toString()), debug);
@@ -259,7 +298,7 @@ public final class GpuPoolBuilder {
                 pool.onClose(PoolBean.register(pool, jmxName));
             }
             return pool;
-        } catch (RuntimeException e) {
+        } catch (RuntimeException | Error e) {
             pool.close();
             throw e;
         }
@@ -268,6 +307,10 @@ public final class GpuPoolBuilder {
     private GpuPoolBuilder set(String name, Object value) {
         settings.put(name, value);
         return this;
+    }
+
+    private static String onOneLine(String text) {
+        return text.replaceAll("\\p{Cc}", " ");
     }
 
     private static String asText(double share) {

@@ -1,7 +1,8 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.observing.FlightEvents;
 import io.lazyfree.internal.observing.Logs;
-import io.lazyfree.internal.spilling.NoRoom;
+import io.lazyfree.internal.spilling.Wanted;
 import java.lang.System.Logger.Level;
 
 /**
@@ -34,26 +35,26 @@ final class Loan {
 
     /** Returns an address, or the bits of the last shortage. It waits for no task, since C cannot roll one back. */
     private long spill(long bytes, long stream, long tag, long shortageBits) {
-        Spiller spiller = pool.spiller();
-        Shortage first = new Shortage(shortageBits);
-        if (spiller.isInHandler()) {
-            return shortageBits;
-        }
         try {
-            return spiller.tryOnce(() -> spiller.recover(bytes, first, () -> retry(bytes, stream, tag)));
-        } catch (NoRoom e) {
-            return !first.isInjected() && pool.collectLeaks() ? retry(bytes, stream, tag) : Shortage.of(e).bits();
+            Wanted wanted = new Wanted(bytes, stream, (int) tag);
+            return pool.spiller().recoverForNativeCode(wanted, new Shortage(shortageBits));
         } catch (RuntimeException e) {
             // Native code gets only the text.
             if (!pool.isClosed()) {
-                Logs.log(Level.WARNING, "spilling for native code failed", e);
+                Logs.log(Level.WARNING, pool.name() + ": spilling for native code failed", e);
             }
             throw e;
         }
     }
 
-    private long retry(long bytes, long stream, long tag) {
-        return pool.core().allocate(bytes, stream, (int) tag);
+    /** Follows a failure that native code has recorded, before its caller hears of it. */
+    private long failed(long bytes, long shortageBits) {
+        Native.passOnLog();
+        if (FlightEvents.wanted()
+                && pool.core().explain(bytes, new Shortage(shortageBits)) instanceof GpuOutOfMemoryException report) {
+            FlightEvents.outOfMemory(pool.name(), report);
+        }
+        return 0;
     }
 
     private long addHandler(long number) {

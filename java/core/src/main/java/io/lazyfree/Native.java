@@ -90,6 +90,15 @@ final class Native {
 
     static native RuntimeException explain(long pool, long size, long needed, boolean injected);
 
+    /** Records a failure with the figures that {@link #explain} gave, and returns the dump's file if there is one. */
+    static native @Nullable String fail(long pool, long size, long stream, int tag, String verdict, long live,
+            long idle, long deviceFree, @Nullable String budget, String message);
+
+    /** Null stands for the flight recorder's file. Returns the file that was written. */
+    static native String dump(long pool, @Nullable String file);
+
+    static native String poolName(long pool);
+
     static native long tryReuse(long pool, long size);
 
     /** Like the other frees, returns whether there are log records to collect. */

@@ -2,7 +2,9 @@ package io.lazyfree;
 
 import io.lazyfree.internal.observing.FlightEvents;
 import io.lazyfree.internal.observing.Logs;
+import io.lazyfree.internal.spilling.Wanted;
 import java.lang.ref.Reference;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
@@ -17,14 +19,20 @@ import org.jspecify.annotations.Nullable;
 final class NativePool {
     private final long handle;
     private final String settings;
+    private final String name;
 
     /** Takes the settings as names and values, each ended by a NUL. */
     NativePool(String settings) {
         Logs.start();
         this.settings = settings;
         handle = Native.poolCreate(settings);
+        name = Native.poolName(handle);
         Native.CLEANER.register(this, new Disposal(handle));
         collectNews();
+    }
+
+    String name() {
+        return name;
     }
 
     /** Returns an address, or the bits of a {@link Shortage}, which are negative. */
@@ -86,10 +94,10 @@ final class NativePool {
     }
 
     /** The value that the pool was built with, if it was given one. */
-    @Nullable String setting(String name) {
+    @Nullable String setting(String key) {
         String[] words = settings.split("\0");
         for (int i = 0; i + 1 < words.length; i += 2) {
-            if (words[i].equals(name)) {
+            if (words[i].equals(key)) {
                 return words[i + 1];
             }
         }
@@ -105,6 +113,21 @@ final class NativePool {
     /** Builds the report of a failure, which visits every block. */
     RuntimeException explain(long bytes, Shortage shortage) {
         return call(pool -> Native.explain(pool, bytes, shortage.neededBytes(), shortage.isInjected()));
+    }
+
+    /** Counts a failure, and writes it to the log, the trace and a dump. Returns the dump's file, if there is one. */
+    @Nullable String fail(Wanted wanted, GpuOutOfMemoryException report, @Nullable String budget) {
+        String dump = Native.fail(handle, wanted.bytes(), wanted.stream(), wanted.tag(), report.verdict().name(),
+                report.liveBytes(), report.idleBytes(), report.deviceFreeBytes(), budget, report.getMessage());
+        Reference.reachabilityFence(this);
+        Native.passOnLog();
+        return dump;
+    }
+
+    /** Null stands for the flight recorder's file. */
+    Path dump(@Nullable Path file) {
+        String written = call(pool -> Native.dump(pool, file == null ? null : file.toString()));
+        return Path.of(written);
     }
 
     List<TagUsage> liveByTag() {
@@ -187,8 +210,8 @@ final class NativePool {
         for (long[] numbers = Native.takeEvent(handle); numbers != null; numbers = Native.takeEvent(handle)) {
             if (recorded) {
                 Figures event = new Figures("PoolEvent", numbers);
-                FlightEvents.mapping(event.get("grownBytes"), event.get("remappedBytes"), event.get("reservedBytes"),
-                        event.get("nanos"));
+                FlightEvents.mapping(name, event.get("grownBytes"), event.get("remappedBytes"),
+                        event.get("reservedBytes"), event.get("nanos"));
             }
         }
         Reference.reachabilityFence(this);

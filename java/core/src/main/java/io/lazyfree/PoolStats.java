@@ -60,6 +60,11 @@ public final class PoolStats {
         return figures.get("outOfMemoryErrors");
     }
 
+    /** {@return the number of requests whose lack of room reached the caller} It is 0 in a healthy job. */
+    public long failures() {
+        return figures.get("failures");
+    }
+
     /** {@return the number of frees refused as double frees} */
     public long doubleFrees() {
         return figures.get("doubleFrees");

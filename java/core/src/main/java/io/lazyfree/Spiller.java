@@ -2,13 +2,15 @@ package io.lazyfree;
 
 import io.lazyfree.internal.observing.FlightEvents;
 import io.lazyfree.internal.spilling.Contention;
+import io.lazyfree.internal.spilling.Failure;
 import io.lazyfree.internal.spilling.NoRoom;
 import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.spilling.Wanted;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.LongAdder;
 import java.util.function.BooleanSupplier;
-import java.util.function.LongSupplier;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -57,6 +59,11 @@ final class Spiller implements Spilling {
         return spills.sum();
     }
 
+    Map<String, Long> usedByBudget() {
+        Contention tasks = contention;
+        return tasks == null ? Map.of() : tasks.usedByBudget();
+    }
+
     /** Notes that this thread has freed a block (1) or allocated one (-1), for a handler or for tasks that wait. */
     void countFreed(long address, int blocks) {
         if (address == 0) {
@@ -78,29 +85,43 @@ final class Spiller implements Spilling {
     }
 
     /** Returns the address from the first retry that succeeds, or throws the report of the last failure. */
-    long recover(long bytes, Shortage first, LongSupplier retry) {
-        if (isInHandler()) {
-            throw report(bytes, first.refusal(), null, "");
+    long recover(Wanted wanted, Shortage first) {
+        long result = first.bits();
+        if (!isInHandler()) {
+            result = spill(wanted, first, true);
+            Contention tasks = contention;
+            if (result < 0 && Boolean.TRUE.equals(triesOnce.get())) {
+                throw new Shortage(result).refusal();
+            }
+            if (result < 0 && tasks != null && tasks.isInTask()) {
+                return tasks.await(wanted, new Shortage(result).refusal(), () -> tryAgain(wanted));
+            }
         }
-        long result = spill(bytes, first, retry);
-        if (result >= 0) {
-            return result;
+        result = collectIfShort(wanted, first, result);
+        if (result < 0) {
+            throw deliver(explain(wanted, new Shortage(result).refusal()));
         }
-        NoRoom refusal = new Shortage(result).refusal();
-        if (Boolean.TRUE.equals(triesOnce.get())) {
-            throw refusal;
-        }
-        Contention tasks = contention;
-        if (tasks == null) {
-            throw report(bytes, refusal, null, "");
-        }
-        return tasks.await(bytes, refusal, () -> tryAgain(bytes, retry));
+        return result;
     }
 
-    private long tryAgain(long bytes, LongSupplier retry) {
-        long result = retry.getAsLong();
+    /** Returns an address, or the bits of the last shortage. Native code records its own failures. */
+    long recoverForNativeCode(Wanted wanted, Shortage first) {
+        return isInHandler() ? first.bits() : collectIfShort(wanted, first, spill(wanted, first, false));
+    }
+
+    private long retry(Wanted wanted) {
+        return pool.core().allocate(wanted.bytes(), wanted.stream(), wanted.tag());
+    }
+
+    private long collectIfShort(Wanted wanted, Shortage first, long result) {
+        boolean mayHelp = result < 0 && first.neededBytes() > 0 && !first.isInjected();
+        return mayHelp && pool.collectLeaks() ? retry(wanted) : result;
+    }
+
+    private long tryAgain(Wanted wanted) {
+        long result = retry(wanted);
         if (result < 0) {
-            result = spill(bytes, new Shortage(result), retry);
+            result = spill(wanted, new Shortage(result), true);
         }
         if (result < 0) {
             throw new Shortage(result).refusal();
@@ -109,7 +130,7 @@ final class Spiller implements Spilling {
     }
 
     /** Returns an address, or the bits of the last shortage. */
-    private long spill(long bytes, Shortage first, LongSupplier retry) {
+    private long spill(Wanted wanted, Shortage first, boolean forJava) {
         if (handlers.isEmpty() || first.neededBytes() == 0) {
             return first.bits();
         }
@@ -118,11 +139,18 @@ final class Spiller implements Spilling {
         for (int fruitless = 0; fruitless < FRUITLESS_ROUNDS; fruitless++) {
             boolean claimed = false;
             for (SpillHandler handler : handlers) {
-                if (!ask(handler, bytes, shortage, progress)) {
-                    continue;
+                try {
+                    if (!ask(handler, shortage, progress)) {
+                        continue;
+                    }
+                } catch (RuntimeException e) {
+                    // The request ends here. If that is because one of the handler's own failed, that one counts.
+                    Failure failure = explain(wanted, shortage.refusal());
+                    e.addSuppressed(forJava && Failure.reportIn(e) == null ? deliver(failure) : failure.report());
+                    throw e;
                 }
                 claimed = true;
-                long result = retry.getAsLong();
+                long result = retry(wanted);
                 if (result >= 0) {
                     spills.increment();
                     return result;
@@ -140,31 +168,28 @@ final class Spiller implements Spilling {
             }
             if (!claimed) {
                 // Another thread may have spilled what there was, so even a refusal earns one more try.
-                return shortage.isInjected() ? shortage.bits() : retry.getAsLong();
+                return shortage.isInjected() ? shortage.bits() : retry(wanted);
             }
         }
         return shortage.bits();
     }
 
-    private boolean ask(SpillHandler handler, long bytes, Shortage shortage, SpillProgress progress) {
+    private boolean ask(SpillHandler handler, Shortage shortage, SpillProgress progress) {
         long start = System.nanoTime();
         boolean claimed = false;
         progress.nextHandler();
         Loan lent = loan;
         long tally = lent == null ? 0 : lent.beginTally();
         inHandler.set(progress);
-        pool.watch(1);
+        pool.onlookers().add(1);
         try {
             claimed = handler.spill(shortage.neededBytes());
             return claimed;
-        } catch (RuntimeException e) {
-            e.addSuppressed(pool.core().explain(bytes, shortage));
-            throw e;
         } finally {
-            pool.watch(-1);
+            pool.onlookers().add(-1);
             inHandler.remove();
             progress.countFreed(lent == null ? 0 : lent.endTally(tally));
-            FlightEvents.spill(shortage.neededBytes(), claimed, System.nanoTime() - start);
+            FlightEvents.spill(pool.name(), shortage.neededBytes(), claimed, System.nanoTime() - start);
         }
     }
 
@@ -195,11 +220,11 @@ final class Spiller implements Spilling {
     }
 
     @Override
-    public boolean askHandlers(long bytes, NoRoom refusal, Predicate<SpillHandler> which, BooleanSupplier helped) {
+    public boolean askHandlers(NoRoom refusal, Predicate<SpillHandler> which, BooleanSupplier helped) {
         Shortage shortage = Shortage.of(refusal);
         SpillProgress progress = new SpillProgress(pool.core(), shortage);
         for (SpillHandler handler : handlers) {
-            if (which.test(handler) && ask(handler, bytes, shortage, progress) && helped.getAsBoolean()) {
+            if (which.test(handler) && ask(handler, shortage, progress) && helped.getAsBoolean()) {
                 spills.increment();
                 return true;
             }
@@ -219,18 +244,33 @@ final class Spiller implements Spilling {
 
     @Override
     public void reportFrees(boolean on) {
-        pool.watch(on ? 1 : -1);
+        pool.onlookers().add(on ? 1 : -1);
     }
 
     @Override
-    public RuntimeException report(long bytes, NoRoom refusal, @Nullable String cause, String remark) {
-        RuntimeException failure = pool.core().explain(bytes, Shortage.of(refusal));
-        if (!(failure instanceof GpuOutOfMemoryException ofPool)) {
-            return failure;
-        }
+    public Wanted wanted(long bytes, GpuStream stream, AllocationTag tag) {
+        return new Wanted(bytes, stream.token, tag.id);
+    }
+
+    @Override
+    public Failure explain(
+            Wanted wanted, NoRoom refusal, @Nullable String budget, @Nullable String cause, String remark) {
+        RuntimeException report = pool.core().explain(wanted.bytes(), Shortage.of(refusal));
         Contention tasks = contention;
-        GpuOutOfMemoryException report = tasks == null ? ofPool : ofPool.amended(cause, tasks.usage() + remark);
-        FlightEvents.outOfMemory(report);
-        return report;
+        if (tasks != null && report instanceof GpuOutOfMemoryException ofPool) {
+            report = ofPool.amended(cause, tasks.usage() + remark);
+        }
+        return new FailedRequest(pool.core(), wanted, report, budget);
+    }
+
+    /** Returns the exception to throw. */
+    private RuntimeException deliver(Failure failure) {
+        Contention tasks = contention;
+        if (tasks == null) {
+            failure.record();
+        } else {
+            tasks.deliver(failure);
+        }
+        return failure.report();
     }
 }

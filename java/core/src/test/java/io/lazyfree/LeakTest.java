@@ -32,12 +32,12 @@ class LeakTest {
 
     @Test
     void closeReportsWhatWasStillLiveByTag() {
-        try (GpuPool pool = simulated().build()) {
+        try (GpuPool pool = simulated().name("leaky").build()) {
             pool.allocate(MIB, AllocationTag.of("weights"));
             pool.allocate(MIB, AllocationTag.of("weights"));
             assertThat(pool.liveByTag()).containsExactly(new TagUsage("weights", 2 * MIB, 2));
         }
-        assertThat(log.messages()).contains("the pool was closed with live blocks: weights 2 MiB in 2 blocks");
+        assertThat(log.messages()).contains("leaky: the pool was closed with live blocks: weights 2 MiB in 2 blocks");
     }
 
     @Test
@@ -87,7 +87,7 @@ class LeakTest {
 
     @Test
     void aFreeThatReturnsLateDoesNotHideTheNextBlockAtItsAddress() {
-        DebugTracker tracker = new DebugTracker(() -> 0);
+        DebugTracker tracker = new DebugTracker("pool", () -> 0);
         tracker.allocated(256, 8, AllocationTag.NONE);
         long first = tracker.allocationAt(256);
         tracker.allocated(256, 16, AllocationTag.NONE);
@@ -98,7 +98,7 @@ class LeakTest {
 
     @Test
     void debugModeForgetsOldFreesAndNoLiveBlock() {
-        DebugTracker tracker = new DebugTracker(() -> 1);
+        DebugTracker tracker = new DebugTracker("pool", () -> 1);
         for (long address = 1; address < 20_000; address++) {
             tracker.allocated(address, 8, AllocationTag.NONE);
             tracker.freed(address, tracker.allocationAt(address));

@@ -10,6 +10,7 @@ import static org.assertj.core.api.Assertions.tuple;
 import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.logging.Level;
 import java.util.stream.Stream;
 import javax.management.MBeanServer;
@@ -58,22 +59,23 @@ class MonitoringTest {
 
     @Test
     void theNativeLogReachesTheJvmsLogging() {
-        try (Fixtures.Log log = new Fixtures.Log(Level.FINE); GpuPool pool = simulated().build()) {
+        try (Fixtures.Log log = new Fixtures.Log(Level.FINE); GpuPool pool = simulated().name("etl").build()) {
             pool.free(pool.allocate(6 * MIB));
-            assertThat(log.messages()).contains("mapped 6 MiB of new and 0 B of idle memory; holding 6 MiB");
+            assertThat(log.messages()).contains("etl: mapped 6 MiB of new and 0 B of idle memory; holding 6 MiB");
         }
     }
 
     @Test
     void aTraceIsRecordedAndNeverOverwritten() throws Exception {
         Path file = folder.resolve("run.csv");
-        try (GpuPool pool = simulated().recordTrace(file).build()) {
-            pool.free(pool.allocate(100));
+        for (long size : List.of(100, 200)) {
+            try (GpuPool pool = simulated().recordTrace(file).build()) {
+                pool.free(pool.allocate(size));
+            }
         }
-        assertThatIllegalArgumentException().isThrownBy(simulated().recordTrace(file)::build)
-                .withMessageContaining("exists");
-        assertThat(Files.readString(file)).matches("Thread,Time,Action,Pointer,Size,Stream\n"
+        assertThat(Files.readString(file).replaceAll("#.*\n", "")).matches("Thread,Time,Action,Pointer,Size,Stream\n"
                 + "\\d+,\\d\\d:\\d\\d:\\d\\d\\.\\d{6},allocate,(0x\\w+),100,0x0\n[\\d,:.]+free,\\1,100,0x0\n");
+        assertThat(folder.toFile().list()).hasSize(2);
     }
 
     @Test

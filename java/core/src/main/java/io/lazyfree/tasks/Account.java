@@ -146,24 +146,34 @@ final class Account {
         }
     }
 
-    /** The largest users among the budgets inside this account, for a report. */
-    String usage() {
+    List<Account> descendantsInUse() {
         List<Account> inUse = new ArrayList<>(childrenInUse);
         for (int i = 0; i < inUse.size(); i++) {
             inUse.addAll(inUse.get(i).childrenInUse);
         }
+        return inUse;
+    }
+
+    /** The largest users among the budgets inside this account, for a report. */
+    String usage() {
+        List<Account> inUse = descendantsInUse();
         int unlisted = inUse.size() - MOST_IN_A_REPORT;
         return inUse.isEmpty() ? "" : inUse.stream().sorted(Comparator.comparingLong(Account::used).reversed())
                 .limit(MOST_IN_A_REPORT).map(Account::toString)
                 .collect(Collectors.joining(", ", "; budgets: ", unlisted > 0 ? " and " + unlisted + " more" : ""));
     }
 
-    private String fullName() {
+    /** Such as {@code tenant/job}. */
+    String path() {
         Deque<String> names = new ArrayDeque<>();
         for (Account at = this; at.parent != null; at = at.parent) {
             names.push(at.name);
         }
-        return '"' + String.join("/", names) + '"';
+        return String.join("/", names);
+    }
+
+    private String fullName() {
+        return '"' + path() + '"';
     }
 
     @Override

@@ -6,8 +6,10 @@ import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.spilling.Failure;
 import io.lazyfree.internal.spilling.NoRoom;
 import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.spilling.Wanted;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.Supplier;
@@ -38,24 +40,28 @@ final class Allocator {
         return Bridge.get().scope(pool, GpuStream.DEFAULT, new Owner(attempt));
     }
 
+    Wanted wanted(long bytes, GpuStream stream, AllocationTag tag) {
+        return spilling.wanted(bytes, stream, tag);
+    }
+
     /** Each call of the result is one try, which spills but does not wait, and may throw {@link NoRoom}. */
     Supplier<DeviceBuffer> tries(
             Account account, @Nullable Attempt holder, long bytes, GpuStream stream, AllocationTag tag) {
-        return new Tries(account, holder, bytes, () -> pool.buffer(bytes, stream, tag));
+        return new Tries(account, holder, wanted(bytes, stream, tag), () -> pool.buffer(bytes, stream, tag));
     }
 
     private final class Tries implements Supplier<DeviceBuffer> {
         private final Account account;
         private final @Nullable Attempt holder;
-        private final long bytes;
+        private final Wanted wanted;
         private final Supplier<DeviceBuffer> allocation;
         /** They had nothing of the budget's, so asking again would only empty other tenants' caches. */
         private boolean handlersFailed;
 
-        Tries(Account account, @Nullable Attempt holder, long bytes, Supplier<DeviceBuffer> allocation) {
+        Tries(Account account, @Nullable Attempt holder, Wanted wanted, Supplier<DeviceBuffer> allocation) {
             this.account = account;
             this.holder = holder;
-            this.bytes = bytes;
+            this.wanted = wanted;
             this.allocation = allocation;
         }
 
@@ -77,16 +83,27 @@ final class Allocator {
         private Charge chargeOrSpill() {
             while (true) {
                 try {
-                    return arbiter.charge(account, bytes, holder);
+                    return arbiter.charge(account, wanted.bytes(), holder);
                 } catch (OverBudget over) {
                     if (over.neededBytes() == 0 || spilling.isInHandler()) {
                         throw over;
                     }
-                    if (!askStores(over) && !askHandlers(over)) {
+                    if (!spill(over)) {
                         // Another thread may have spilled what there was.
-                        return arbiter.charge(account, bytes, holder);
+                        return arbiter.charge(account, wanted.bytes(), holder);
                     }
                 }
+            }
+        }
+
+        private boolean spill(OverBudget over) {
+            try {
+                return askStores(over) || askHandlers(over);
+            } catch (RuntimeException e) {
+                // The request ends here. If that is because one of a handler's own failed, that one counts.
+                Failure failure = arbiter.explain(wanted, over, null, null, "");
+                e.addSuppressed(Failure.reportIn(e) == null ? arbiter.fail(holder, failure) : failure.report());
+                throw e;
             }
         }
 
@@ -108,7 +125,7 @@ final class Allocator {
                 return false;
             }
             handlersFailed = !spilling.askHandlers(
-                    bytes, over, handler -> !(handler instanceof Tiers), () -> over.account.kept() < kept);
+                    over, handler -> !(handler instanceof Tiers), () -> over.account.kept() < kept);
             return !handlersFailed;
         }
     }
@@ -124,8 +141,8 @@ final class Allocator {
         public DeviceBuffer allocate(long bytes, GpuStream stream, AllocationTag tag) {
             Account account = attempt.account;
             arbiter.requireOpen(account);
-            return bytes <= 0 ? pool.buffer(bytes, stream, tag)
-                    : arbiter.obtain(attempt, account, bytes, tries(account, attempt, bytes, stream, tag));
+            return bytes <= 0 ? pool.buffer(bytes, stream, tag) : arbiter.obtain(
+                    attempt, account, wanted(bytes, stream, tag), tries(account, attempt, bytes, stream, tag));
         }
 
         @Override

@@ -3,9 +3,14 @@ package io.lazyfree.tasks;
 import io.lazyfree.GpuPool;
 import io.lazyfree.internal.buffers.Bridge;
 import io.lazyfree.internal.spilling.Contention;
+import io.lazyfree.internal.spilling.Failure;
 import io.lazyfree.internal.spilling.NoRoom;
 import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.spilling.Wanted;
 import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -19,6 +24,8 @@ import org.jspecify.annotations.Nullable;
  * freed, nor while a user's code runs. It is no monitor, so that a virtual thread which waits gives up its carrier.
  */
 final class Arbiter implements Contention {
+    private static final Wanted ENTRY = new Wanted(0, 0, 0);
+
     private final GpuPool pool;
     private final Spilling spilling;
     private final Account root;
@@ -126,7 +133,7 @@ final class Arbiter implements Contention {
     /** Waits until a repeatable attempt may begin, which in a spill handler is at once. */
     void enter(Attempt attempt, Effort effort) {
         if (!spilling.isInHandler()) {
-            new Waiter(this, lock, lines, new Request(attempt, attempt.account, 0)).enter(effort);
+            new Waiter(this, lock, lines, new Request(attempt, attempt.account, ENTRY)).enter(effort);
         }
     }
 
@@ -155,21 +162,21 @@ final class Arbiter implements Contention {
     }
 
     /** Tries until {@code once} no longer throws {@link NoRoom}. Outside a task, and in a handler, it tries once. */
-    <T> T obtain(@Nullable Attempt attempt, Account account, long bytes, Supplier<T> once) {
+    <T> T obtain(@Nullable Attempt attempt, Account account, Wanted wanted, Supplier<T> once) {
         if (attempt == null || spilling.isInHandler()) {
-            return obtainNow(bytes, once, !spilling.isInHandler());
+            return obtainNow(attempt, wanted, once, !spilling.isInHandler());
         }
-        return new Waiter(this, lock, lines, new Request(attempt, account, bytes)).obtain(null, once);
+        return new Waiter(this, lock, lines, new Request(attempt, account, wanted)).obtain(null, once);
     }
 
-    private <T> T obtainNow(long bytes, Supplier<T> once, boolean mayCollect) {
+    private <T> T obtainNow(@Nullable Attempt asker, Wanted wanted, Supplier<T> once, boolean mayCollect) {
         try {
             return once.get();
         } catch (NoRoom refusal) {
             if (mayCollect && refusal.neededBytes() > 0 && !refusal.isInjected() && collectLeaks()) {
-                return obtainNow(bytes, once, false);
+                return obtainNow(asker, wanted, once, false);
             }
-            throw report(bytes, refusal, null, "");
+            throw fail(asker, explain(wanted, refusal, null, null, ""));
         }
     }
 
@@ -213,18 +220,49 @@ final class Arbiter implements Contention {
         }
     }
 
-    RuntimeException report(long bytes, NoRoom refusal, @Nullable String cause, String remark) {
-        String reason = refusal instanceof OverBudget over ? "budget reached (" + over.account + ")" : cause;
-        return spilling.report(bytes, refusal, reason, remark);
+    /** A budget that is given stood in the way although it was not full, for the cause that is given or for a test. */
+    Failure explain(Wanted wanted, NoRoom refusal, @Nullable Account budget, @Nullable String cause, String remark) {
+        if (refusal instanceof OverBudget over) {
+            return spilling.explain(
+                    wanted, refusal, over.account.path(), "budget reached (" + over.account + ")", remark);
+        }
+        return spilling.explain(wanted, refusal, budget == null ? null : budget.path(), cause, remark);
+    }
+
+    /**
+     * Returns the report to throw. The failure is recorded first, unless the report may lead to a split: of the calling
+     * thread's work, or else of the work whose scope the thread was using.
+     */
+    RuntimeException fail(@Nullable Attempt asker, Failure failure) {
+        Attempt own = current();
+        Attempt holder = locked(() -> own != null && own.maySplit() ? own.repeatable()
+                : asker != null && asker.maySplit() ? asker.repeatable() : null);
+        if (holder == null) {
+            failure.record();
+        } else {
+            holder.failures.add(failure);
+        }
+        return failure.report();
     }
 
     @Override
-    public long await(long bytes, NoRoom refusal, Supplier<Long> retry) {
+    public void deliver(Failure failure) {
+        fail(null, failure);
+    }
+
+    @Override
+    public boolean isInTask() {
+        return current() != null;
+    }
+
+    @Override
+    public long await(Wanted wanted, NoRoom refusal, Supplier<Long> retry) {
         Attempt attempt = current();
         if (attempt == null) {
-            throw report(bytes, refusal, null, "");
+            // Another thread has just closed this one's scope.
+            throw fail(null, spilling.explain(wanted, refusal));
         }
-        long address = new Waiter(this, lock, lines, new Request(attempt, root, bytes)).obtain(refusal, retry);
+        long address = new Waiter(this, lock, lines, new Request(attempt, root, wanted)).obtain(refusal, retry);
         lend(attempt);
         return address;
     }
@@ -241,6 +279,17 @@ final class Arbiter implements Contention {
     @Override
     public String usage() {
         return locked(root::usage);
+    }
+
+    @Override
+    public Map<String, Long> usedByBudget() {
+        Map<String, Long> sums = new HashMap<>();
+        locked(() -> root.descendantsInUse().forEach(budget -> sums.merge(budget.path(), budget.used(), Long::sum)));
+        Map<String, Long> sorted = new LinkedHashMap<>();
+        sums.entrySet().stream()
+                .sorted(Map.Entry.<String, Long>comparingByValue().reversed().thenComparing(Map.Entry::getKey))
+                .forEach(sum -> sorted.put(sum.getKey(), sum.getValue()));
+        return Collections.unmodifiableMap(sorted);
     }
 
     private void locked(Runnable action) {

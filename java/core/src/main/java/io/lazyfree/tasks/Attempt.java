@@ -14,6 +14,7 @@ final class Attempt {
     /** Null if it cannot be repeated. */
     final @Nullable Effort effort;
     final KeptBuffers kept = new KeptBuffers();
+    final HeldFailures failures = new HeldFailures();
 
     /** The innermost repeatable attempt that was open when this one began. */
     private final @Nullable Attempt outer;
@@ -39,6 +40,16 @@ final class Attempt {
 
     @Nullable Attempt enclosing() {
         return outer == null ? null : outer.repeatable();
+    }
+
+    /** Whether a report that left this attempt's work could still lead to a split, here or further out. */
+    boolean maySplit() {
+        for (Attempt at = repeatable(); at != null; at = at.enclosing()) {
+            if (at.effort != null && !at.effort.timedOut && !at.effort.lastChance) {
+                return true;
+            }
+        }
+        return false;
     }
 
     /** Until then the task is in no line for it, and nobody waits for it. */

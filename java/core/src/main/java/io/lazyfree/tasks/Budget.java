@@ -70,7 +70,8 @@ public final class Budget implements AutoCloseable {
      * must have no lasting effect before its last allocation.
      *
      * <p>A request that cannot fit even alone throws {@link GpuOutOfMemoryException}. If that leaves the work, as it
-     * is or as a cause, the input is split, and each part is run in turn.
+     * is or as a cause, the input is split, and each part is run in turn. It counts among the pool's
+     * {@linkplain io.lazyfree.PoolStats#failures failures} only if no split or repeat follows.
      *
      * <p>Buffers that the work {@linkplain BufferScope#keep keeps} become the caller's when this call returns. They are
      * closed if their attempt is given up, or if the call throws. A call made inside a task is part of that task.

@@ -1,6 +1,7 @@
 package io.lazyfree.tasks;
 
 import io.lazyfree.internal.spilling.NoRoom;
+import io.lazyfree.internal.spilling.Wanted;
 import java.util.Objects;
 import java.util.concurrent.locks.Condition;
 import org.jspecify.annotations.Nullable;
@@ -14,6 +15,7 @@ final class Request {
     final Attempt attempt;
     /** The innermost limit that applies to it. */
     final Account account;
+    final Wanted wanted;
     /** Zero for an entry. */
     final long bytes;
 
@@ -40,11 +42,12 @@ final class Request {
     private long countedAt;
     private long waitedNanos;
 
-    Request(Attempt attempt, Account account, long bytes) {
+    Request(Attempt attempt, Account account, Wanted wanted) {
         this.task = attempt.task;
         this.attempt = attempt;
         this.account = account;
-        this.bytes = bytes;
+        this.wanted = wanted;
+        this.bytes = wanted.bytes();
     }
 
     boolean isEntry() {

@@ -2,14 +2,12 @@ package io.lazyfree.tasks;
 
 import io.lazyfree.BufferScope;
 import io.lazyfree.GpuOutOfMemoryException;
+import io.lazyfree.internal.spilling.Failure;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.Deque;
-import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Objects;
-import java.util.Set;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
@@ -62,6 +60,7 @@ final class Run<T extends @Nullable Object, R extends @Nullable Object> {
     private void advance(Part<T> part) {
         Attempt attempt = arbiter.open(account, effort);
         effort.crowdedOut = false;
+        int otherParts = pending.size();
         try {
             execute(attempt, part.input());
             effort.lastChance = false;
@@ -78,9 +77,15 @@ final class Run<T extends @Nullable Object, R extends @Nullable Object> {
                 pending.push(part);
                 return;
             }
-            GpuOutOfMemoryException report = reportIn(e);
+            GpuOutOfMemoryException report = Failure.reportIn(e);
             if (report == null || effort.timedOut || effort.lastChance || !splitOrInsist(part, report)) {
                 throw e;
+            }
+        } finally {
+            List<Failure> failures = attempt.failures.release();
+            boolean rescued = pending.size() > otherParts;
+            if (!rescued) {
+                failures.forEach(arbiter::deliver);
             }
         }
     }
@@ -135,15 +140,5 @@ final class Run<T extends @Nullable Object, R extends @Nullable Object> {
         boolean smaller = pieces != null && pieces.size() > 1
                 && pieces.stream().noneMatch(piece -> Objects.deepEquals(piece, part.input()));
         return smaller ? new ArrayList<>(pieces) : List.of();
-    }
-
-    private static @Nullable GpuOutOfMemoryException reportIn(Throwable failure) {
-        Set<Throwable> seen = Collections.newSetFromMap(new IdentityHashMap<>());
-        for (Throwable at = failure; at != null && seen.add(at); at = at.getCause()) {
-            if (at instanceof GpuOutOfMemoryException report) {
-                return report;
-            }
-        }
-        return null;
     }
 }

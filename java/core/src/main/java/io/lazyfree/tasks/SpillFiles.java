@@ -24,11 +24,13 @@ import java.util.zip.CRC32C;
 final class SpillFiles {
     private static final int CHUNK = 1 << 20;
 
+    private final String pool;
     private final Path folder;
     private final AtomicLong numbers = new AtomicLong();
     private final AtomicLong used = new AtomicLong();
 
-    SpillFiles(Path directory) {
+    SpillFiles(String pool, Path directory) {
+        this.pool = pool;
         try {
             folder = Files.createTempDirectory(Files.createDirectories(directory), "lazyfree-spill-",
                     PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
@@ -107,11 +109,11 @@ final class SpillFiles {
     }
 
     /** A file that stays costs only space, and {@link #close} tries again. */
-    private static void delete(Path path) {
+    private void delete(Path path) {
         try {
             Files.deleteIfExists(path);
         } catch (IOException e) {
-            Logs.log(Level.WARNING, "cannot delete the spill file " + path, e);
+            Logs.log(Level.WARNING, pool + ": cannot delete the spill file " + path, e);
         }
     }
 
@@ -123,7 +125,7 @@ final class SpillFiles {
         try {
             if (Files.exists(folder)) {
                 try (DirectoryStream<Path> left = Files.newDirectoryStream(folder)) {
-                    left.forEach(SpillFiles::delete);
+                    left.forEach(this::delete);
                 }
                 Files.delete(folder);
             }

@@ -56,7 +56,7 @@ public final class SpillStore implements AutoCloseable {
         HostMemory host = new HostMemory(pool, hostBytes);
         SpillFiles files = null;
         try {
-            files = new SpillFiles(directory);
+            files = new SpillFiles(pool.name(), directory);
             return new SpillStore(Tiers.open(pool, host, files));
         } catch (RuntimeException e) {
             host.close();

@@ -104,9 +104,10 @@ final class Tiers implements SpillHandler {
         GpuStream stream = named != null ? named : bridge.isClosed(entry.stream) ? GpuStream.DEFAULT : entry.stream;
         Attempt attempt = entry.size == 0 ? null : arbiter.current();
         Account account = entry.account.nearestOpen();
-        Supplier<DeviceBuffer> room = arbiter.allocator()
-                .tries(account, null, entry.size, anywhere ? GpuStream.DEFAULT : stream, entry.tag);
-        DeviceBuffer view = arbiter.obtain(attempt, account, entry.size, () -> tryAcquire(entry, stream, room));
+        GpuStream home = anywhere ? GpuStream.DEFAULT : stream;
+        Supplier<DeviceBuffer> room = arbiter.allocator().tries(account, null, entry.size, home, entry.tag);
+        DeviceBuffer view = arbiter.obtain(attempt, account, arbiter.allocator().wanted(entry.size, home, entry.tag),
+                () -> tryAcquire(entry, stream, room));
         try {
             if (attempt != null) {
                 arbiter.lend(attempt);

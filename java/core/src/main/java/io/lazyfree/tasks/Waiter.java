@@ -17,7 +17,7 @@ final class Waiter {
     private final Request request;
 
     /** A step's finding that the request has failed for good. */
-    private record Failure(NoRoom refusal, @Nullable String cause, String remark) {}
+    private record Defeat(NoRoom refusal, @Nullable String cause, String remark) {}
 
     Waiter(Arbiter arbiter, Lock lock, Lines lines, Request request) {
         this.arbiter = arbiter;
@@ -29,10 +29,13 @@ final class Waiter {
     /** Returns when the attempt may begin. */
     void enter(Effort effort) {
         try {
-            step(() -> {
-                Failure failure = rest(effort);
-                return failure == null ? passGates() : failure;
+            Defeat defeat = step(() -> {
+                Defeat rested = rest(effort);
+                return rested == null ? passGates() : rested;
             });
+            if (defeat != null) {
+                throw report(defeat);
+            }
         } finally {
             leave();
         }
@@ -41,35 +44,49 @@ final class Waiter {
     /** Tries until {@code once} no longer throws {@link NoRoom}. The caller may have had a refusal already. */
     <T> T obtain(@Nullable NoRoom earlier, Supplier<T> once) {
         try {
-            step(() -> earlier == null ? begin() : refused(earlier));
-            while (true) {
-                if (request.verdict == Verdict.GIVE_UP) {
+            Defeat defeat = step(() -> earlier == null ? begin() : refused(earlier));
+            boolean collected = false;
+            while (defeat == null) {
+                collected = request.verdict == Verdict.GIVE_UP;
+                if (collected) {
                     arbiter.collectLeaks();
                 }
                 try {
                     return once.get();
                 } catch (NoRoom refusal) {
-                    step(() -> refused(refusal));
+                    defeat = step(() -> refused(refusal));
                 }
             }
+            NoRoom last = request.refusal;
+            if (!collected && last != null && last.neededBytes() > 0 && !last.isInjected() && arbiter.collectLeaks()) {
+                try {
+                    return once.get();
+                } catch (NoRoom refusal) {
+                    defeat = new Defeat(refusal, defeat.cause(), defeat.remark());
+                }
+            }
+            throw report(defeat);
         } finally {
             leave();
         }
     }
 
-    private void step(Supplier<@Nullable Failure> action) {
-        Failure failure;
+    private @Nullable Defeat step(Supplier<@Nullable Defeat> action) {
         lock.lock();
         try {
             requireWanted();
-            failure = action.get();
+            Defeat defeat = action.get();
             request.triedAt = lines.now();
+            return defeat;
         } finally {
             lock.unlock();
         }
-        if (failure != null) {
-            throw arbiter.report(request.bytes, failure.refusal(), failure.cause(), failure.remark());
-        }
+    }
+
+    private RuntimeException report(Defeat defeat) {
+        Account inTheWay = request.refusal == null ? request.attempt.account : null;
+        return arbiter.fail(request.attempt,
+                arbiter.explain(request.wanted, defeat.refusal(), inTheWay, defeat.cause(), defeat.remark()));
     }
 
     private void leave() {
@@ -94,7 +111,7 @@ final class Waiter {
         }
     }
 
-    private @Nullable Failure rest(Effort effort) {
+    private @Nullable Defeat rest(Effort effort) {
         Account where = effort.restsIn;
         effort.restsIn = null;
         if (where == null || effort.restsAt != where.line.finishedAttempts()) {
@@ -105,24 +122,24 @@ final class Waiter {
         return sleep();
     }
 
-    private @Nullable Failure begin() {
+    private @Nullable Defeat begin() {
         if (request.victim() != null) {
             if (request.attempt.account.takeInjected(account -> account.retries)) {
                 throw rollBack(null);
             }
             if (request.attempt.account.takeInjected(account -> account.splits)) {
-                return new Failure(new NoRoom(request.bytes, true), null, "");
+                return new Defeat(new NoRoom(request.bytes, true), null, "");
             }
         }
         return passGates();
     }
 
-    private @Nullable Failure passGates() {
+    private @Nullable Defeat passGates() {
         for (Account gate = lines.gateFor(request); gate != null; gate = lines.gateFor(request)) {
             lines.enqueue(request, gate);
-            Failure failure = sleep();
-            if (failure != null) {
-                return failure;
+            Defeat defeat = sleep();
+            if (defeat != null) {
+                return defeat;
             }
         }
         if (request.isEntry() && request.verdict == Verdict.ROLL_BACK) {
@@ -133,17 +150,17 @@ final class Waiter {
     }
 
     /** Returns null when it is time for another try. */
-    private @Nullable Failure refused(NoRoom refusal) {
+    private @Nullable Defeat refused(NoRoom refusal) {
         request.refusal = refusal;
         if (refusal.isInjected()) {
             if (request.victim() != null) {
                 throw rollBack(null);
             }
-            return new Failure(refusal, null, "");
+            return new Defeat(refusal, null, "");
         }
         Account full = refusal instanceof OverBudget over ? over.account : arbiter.root();
         if (refusal.neededBytes() == 0 || request.bytes > full.limit() - request.task.held(full)) {
-            return new Failure(refusal, null, "");
+            return new Defeat(refusal, null, "");
         }
         request.attempt.admit();
         // A verdict holds only in the line that gave it.
@@ -158,14 +175,14 @@ final class Waiter {
         return sleep();
     }
 
-    private Failure giveUp(NoRoom refusal, Account full) {
+    private Defeat giveUp(NoRoom refusal, Account full) {
         long own = request.task.held(full);
         Effort effort = request.effort();
         if (effort != null) {
             effort.crowdedOut = arbiter.used(full) > own;
         }
         int others = full.line.members().size() - (full.line.members().contains(request.task) ? 1 : 0);
-        return new Failure(refusal, null, "; this task holds " + ByteSize.format(own) + " in its scopes, and "
+        return new Defeat(refusal, null, "; this task holds " + ByteSize.format(own) + " in its scopes, and "
                 + (others == 0 ? "no other is running" : "the " + others + " besides it cannot go on"));
     }
 
@@ -180,7 +197,7 @@ final class Waiter {
         return new Rollback();
     }
 
-    private @Nullable Failure sleep() {
+    private @Nullable Defeat sleep() {
         boolean inTime;
         try {
             inTime = lines.sleep(request);
@@ -194,14 +211,14 @@ final class Waiter {
         return inTime ? null : timedOut();
     }
 
-    private Failure timedOut() {
+    private Defeat timedOut() {
         for (Attempt at = request.attempt.repeatable(); at != null && at.effort != null; at = at.enclosing()) {
             at.effort.timedOut = true;
         }
         String remark = "; timed out after waiting "
                 + TimeUnit.NANOSECONDS.toMillis(request.attempt.account.maxWaitNanos()) + " ms";
         NoRoom refusal = request.refusal;
-        return refusal == null ? new Failure(new NoRoom(request.bytes, false), "older tasks come first", remark)
-                : new Failure(refusal, null, remark);
+        return refusal == null ? new Defeat(new NoRoom(request.bytes, false), "older tasks come first", remark)
+                : new Defeat(refusal, null, remark);
     }
 }

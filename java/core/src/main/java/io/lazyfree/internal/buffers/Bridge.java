@@ -8,6 +8,7 @@ import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
 import io.lazyfree.internal.spilling.Spilling;
 import java.lang.invoke.MethodHandles;
+import java.nio.file.Path;
 import java.util.Objects;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
@@ -92,6 +93,9 @@ public abstract class Bridge {
     public abstract GpuPool pinnedPool(GpuPool like, long bytes);
 
     public abstract Spilling spiller(GpuPool pool);
+
+    /** Like {@link GpuPool#dump}, to where the flight recorder writes. */
+    public abstract Path dumpToRecordersFile(GpuPool pool);
 
     /** Keeps freed blocks out of use as debug mode does, without its stack traces. */
     public abstract void delayReuse(GpuPoolBuilder builder, boolean delay);

@@ -19,6 +19,7 @@ public final class DebugTracker {
     private static final int REMEMBERED_FREES = 8192;
     private static final int REPORTED_LEAKS = 20;
 
+    private final String pool;
     private final Stacks stacks;
     /** A tree, since a hash table would stall one allocation for as long as it takes to grow. */
     private final Map<Block, Block> blocks = new TreeMap<>(Comparator.comparingLong(block -> block.address));
@@ -29,7 +30,8 @@ public final class DebugTracker {
     private long frees;
 
     /** The supplier tells call stacks apart, and gives 0 when it cannot. */
-    public DebugTracker(LongSupplier fingerprints) {
+    public DebugTracker(String pool, LongSupplier fingerprints) {
+        this.pool = pool;
         stacks = new Stacks(fingerprints);
     }
 
@@ -99,8 +101,8 @@ public final class DebugTracker {
             Arrays.fill(freed, null);
             stacks.clear();
         }
-        leaks.forEach(leak -> Logs.log(
-                Level.WARNING, String.format("the block at 0x%x was never freed", leak.address), leak.origin()));
+        leaks.forEach(leak -> Logs.log(Level.WARNING,
+                String.format("%s: the block at 0x%x was never freed", pool, leak.address), leak.origin()));
     }
 
     /** The latest block at an address. */

@@ -22,18 +22,19 @@ public final class FlightEvents {
         return HAS_JFR && FlightRecorder.isInitialized();
     }
 
-    public static void mapping(long grown, long remapped, long reserved, long nanos) {
+    public static void mapping(String pool, long grown, long remapped, long reserved, long nanos) {
         if (wanted() && grown > 0) {
-            new Growth().report(grown, reserved, nanos);
+            new Growth().report(pool, grown, reserved, nanos);
         }
         if (wanted() && remapped > 0) {
-            new Remap().report(remapped, reserved, nanos);
+            new Remap().report(pool, remapped, reserved, nanos);
         }
     }
 
-    public static void spill(long needed, boolean helped, long nanos) {
+    public static void spill(String pool, long needed, boolean helped, long nanos) {
         if (wanted()) {
             Spill event = new Spill();
+            event.pool = pool;
             event.neededBytes = needed;
             event.freedSomething = helped;
             event.handlerTime = nanos;
@@ -41,9 +42,10 @@ public final class FlightEvents {
         }
     }
 
-    public static void outOfMemory(GpuOutOfMemoryException failure) {
+    public static void outOfMemory(String pool, GpuOutOfMemoryException failure) {
         if (wanted()) {
             OutOfMemory event = new OutOfMemory();
+            event.pool = pool;
             event.requestedBytes = failure.requestedBytes();
             event.liveBytes = failure.liveBytes();
             event.verdict = failure.verdict().name();
@@ -53,12 +55,17 @@ public final class FlightEvents {
     }
 
     @Category("lazyfree")
-    abstract static class Mapping extends Event {
+    abstract static class OfPool extends Event {
+        @Label("Pool") String pool = "";
+    }
+
+    abstract static class Mapping extends OfPool {
         @Label("Bytes") @DataAmount long bytes;
         @Label("Reserved Afterwards") @DataAmount long reservedBytes;
         @Label("Driver Time") @Timespan long driverTime;
 
-        void report(long mapped, long reserved, long nanos) {
+        void report(String name, long mapped, long reserved, long nanos) {
+            pool = name;
             bytes = mapped;
             reservedBytes = reserved;
             driverTime = nanos;
@@ -76,8 +83,7 @@ public final class FlightEvents {
 
     @Name("io.lazyfree.Spill")
     @Label("GPU Pool Spill")
-    @Category("lazyfree")
-    static final class Spill extends Event {
+    static final class Spill extends OfPool {
         @Label("Needed") @DataAmount long neededBytes;
         @Label("Freed Something") boolean freedSomething;
         @Label("Handler Time") @Timespan long handlerTime;
@@ -85,8 +91,7 @@ public final class FlightEvents {
 
     @Name("io.lazyfree.OutOfMemory")
     @Label("GPU Pool Out of Memory")
-    @Category("lazyfree")
-    static final class OutOfMemory extends Event {
+    static final class OutOfMemory extends OfPool {
         @Label("Requested") @DataAmount long requestedBytes;
         @Label("Live") @DataAmount long liveBytes;
         @Label("Verdict") String verdict = "";

@@ -33,6 +33,8 @@ public enum PoolOption {
     FREE_LEAKS((builder, text) -> builder.freeLeaks(isOn(text))),
     POISON((builder, text) -> builder.poison(isOn(text))),
     TRACE((builder, text) -> builder.recordTrace(file(text))),
+    FLIGHT_RECORDER((builder, text) -> builder.flightRecorder(text.endsWith("/") ? Path.of(text, ".") : file(text))),
+    NAME(GpuPoolBuilder::name),
     JMX_NAME(GpuPoolBuilder::jmxName);
 
     private final BiConsumer<GpuPoolBuilder, String> setter;
