@@ -12,6 +12,7 @@ mod lender;
 mod library;
 mod pool;
 mod reports;
+mod scene;
 mod settings;
 mod stack;
 mod tables;
@@ -40,6 +41,7 @@ extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass)
     let methods = methods![
         c"takeLog" c"()Ljava/lang/String;" library::take_log,
         c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
+        c"reenact" c"(Ljava/lang/String;JJ[JJJ)Lio/lazyfree/GpuOutOfMemoryException;" scene::reenact,
         c"stackFingerprint" c"()J" stack::fingerprint,
         c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
         c"tagName" c"(I)Ljava/lang/String;" library::tag_name,

@@ -61,6 +61,18 @@ final class BufferBridge extends Bridge {
     }
 
     @Override
+    public int id(AllocationTag tag) {
+        return tag.id;
+    }
+
+    @Override
+    public @Nullable GpuOutOfMemoryException reenact(
+            GpuPoolBuilder options, long capacity, long taken, long[] parts, long size, long stream) {
+        Native.load();
+        return Native.reenact(options.nativeSettings(), capacity, taken, parts, size, stream);
+    }
+
+    @Override
     public boolean isOpen(DeviceBuffer view) {
         return view.isOpen();
     }

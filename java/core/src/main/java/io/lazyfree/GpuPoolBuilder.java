@@ -271,22 +271,12 @@ public final class GpuPoolBuilder {
      *     there is a {@link #jmxName} and the runtime lacks JMX
      */
     public GpuPool build() {
-        Map<String, Object> all = new TreeMap<>(settings);
-        if (jmxName != null) {
-            if (ModuleLayer.boot().findModule("java.management").isEmpty()) {
-                throw new UnsupportedOperationException("jmxName needs the module java.management, which this JVM "
-                        + "lacks: add it with --add-modules, or leave the option out");
-            }
-            if (!jmxName.isBlank()) {
-                all.putIfAbsent("name", onOneLine(jmxName));
-            }
+        if (jmxName != null && ModuleLayer.boot().findModule("java.management").isEmpty()) {
+            throw new UnsupportedOperationException("jmxName needs the module java.management, which this JVM "
+                    + "lacks: add it with --add-modules, or leave the option out");
         }
         Native.load();
-        StringBuilder text = new StringBuilder();
-        for (Map.Entry<String, Object> setting : all.entrySet()) {
-            text.append(setting.getKey()).append('\0').append(setting.getValue()).append('\0');
-        }
-        GpuPool pool = new GpuPool(new NativePool(text.toString()), debug);
+        GpuPool pool = new GpuPool(new NativePool(nativeSettings()), debug);
         try {
             if (freeLeaks) {
                 pool.freeLeaks();
@@ -302,6 +292,19 @@ public final class GpuPoolBuilder {
             pool.close();
             throw e;
         }
+    }
+
+    /** Names and values, each ended by a NUL. */
+    String nativeSettings() {
+        Map<String, Object> all = new TreeMap<>(settings);
+        if (jmxName != null && !jmxName.isBlank()) {
+            all.putIfAbsent("name", onOneLine(jmxName));
+        }
+        StringBuilder text = new StringBuilder();
+        for (Map.Entry<String, Object> setting : all.entrySet()) {
+            text.append(setting.getKey()).append('\0').append(setting.getValue()).append('\0');
+        }
+        return text.toString();
     }
 
     private GpuPoolBuilder set(String name, Object value) {

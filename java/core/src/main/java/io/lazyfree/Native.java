@@ -71,6 +71,9 @@ final class Native {
     /** The names of a table's columns, parted by commas. */
     static native String columns(String table);
 
+    static native @Nullable GpuOutOfMemoryException reenact(
+            String settings, long capacity, long taken, long[] parts, long size, long stream);
+
     /** Tells call stacks apart without making an object. It gives 0 in a JVM that cannot. */
     static native long stackFingerprint();
 

@@ -3,6 +3,7 @@ package io.lazyfree.internal.buffers;
 import io.lazyfree.AllocationTag;
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
@@ -66,6 +67,12 @@ public abstract class Bridge {
 
     /** A new view of the same range, in no scope. It closes the old one, and throws if that was not open. */
     public abstract DeviceBuffer take(DeviceBuffer buffer);
+
+    public abstract int id(AllocationTag tag);
+
+    /** For {@code Scene}, which says what the parts are. */
+    public abstract @Nullable GpuOutOfMemoryException reenact(
+            GpuPoolBuilder options, long capacity, long taken, long[] parts, long size, long stream);
 
     public abstract boolean isOpen(DeviceBuffer view);
 
