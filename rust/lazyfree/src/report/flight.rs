@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use parking_lot::Mutex;
+use quanta::Clock;
 
 use super::files::create_beside;
 use super::ring::Ring;
@@ -21,12 +22,12 @@ pub struct FlightRecorder {
 
 impl FlightRecorder {
     /// Tries the place now, since a failure is a bad time to learn that it cannot be written.
-    pub fn new(path: &Path) -> io::Result<Self> {
+    pub fn new(path: &Path, clock: &Clock) -> io::Result<Self> {
         let path = std::path::absolute(in_directory(path))?;
         let (file, trial) = create_beside(&path)?;
         drop(file);
         fs::remove_file(trial)?;
-        Ok(Self { ring: Ring::new(), path, kept: Mutex::default() })
+        Ok(Self { ring: Ring::new(clock.clone()), path, kept: Mutex::default() })
     }
 
     pub fn path(&self) -> &Path {

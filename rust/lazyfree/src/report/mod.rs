@@ -79,7 +79,11 @@ impl Observer {
     #[inline(always)]
     pub fn record(&self, action: Action, Noted { arena, address, size, tag, stream }: Noted) {
         if let Some(recording) = &self.recording {
-            recording.record(Kind { action, tag, arena: arena as u16 }, address, size, stream);
+            let kind = Kind { action, tag, arena: arena as u16 };
+            match action {
+                Action::Allocate | Action::Free => recording.record_block(kind, address, size, stream),
+                Action::Failure | Action::Trim => recording.record(kind, address, size, stream),
+            }
         }
     }
 

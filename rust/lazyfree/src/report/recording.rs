@@ -58,7 +58,7 @@ impl Recording {
         };
         let clock = Clock::new();
         let flight = to.flight_recorder.as_deref().map(|path| {
-            FlightRecorder::new(path)
+            FlightRecorder::new(path, &clock)
                 .map_err(|error| refuse("write the flight recorder's dumps", path, error))
         });
         let flight = flight.transpose()?;
@@ -72,15 +72,32 @@ impl Recording {
         self.clock.raw()
     }
 
+    /// Like `record`, for an allocation or a free.
     #[cold]
     #[inline(never)]
-    pub fn record(&self, Kind { action, tag, arena }: Kind, address: u64, size: u64, stream: u64) {
-        let row = Row { ticks: self.ticks(), address, size, stream, thread: thread_number(), tag, action };
+    pub fn record_block(&self, kind: Kind, address: u64, size: u64, stream: u64) {
+        let ring = self.flight.as_ref().filter(|_| self.trace.is_none()).map(|flight| &flight.ring);
+        if ring.and_then(|ring| ring.push_quickly(kind, address, size, stream)).is_none() {
+            self.record(kind, address, size, stream);
+        }
+    }
+
+    #[inline(never)]
+    pub fn record(&self, kind: Kind, address: u64, size: u64, stream: u64) {
         if let Some(flight) = &self.flight {
-            flight.ring.push(arena, row);
+            flight.ring.push(kind, address, size, stream);
         }
         if let Some(trace) = &self.trace {
-            trace.push(row);
+            let Kind { action, tag, .. } = kind;
+            trace.push(Row {
+                ticks: self.ticks(),
+                address,
+                size,
+                stream,
+                thread: thread_number(),
+                tag,
+                action,
+            });
         }
     }
 

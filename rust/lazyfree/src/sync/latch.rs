@@ -48,6 +48,12 @@ impl<T, const KIND: usize> Latch<T, KIND> {
         LatchGuard { latch: self, exit: self.enter(), not_send: PhantomData }
     }
 
+    /// Like `lock`, but only where that takes no atomic step.
+    #[inline(always)]
+    pub fn lock_if_favoured(&self) -> Option<LatchGuard<'_, T, KIND>> {
+        Some(LatchGuard { latch: self, exit: self.enter_as_favourite()?, not_send: PhantomData })
+    }
+
     /// Like `lock`, but waits for no holder.
     pub fn try_lock(&self) -> Option<LatchGuard<'_, T, KIND>> {
         let exit = self.enter_as_favourite().or_else(|| self.try_take())?;

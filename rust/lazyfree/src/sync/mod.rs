@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use latch::{Latch, LatchGuard};
 pub use published::{Published, Reading};
-pub(crate) use seat::{Mark, prepare};
+pub(crate) use seat::{Mark, prepare, this_thread};
 pub use thread_key::ThreadKey;
 
 /// A waiter pauses this many times, twice as long each time, and then yields as often, before it naps.

@@ -150,6 +150,6 @@ mod system {
     pub fn barrier() {}
 
     pub fn this_thread() -> usize {
-        usize::MAX
+        crate::sync::ThreadKey::current().number() as usize
     }
 }

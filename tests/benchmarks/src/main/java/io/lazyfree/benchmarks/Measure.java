@@ -18,6 +18,7 @@ enum Measure {
     MAX_IDLE,
     TRY_REUSE,
     TRACING,
+    RECORDER,
     /** The option that trades driver calls for memory. */
     FRUGAL,
     /** Whether the trace completes under a limit of 1.1 times its live bytes. */

@@ -71,6 +71,8 @@ public final class Replay {
                 file.toFile().deleteOnExit();
                 replay(measure, builder().recordTrace(file), Player.Addresses::new);
             }
+            case RECORDER -> replay(measure, builder().flightRecorder(Path.of(System.getProperty("java.io.tmpdir"))),
+                    Player.Addresses::new);
             case FRUGAL -> replay(measure, builder().frugal(true), Player.Addresses::new);
             case PINNED -> replay(measure, builder().memory(MemoryKind.PINNED_HOST), Player.Addresses::new);
             case LIMIT -> print(measure.figure("fits"), fits(steps.peakLiveBytes() * 11 / 10) ? 1 : 0);

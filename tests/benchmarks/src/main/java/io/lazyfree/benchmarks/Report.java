@@ -69,7 +69,8 @@ final class Report {
 
     private void options() {
         Map<Measure, String> titles = Map.of(Measure.MAX_IDLE, "`maxIdle`, under its cap",
-                Measure.TRY_REUSE, "`tryReuse`", Measure.TRACING, "`recordTrace`");
+                Measure.TRY_REUSE, "`tryReuse`", Measure.TRACING, "`recordTrace`",
+                Measure.RECORDER, "`flightRecorder`");
         Results counted = results.of(Route.ADDRESSES);
         Tables.print("Over the default's time", titles.keySet().stream().sorted().toList(),
                 new Column<>("With", titles::get), List.of(
