@@ -88,10 +88,16 @@ static void a_second_process_reads_and_writes_blocks_of_plain_segments(void) {
   OK(lazyfree_pool_close(pool));
 }
 
-static void pages_refuse_ipc(void) {
+static void pages_refuse_ipc_and_allow_rdma_where_the_gpu_does(void) {
   lazyfree_pool *pool = pool_with(LAZYFREE_FLAG_PEER_ACCESS, 0);
   const CUdeviceptr block = take(pool, 8 * MIB, NULL);
   CUipcMemHandle handle;
+  int with_pages, at_all, capable = 0;
+  OK(cuDeviceGetAttribute(&with_pages, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device));
+  OK(cuDeviceGetAttribute(&at_all, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, device));
+  OK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, block));
+  printf("RDMA: the GPU %d, with pages %d, a block %d\n", at_all, with_pages, capable);
+  CHECK(capable == (with_pages && at_all));
   CHECK(cuIpcGetMemHandle(&handle, block) != CUDA_SUCCESS);
   OK(lazyfree_pool_close(pool));
 }
@@ -165,7 +171,7 @@ int main(void) {
   RUN(a_second_process_reads_and_writes_blocks_of_plain_segments);
   OK(close(to_reader[1]));
   CHECK(waitpid(reader, &status, 0) == reader && status == 0);
-  RUN(pages_refuse_ipc);
+  RUN(pages_refuse_ipc_and_allow_rdma_where_the_gpu_does);
   RUN(a_graph_keeps_its_memory);
   RUN(so_does_one_whose_scope_opens_late);
   RUN(asking_the_driver_leaves_the_headroom_free);

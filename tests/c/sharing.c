@@ -49,9 +49,10 @@ static void peer_access_goes_to_the_gpus_that_can_reach_the_pool(void) {
   every_page_answers(pool_on(0, LAZYFREE_FLAG_PEER_ACCESS), "users_of", 1 << 0);
 }
 
-static void pages_that_can_move_are_not_marked_for_rdma(void) {
+static void pages_for_peers_allow_rdma_where_the_gpu_does(void) {
+  every_page_answers(pool_on(1, LAZYFREE_FLAG_PEER_ACCESS), "allows_rdma", 1);
+  every_page_answers(pool_on(2, LAZYFREE_FLAG_PEER_ACCESS), "allows_rdma", 0);
   every_page_answers(pool_on(1, 0), "allows_rdma", 0);
-  every_page_answers(pool_on(1, LAZYFREE_FLAG_PEER_ACCESS), "allows_rdma", 0);
 }
 
 /* IPC and NCCL deal in whole allocations, and the driver's neighbouring ones must not be taken for one. */
@@ -73,7 +74,7 @@ static void a_block_lies_in_one_plain_allocation(void) {
 int main(void) {
   RUN(pages_are_their_own_gpus_alone_by_default);
   RUN(peer_access_goes_to_the_gpus_that_can_reach_the_pool);
-  RUN(pages_that_can_move_are_not_marked_for_rdma);
+  RUN(pages_for_peers_allow_rdma_where_the_gpu_does);
   RUN(a_block_lies_in_one_plain_allocation);
   return 0;
 }

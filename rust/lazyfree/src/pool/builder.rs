@@ -128,7 +128,8 @@ impl PoolBuilder {
     }
 
     /// Lets every GPU that can reach this one read and write the pool's pages, which
-    /// `cudaDeviceEnablePeerAccess` does not cover.
+    /// `cudaDeviceEnablePeerAccess` does not cover, and makes them capable of GPUDirect RDMA where the GPU is.
+    /// Idle pages are then exchanged for new ones where they would have moved, which waits for the work on them.
     pub fn peer_access(self, peer_access: bool) -> Self {
         Self { peer_access, ..self }
     }
@@ -281,6 +282,7 @@ impl PoolBuilder {
             delay_reuse: self.delay_reuse,
             poison: self.poison,
             can_remap,
+            peer_access: self.peer_access,
             keep_events: self.keep_events,
             largest_page,
             ample_below: if unconfined { room / 4 } else { 0 },

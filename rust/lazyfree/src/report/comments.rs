@@ -47,13 +47,14 @@ pub fn heading(settings: &Settings, began: u64, device: &str, memory: Memory) ->
     let (name, device) = (encoded(settings.name.as_str()), encoded(device));
     let (limit, max_idle) = (optional("limit", settings.limit), optional("maxIdle", settings.max_idle));
     let plain = settings.reuses_in_stream_order() && !settings.can_remap;
+    let peers = optional("peerAccess", settings.peer_access.then_some(true));
     let Memory { total, free } = memory;
     format!(
         "Thread,Time,Action,Pointer,Size,Stream\n\
          #lazyfree format 2\n\
          #lazyfree pool name={name} began={began}\n\
          #lazyfree options strategy={strategy} memory={kind}{limit} initialSize={initial} headroom={headroom} \
-         frugal={frugal}{max_idle} plainSegments={plain} delayReuse={delay_reuse}\n\
+         frugal={frugal}{max_idle} plainSegments={plain} delayReuse={delay_reuse}{peers}\n\
          #lazyfree device name={device} totalBytes={total} freeBytes={free}\n"
     )
 }

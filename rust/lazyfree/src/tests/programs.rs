@@ -327,6 +327,13 @@ fn when_frugal() {
 }
 
 #[test]
+fn with_pages_that_peers_reach() {
+    let builder = || Pool::builder().peer_access(true);
+    run(400, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder(), seed) });
+    run(200, |seed| Program::large(builder(), seed, 32 * MIB));
+}
+
+#[test]
 fn without_virtual_memory() {
     run(1000, |seed| Program::new(gpu().without_virtual_memory(seed % 2 == 0), Pool::builder(), seed));
 }

@@ -205,6 +205,24 @@ fn a_dump_has_the_latest_operations_and_the_blocks_before_them() {
 }
 
 #[test]
+fn rows_keep_their_order_across_streams_however_long_each_has_the_ring() {
+    let (folder, mut rng) = (Folder::new("order"), fastrand::Rng::with_seed(1));
+    let rig = Rig::new(Pool::builder().flight_recorder(&folder.0));
+    let (streams, mut sizes) = (rig.streams(3, true), Vec::new());
+    for _ in 0..100 {
+        let (_, stream) = streams[rng.usize(..3)];
+        for _ in 0..rng.usize(1..150) {
+            sizes.push(rng.u64(1..256));
+            rig.free(rig.take(sizes[sizes.len() - 1], stream)).unwrap();
+        }
+        let dump = lines(&rig.dump(None).unwrap());
+        let frees = dump.iter().filter(|line| line.starts_with("free"));
+        let recorded: Vec<_> = frees.map(|line| number(line.split(',').nth(2).unwrap())).collect();
+        assert_eq!(recorded, sizes[sizes.len().saturating_sub(OPERATIONS / 2)..]);
+    }
+}
+
+#[test]
 fn without_a_recorder_a_dump_needs_a_file_and_has_the_live_blocks() {
     let (folder, rig) = (Folder::new("bare"), Rig::limited(GIB));
     let block = rig.take(100, Stream(S2));
@@ -247,8 +265,12 @@ fn so_do_another_process_and_a_graph() {
 #[test]
 fn every_failure_of_a_seeded_job_comes_back_from_its_dump() {
     let (folder, tags) = (Folder::new("seeded"), ["a", "b"].map(|name| Tag::named(name).unwrap()));
-    let builders =
-        variants().into_iter().chain([Pool::builder().frugal(true), Pool::builder().plain_segments(true)]);
+    let pool = Pool::builder;
+    let builders = variants().into_iter().chain([
+        pool().frugal(true),
+        pool().plain_segments(true),
+        pool().peer_access(true),
+    ]);
     for (seed, builder) in builders.map(|builder| builder.limit(48 * MIB)).enumerate() {
         let rig = Rig::new(builder.clone().flight_recorder(&folder.0));
         let mut rng = fastrand::Rng::with_seed(seed as u64);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Rig;
+use super::{Rig, S1, S2};
 use crate::device::simulated::SimulatedDevice;
 use crate::units::{GIB, MIB};
-use crate::{Error, MemoryKind, Pool, Strategy};
+use crate::{Error, MemoryKind, Pool, Strategy, Stream};
 
 #[test]
 fn plain_segments_are_exchanged_where_pages_would_move() {
@@ -17,6 +17,20 @@ fn plain_segments_are_exchanged_where_pages_would_move() {
         assert_eq!(rig.stats().remaps == 0, plain);
         rig.finish();
     }
+}
+
+#[test]
+fn pages_that_peers_reach_are_exchanged_one_by_one_after_the_work_on_them() {
+    let rig = Rig::new(Pool::builder().limit(32 * MIB).initial_size(32 * MIB).peer_access(true));
+    let blocks = [(); 8].map(|()| rig.take(4 * MIB, Stream(S1)));
+    for &block in blocks.iter().step_by(2) {
+        rig.gpu.launch(S1, block, 4 * MIB, 1);
+        rig.free_on(block, Stream(S1)).unwrap();
+    }
+    rig.take(8 * MIB, Stream(S2));
+    assert_eq!((rig.stats().remaps, rig.stats().reserved_bytes), (0, 32 * MIB));
+    rig.take(8 * MIB, Stream(S2));
+    rig.finish();
 }
 
 #[test]

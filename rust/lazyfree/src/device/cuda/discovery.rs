@@ -45,7 +45,7 @@ pub(super) fn describe(driver: &Driver, ordinal: u32) -> DriverResult<DeviceInfo
     call!(driver, cuDriverGetVersion(&mut version))?;
     let has = |attribute| has(driver, device, attribute);
     let pages_divide_a_granule = || {
-        let (mut size, properties) = (0, page_properties(device));
+        let (mut size, properties) = (0, page_properties(device, false));
         call!(driver, cuMemGetAllocationGranularity(&mut size, &properties, 0)).is_ok()
             && GRANULE.is_multiple_of(size)
     };
@@ -74,6 +74,16 @@ pub(super) fn peers(driver: &Driver, device: c_int) -> DriverResult<Vec<c_int>> 
     Ok(peers)
 }
 
+/// Whether pages can be made that a network card may read and write.
+pub(super) fn allows_rdma(driver: &Driver, device: c_int) -> bool {
+    has(driver, device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)
+        && has(
+            driver,
+            device,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        )
+}
+
 /// Built from bytes, because the field that holds the device moves with cudarc's features, which
 /// another crate in the same build may raise.
 pub(super) fn location(device: c_int) -> CUmemLocation {
@@ -81,14 +91,15 @@ pub(super) fn location(device: c_int) -> CUmemLocation {
     unsafe { std::mem::transmute([CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, device]) }
 }
 
-/// Pages are not marked for RDMA. The driver would enter each under one address, and a page that moves has two.
-pub(super) fn page_properties(device: c_int) -> CUmemAllocationProp {
-    CUmemAllocationProp {
+pub(super) fn page_properties(device: c_int, rdma: bool) -> CUmemAllocationProp {
+    let mut properties = CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
         location: location(device),
         win32HandleMetaData: std::ptr::null_mut(),
         // SAFETY: the flags are plain integers, for which zero is the default.
         allocFlags: unsafe { std::mem::zeroed() },
-    }
+    };
+    properties.allocFlags.gpuDirectRDMACapable = rdma.into();
+    properties
 }

@@ -50,6 +50,7 @@ pub struct CudaDevice {
     /// A reset keeps the context's handle, and changes this. A driver before CUDA 12.0 has none.
     context_id: Option<u64>,
     info: DeviceInfo,
+    rdma: bool,
     /// The other GPUs that are granted access to pages.
     peers: Vec<c_int>,
     shared: &'static Shared,
@@ -96,13 +97,15 @@ impl CudaDevice {
         let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
         let mut id = 0;
         let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
-        let on_host = HostAllocations::default();
-        Ok(Self { driver, device, context, context_id, info, peers: Vec::new(), shared, on_host })
+        let (rdma, on_host) = (false, HostAllocations::default());
+        Ok(Self { driver, device, context, context_id, info, rdma, peers: Vec::new(), shared, on_host })
     }
 
-    /// Grants each mapping to the GPUs that can reach this one, too.
+    /// Grants each mapping to the GPUs that can reach this one, too, and marks pages for RDMA where that is allowed.
+    /// Such a page must have one mapping at a time: with several, `cuMemMap` comes to fail with code 999.
     pub fn shared_with_peers(self) -> DriverResult<Self> {
-        Ok(Self { peers: discovery::peers(self.driver, self.device)?, ..self })
+        let rdma = discovery::allows_rdma(self.driver, self.device);
+        Ok(Self { peers: discovery::peers(self.driver, self.device)?, rdma, ..self })
     }
 
     #[inline]
@@ -202,7 +205,7 @@ impl Device for CudaDevice {
     }
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
-        let (mut page, properties) = (0, discovery::page_properties(self.device));
+        let (mut page, properties) = (0, discovery::page_properties(self.device, self.rdma));
         let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
         Ok(page)

@@ -40,7 +40,7 @@ enum Step {
     },
     Reserve(u64),
     Grow(Box<Expansion>),
-    /// Give these segments back, to make room for one that fits.
+    /// Give these segments or pages back, to make room for new ones where they are needed.
     Exchange(Vec<Range<u64>>),
     /// At least this many bytes must be freed first.
     Refuse(u64),
@@ -222,7 +222,7 @@ impl<'a> Ladder<'a> {
         let Some(hole) = self.view.stranded(&ledger.pages) else { return Ok(None) };
         let Some(survey) = self.survey(ledger)? else { return Ok(Some(Step::Retry)) };
         let moved = survey.idle_within(&ledger.stock, &ledger.pages, hole, &|it| self.can_wait_for(it));
-        if !self.supply.settings.can_remap || bytes_in(&moved) <= self.size / 2 {
+        if !self.supply.settings.moves_pages() || bytes_in(&moved) <= self.size / 2 {
             return Ok(None);
         }
         self.move_pages(ledger, policy, survey, &Gap::whole(self.size), moved).map(Some)
@@ -318,9 +318,14 @@ impl<'a> Ladder<'a> {
         policy: &Policy,
         survey: Survey<'_>,
         gap: &Gap,
-        moved: Vec<Range<u64>>,
+        mut moved: Vec<Range<u64>>,
     ) -> Result<Step> {
-        let exchanges = !self.supply.settings.can_remap && !moved.is_empty();
+        let settings = &self.supply.settings;
+        // Pages that have gone back have made room for as many new ones.
+        if settings.peer_access && self.exchanges > 0 && gap.missing <= self.room(ledger) {
+            moved.clear();
+        }
+        let exchanges = !settings.moves_pages() && !moved.is_empty();
         if !exchanges && let Some(step) = self.obstacle(ledger, gap, &moved) {
             return Ok(step);
         }

@@ -24,15 +24,17 @@ import jcuda.driver.CUstream;
  * checks it before its free. The exit code says whether every word was right.
  *
  * <p>Usage: {@code Stress OPERATIONS [SECONDS]}. A run that the seconds cut short says how far it came, and fails.
+ * With {@code -DpeerAccess=true} the pool has that option, and must move no page.
  */
 final class Stress {
     private static final int THREADS = 16;
     private static final int STREAMS = 8;
     private static final int LIVE_BLOCKS = 64;
     private static final long LIMIT = 352 * MIB;
+    private static final boolean PEER_ACCESS = Boolean.getBoolean("peerAccess");
 
     private final Gpu gpu = Gpu.enter();
-    private final GpuPool pool = GpuPool.builder().limit(LIMIT).build();
+    private final GpuPool pool = GpuPool.builder().limit(LIMIT).peerAccess(PEER_ACCESS).build();
     private final CUstream[] handles = new CUstream[STREAMS];
     private final GpuStream[] streams = new GpuStream[STREAMS];
     private volatile boolean timeIsUp;
@@ -66,7 +68,7 @@ final class Stress {
         System.out.printf("%d operations in %.0f s, %d remaps, %d refusals, peak %d of %d MiB, %d wrong words%n",
                 stats.allocations() + stats.frees(), (System.nanoTime() - start) / 1e9, stats.remaps(),
                 stats.outOfMemoryErrors(), stats.peakReservedBytes() / MIB, LIMIT / MIB, wrong);
-        System.exit(wrong == 0 && stats.remaps() > 0 && stats.liveBytes() == 0
+        System.exit(wrong == 0 && stats.remaps() > 0 != PEER_ACCESS && stats.liveBytes() == 0
                 && stats.allocations() == each * THREADS ? 0 : 1);
     }
 
