@@ -72,7 +72,8 @@ class AgentTest {
     void swapsItsClassesInWhicheverLoaderHasSystemDs(boolean inChildLoader) throws Exception {
         assertThat(probe(inChildLoader)).noneMatch(line -> line.startsWith("lazyfree:")).contains(
                 "unified: UnifiedMemoryAllocator", "cache: ours", "allocator: ours", "reserved after the script: 0",
-                "statistics end with ours: true", "cleared: [0, 0]", "uncleared: []");
+                "statistics end with ours: true", "cleared: [0, 0]", "uncleared: []",
+                "when the engine gives up: 1 failure, GpuOutOfMemoryException");
     }
 
     /** The JVM's log gives the length of each class file as it was defined. */
@@ -145,7 +146,7 @@ class AgentTest {
 
     @ParameterizedTest
     @CsvSource(delimiter = '|', value = {
-        "limt=8g | unknown option \"limt\"; the options are mode, limit, zero,",
+        "limt=8g | unknown option \"limt\"; the options are mode, zero, poison, repairs, cacheLimit, limit,",
         "limit=lots | option limit: \"lots\" is not a size",
         "mode=fast | \"fast\" is not one of [cache, pool]",
         "zero | option zero needs a value",

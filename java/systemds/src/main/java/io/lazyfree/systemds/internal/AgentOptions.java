@@ -4,12 +4,16 @@ import io.lazyfree.AllocationStrategy;
 import io.lazyfree.ByteSize;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.LinkedHashMap;
+import java.util.EnumMap;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** What follows the {@code =} in {@code -javaagent:lazyfree-systemds.jar=limit=8g,poison=true}. */
@@ -17,13 +21,17 @@ public final class AgentOptions {
     /** What goes into a block that SystemDS takes without clearing it. */
     public enum Fill { NONE, ZERO, POISON }
 
-    private static final List<String> NAMES = List.of(
-            "mode", "limit", "zero", "poison", "repairs", "cacheLimit", "initialSize", "headroom", "maxIdle", "frugal",
-            "debug", "trace", "jmxName");
+    /** The agent's own. Its {@code poison} fills only what SystemDS does not clear, and stands in for the pool's. */
+    private static final List<String> OWN_NAMES = List.of("mode", "zero", "poison", "repairs", "cacheLimit");
+
+    /** The engine and the mode decide the rest. */
+    private static final Set<PoolOption> OF_THE_POOL = EnumSet.of(PoolOption.LIMIT, PoolOption.INITIAL_SIZE,
+            PoolOption.HEADROOM, PoolOption.MAX_IDLE, PoolOption.FRUGAL, PoolOption.DEBUG, PoolOption.TRACE,
+            PoolOption.FLIGHT_RECORDER, PoolOption.NAME, PoolOption.JMX_NAME);
 
     private static volatile AgentOptions current = new AgentOptions();
 
-    private final Map<String, String> poolOptions = new LinkedHashMap<>();
+    private final Map<PoolOption, String> poolOptions = new EnumMap<>(PoolOption.class);
     private boolean fromAgent;
     private boolean cacheOnly;
     private @Nullable Boolean zeroes;
@@ -59,9 +67,10 @@ public final class AgentOptions {
     }
 
     private static String knownName(String typed) {
-        String plain = typed.replaceAll("[-_.\\s]", "");
-        return NAMES.stream().filter(plain::equalsIgnoreCase).findAny().orElseThrow(() -> new IllegalArgumentException(
-                "unknown option \"" + typed + "\"; the options are " + String.join(", ", NAMES)));
+        List<String> names = Stream.concat(OWN_NAMES.stream(), OF_THE_POOL.stream().map(String::valueOf)).toList();
+        return names.stream().filter(name -> PoolOption.isSpelling(typed, name)).findAny()
+                .orElseThrow(() -> new IllegalArgumentException(
+                        "unknown option \"" + typed + "\"; the options are " + String.join(", ", names)));
     }
 
     private void set(String name, String value) {
@@ -74,7 +83,7 @@ public final class AgentOptions {
             default -> {
                 // A bad value is refused now, not when the first GPU instruction runs.
                 GpuPool.builder().option(name, value);
-                poolOptions.put(name, value);
+                poolOptions.put(PoolOption.named(name), value);
             }
         }
     }
@@ -110,15 +119,19 @@ public final class AgentOptions {
 
     public GpuPoolBuilder poolFor(int device) {
         GpuPoolBuilder builder = GpuPool.builder().device(device);
-        poolOptions.forEach((name, value) -> builder.option(name, switch (name) {
-            case "trace" -> unusedFile(value);
-            case "jmxName" -> value + "-gpu" + device;
+        String suffix = "-gpu" + device;
+        if (!poolOptions.containsKey(PoolOption.JMX_NAME)) {
+            builder.name("systemds" + suffix);
+        }
+        poolOptions.forEach((option, value) -> option.apply(builder, switch (option) {
+            case TRACE -> unusedFile(value);
+            case NAME, JMX_NAME -> value + suffix;
             default -> value;
         }));
         return cacheOnly ? builder.strategy(AllocationStrategy.EAGER) : builder;
     }
 
-    /** A second GPU, or a second run, records beside the first: run.csv, run-2.csv, and so on. */
+    /** The names that the first release gave a second GPU's or run's trace: run.csv, run-2.csv, and so on. */
     private static String unusedFile(String wanted) {
         String file = wanted;
         for (int number = 2; Files.isRegularFile(Path.of(file)); number++) {

@@ -6,6 +6,11 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.PoolStats;
+import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.spilling.Failure;
+import io.lazyfree.internal.spilling.NoRoom;
+import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.spilling.Wanted;
 import io.lazyfree.jcuda.internal.Fields;
 import io.lazyfree.systemds.internal.AgentOptions;
 import io.lazyfree.systemds.internal.Reports;
@@ -23,6 +28,9 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
     private final GpuPool pool;
     private final LazyFreeCache cache;
     private final AgentOptions options;
+    private final Spilling spilling;
+    /** The engine evicts and tries again, so a refusal is no failure until it gives up. */
+    private final ThreadLocal<Failure> lastRefusal = new ThreadLocal<>();
     private final AtomicLong peakLiveBytes = new AtomicLong();
     /** How many more bytes can be handed out before live memory can have passed its peak. */
     private final AtomicLong belowPeak = new AtomicLong();
@@ -31,6 +39,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         this.pool = pool;
         this.cache = lazy.cache;
         this.options = options;
+        this.spilling = Bridge.get().spiller(pool);
         lazy.allocator = this;
     }
 
@@ -52,6 +61,16 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         }
     }
 
+    /** Is given the exception that the manager is about to throw, when its last try has failed with all evicted. */
+    static Throwable gaveUp(Throwable thrown, GPUMemoryManager manager) {
+        Failure failure = manager.allocator instanceof LazyFreeAllocator allocator ? allocator.lastRefusal.get() : null;
+        if (failure != null) {
+            failure.record();
+            thrown.addSuppressed(failure.report());
+        }
+        return thrown;
+    }
+
     @Override
     public void allocate(Pointer devPtr, long size) {
         // The manager keys its books by pointer, so even an empty block needs an address of its own.
@@ -70,10 +89,15 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
             cache.clear();
         }
         try {
-            return pool.allocate(size);
-        } catch (GpuOutOfMemoryException e) {
+            return spilling.tryOnce(() -> pool.allocate(size));
+        } catch (NoRoom refusal) {
+            Failure failure = spilling.explain(new Wanted(size, 0, 0), refusal);
+            if (!(failure.report() instanceof GpuOutOfMemoryException report)) {
+                throw failure.report();
+            }
+            lastRefusal.set(failure);
             // SystemDS takes this class, and only this, as its cue to evict.
-            throw new CudaException(e.getMessage(), e);
+            throw new CudaException(report.getMessage(), report);
         }
     }
 

@@ -7,6 +7,7 @@ import io.lazyfree.systemds.internal.Reports;
 import java.util.List;
 import jcuda.Pointer;
 import jcuda.runtime.JCuda;
+import org.apache.sysds.runtime.DMLRuntimeException;
 import org.apache.sysds.utils.Statistics;
 
 /** Prints whose classes a JVM's SystemDS ended up with. */
@@ -55,6 +56,16 @@ public final class AgentProbe {
                 System.out.println("uncleared: " + fills(manager, 24, false));
                 manager.clearTemporaryMemory();
                 System.out.println("reserved after the script: " + pool.stats().reservedBytes());
+                // The first manager's cache holds made-up pointers, which an eviction would free.
+                GPUMemoryManager second = Engine.manager("unified_memory");
+                Engine.set(second, "allocator",
+                        new LazyFreeAllocator(pool, second.lazyCudaFreeMemoryManager, AgentOptions.current()));
+                try {
+                    second.malloc("op", 2L << 30, false);
+                } catch (DMLRuntimeException e) {
+                    System.out.println("when the engine gives up: " + pool.stats().failures() + " failure, "
+                            + e.getSuppressed()[0].getClass().getSimpleName());
+                }
             }
             Reports.add(() -> "our lines");
             System.out.println("statistics end with ours: " + Statistics.display(1).endsWith("our lines"));

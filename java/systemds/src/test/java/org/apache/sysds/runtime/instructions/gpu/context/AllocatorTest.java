@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.systemds.internal.AgentOptions;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
@@ -19,6 +20,7 @@ import jcuda.Pointer;
 import org.apache.sysds.api.DMLScript;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -86,6 +88,16 @@ class AllocatorTest {
                 .isInstanceOf(CudaException.class).hasCauseInstanceOf(GpuOutOfMemoryException.class);
         pool.close();
         assertThatIllegalStateException().isThrownBy(() -> allocator.allocate(new Pointer(), 8));
+    }
+
+    @Test
+    void aRefusalThatTheEngineOvercomesIsNoFailure(@TempDir Path folder) {
+        start("flightRecorder=" + folder);
+        pool.injectOutOfMemory(1);
+        useAndFree(MIB);
+        assertThat(List.of(pool.stats().outOfMemoryErrors(), pool.stats().failures())).containsExactly(1L, 0L);
+        assertThat(folder).isEmptyDirectory();
+        assertThat(pool.name()).isEqualTo("systemds-gpu0");
     }
 
     @Test
