@@ -26,6 +26,7 @@ final class MeteredPool {
             Map.entry("driverCalls", PoolStats::driverCalls),
             Map.entry("remaps", PoolStats::remaps),
             Map.entry("outOfMemoryErrors", PoolStats::outOfMemoryErrors),
+            Map.entry("failures", PoolStats::failures),
             Map.entry("doubleFrees", PoolStats::doubleFrees),
             Map.entry("invalidFrees", PoolStats::invalidFrees),
             Map.entry("spills", PoolStats::spills));

@@ -2,16 +2,18 @@ package io.lazyfree.spark;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.internal.options.PoolOption;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
-import java.util.Locale;
+import java.util.EnumMap;
 import java.util.Map;
 import java.util.OptionalInt;
-import java.util.TreeMap;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.SparkConf;
 import org.apache.spark.network.util.JavaUtils;
+import org.jspecify.annotations.Nullable;
 import scala.Tuple2;
 
 /** The properties {@code spark.lazyfree.*}. */
@@ -20,39 +22,38 @@ final class Settings {
 
     private static final String PREFIX = "spark.lazyfree.";
     /** The one name that is not an option of the pool. */
-    private static final String MAX_WAIT = "maxwait";
+    private static final String MAX_WAIT = "maxWait";
 
-    /** By the name as the builder compares it: in lower case, without separators. */
-    private final Map<String, String> options;
+    private final Map<PoolOption, String> options = new EnumMap<>(PoolOption.class);
+    private @Nullable Duration maxWait;
 
-    private Settings(Map<String, String> options) {
-        this.options = options;
-    }
+    private Settings() {}
 
     /** Checks every name and value, without touching a device. */
     static Settings read(SparkConf conf) {
-        Map<String, String> options = new TreeMap<>();
+        Settings settings = new Settings();
         for (Tuple2<String, String> property : conf.getAllWithPrefix(PREFIX)) {
-            String name = property._1();
-            String value = property._2().strip();
-            String plain = name.replaceAll("[-_.\\s]", "").toLowerCase(Locale.ROOT);
             try {
-                if (plain.equals(MAX_WAIT)) {
-                    time(value);
-                } else {
-                    GpuPool.builder().option(name, property._2());
-                }
+                settings.set(property._1(), property._2().strip());
             } catch (IllegalArgumentException e) {
-                throw new IllegalArgumentException(PREFIX + name + ": " + e.getMessage(), e);
-            }
-            if (options.put(plain, value) != null) {
-                throw new IllegalArgumentException(PREFIX + name + " is set twice, under different spellings");
-            }
-            if (plain.equals("trace") && (value.isEmpty() || value.endsWith("/"))) {
-                throw new IllegalArgumentException(PREFIX + name + " must name a file, such as /tmp/trace.csv");
+                throw new IllegalArgumentException(PREFIX + property._1() + ": " + e.getMessage(), e);
             }
         }
-        return new Settings(options);
+        return settings;
+    }
+
+    private void set(String name, String value) {
+        Object earlier = maxWait;
+        if (PoolOption.isSpelling(name, MAX_WAIT)) {
+            maxWait = time(value);
+        } else {
+            PoolOption option = PoolOption.named(name);
+            option.apply(GpuPool.builder(), value);
+            earlier = options.put(option, value);
+        }
+        if (earlier != null) {
+            throw new IllegalArgumentException("it is set twice, under different spellings");
+        }
     }
 
     /** As Spark reads its own times, where a bare number is in seconds. */
@@ -65,31 +66,40 @@ final class Settings {
     }
 
     Duration maxWait() {
-        String text = options.get(MAX_WAIT);
-        return text == null ? NO_MAX_WAIT : time(text);
+        return maxWait == null ? NO_MAX_WAIT : maxWait;
     }
 
     OptionalInt device() {
-        String ordinal = options.get("device");
+        String ordinal = options.get(PoolOption.DEVICE);
         return ordinal == null ? OptionalInt.empty() : OptionalInt.of(Integer.parseInt(ordinal));
     }
 
     boolean isSimulated() {
-        return options.containsKey("simulated");
+        return options.containsKey(PoolOption.SIMULATED);
     }
 
-    /** Opens a pool. Its trace and its MXBean get names that no other pool of the cluster or the process has. */
+    /** Opens a pool, with a name that is its own in the process, and files that are its own in the cluster. */
     GpuPool openPool(Gpu gpu, String executorName) {
         GpuPoolBuilder builder = GpuPool.builder().device(gpu.ordinal());
-        options.forEach((name, value) -> {
-            switch (name) {
-                case "device", MAX_WAIT -> { }
-                case "trace" -> builder.recordTrace(withSuffix(Path.of(value), executorName + "-" + gpu.name()));
-                case "jmxname" -> builder.jmxName(value + "-" + gpu.name());
-                default -> builder.option(name, value);
+        if (!options.containsKey(PoolOption.JMX_NAME)) {
+            builder.name("spark-" + gpu.name());
+        }
+        String suffix = executorName + "-" + gpu.name();
+        options.forEach((option, value) -> {
+            switch (option) {
+                case DEVICE -> { }
+                case TRACE -> builder.recordTrace(withSuffix(Path.of(value), suffix));
+                case FLIGHT_RECORDER -> builder.flightRecorder(withSuffix(dumpFile(value), suffix));
+                case NAME, JMX_NAME -> option.apply(builder, value + "-" + gpu.name());
+                default -> option.apply(builder, value);
             }
         });
         return builder.build();
+    }
+
+    private static Path dumpFile(String fileOrDirectory) {
+        Path path = Path.of(fileOrDirectory);
+        return fileOrDirectory.endsWith("/") || Files.isDirectory(path) ? path.resolve("lazyfree.csv") : path;
     }
 
     private static Path withSuffix(Path file, String suffix) {

@@ -71,6 +71,20 @@ class LocalModeTest {
     }
 
     @Test
+    void aFailureIsCountedAndDumpedUnderTheExecutorsName(@TempDir Path folder) {
+        conf.set("spark.lazyfree.flight-recorder", folder.toString());
+        try (JavaSparkContext spark = new JavaSparkContext(conf)) {
+            assertThatThrownBy(() -> spark.parallelize(List.of(0), 1).foreach(row -> {
+                ESCAPED.set(TaskScope.current());
+                TaskScope.current().buffer(1L << 40);
+            })).hasMessageContaining("; dumped to " + folder);
+            assertThat(ESCAPED.get().pool().name()).isEqualTo("spark-gpu0");
+            assertThat(Tasks.reportOnce(spark).first().metrics()).containsEntry("gpu0.failures", 1L);
+        }
+        assertThat(folder).isDirectoryContaining("regex:.*/lazyfree-local-\\d+-driver-gpu0.csv");
+    }
+
+    @Test
     void aMisspeltPropertyStopsTheDriver() {
         SparkConf misspelt = Sparks.cluster(1, 1).set("spark.lazyfree.limt", "1g");
         assertThatIllegalArgumentException().isThrownBy(() -> new JavaSparkContext(misspelt))
