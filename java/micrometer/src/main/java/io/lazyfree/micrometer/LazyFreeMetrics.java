@@ -1,9 +1,11 @@
 package io.lazyfree.micrometer;
 
 import io.lazyfree.CacheStats;
+import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.PoolStats;
+import io.lazyfree.TagUsage;
 import io.micrometer.core.instrument.FunctionCounter;
 import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.Meter;
@@ -11,6 +13,7 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.binder.BaseUnits;
 import io.micrometer.core.instrument.binder.MeterBinder;
+import io.micrometer.core.instrument.noop.NoopMeter;
 import java.util.ArrayList;
 import java.util.IdentityHashMap;
 import java.util.List;
@@ -18,6 +21,8 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
 import java.util.function.LongSupplier;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -30,12 +35,16 @@ import org.jspecify.annotations.Nullable;
  * <p>Meters are read when the registry asks, and cost an allocation nothing. Once the pool or the cache is
  * closed, what it held reads 0, and counts and peaks stay as they were last read. A registry keeps the pool
  * or the cache reachable until this binder is closed.
+ *
+ * <p>A pool has a gauge for each tag and each budget that holds memory. One scrape finds it, the next shows it, and it
+ * is removed after five in which it was empty. Those of the tags cost each scrape one visit of every block.
  */
 public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     private final String prefix;
     private final String name;
-    private final List<Function<MeterRegistry, Meter>> definitions = new ArrayList<>();
-    private final Map<MeterRegistry, List<Meter>> bound = new IdentityHashMap<>();
+    /** Each adds meters to a registry, and returns the action that takes them out. */
+    private final List<Function<MeterRegistry, Runnable>> definitions = new ArrayList<>();
+    private final Map<MeterRegistry, List<Runnable>> bound = new IdentityHashMap<>();
 
     private LazyFreeMetrics(String prefix, String name) {
         if (Objects.requireNonNull(name, "name").isBlank()) {
@@ -65,10 +74,25 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
         meters.count("driver.calls", "Calls that get, map or release memory", () -> read.total(PoolStats::driverCalls));
         meters.count("remaps", "Moves of idle pages to a new address", () -> read.total(PoolStats::remaps));
         meters.count("out.of.memory", "Attempts that found no room", () -> read.total(PoolStats::outOfMemoryErrors));
+        meters.count("failures", "Failures that reached the caller", () -> read.total(PoolStats::failures));
         meters.count("double.frees", "Frees refused as double frees", () -> read.total(PoolStats::doubleFrees));
         meters.count("invalid.frees", "Frees refused as invalid", () -> read.total(PoolStats::invalidFrees));
         meters.count("spills", "Times that a spill handler freed something", () -> read.total(PoolStats::spills));
+        double limit = pool.limit() == Long.MAX_VALUE ? Double.NaN : pool.limit();
+        meters.bytes("limit", "The most that the pool may hold", () -> limit);
+        meters.bytes("device.free", "Free on the device", () -> deviceFreeBytes(pool));
+        meters.breakdown("tag", "live", "Requested by the live blocks of a tag",
+                () -> pool.liveByTag().stream().collect(Collectors.toMap(TagUsage::tag, TagUsage::bytes, Long::sum)));
+        meters.breakdown("budget", "used", "Counted against a budget, its children's included", pool::usedByBudget);
         return meters;
+    }
+
+    private static double deviceFreeBytes(GpuPool pool) {
+        try {
+            return pool.deviceFreeBytes();
+        } catch (GpuDriverException | IllegalStateException faultedOrClosed) {
+            return Double.NaN;
+        }
     }
 
     /**
@@ -91,19 +115,45 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
         return meters;
     }
 
-    private void bytes(String meter, String description, LongSupplier value) {
+    private void bytes(String meter, String description, Supplier<Number> value) {
         gauge(meter, description, BaseUnits.BYTES, value);
     }
 
-    private void gauge(String meter, String description, @Nullable String unit, LongSupplier value) {
-        definitions.add(registry -> Gauge.builder(prefix + meter, value::getAsLong)
+    private void gauge(String meter, String description, @Nullable String unit, Supplier<Number> value) {
+        define(registry -> Gauge.builder(prefix + meter, value)
                 .description(description).baseUnit(unit).tags(tags()).register(registry));
     }
 
     private void count(String meter, String description, LongSupplier value) {
         // A counter holds its object weakly and its function strongly. Capturing the object keeps it alive.
-        definitions.add(registry -> FunctionCounter.builder(prefix + meter, value, weak -> value.getAsLong())
+        define(registry -> FunctionCounter.builder(prefix + meter, value, weak -> value.getAsLong())
                 .description(description).tags(tags()).register(registry));
+    }
+
+    private void define(Function<MeterRegistry, Meter> register) {
+        definitions.add(registry -> {
+            Meter meter = register.apply(registry);
+            return () -> registry.remove(meter);
+        });
+    }
+
+    /** Defines the gauges {@code KIND.METER}, and {@code KINDs}, which counts them and keeps them up to date. */
+    private void breakdown(String kind, String meter, String description, Supplier<Map<String, Long>> source) {
+        definitions.add(registry -> {
+            Breakdown rows = new Breakdown(registry, source, (key, bytes) -> Gauge
+                    .builder(prefix + kind + "." + meter, bytes)
+                    .description(description).baseUnit(BaseUnits.BYTES).tags(tags()).tag(kind, key));
+            Meter number = Gauge.builder(prefix + kind + "s", rows::count)
+                    .description("How many " + kind + "s hold memory").tags(tags()).register(registry);
+            // If a filter has denied that gauge, nothing would ever remove the rows.
+            if (!(number instanceof NoopMeter)) {
+                rows.count();
+            }
+            return () -> {
+                registry.remove(number);
+                rows.close();
+            };
+        });
     }
 
     private Tags tags() {
@@ -130,7 +180,7 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     /** Takes the meters out of every registry, which frees the name. The pool or the cache stays open. */
     @Override
     public synchronized void close() {
-        bound.forEach((registry, meters) -> meters.forEach(registry::remove));
+        bound.forEach((registry, meters) -> meters.forEach(Runnable::run));
         bound.clear();
     }
 }

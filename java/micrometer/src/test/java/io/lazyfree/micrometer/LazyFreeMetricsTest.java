@@ -6,22 +6,30 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.AllocationTag;
+import io.lazyfree.BufferScope;
 import io.lazyfree.DoubleFreeException;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.PoolStats;
+import io.lazyfree.tasks.Budget;
+import io.micrometer.core.instrument.Gauge;
+import io.micrometer.core.instrument.Measurement;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.composite.CompositeMeterRegistry;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import java.util.Map;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 
 class LazyFreeMetricsTest {
     private final MeterRegistry registry = new SimpleMeterRegistry();
-    private final GpuPool pool = GpuPool.builder().simulated(1L << 30).build();
+    private final GpuPool pool = GpuPool.builder().simulated(1L << 30).limit(512 << 20).build();
 
     @AfterEach
     void closePool() {
@@ -45,7 +53,9 @@ class LazyFreeMetricsTest {
                 entry("reserved", stats.reservedBytes()), entry("reserved.peak", stats.peakReservedBytes()),
                 entry("allocations", 2L), entry("frees", 1L), entry("reuses", stats.reuses()),
                 entry("driver.calls", stats.driverCalls()), entry("remaps", stats.remaps()),
-                entry("out.of.memory", 1L), entry("double.frees", 1L), entry("invalid.frees", 0L), entry("spills", 0L));
+                entry("out.of.memory", 1L), entry("double.frees", 1L), entry("invalid.frees", 0L), entry("spills", 0L),
+                entry("failures", 1L), entry("limit", 512L << 20), entry("device.free", pool.deviceFreeBytes()),
+                entry("tags", 1L), entry("budgets", 0L));
         assertThat(registry.get("lazyfree.pool.live").gauge().getId().getBaseUnit()).isEqualTo("bytes");
     }
 
@@ -56,7 +66,50 @@ class LazyFreeMetricsTest {
         assertThat(values("lazyfree.pool.", "main")).contains(entry("live", 1000L));
         pool.close();
         assertThat(values("lazyfree.pool.", "main")).contains(
-                entry("live", 0L), entry("reserved", 0L), entry("live.peak", 1000L), entry("allocations", 1L));
+                entry("live", 0L), entry("reserved", 0L), entry("live.peak", 1000L), entry("allocations", 1L),
+                entry("tags", 0L), entry("tag.live", 0L));
+        assertThat(registry.get("lazyfree.pool.device.free").gauge().value()).isNaN();
+    }
+
+    @Test
+    void tagsAndBudgetsHaveGaugesWhileTheyHoldMemory() {
+        LazyFreeMetrics binder = LazyFreeMetrics.of(pool, "main");
+        binder.bindTo(registry);
+        int meters = registry.getMeters().size();
+        for (int task = 0; task < 100; task++) {
+            String name = "task \"" + task + "\"";
+            try (Budget budget = Budget.of(pool, name, 1000); BufferScope scope = budget.scope()) {
+                scope.buffer(task + 1, GpuStream.DEFAULT, AllocationTag.of(name));
+                scrape();
+                scrape();
+                assertThat(registry.get("lazyfree.pool.tag.live").tags("name", "main", "tag", name).gauge().value())
+                        .isEqualTo(task + 1);
+                assertThat(registry.get("lazyfree.pool.budget.used").tag("budget", name).gauge().value())
+                        .isEqualTo(task + 1);
+            }
+        }
+        assertThat(registry.getMeters()).hasSizeLessThanOrEqualTo(meters + 2 * 6);
+        binder.close();
+        assertThat(registry.getMeters()).isEmpty();
+    }
+
+    @Test
+    void aScrapeReadsAllRowsAtOnce() {
+        AtomicLong readings = new AtomicLong();
+        Breakdown rows = new Breakdown(registry, () -> {
+            long reading = readings.incrementAndGet();
+            return IntStream.range(0, 50).boxed().collect(Collectors.toMap(String::valueOf, key -> reading));
+        }, (key, bytes) -> Gauge.builder("row", bytes).tag("key", key));
+        Gauge.builder("rows", rows::count).register(registry);
+        for (int scrape = 0; scrape < 10; scrape++) {
+            scrape();
+        }
+        // A stalled machine may make a reading go stale in mid-scrape.
+        assertThat(readings.get()).isBetween(10L, 20L);
+    }
+
+    private void scrape() {
+        registry.getMeters().forEach(meter -> meter.measure().forEach(Measurement::getValue));
     }
 
     @Test
