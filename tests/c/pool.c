@@ -144,12 +144,12 @@ static void exiting_flushes_a_trace_and_a_forked_child_adds_nothing(void) {
   }
   await_clean_exit(recorder);
   int lines = 0;
-  for (int next; (next = fgetc(trace)) != EOF;) lines += next == '\n';
+  for (char line[512]; fgets(line, sizeof line, trace);) lines += line[0] != '#';
   CHECK(lines == 101 && fclose(trace) == 0 && unlink(path) == 0);
 }
 
 static void flags_the_kind_of_memory_and_the_trace_take_effect(void) {
-  char path[] = "/tmp/lazyfree-trace-XXXXXX", rows[512] = "";
+  char path[] = "/tmp/lazyfree-trace-XXXXXX", rows[2048] = "";
   const int file = mkstemp(path);
   const uint32_t flags = LAZYFREE_FLAG_DELAY_REUSE | LAZYFREE_FLAG_POISON;
   lazyfree_pool *pool =
@@ -162,6 +162,33 @@ static void flags_the_kind_of_memory_and_the_trace_take_effect(void) {
   CHECK(read(file, rows, sizeof rows - 1) > 0 && strstr(rows, ",4321,"));
   OK(unlink(path));
   CHECK(reserved_after_a_hole_is_outgrown(LAZYFREE_FLAG_FRUGAL) < reserved_after_a_hole_is_outgrown(0));
+}
+
+static int has_text(const char *path, const char *words) {
+  char text[4096] = "";
+  FILE *file = fopen(path, "r");
+  CHECK(file && fread(text, 1, sizeof text - 1, file) > 0 && fclose(file) == 0);
+  return strstr(text, words) != NULL;
+}
+
+static void a_failure_is_dumped_and_so_is_the_pool_on_demand(void) {
+  char folder[] = "/tmp/lazyfree-dumps-XXXXXX", path[64], written[64], cut[5];
+  snprintf(path, sizeof path, "%s/job.csv", mkdtemp(folder));
+  lazyfree_pool *pool = pool_with((lazyfree_pool_options){.flight_recorder_path = path, .name = "solver"});
+  void *block = take(pool, 4321, NULL);
+  FAILS(lazyfree_allocate(pool, &block, (size_t)1 << 50, NULL), LAZYFREE_OUT_OF_MEMORY, path);
+  CHECK(has_text(path, "name=solver") && has_text(path, "#lazyfree failed"));
+  OK(lazyfree_pool_dump(pool, NULL, written, sizeof written));
+  CHECK(strcmp(written, path) != 0 && has_text(written, ",4321,") && stats_of(pool).failures == 1);
+  OK(unlink(written) | unlink(path));
+  OK(lazyfree_pool_dump(pool, path, cut, sizeof cut));
+  CHECK(strcmp(cut, "/tmp") == 0 && unlink(path) == 0);
+  OK(lazyfree_pool_dump(pool, path, NULL, 0));
+  FAILS(lazyfree_pool_dump(pool, path, NULL, 8), LAZYFREE_INVALID_ARGUMENT, "`written` is NULL");
+  OK(unlink(path) | rmdir(folder));
+  FAILS(lazyfree_pool_dump(pool, path, NULL, 0), LAZYFREE_INVALID_ARGUMENT, "No such file");
+  OK(lazyfree_pool_close(pool));
+  FAILS(lazyfree_pool_dump(pool, path, NULL, 0), LAZYFREE_CLOSED, "closed");
 }
 
 static void tags_name_the_holders(void) {
@@ -319,6 +346,7 @@ int main(void) {
   RUN(shares_headroom_and_the_cap_on_idle_bytes_take_effect);
   RUN(exiting_flushes_a_trace_and_a_forked_child_adds_nothing);
   RUN(flags_the_kind_of_memory_and_the_trace_take_effect);
+  RUN(a_failure_is_dumped_and_so_is_the_pool_on_demand);
   RUN(tags_name_the_holders);
   RUN(a_block_in_use_on_another_stream_is_not_reused_at_once);
   RUN(a_scope_holds_its_blocks_until_it_is_released);

@@ -48,11 +48,13 @@ static void a_handler_is_asked_until_there_is_room(void) {
   FAILS(lazyfree_spill_handler_add(pool, free_one, &store), LAZYFREE_INVALID_STATE, "already");
   OK(allocate(4 * MIB));
   CHECK(store.asked == 2 && store.first_needed == 4 * MIB);
+  CHECK(stats_of(pool).out_of_memory_errors == 2 && stats_of(pool).failures == 0);
   FAILS(allocate(2 * LIMIT_MIB * MIB), LAZYFREE_OUT_OF_MEMORY, "limit reached");
   CHECK(store.asked == 2); /* No amount would have helped. */
   OK(lazyfree_spill_handler_remove(pool, free_one, &store));
   OK(lazyfree_spill_handler_remove(pool, free_one, &store));
   CHECK(allocate(2 * MIB) == LAZYFREE_OUT_OF_MEMORY && store.asked == 2);
+  CHECK(stats_of(pool).failures == 2);
   OK(lazyfree_pool_close(pool));
 }
 

@@ -31,6 +31,8 @@ struct table {
   int (*capture_release)(void *pool, uint64_t scope);
   int (*handler_add)(void *pool, int (*handler)(void *, uint64_t), void *context);
   int (*handler_remove)(void *pool, int (*handler)(void *, uint64_t), void *context);
+  /* From version 3. */
+  int (*dump)(void *pool, const char *path, char *written, size_t written_size);
 };
 
 static void *other_copy;
@@ -68,7 +70,7 @@ static void the_table_keeps_its_layout(void) {
   lazyfree_heap_stats heap_stats;
   void *block;
   uint64_t heap, released;
-  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 2);
+  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 3);
   OK(table->stream_register(pool, simulated_stream(1)));
   OK(table->stream_unregister(pool, simulated_stream(1)));
   OK(table->require_open(pool));
@@ -106,6 +108,7 @@ static void the_second_table_keeps_its_layout(void) {
   OK(table->free_as_allocated(pool, block));
   CHECK(lazyfree_allocate(pool, &refused, 4 * MIB, NULL) == LAZYFREE_OUT_OF_MEMORY && asked == 1);
   OK(table->capture_release(pool, scope));
+  CHECK(table->dump(pool, NULL, NULL, 0) == LAZYFREE_INVALID_STATE && strstr(table->last_error(), "no flight"));
   OK(lazyfree_allocate(pool, &block, 4 * MIB, NULL));
   OK(table->close(pool));
 }
@@ -137,6 +140,8 @@ static void a_pool_of_a_later_release_is_reached_only_through_its_table(void) {
 static void a_pool_of_the_first_release_refuses_what_its_table_lacks(void) {
   struct table first = {.magic = {'l', 'a', 'z', 'y', 'f', 'r', 'e', 'e'}, .version = 1};
   FAILS(lazyfree_stream_register((lazyfree_pool *)&first, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
+  first.version = 2;
+  FAILS(lazyfree_pool_dump((lazyfree_pool *)&first, NULL, NULL, 0), LAZYFREE_UNSUPPORTED, "earlier release");
 }
 
 static void pools_and_handlers_outlast_dlclose(void) {

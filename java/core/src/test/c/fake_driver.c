@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { INVALID_CONTEXT = 201, FIRST_CONTEXT = 100, NEWER_THAN_ANY_BINDING = 9876 };
+enum { INVALID_CONTEXT = 201, FIRST_CONTEXT = 100, ILLEGAL_ADDRESS = 700, NEWER_THAN_ANY_BINDING = 9876 };
 
 static _Thread_local uint64_t stack[8];
 static _Thread_local int depth;
 static uint64_t next_address = 1ull << 40;
-static int exiting;
+static int exiting, faulted;
 
 static void note_exit(void) { exiting = 1; }
 
@@ -45,12 +45,14 @@ int cuCtxPopCurrent_v2(uint64_t *context) { *context = stack[--depth]; return 0;
 int cuCtxSynchronize(void) { return say("synchronize", current_device()); }
 
 int cuMemGetInfo_v2(uint64_t *free, uint64_t *total) {
+    if (faulted) return ILLEGAL_ADDRESS;
     *free = *total = (1ull + current_device()) << 32;
     return depth == 1 ? 0 : INVALID_CONTEXT; /* Any deeper, and an earlier push was never popped. */
 }
 
 int cuMemAlloc_v2(uint64_t *address, uint64_t bytes) {
     if (bytes == 1ull << 30) return NEWER_THAN_ANY_BINDING;
+    if (bytes == 2ull << 30) return faulted = ILLEGAL_ADDRESS;
     *address = __atomic_fetch_add(&next_address, bytes, __ATOMIC_RELAXED);
     return say("allocate", current_device());
 }

@@ -1,8 +1,11 @@
 package io.lazyfree;
 
+import java.util.Map;
+
 /**
  * A pool's counters in JMX, as {@code io.lazyfree:type=GpuPool,name=}<i>name</i>. See
- * {@link GpuPoolBuilder#jmxName}. Methods may be added, so do not implement it.
+ * {@link GpuPoolBuilder#jmxName}. Methods may be added, so do not implement it. Those with a default throw
+ * {@link UnsupportedOperationException} in a class that does.
  */
 public interface GpuPoolMXBean {
     /** {@return {@link PoolStats#liveBytes}} */
@@ -43,4 +46,44 @@ public interface GpuPoolMXBean {
 
     /** {@return {@link PoolStats#spills}} */
     long getSpills();
+
+    /** {@return {@link PoolStats#failures}} */
+    default long getFailures() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link GpuPool#limit}, or -1 if there is none} */
+    default long getLimitBytes() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link GpuPool#deviceFreeBytes}, or -1 if the driver does not answer} */
+    default long getDeviceFreeBytes() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return the bytes of {@link GpuPool#liveByTag}} It visits every block. */
+    default Map<String, Long> getLiveBytesByTag() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link GpuPool#usedByBudget}} */
+    default Map<String, Long> getUsedBytesByBudget() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return the bytes that {@link GpuPool#trim} has returned to the driver} */
+    default long trim() {
+        throw new UnsupportedOperationException();
+    }
+
+    /**
+     * Calls {@link GpuPool#dump}.
+     *
+     * @param file a path on the pool's host, or an empty text for that of its flight recorder
+     * @return the absolute path of the file that was written
+     */
+    default String dump(String file) {
+        throw new UnsupportedOperationException();
+    }
 }

@@ -5,10 +5,13 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.File;
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
+import javax.management.JMException;
+import javax.management.ObjectName;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledOnOs;
@@ -69,6 +72,11 @@ class FakeDriverTest {
     }
 
     @Test
+    void jmxStillAnswersAfterAFault() {
+        assertThat(run("fault", null)).contains("[LiveBytes = 1048576, DeviceFreeBytes = -1, Failures = 0]");
+    }
+
+    @Test
     void aGpuThatIsNotThereIsNamed() {
         assertThat(run("third", null)).singleElement().asString().contains("there is no GPU 2: the driver offers 2");
     }
@@ -93,6 +101,22 @@ class FakeDriverTest {
             }
         }
 
+        private static void scrapeAfterAFault() {
+            GpuPool pool = GpuPool.builder().jmxName("faulted").build();
+            pool.allocate(MIB);
+            try {
+                pool.allocate(2048 * MIB);
+            } catch (GpuDriverException fatal) {
+                try {
+                    System.out.println(ManagementFactory.getPlatformMBeanServer().getAttributes(
+                            new ObjectName("io.lazyfree:type=GpuPool,name=faulted"),
+                            new String[] {"LiveBytes", "DeviceFreeBytes", "Failures"}));
+                } catch (JMException e) {
+                    throw new AssertionError(e);
+                }
+            }
+        }
+
         private static void run(String scenario) {
             switch (scenario) {
                 case "second" -> {
@@ -114,6 +138,7 @@ class FakeDriverTest {
                     System.out.println(used.ordinal() + " " + used.uuid());
                 }
                 case "newer" -> GpuPool.onDevice(0).allocate(1024 * MIB);
+                case "fault" -> scrapeAfterAFault();
                 case "third" -> GpuPool.onDevice(2);
                 default -> GpuPool.onDevice(0).allocate(MIB);
             }

@@ -7,12 +7,16 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.tuple;
 
+import io.lazyfree.tasks.Budget;
+import java.io.File;
 import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Map;
 import java.util.logging.Level;
 import java.util.stream.Stream;
+import javax.management.JMX;
 import javax.management.MBeanServer;
 import javax.management.ObjectName;
 import jdk.jfr.Recording;
@@ -38,9 +42,64 @@ class MonitoringTest {
     }
 
     @Test
+    void jmxShowsTheLimitAndWhoHoldsWhatAndCanTrimAndDump() throws Exception {
+        String odd = "a,b=\"c\"*";
+        GpuPoolMXBean bean = JMX.newMXBeanProxy(ManagementFactory.getPlatformMBeanServer(),
+                new ObjectName("io.lazyfree:type=GpuPool,name=" + ObjectName.quote(odd)), GpuPoolMXBean.class);
+        try (GpuPool pool = simulated().limit(8 * MIB).jmxName(odd).flightRecorder(folder).build();
+                Budget tenant = Budget.of(pool, odd, 4 * MIB)) {
+            try (BufferScope first = tenant.child("job", MIB).scope();
+                    BufferScope second = tenant.child("job", MIB).scope()) {
+                first.buffer(100, GpuStream.DEFAULT, AllocationTag.of(odd));
+                second.buffer(20);
+                assertThatThrownBy(() -> pool.allocate(9 * MIB)).isInstanceOf(GpuOutOfMemoryException.class);
+                assertThat(bean.getLiveBytesByTag()).isEqualTo(Map.of(odd, 100L, "untagged", 20L));
+                assertThat(bean.getUsedBytesByBudget()).isEqualTo(Map.of(odd, 120L, odd + "/job", 120L));
+                assertThat(List.of(bean.getFailures(), bean.getLimitBytes(), bean.getDeviceFreeBytes()))
+                        .containsExactly(1L, 8 * MIB, pool.deviceFreeBytes());
+                assertThat(Path.of(bean.dump(""))).hasParent(folder).content().contains(",100,");
+                assertThat(Path.of(bean.dump(folder.resolve("now.csv").toString()))).hasFileName("now.csv").exists();
+            }
+            assertThat(bean.getUsedBytesByBudget()).isEmpty();
+            assertThat(bean.trim()).isEqualTo(2 * MIB);
+            assertThat(pool.name()).isEqualTo(odd);
+        }
+    }
+
+    @Test
+    void aRuntimeWithoutJmxOrJfrWorksAndJmxNameSaysWhatIsMissing() throws Exception {
+        Process job = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "--limit-modules", "java.base", "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES,
+                Minimal.class.getName(), folder.toString()).redirectErrorStream(true).start();
+        String output = new String(job.getInputStream().readAllBytes());
+        assertThat(job.waitFor()).as(output).isZero();
+        assertThat(output).contains("WARNING: small: out of GPU memory", "jmxName needs the module java.management");
+        assertThat(folder.resolve("dump.csv")).exists();
+        assertThat(folder.resolve("trace.csv")).as("no pool was made").doesNotExist();
+    }
+
+    static final class Minimal {
+        public static void main(String[] args) {
+            GpuPoolBuilder builder = GpuPool.builder().simulated(1L << 30).limit(8 << 20).name("small").debug(true);
+            try (GpuPool pool = builder.flightRecorder(Path.of(args[0], "dump.csv")).build()) {
+                pool.addSpillHandler(bytes -> false);
+                pool.allocate(6 << 20);
+                pool.allocate(6 << 20);
+            } catch (GpuOutOfMemoryException expected) {
+                System.out.println(expected.verdict());
+            }
+            try {
+                builder.jmxName("x").recordTrace(Path.of(args[0], "trace.csv")).build();
+            } catch (UnsupportedOperationException e) {
+                System.out.println(e.getMessage());
+            }
+        }
+    }
+
+    @Test
     void growthRemapSpillAndOutOfMemoryAreFlightEvents() throws Exception {
         Path file = folder.resolve("pool.jfr");
-        try (Recording recording = new Recording(); GpuPool pool = simulated().limit(12 * MIB).build()) {
+        try (Recording recording = new Recording(); GpuPool pool = simulated().name("etl").limit(12 * MIB).build()) {
             recording.start();
             long first = pool.allocate(4 * MIB);
             pool.allocate(6 * MIB);
@@ -50,7 +109,7 @@ class MonitoringTest {
             assertThatThrownBy(() -> pool.allocate(2 * MIB)).isInstanceOf(GpuOutOfMemoryException.class);
             recording.dump(file);
         }
-        assertThat(RecordingFile.readAllEvents(file))
+        assertThat(RecordingFile.readAllEvents(file)).allMatch(event -> event.getString("pool").equals("etl"))
                 .extracting(event -> event.getEventType().getName().replace("io.lazyfree.", ""), event -> event.getLong(
                         Stream.of("bytes", "neededBytes", "requestedBytes").filter(event::hasField).findAny().get()))
                 .containsExactlyInAnyOrder(tuple("Growth", 4 * MIB), tuple("Growth", 6 * MIB), tuple("Growth", 2 * MIB),

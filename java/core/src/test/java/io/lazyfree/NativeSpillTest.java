@@ -18,6 +18,7 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.logging.Level;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
@@ -59,13 +60,27 @@ class NativeSpillTest {
     }
 
     @Test
+    void aFailureInCCountsOnceAndIsInJavasLogWhenTheCallReturns() {
+        fill(2 * MIB);
+        pool.addSpillHandler(needed -> {
+            throw new IllegalStateException("the disk is full");
+        });
+        try (Fixtures.Log log = new Fixtures.Log(Level.WARNING)) {
+            assertThat(NativeClient.allocateOnANewThread(pointer, 16 * MIB)).isEqualTo(NO_ROOM);
+            assertThat(log.has(pool.name() + ": out of GPU memory")).isTrue();
+            assertThat(NativeClient.allocate(pointer, MIB)).isEqualTo(NO_ROOM);
+        }
+        assertThat(pool.stats().failures()).isEqualTo(2);
+    }
+
+    @Test
     void javasHandlersRunOnTheThreadThatAllocatesFromC() {
         List<Thread> threads = new ArrayList<>();
         fillAndSpill(() -> threads.add(Thread.currentThread()));
         long block = NativeClient.allocate(pointer, 4 * MIB);
         assertThat(pool.sizeOf(block)).isEqualTo(4 * MIB);
         assertThat(threads).containsExactly(Thread.currentThread(), Thread.currentThread());
-        assertThat(pool.stats().spills()).isEqualTo(2);
+        assertThat(List.of(pool.stats().spills(), pool.stats().failures())).containsExactly(2L, 0L);
         assertThat(pool.liveByTag()).contains(new TagUsage("native code", 4 * MIB, 1));
     }
 

@@ -1,17 +1,31 @@
 package io.lazyfree.internal.observing;
 
+import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolMXBean;
+import io.lazyfree.PoolStats;
+import io.lazyfree.TagUsage;
+import io.lazyfree.internal.buffers.Bridge;
 import java.lang.management.ManagementFactory;
+import java.nio.file.Path;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Supplier;
 import javax.management.JMException;
 import javax.management.ObjectName;
+import org.jspecify.annotations.Nullable;
 
-/** A pool's entry in the platform's MBean server. */
+/** A pool's entry in the platform's MBean server. No attribute throws, or a scrape would lose the others. */
 public final class PoolBean implements GpuPoolMXBean {
     private final GpuPool pool;
+    private final long limit;
+    private volatile PoolStats latest;
 
     private PoolBean(GpuPool pool) {
         this.pool = pool;
+        this.limit = pool.limit() == Long.MAX_VALUE ? -1 : pool.limit();
+        this.latest = pool.stats();
     }
 
     /** Returns the action that takes the entry out again. */
@@ -36,66 +50,126 @@ public final class PoolBean implements GpuPoolMXBean {
 
     @Override
     public long getLiveBytes() {
-        return pool.stats().liveBytes();
+        return stats().liveBytes();
     }
 
     @Override
     public long getReservedBytes() {
-        return pool.stats().reservedBytes();
+        return stats().reservedBytes();
     }
 
     @Override
     public long getPeakLiveBytes() {
-        return pool.stats().peakLiveBytes();
+        return stats().peakLiveBytes();
     }
 
     @Override
     public long getPeakReservedBytes() {
-        return pool.stats().peakReservedBytes();
+        return stats().peakReservedBytes();
     }
 
     @Override
     public long getAllocations() {
-        return pool.stats().allocations();
+        return stats().allocations();
     }
 
     @Override
     public long getFrees() {
-        return pool.stats().frees();
+        return stats().frees();
     }
 
     @Override
     public long getReuses() {
-        return pool.stats().reuses();
+        return stats().reuses();
     }
 
     @Override
     public long getDriverCalls() {
-        return pool.stats().driverCalls();
+        return stats().driverCalls();
     }
 
     @Override
     public long getRemaps() {
-        return pool.stats().remaps();
+        return stats().remaps();
     }
 
     @Override
     public long getOutOfMemoryErrors() {
-        return pool.stats().outOfMemoryErrors();
+        return stats().outOfMemoryErrors();
     }
 
     @Override
     public long getDoubleFrees() {
-        return pool.stats().doubleFrees();
+        return stats().doubleFrees();
     }
 
     @Override
     public long getInvalidFrees() {
-        return pool.stats().invalidFrees();
+        return stats().invalidFrees();
     }
 
     @Override
     public long getSpills() {
-        return pool.stats().spills();
+        return stats().spills();
+    }
+
+    @Override
+    public long getFailures() {
+        return stats().failures();
+    }
+
+    @Override
+    public long getLimitBytes() {
+        return limit;
+    }
+
+    @Override
+    public long getDeviceFreeBytes() {
+        return read(pool::deviceFreeBytes, -1L);
+    }
+
+    @Override
+    public Map<String, Long> getLiveBytesByTag() {
+        Map<String, Long> bytes = new LinkedHashMap<>();
+        for (TagUsage usage : read(pool::liveByTag, List.<TagUsage>of())) {
+            bytes.merge(usage.tag(), usage.bytes(), Long::sum);
+        }
+        return bytes;
+    }
+
+    @Override
+    public Map<String, Long> getUsedBytesByBudget() {
+        return read(pool::usedByBudget, Map.of());
+    }
+
+    @Override
+    public long trim() {
+        try {
+            return pool.trim();
+        } catch (GpuDriverException e) {
+            // A console in another JVM could not load that class, not even as a cause.
+            throw new IllegalStateException(e.toString());
+        }
+    }
+
+    @Override
+    public String dump(@Nullable String file) {
+        Path written = file == null || file.isBlank() ? Bridge.get().dumpToRecordersFile(pool)
+                : pool.dump(Path.of(file));
+        return written.toAbsolutePath().toString();
+    }
+
+    private PoolStats stats() {
+        PoolStats now = read(pool::stats, latest);
+        latest = now;
+        return now;
+    }
+
+    private static <T> T read(Supplier<T> source, T otherwise) {
+        try {
+            return source.get();
+        } catch (GpuDriverException | IllegalStateException faultedOrClosing) {
+            return otherwise;
+        }
     }
 }
