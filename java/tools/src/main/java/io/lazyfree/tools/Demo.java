@@ -38,13 +38,16 @@ final class Demo {
         GpuPoolBuilder builder = GpuPool.builder();
         whyNoGpu.ifPresent(why -> builder.simulated(SIMULATED_CAPACITY));
         try (Trace trace = Trace.load(file, Progress.silent()); GpuPool pool = builder.build()) {
-            Report.Setup setup = Report.Setup.of(pool, whyNoGpu.isPresent());
+            Replay.Mode mode =
+                    Replay.Mode.of(whyNoGpu.isPresent() ? Replay.Streams.SIMULATED : Replay.Streams.DEFAULT_ONLY);
+            Report.Setup setup = Report.Setup.of(pool, mode);
             whyNoGpu.ifPresent(why -> out.println("No GPU here: " + why));
             out.println("Replaying " + trace.name() + " on the " + (setup.simulated() ? "" : "GPU ") + setup.device());
             Replay.Outcome outcome =
-                    Replay.run(trace, pool, setup.streams(), Replay.Observer.NONE, Progress.silent(), "replaying");
-            if (outcome.ranOutOfMemory()) {
-                new Report(trace, setup, outcome, null).refusals().forEach(out::println);
+                    Replay.run(trace, pool, mode, Replay.Observer.NONE, Progress.silent(), "replaying");
+            Report report = new Report(trace, setup, outcome, null);
+            if (report.ranOutOfMemory()) {
+                out.println(report.text());
                 return Main.OUT_OF_MEMORY;
             }
             compare(outcome.stats(), trace.demand(), out);

@@ -51,7 +51,9 @@ public final class Main {
 
     static int run(PrintWriter out, PrintWriter err, String... args) {
         try {
-            return new CommandLine(new Main()).setOut(out).setErr(err).setExpandAtFiles(false)
+            CommandLine tools = new CommandLine(new Main());
+            PoolFlags.declare(tools.getSubcommands().get("replay").getCommandSpec());
+            return tools.setOut(out).setErr(err).setExpandAtFiles(false)
                     .setParameterExceptionHandler(Main::misuse).setExecutionExceptionHandler(Main::failure)
                     .execute(args);
         } catch (OutOfMemoryError e) {

@@ -2,70 +2,72 @@ package io.lazyfree.tools;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
+import io.lazyfree.internal.options.PoolOption;
+import java.util.EnumMap;
+import java.util.List;
+import java.util.Map;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Model.OptionSpec;
+import picocli.CommandLine.ParseResult;
 
-/** The options that choose a device and set up a pool. The builder reads their values, as it does an engine's. */
+/** The pool's options that a command line gives. The core has their names, and reads their values. */
 final class PoolFlags {
-    @Option(names = "--simulated", paramLabel = "SIZE",
-            description = "Use a simulated device with this much memory, such as 80g. It needs no GPU.")
-    private @Nullable String simulated;
+    /** A switch has no label. */
+    private record Flag(PoolOption option, String label, String help) {}
 
-    @Option(names = "--device", paramLabel = "N", description = "Use this GPU. Default: 0.")
-    private @Nullable String device;
+    private static final List<Flag> FLAGS = List.of(
+            new Flag(PoolOption.SIMULATED, "SIZE", "Use a simulated device with this much memory, such as 80g."),
+            new Flag(PoolOption.DEVICE, "N", "Use this GPU. Default: 0."),
+            new Flag(PoolOption.LIMIT, "SIZE", "The most that the pool may hold, such as 8g, 512MB or 80%%."),
+            new Flag(PoolOption.INITIAL_SIZE, "SIZE", "Memory to take at once, such as 1g or 50%%."),
+            new Flag(PoolOption.HEADROOM, "SIZE", "Memory to leave free on the device."),
+            new Flag(PoolOption.MAX_IDLE, "SIZE", "Return idle memory beyond this to the driver."),
+            new Flag(PoolOption.FRUGAL, "", "Move idle pages before taking new ones, at the cost of driver calls."),
+            new Flag(PoolOption.PLAIN_SEGMENTS, "", "Do without the driver's virtual memory management."),
+            new Flag(PoolOption.STRATEGY, "NAME", "pool (the default), driver-pool or eager."),
+            new Flag(PoolOption.MEMORY, "KIND", "device (the default), managed or pinned-host."));
 
-    @Option(names = "--limit", paramLabel = "SIZE",
-            description = "The most that the pool may hold, such as 8g, 512MB or 80%%.")
-    private @Nullable String limit;
+    private final Map<PoolOption, String> given = new EnumMap<>(PoolOption.class);
 
-    @Option(names = "--initial-size", paramLabel = "SIZE", description = "Memory to take at once, such as 1g or 50%%.")
-    private @Nullable String initialSize;
-
-    @Option(names = "--headroom", paramLabel = "SIZE", description = "Memory to leave free on the device.")
-    private @Nullable String headroom;
-
-    @Option(names = "--max-idle", paramLabel = "SIZE", description = "Return idle memory beyond this to the driver.")
-    private @Nullable String maxIdle;
-
-    @Option(names = "--frugal", description = "Move idle pages before taking new ones, at the cost of driver calls.")
-    private boolean frugal;
-
-    @Option(names = "--strategy", paramLabel = "NAME", description = "pool (the default), driver-pool or eager.")
-    private @Nullable String strategy;
-
-    @Option(names = "--memory", paramLabel = "KIND", description = "device (the default), managed or pinned-host.")
-    private @Nullable String memory;
-
-    boolean isSimulated() {
-        return simulated != null;
+    /** Throws {@link IllegalArgumentException} naming a flag that is wrong, before a long trace has been read. */
+    PoolFlags(ParseResult parsed) {
+        for (Flag flag : FLAGS) {
+            Object value = parsed.matchedOptionValue(flag.option().flag(), null);
+            if (value != null) {
+                given.put(flag.option(), value.toString());
+            }
+        }
+        if (has(PoolOption.SIMULATED) && has(PoolOption.DEVICE)) {
+            throw new IllegalArgumentException(
+                    PoolOption.SIMULATED.flag() + " and " + PoolOption.DEVICE.flag() + " exclude each other");
+        }
+        applyTo(GpuPool.builder());
     }
 
-    /** A new builder with these options. Throws {@link IllegalArgumentException} naming one that is wrong. */
-    GpuPoolBuilder builder() {
-        if (simulated != null && device != null) {
-            throw new IllegalArgumentException("--simulated and --device exclude each other");
+    static void declare(CommandSpec command) {
+        for (Flag flag : FLAGS) {
+            OptionSpec.Builder option = OptionSpec.builder(flag.option().flag()).description(flag.help());
+            command.addOption((flag.label().isEmpty()
+                    ? option.type(boolean.class) : option.type(String.class).paramLabel(flag.label())).build());
         }
-        GpuPoolBuilder builder = GpuPool.builder().frugal(frugal);
-        set(builder, "simulated", simulated);
-        set(builder, "device", device);
-        set(builder, "limit", limit);
-        set(builder, "initial-size", initialSize);
-        set(builder, "headroom", headroom);
-        set(builder, "max-idle", maxIdle);
-        set(builder, "strategy", strategy);
-        set(builder, "memory", memory);
+    }
+
+    boolean has(PoolOption option) {
+        return given.containsKey(option);
+    }
+
+    Map<PoolOption, String> given() {
+        return Map.copyOf(given);
+    }
+
+    GpuPoolBuilder applyTo(GpuPoolBuilder builder) {
+        given.forEach((option, text) -> {
+            try {
+                option.apply(builder, text);
+            } catch (IllegalArgumentException e) {
+                throw new IllegalArgumentException(option.flag() + ": " + e.getMessage(), e);
+            }
+        });
         return builder;
-    }
-
-    private static void set(GpuPoolBuilder builder, String name, @Nullable String value) {
-        if (value == null) {
-            return;
-        }
-        try {
-            builder.option(name, value);
-        } catch (IllegalArgumentException e) {
-            Throwable cause = e.getCause() == null ? e : e.getCause();
-            throw new IllegalArgumentException("--" + name + ": " + cause.getMessage(), e);
-        }
     }
 }

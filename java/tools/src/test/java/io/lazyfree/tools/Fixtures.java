@@ -14,6 +14,8 @@ public final class Fixtures {
     public static final long MIB = 1 << 20;
     public static final Path ROOT = Path.of(System.getProperty("project.root"));
     public static final Path MLP_RAGGED = ROOT.resolve("tests/traces/systemds_mlp_ragged.csv.gz");
+    /** Each file was written by the recorder of the release or format that names it. Never edit one. */
+    public static final Path RECORDED = ROOT.resolve("java/tools/src/test/resources/recorded");
 
     public record Run(int code, String out, String err) {
         public JsonObject json() {

@@ -11,13 +11,11 @@ import io.lazyfree.tools.report.Report;
 import io.lazyfree.tools.text.Progress;
 import io.lazyfree.tools.trace.Demand;
 import io.lazyfree.tools.trace.Trace;
-import io.lazyfree.tools.trace.TraceReader;
-import io.lazyfree.tools.trace.TraceRow;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
@@ -25,6 +23,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 class ReplayTest {
+    private static final Replay.Mode SIMULATED = Replay.Mode.of(Replay.Streams.SIMULATED);
     private static final String[] FIVE_STREAMS = {
         "1,allocate,0x10,256,0x0", "1,allocate,0x20,256,0x1", "1,allocate,0x30,256,0x2", "2,allocate,0x40,256,0x2",
         "1,allocate,0x50,256,0xffffffffdead0000", "2,allocate,0x60,256,0xffffffffdead0000", "1,allocate,0x70,256,0x9",
@@ -42,28 +41,23 @@ class ReplayTest {
     }
 
     private static Replay.Outcome replay(Trace trace, GpuPool pool, Replay.Observer observer) throws IOException {
-        return Replay.run(trace, pool, Replay.Streams.SIMULATED, observer, Progress.silent(), "");
+        return Replay.run(trace, pool, SIMULATED, observer, Progress.silent(), "");
     }
 
     /** The streams that the pool was given, as its own recorder saw them. */
-    private List<Long> streamsSeenByThePool(Report.Setup setup, Trace trace) throws IOException {
+    private List<String> streamsSeenByThePool(Report.Setup setup, Trace trace) throws IOException {
         Path seen = directory.resolve("seen.csv");
         try (GpuPool pool = GpuPool.builder().simulated(1024 * MIB).recordTrace(seen).build()) {
-            Replay.run(trace, pool, setup.streams(), Replay.Observer.NONE, Progress.silent(), "");
+            Replay.run(trace, pool, setup.mode(), Replay.Observer.NONE, Progress.silent(), "");
         }
-        List<Long> streams = new ArrayList<>();
-        try (TraceReader reader = TraceReader.open(seen)) {
-            for (TraceRow row = reader.next(); row != null; row = reader.next()) {
-                streams.add(row.stream());
-            }
-        }
-        return streams;
+        return Files.readAllLines(seen).stream().filter(line -> line.contains(",0x"))
+                .map(row -> row.substring(row.lastIndexOf(',') + 1)).toList();
     }
 
     @Test
     void theSimulatedDeviceKeepsStreamsApart() throws IOException {
         try (Trace trace = load(FIVE_STREAMS); GpuPool pool = pool()) {
-            List<Long> seen = streamsSeenByThePool(Report.Setup.of(pool, true), trace).subList(0, 7);
+            List<String> seen = streamsSeenByThePool(Report.Setup.of(pool, SIMULATED), trace).subList(0, 7);
             assertThat(seen.stream().map(seen::indexOf)).containsExactly(0, 0, 2, 3, 4, 4, 6);
             assertThat(trace.streams()).isEqualTo(5);
         }
@@ -72,8 +66,8 @@ class ReplayTest {
     @Test
     void aGpuSeesOnlyTheDefaultStreamAndTheReportSaysSo() throws IOException {
         try (Trace trace = load(FIVE_STREAMS); GpuPool pool = pool()) {
-            Report.Setup asOnGpu = Report.Setup.of(pool, false);
-            assertThat(streamsSeenByThePool(asOnGpu, trace)).hasSize(14).containsOnly(0L);
+            Report.Setup asOnGpu = Report.Setup.of(pool, Replay.Mode.of(Replay.Streams.DEFAULT_ONLY));
+            assertThat(streamsSeenByThePool(asOnGpu, trace)).hasSize(14).containsOnly("0x0");
             assertThat(new Report(trace, asOnGpu, replay(trace, pool, Replay.Observer.NONE), null).text())
                     .contains("replayed on the default stream");
         }
@@ -118,7 +112,7 @@ class ReplayTest {
         try (GpuPool pool = pool(); Trace trace = load("1,allocate,0x1,100,0", "1,allocate,0x2,200,0",
                 "1,free,0x1,100,0", "1,allocate,0x3,300,0", "1,free,0x2,200,0", "1,allocate,0x4,50,0",
                 "1,allocate,0x5,60,0", "1,free,0x5,60,0")) {
-            History history = new History(pool);
+            History history = new History(trace, pool);
             replay(trace, pool, history);
             assertThat(history.peak().line()).isEqualTo(5);
             assertThat(history.peak().blocks()).extracting(History.Block::line, History.Block::size)
@@ -131,7 +125,7 @@ class ReplayTest {
         String[] rows = IntStream.range(0, 20_000).mapToObj(i -> "1," + (i % 2 == 0 ? "allocate" : "free") + ",0x1,"
                 + (i == 7778 ? 9 * MIB : 256) + ",0").toArray(String[]::new);
         try (GpuPool pool = pool(); Trace trace = load(rows)) {
-            History history = new History(pool);
+            History history = new History(trace, pool);
             replay(trace, pool, history);
             assertThat(history.slices()).hasSizeBetween(History.MOST_SLICES / 2, History.MOST_SLICES)
                     .filteredOn(slice -> slice.mostLive() == 9 * MIB).singleElement()
@@ -148,7 +142,7 @@ class ReplayTest {
         AtomicLong clock = new AtomicLong();
         Progress progress = new Progress(new PrintWriter(shown), () -> clock.addAndGet(1_000_000_000));
         try (Trace trace = Trace.load(Fixtures.MLP_RAGGED, progress); GpuPool pool = pool()) {
-            Replay.run(trace, pool, Replay.Streams.SIMULATED, Replay.Observer.NONE, progress, "replaying");
+            Replay.run(trace, pool, SIMULATED, Replay.Observer.NONE, progress, "replaying");
         }
         assertThat(shown.toString().lines()).allMatch(line -> line.matches("\\w+: line [\\d,]+ \\([\\d.]+%\\)"))
                 .anyMatch(line -> line.startsWith("reading")).anyMatch(line -> line.startsWith("replaying"));

@@ -4,7 +4,8 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.tools.text.Progress;
 import io.lazyfree.tools.text.Text;
-import io.lazyfree.tools.trace.Demand;
+import io.lazyfree.tools.trace.Failures;
+import io.lazyfree.tools.trace.Holdings;
 import io.lazyfree.tools.trace.Trace;
 import java.io.IOException;
 import java.util.OptionalLong;
@@ -29,9 +30,10 @@ public final class LimitSearch {
      * The smallest limits, each empty if none up to {@link #LARGEST} is enough.
      *
      * @param toComplete at which every request is served that was served in the recording
-     * @param toServeFailures at which those that failed in the recording are served too
+     * @param toAvoidRealFailures at which so is every request that failed for its caller
+     * @param toServeFailures at which no attempt fails, so that nothing has to be spilled
      */
-    public record Limits(OptionalLong toComplete, OptionalLong toServeFailures) {}
+    public record Limits(OptionalLong toComplete, OptionalLong toAvoidRealFailures, OptionalLong toServeFailures) {}
 
     interface Trial {
         boolean isEnough(long limit) throws IOException;
@@ -40,32 +42,43 @@ public final class LimitSearch {
     private final Trace trace;
     private final Supplier<GpuPoolBuilder> settings;
     private final long initialSize;
-    private final Replay.Streams streams;
+    private final Replay.Mode mode;
     private final Progress progress;
 
-    public LimitSearch(Trace trace, Supplier<GpuPoolBuilder> settings, long initialSize, Replay.Streams streams,
+    /** The mode is that of the replay that the limits are for. */
+    public LimitSearch(Trace trace, Supplier<GpuPoolBuilder> settings, long initialSize, Replay.Mode mode,
             Progress progress) {
         this.trace = trace;
         this.settings = settings;
         this.initialSize = initialSize;
-        this.streams = streams;
+        this.mode = mode;
         this.progress = progress;
     }
 
     public Limits run() throws IOException {
-        Demand demand = trace.demand();
-        OptionalLong toComplete = search(demand.peakLiveBytes(), Replay.Outcome::completed);
-        return new Limits(toComplete, demand.failures() == 0
-                ? toComplete : search(demand.peakWithFailures(), outcome -> !outcome.ranOutOfMemory()));
+        Holdings held = trace.holdings();
+        Failures failures = trace.failures();
+        OptionalLong toComplete = search(held.peakBytes(), outcome -> true);
+        // A limit below the pages that the job had would seem to help, only because its layout cannot be tried there.
+        long pages = mode.stage() == null ? 0 : failures.kept().stream()
+                .filter(failure -> failures.fate(failure.step()) == Failures.Fate.REAL && failure.account() != null)
+                .mapToLong(failure -> failure.account().reservedBytes()).max().orElse(0);
+        OptionalLong toAvoid = failures.real() == 0 ? toComplete
+                : search(Math.max(pages, held.peakWithRealFailures()), outcome -> outcome.realReproduced() == 0);
+        return new Limits(toComplete, toAvoid, failures.attempts() == failures.reachedCaller() ? toAvoid
+                : search(Math.max(pages, held.peakWithAttempts()), outcome -> outcome.reproduced() == 0));
     }
 
     private OptionalLong search(long peak, Predicate<Replay.Outcome> goal) throws IOException {
         long inTurn = Math.min(MOST_IN_TURN, STEPS_IN_TURN / Math.max(1, trace.steps().count()));
         return smallest(Math.max(peak, initialSize), inTurn, limit -> {
-            try (GpuPool pool =
-                    settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit).build()) {
-                String activity = "trying a limit of " + Text.exactSize(limit);
-                return goal.test(Replay.run(trace, pool, streams, Replay.Observer.NONE, progress, activity));
+            GpuPoolBuilder options =
+                    settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit);
+            Stage stage = mode.stage() == null ? null : new Stage(options, LARGEST, false);
+            try (GpuPool pool = options.build()) {
+                Replay.Outcome outcome = Replay.run(trace, pool, new Replay.Mode(mode.streams(), false, stage),
+                        Replay.Observer.NONE, progress, "trying a limit of " + Text.exactSize(limit));
+                return outcome.reachedEnd() && goal.test(outcome);
             }
         });
     }

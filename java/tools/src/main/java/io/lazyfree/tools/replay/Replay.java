@@ -1,13 +1,21 @@
 package io.lazyfree.tools.replay;
 
+import io.lazyfree.AllocationTag;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import io.lazyfree.PoolStats;
+import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.spilling.NoRoom;
+import io.lazyfree.internal.spilling.Spilling;
 import io.lazyfree.tools.text.Progress;
+import io.lazyfree.tools.trace.Failures;
+import io.lazyfree.tools.trace.Failures.Evidence;
+import io.lazyfree.tools.trace.Failures.Failure;
+import io.lazyfree.tools.trace.Failures.Fate;
 import io.lazyfree.tools.trace.Step;
+import io.lazyfree.tools.trace.Tally;
 import io.lazyfree.tools.trace.Trace;
-import io.lazyfree.tools.trace.TraceRow.Action;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -15,9 +23,6 @@ import org.jspecify.annotations.Nullable;
 
 /** One pass of a trace through a pool. */
 public final class Replay {
-    /** Of the recorded failures that fail again, this many keep their report. */
-    static final int KEPT_REPORTS = 5;
-
     /** Keeps the handles made up for the simulated device clear of 1 and 2, which CUDA reserves. */
     private static final long HANDLE_SPACING = 0x100;
 
@@ -29,6 +34,19 @@ public final class Replay {
         DEFAULT_ONLY
     }
 
+    /**
+     * How to replay.
+     *
+     * @param streams where the steps are queued
+     * @param asRecorded whether the pool is like the job's, so that a served row that finds no room is passed over
+     * @param stage where failures that have an account are tried first, or null if the job's layout does not apply
+     */
+    public record Mode(Streams streams, boolean asRecorded, @Nullable Stage stage) {
+        public static Mode of(Streams streams) {
+            return new Mode(streams, false, null);
+        }
+    }
+
     /** Is told of each block after the pool has handed it out or taken it back. */
     public interface Observer {
         Observer NONE = new Observer() {};
@@ -37,11 +55,14 @@ public final class Replay {
 
         default void freed(Step step, long address) {}
 
-        default void refused(Step step) {}
+        /** A request found no room. It is harmless if no caller was told of it in the job. */
+        default void refused(Step step, boolean harmless) {}
+
+        default void trimmed(Step step) {}
     }
 
     /** A request that found no room, and the pool's report. */
-    public record Refusal(long line, GpuOutOfMemoryException report) {}
+    public record Refusal(Step step, GpuOutOfMemoryException report) {}
 
     /**
      * How a pass ended.
@@ -49,51 +70,60 @@ public final class Replay {
      * @param stats the pool's counters at the end
      * @param peakLiveBytes exact, where the pool's own figure is an estimate across streams
      * @param stop the request, served in the recording, that ended the pass early
-     * @param reproduced how many recorded failures failed again
-     * @param reports the first few of those
-     * @param served how many recorded failures found room this time
+     * @param reproduced how many recorded attempts failed again
+     * @param realReproduced how many of those were real failures
+     * @param reports a few of those, the real ones first of all, in the order of the trace
+     * @param served how many recorded attempts found room this time
+     * @param leftOut the served rows that were passed over
+     * @param unstaged the failures whose layout did not fit the stage
      */
     public record Outcome(PoolStats stats, long peakLiveBytes, @Nullable Refusal stop, long reproduced,
-            List<Refusal> reports, long served) {
-        public boolean completed() {
+            long realReproduced, List<Refusal> reports, long served, Tally leftOut, Tally unstaged) {
+        public boolean reachedEnd() {
             return stop == null;
-        }
-
-        public boolean ranOutOfMemory() {
-            return stop != null || reproduced > 0;
         }
     }
 
+    private final Trace trace;
     private final GpuPool pool;
-    private final Streams streams;
+    private final Spilling spilling;
+    private final Mode mode;
     private final Observer observer;
     private final long[] addresses;
     private final List<Refusal> reports = new ArrayList<>();
+    private final Tally leftOut = new Tally();
+    private final Tally unstaged = new Tally();
+    private int spareReports;
     private @Nullable Refusal stop;
     private long reproduced;
+    private long realReproduced;
     private long served;
     private long live;
     private long peakLive;
     private long done;
 
-    private Replay(GpuPool pool, Streams streams, Observer observer, int slots) {
+    private Replay(Trace trace, GpuPool pool, Mode mode, Observer observer) {
+        this.trace = trace;
         this.pool = pool;
-        this.streams = streams;
+        this.spilling = Bridge.get().spiller(pool);
+        this.mode = mode;
         this.observer = observer;
-        this.addresses = new long[slots];
+        this.addresses = new long[trace.slots()];
+        this.spareReports =
+                trace.failures().evidence() == Evidence.MARKED ? 0 : Failures.KEPT - trace.failures().kept().size();
     }
 
     /** Replays to the end or to the first new out-of-memory, and then frees what is left. */
-    public static Outcome run(Trace trace, GpuPool pool, Streams streams, Observer observer, Progress progress,
+    public static Outcome run(Trace trace, GpuPool pool, Mode mode, Observer observer, Progress progress,
             String activity) throws IOException {
-        Replay replay = new Replay(pool, streams, observer, trace.slots());
+        Replay replay = new Replay(trace, pool, mode, observer);
         trace.steps().visit(step -> {
             replay.take(step);
             progress.step(activity, step.line(), ++replay.done, trace.steps().count());
             return replay.stop == null;
         });
         Outcome outcome = new Outcome(pool.stats(), replay.peakLive, replay.stop, replay.reproduced,
-                List.copyOf(replay.reports), replay.served);
+                replay.realReproduced, List.copyOf(replay.reports), replay.served, replay.leftOut, replay.unstaged);
         // The pool would report these as leaks of this program.
         for (long address : replay.addresses) {
             pool.free(address);
@@ -101,46 +131,103 @@ public final class Replay {
         return outcome;
     }
 
+    static long handle(Step step) {
+        return step.stream() * HANDLE_SPACING;
+    }
+
+    static @Nullable AllocationTag tag(Trace trace, Step step) {
+        return step.tag() == 0 ? null : AllocationTag.of(trace.tags().get(step.tag()));
+    }
+
+    private GpuStream stream(Step step) {
+        return mode.streams() == Streams.DEFAULT_ONLY || step.stream() == 0
+                ? GpuStream.DEFAULT : GpuStream.of(handle(step));
+    }
+
     private void take(Step step) {
-        GpuStream stream = streams == Streams.DEFAULT_ONLY || step.stream() == 0
-                ? GpuStream.DEFAULT : GpuStream.of(step.stream() * HANDLE_SPACING);
-        if (step.action() == Action.FREE) {
-            free(step, addresses[step.slot()], stream);
-            addresses[step.slot()] = 0;
-            return;
+        switch (step.action()) {
+            case ALLOCATE -> allocate(step);
+            case FREE -> {
+                free(step, addresses[step.slot()]);
+                addresses[step.slot()] = 0;
+            }
+            case FAILURE -> requestAgain(step, trace.failures().fate(step));
+            default -> {
+                pool.trim();
+                observer.trimmed(step);
+            }
         }
-        long address;
+    }
+
+    private void allocate(Step step) {
         try {
-            address = pool.allocate(step.size(), stream);
+            addresses[step.slot()] = request(step, !mode.asRecorded());
+        } catch (NoRoom e) {
+            leftOut.add(step.line());
         } catch (GpuOutOfMemoryException e) {
-            refused(step, new Refusal(step.line(), e));
-            return;
+            observer.refused(step, false);
+            stop = new Refusal(step, e);
         }
+    }
+
+    /** A report visits every block, so a request that needs none fails with {@link NoRoom}. */
+    private long request(Step step, boolean reported) {
+        long address = reported ? ask(step) : spilling.tryOnce(() -> ask(step));
         live += step.size();
         peakLive = Math.max(peakLive, live);
         observer.allocated(step, address);
-        if (step.action() == Action.ALLOCATE) {
-            addresses[step.slot()] = address;
-        } else {
-            // The recorded program never had this block, so no later row frees it.
-            served++;
-            free(step, address, stream);
+        return address;
+    }
+
+    private long ask(Step step) {
+        AllocationTag tag = tag(trace, step);
+        return tag == null ? pool.allocate(step.size(), stream(step)) : pool.allocate(step.size(), stream(step), tag);
+    }
+
+    private void free(Step step, long address) {
+        if (address != 0) {
+            pool.free(address, stream(step));
+            live -= step.size();
+            observer.freed(step, address);
         }
     }
 
-    private void free(Step step, long address, GpuStream stream) {
-        pool.free(address, stream);
-        live -= step.size();
-        observer.freed(step, address);
+    /** The recorded program went on from this failure, and so does the replay. */
+    private void requestAgain(Step step, Fate fate) {
+        if (fate == Fate.NOT_THE_POOLS) {
+            observer.refused(step, false);
+            return;
+        }
+        Failure kept = fate == Fate.REAL ? trace.failures().keptAt(step) : null;
+        GpuOutOfMemoryException report = kept == null ? null : onStage(kept);
+        if (report == null) {
+            try {
+                // The recorded program never had this block, so no later row frees it.
+                free(step, request(step, kept != null || spareReports > 0));
+                served++;
+                return;
+            } catch (NoRoom e) {
+                report = null;
+            } catch (GpuOutOfMemoryException e) {
+                report = e;
+                spareReports -= kept == null ? 1 : 0;
+            }
+        }
+        reproduced++;
+        realReproduced += fate == Fate.REAL ? 1 : 0;
+        observer.refused(step, fate != Fate.REAL);
+        if (report != null) {
+            reports.add(new Refusal(step, report));
+        }
     }
 
-    private void refused(Step step, Refusal refusal) {
-        observer.refused(step);
-        if (step.action() == Action.ALLOCATE) {
-            stop = refusal;
-        } else if (++reproduced <= KEPT_REPORTS) {
-            // The recorded program went on from this failure, and so does the replay.
-            reports.add(refusal);
+    private @Nullable GpuOutOfMemoryException onStage(Failure failure) {
+        try {
+            return mode.stage() == null || failure.account() == null
+                    ? null : mode.stage().retry(trace, failure, failure.account());
+        } catch (IllegalArgumentException e) {
+            unstaged.add(failure.step().line());
+            return null;
         }
     }
 }

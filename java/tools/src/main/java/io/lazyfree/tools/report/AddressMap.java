@@ -6,6 +6,7 @@ import io.lazyfree.tools.replay.LimitSearch;
 import io.lazyfree.tools.text.Text;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Function;
 
 /** The live blocks at the peak, laid out by address in rows that read like text. */
 final class AddressMap {
@@ -26,10 +27,12 @@ final class AddressMap {
 
     private final List<Piece> pieces = new ArrayList<>();
     private final List<Cut> cuts = new ArrayList<>();
+    private final Function<Block, String> origin;
     private final long rowBytes;
     private final long length;
 
-    AddressMap(History.Peak peak) {
+    AddressMap(History.Peak peak, Function<Block, String> origin) {
+        this.origin = origin;
         // Heaps lie gigabytes apart, and drawn to scale would leave nothing else to see.
         long widestGap = Math.max(LimitSearch.STEP, peak.liveBytes() / ROWS);
         List<Block> blocks = peak.blocks();
@@ -105,7 +108,7 @@ final class AddressMap {
                     piece.blocks() + " blocks, " + size + ", from" + where);
             return;
         }
-        span(page, shade, piece.start(), piece.end(), 1, size + " at" + where + ", from line " + piece.first().line());
+        span(page, shade, piece.start(), piece.end(), 1, size + " at" + where + ", " + origin.apply(piece.first()));
         // The label goes on the first row that has room for it.
         for (long from = piece.start(); from < piece.end(); from = endOfRow(from)) {
             if (x(Math.min(piece.end(), endOfRow(from)) - from) - LEFT > 7 * size.length() + 10) {

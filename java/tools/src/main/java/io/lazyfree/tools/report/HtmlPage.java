@@ -2,10 +2,12 @@ package io.lazyfree.tools.report;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.lazyfree.TagUsage;
 import io.lazyfree.tools.replay.History;
 import io.lazyfree.tools.replay.History.Block;
 import io.lazyfree.tools.text.Text;
 import io.lazyfree.tools.trace.Demand;
+import io.lazyfree.tools.trace.Step;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
@@ -79,8 +81,12 @@ public final class HtmlPage {
         summary(page, report);
         if (!history.slices().isEmpty()) {
             page.add("<h2>Live and reserved over time</h2>");
-            new TimelineChart(history.slices(), report.setup().limit()).draw(page);
+            new TimelineChart(history, report.trace().clock(), report.setup().limit()).draw(page);
         }
+        report.peakHeading().ifPresent(heading -> {
+            page.add("<h2>Holders at the peak</h2>\n<p class=\"quiet\">%s</p>", heading);
+            holders(page, report.trace().holdings().holdersAtPeak());
+        });
         List<Demand.SizeClass> sizes = report.trace().demand().histogram();
         if (!sizes.isEmpty()) {
             page.add("<h2>Allocation sizes</h2>\n<p class=\"quiet\">Over the whole trace.</p>");
@@ -88,17 +94,22 @@ public final class HtmlPage {
         }
         History.Peak peak = history.peak();
         if (!peak.blocks().isEmpty()) {
-            peak(page, peak);
+            peak(page, report, peak);
         }
         return page.add("</main>\n</body>\n</html>");
     }
 
     private static void summary(Markup page, Report report) {
         page.add("<p class=\"quiet\">lazyfree replay</p>\n<h1>%s</h1>", title(report))
-                .add("<p class=\"quiet\">%s &middot; %s</p>", report.contents(), report.setup().describe())
-                .add("<section class=\"%s\">", report.outcome().ranOutOfMemory() ? "bad" : "good")
+                .add("<p class=\"quiet\">%s &middot; %s</p>", report.contents(), report.setup().describe());
+        report.job().forEach((label, value) -> page.add("<p class=\"quiet\">%s: %s</p>", label, value));
+        page.add("<section class=\"%s\">", report.ranOutOfMemory() ? "bad" : report.completed() ? "good" : "unsure")
                 .add("<p class=\"verdict\">%s</p>", report.verdict());
-        report.refusals().forEach(refusal -> page.add("<p>%s</p>", refusal));
+        report.fates().ifPresent(fates -> page.add("<p>Failures: %s.</p>", fates));
+        for (Incident incident : report.incidents()) {
+            page.add("<p>%s</p>", incident.headline()).add("<p class=\"quiet\">%s</p>", incident.circumstances());
+            holders(page, incident.shownHolders());
+        }
         page.add("</section>\n<dl>");
         report.figures().forEach(figure -> page.add("<div><dt>%s</dt><dd><b>%s</b>%s</dd></div>",
                 figure.label(), figure.value(), figure.detail()));
@@ -106,19 +117,34 @@ public final class HtmlPage {
         report.notes().forEach(note -> page.add("<p class=\"quiet\">%s</p>", note));
     }
 
-    private static void peak(Markup page, History.Peak peak) {
+    private static void holders(Markup page, List<TagUsage> holders) {
+        if (!holders.isEmpty()) {
+            page.add("<table>\n<tr><th class=\"tag\">Tag</th><th>Live</th><th>Share</th><th>Blocks</th></tr>");
+            Holders.rows(holders).forEach(row -> page.add(
+                    "<tr><td class=\"tag\">%s</td><td>%s</td><td>%s</td><td>%s</td></tr>",
+                    row.tag(), row.size(), row.share(), Text.count(row.blocks())));
+            page.add("</table>");
+        }
+    }
+
+    private static String origin(Report report, Step step) {
+        String tag = step.tag() == 0 ? "" : Text.printable(report.trace().tags().get(step.tag())) + ", ";
+        return tag + Moments.of(report.trace(), step);
+    }
+
+    private static void peak(Markup page, Report report, History.Peak peak) {
         page.add("<h2>Address space at the peak</h2>")
                 .add("<p class=\"quiet\">After line %d: %s live in %s, and %s reserved. Rows are labelled"
                         + " by their offset in the map. Point at a block for its line, and its address in the"
                         + " replay.</p>", peak.line(), Text.size(peak.liveBytes()),
                         Text.count(peak.blocks().size(), "block"), Text.size(peak.reservedBytes()));
-        new AddressMap(peak).draw(page);
+        new AddressMap(peak, block -> origin(report, block.step())).draw(page);
         page.add("<h2>Largest blocks at the peak</h2>\n<table>")
-                .add("<tr><th>Size</th><th>Share of live</th><th>Allocated on line</th><th>Address</th></tr>");
+                .add("<tr><th>Size</th><th>Share of live</th><th>Allocated</th><th>Address</th></tr>");
         peak.blocks().stream().sorted(Comparator.comparingLong(Block::size).reversed()).limit(LISTED_BLOCKS)
-                .forEach(block -> page.add("<tr><td>%s</td><td>%s</td><td>%d</td><td><code>%#x</code></td></tr>",
-                        Text.size(block.size()), Text.percent(block.size(), peak.liveBytes()), block.line(),
-                        block.address()));
+                .forEach(block -> page.add("<tr><td>%s</td><td>%s</td><td>%s</td><td><code>%#x</code></td></tr>",
+                        Text.size(block.size()), Text.percent(block.size(), peak.liveBytes()),
+                        origin(report, block.step()), block.address()));
         page.add("</table>");
     }
 }

@@ -1,7 +1,9 @@
 package io.lazyfree.tools.report;
 
+import io.lazyfree.tools.replay.History;
 import io.lazyfree.tools.replay.History.Slice;
 import io.lazyfree.tools.text.Text;
+import io.lazyfree.tools.trace.Clock;
 import java.util.List;
 import java.util.Locale;
 import java.util.OptionalLong;
@@ -17,14 +19,18 @@ final class TimelineChart {
     private static final int BOTTOM = HEIGHT - 44;
     private static final int TIPS = 100;
 
+    private final History history;
+    private final Clock clock;
     private final List<Slice> slices;
     private final OptionalLong limit;
     private final long gridStep;
     private final long ceiling;
 
-    TimelineChart(List<Slice> slices, OptionalLong poolLimit) {
+    TimelineChart(History history, Clock clock, OptionalLong poolLimit) {
+        this.history = history;
+        this.clock = clock;
+        this.slices = history.slices();
         long most = Math.max(1024, slices.stream().mapToLong(Slice::mostReserved).max().orElse(0));
-        this.slices = slices;
         // A limit far above the data would flatten it.
         this.limit = poolLimit.stream().filter(bytes -> bytes <= 2 * most).findAny();
         long highest = Math.max(most, limit.orElse(0));
@@ -41,6 +47,9 @@ final class TimelineChart {
         if (slices.stream().anyMatch(Slice::refused)) {
             page.key("refused", "Out of memory");
         }
+        if (slices.stream().anyMatch(Slice::rescued)) {
+            page.key("rescued", "No room at first; no caller was told");
+        }
         page.add("</p>").openChart(WIDTH, HEIGHT, "Live and reserved bytes over the trace");
         area(page, "reserved", Slice::mostReserved);
         area(page, "swing", Slice::mostLive);
@@ -50,6 +59,8 @@ final class TimelineChart {
         for (int i = 0; i < slices.size(); i++) {
             if (slices.get(i).refused()) {
                 page.line("refused", x(i + 0.5), TOP, x(i + 0.5), BOTTOM);
+            } else if (slices.get(i).rescued()) {
+                page.line("rescued", x(i + 0.5), TOP, x(i + 0.5), TOP + 14);
             }
         }
         tips(page);
@@ -71,10 +82,15 @@ final class TimelineChart {
         int every = (slices.size() + 7) / 8;
         for (int i = 0; i < slices.size(); i += every) {
             page.line("grid", x(i), BOTTOM, x(i), BOTTOM + 5)
-                    .label(x(i), BOTTOM + 19, "middle", Text.count(slices.get(i).firstLine()));
+                    .label(x(i), BOTTOM + 19, "middle", label(i));
         }
-        page.label(RIGHT, BOTTOM + 19, "end", Text.count(slices.get(slices.size() - 1).lastLine()));
-        page.label((LEFT + RIGHT) / 2.0, HEIGHT - 4, "middle", "line of the trace");
+        page.label(RIGHT, BOTTOM + 19, "end", label(slices.size()));
+        page.label((LEFT + RIGHT) / 2.0, HEIGHT - 4, "middle",
+                history.isTimed() ? "recorded time, from " + clock.show(history.start(0)) : "line of the trace");
+    }
+
+    private String label(int slice) {
+        return history.isTimed() ? clock.timeOfDay(history.start(slice)) : Text.count(history.start(slice));
     }
 
     private void tips(Markup page) {
@@ -83,8 +99,8 @@ final class TimelineChart {
             int to = Math.min(from + every, slices.size());
             Slice all = slices.subList(from, to).stream().reduce(Slice::then).orElseThrow();
             page.box("tip", x(from), TOP, x(to) - x(from), BOTTOM - TOP, "Lines " + Text.count(all.firstLine()) + " to "
-                    + Text.count(all.lastLine()) + ": at most " + Text.size(all.mostLive()) + " live and "
-                    + Text.size(all.mostReserved()) + " reserved");
+                    + Text.count(all.lastLine()) + (history.isTimed() ? ", from " + label(from) : "") + ": at most "
+                    + Text.size(all.mostLive()) + " live and " + Text.size(all.mostReserved()) + " reserved");
         }
     }
 

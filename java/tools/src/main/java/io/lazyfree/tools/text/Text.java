@@ -45,6 +45,13 @@ public final class Text {
         return String.format(Locale.ROOT, "%.2f", (double) part / whole);
     }
 
+    public static String duration(long micros) {
+        long seconds = micros / 1_000_000;
+        return seconds >= 3600 ? count(seconds / 3600) + " h " + seconds / 60 % 60 + " min"
+                : seconds >= 60 ? seconds / 60 + " min " + seconds % 60 + " s"
+                : String.format(Locale.ROOT, "%.3f s", micros / 1e6);
+    }
+
     /** Replaces what a terminal would obey instead of showing. */
     public static String printable(String text) {
         return text.replaceAll("[\\p{Cc}\\p{Cf}\\p{Zl}\\p{Zp}]", "?");

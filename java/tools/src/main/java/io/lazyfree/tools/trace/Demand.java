@@ -5,7 +5,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 
-/** What a trace asks for, whichever allocator serves it. */
+/** What a trace's rows ask for, whichever allocator serves them. */
 public final class Demand {
     /** The allocations larger than half of {@code upTo}, and no larger than it. */
     public record SizeClass(long upTo, long allocations, double bytes) {}
@@ -14,14 +14,12 @@ public final class Demand {
     private final double[] bytesByClass = new double[Long.SIZE];
     private final Map<Long, Integer> cachedBySize = new HashMap<>();
     private long allocations;
-    private long failures;
     private long live;
     private long peakLive;
-    private long peakWithFailures;
     private long sizeKeyedBytes;
     private long sizeKeyedHits;
 
-    private static long saturatedSum(long a, long b) {
+    static long saturatedSum(long a, long b) {
         return a + b < 0 ? Long.MAX_VALUE : a + b;
     }
 
@@ -45,31 +43,12 @@ public final class Demand {
         cachedBySize.merge(size, 1, Integer::sum);
     }
 
-    void fail(long size) {
-        failures++;
-        peakWithFailures = Math.max(peakWithFailures, saturatedSum(live, size));
-    }
-
     public long allocations() {
         return allocations;
     }
 
-    /** The requests that failed when the trace was recorded. */
-    public long failures() {
-        return failures;
-    }
-
-    public long liveBytes() {
-        return live;
-    }
-
     public long peakLiveBytes() {
         return peakLive;
-    }
-
-    /** The peak had each failed request been served for a moment. */
-    public long peakWithFailures() {
-        return Math.max(peakLive, peakWithFailures);
     }
 
     /** What a cache ends up holding that reuses a block only for its exact size, and never gives one back. */

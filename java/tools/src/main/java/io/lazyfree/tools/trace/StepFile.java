@@ -12,7 +12,7 @@ import java.util.function.Predicate;
 
 /** Steps in a temporary file, so that a trace of any length, or from a pipe, is parsed once and replayed often. */
 public final class StepFile implements Closeable {
-    private static final int STEP_BYTES = 2 * Long.BYTES + 2 * Integer.BYTES + 1;
+    private static final int STEP_BYTES = 4 * Long.BYTES + 3 * Integer.BYTES + 1;
     private static final Action[] ACTIONS = Action.values();
 
     private final FileChannel file;
@@ -41,8 +41,8 @@ public final class StepFile implements Closeable {
         if (!buffer.hasRemaining()) {
             flush();
         }
-        buffer.putLong(step.line()).put((byte) step.action().ordinal()).putInt(step.slot()).putLong(step.size())
-                .putInt(step.stream());
+        buffer.putLong(step.line()).putLong(step.time()).put((byte) step.action().ordinal()).putInt(step.slot())
+                .putLong(step.pointer()).putLong(step.size()).putInt(step.stream()).putInt(step.tag());
         count++;
     }
 
@@ -65,7 +65,9 @@ public final class StepFile implements Closeable {
         for (int read = file.read(in, 0); read > 0; read = file.read(in, position)) {
             position += read;
             for (in.flip(); in.remaining() >= STEP_BYTES;) {
-                if (!visitor.test(new Step(in.getLong(), ACTIONS[in.get()], in.getInt(), in.getLong(), in.getInt()))) {
+                Step step = new Step(in.getLong(), in.getLong(), ACTIONS[in.get()], in.getInt(), in.getLong(),
+                        in.getLong(), in.getInt(), in.getInt());
+                if (!visitor.test(step)) {
                     return;
                 }
             }

@@ -2,146 +2,111 @@ package io.lazyfree.tools.trace;
 
 import io.lazyfree.tools.text.Progress;
 import io.lazyfree.tools.text.Text;
+import io.lazyfree.tools.trace.Failures.Evidence;
 import io.lazyfree.tools.trace.TraceRow.Action;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Deque;
-import java.util.EnumMap;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
-/** A whole trace, checked and ready to replay: frees are paired with their blocks, and streams are numbered. */
+/** A whole trace, dump or snapshot, checked and ready to replay. */
 public final class Trace implements Closeable {
-    private static final long LEGACY_STREAM = 1;
-    private static final long PER_THREAD_STREAM = 2;
-    /** Far above any device, and far enough below 64 bits for sums of live blocks to be safe. */
-    private static final long MOST_LIVE = 1L << 60;
-
-    /** What real logs hold besides matched allocations and frees. */
-    private enum Oddity {
-        EMPTY("Left out %s of zero bytes"),
-        UNKNOWN_FREE("Left out %s freeing what was not live, such as a block from before the log began"),
-        MISSING_FREE("Assumed a missing free before %s allocating an address that was still live"),
-        NULL_RESULT("Counted %s allocating a null pointer as a recorded failure");
-
-        private final String sentence;
-
-        Oddity(String sentence) {
-            this.sentence = sentence;
-        }
-    }
-
-    private record Tally(long firstLine, long rows) {}
-
-    private record StreamKey(long handle, long thread) {}
-
     private final Path path;
     private final StepFile steps;
     private final Demand demand = new Demand();
+    private final Failures failures = new Failures();
+    private final Recording recording = new Recording();
+    private final Clock clock = new Clock();
     private final List<String> notes = new ArrayList<>();
-    private final Map<Oddity, Tally> oddities = new EnumMap<>(Oddity.class);
-    private final Map<StreamKey, Integer> otherStreams = new HashMap<>();
-    private final Map<Long, Step> liveByPointer = new HashMap<>();
-    private final Deque<Integer> spareSlots = new ArrayDeque<>();
-    private boolean usesDefaultStream;
-    private int slots;
+    private final Holdings holdings;
+    private final List<String> tags;
+    private final int otherStreams;
+    private final int streams;
+    private final int slots;
     private long rows;
 
-    private Trace(Path path, StepFile steps) {
+    private Trace(Path path, TraceFile file, @Nullable Integer device, StepFile steps, Progress progress)
+            throws IOException {
         this.path = path;
         this.steps = steps;
+        Pairing pairing = new Pairing(steps, demand, failures);
+        Rows source = open(file, device, pairing);
+        long length = Files.isRegularFile(path) ? Files.size(path) : 0;
+        for (TraceRow row = source.next(); row != null; row = source.next()) {
+            rows += row.line() == TraceRow.EARLIER ? 0 : 1;
+            try {
+                pairing.take(row, clock.advance(row));
+            } catch (IllegalArgumentException e) {
+                throw new TraceException(file.name(), row.line(), e.getMessage());
+            }
+            progress.step("reading", row.line(), file.bytesRead(), length);
+        }
+        failures.finish();
+        this.tags = pairing.tags();
+        this.otherStreams = pairing.otherStreams();
+        this.streams = otherStreams + (pairing.usesDefaultStream() ? 1 : 0);
+        this.slots = pairing.slots();
+        this.holdings = new Holdings(steps, slots, tags, failures);
+        List.of(recording.notes(), source.notes(), pairing.notes()).forEach(notes::addAll);
+        clock.note().ifPresent(notes::add);
     }
 
     public static Trace load(Path path, Progress progress) throws IOException {
-        try (TraceReader reader = TraceReader.open(path)) {
-            Trace trace = new Trace(path, new StepFile());
+        return load(path, null, progress);
+    }
+
+    /** The device is the one to take from a PyTorch snapshot, or null for the likeliest. */
+    public static Trace load(Path path, @Nullable Integer device, Progress progress) throws IOException {
+        try (TraceFile file = TraceFile.open(path)) {
+            StepFile steps = new StepFile();
             try {
-                trace.read(reader, progress);
-                return trace;
+                return new Trace(path, file, device, steps, progress);
             } catch (IOException | RuntimeException e) {
-                trace.close();
+                steps.close();
                 throw e;
             }
         }
     }
 
-    private void read(TraceReader reader, Progress progress) throws IOException {
-        long length = Files.isRegularFile(path) ? Files.size(path) : 0;
-        for (TraceRow row = reader.next(); row != null; row = reader.next()) {
-            rows++;
-            take(row);
-            progress.step("reading", row.line(), reader.bytesRead(), length);
+    private Rows open(TraceFile file, @Nullable Integer device, Pairing pairing) throws IOException {
+        if (PlainPickle.begins(file.head())) {
+            failures.rely(Evidence.ALL);
+            return Snapshot.read(file, device);
         }
-        notes.addAll(reader.notes());
-        oddities.forEach((oddity, tally) -> notes.add(oddity.sentence.formatted(Text.count(tally.rows(), "row"))
-                + " (first on line " + tally.firstLine() + ")."));
-        if (!liveByPointer.isEmpty()) {
-            notes.add("The trace ends with " + Text.count(liveByPointer.size(), "block") + " still live ("
-                    + Text.size(demand.liveBytes()) + ").");
+        if (device != null) {
+            throw new TraceException(file.name(), "only a PyTorch snapshot has devices to choose from");
         }
-        liveByPointer.clear();
+        Layout layout = new Layout();
+        return new TraceReader(file, mark -> take(mark, layout, pairing));
     }
 
-    private void take(TraceRow row) throws IOException {
-        if (row.size() == 0) {
-            // Its pointer may be that of a real block, which it must not disturb.
-            note(Oddity.EMPTY, row);
-        } else if (row.action() == Action.FREE) {
-            if (!free(row)) {
-                note(Oddity.UNKNOWN_FREE, row);
+    private void take(Mark mark, Layout layout, Pairing pairing) throws IOException {
+        recording.take(mark);
+        failures.rely(Evidence.MARKED);
+        switch (mark.kind()) {
+            case "pool" -> {
+                if (mark.values().containsKey("began")) {
+                    clock.setDay(mark.amount("began"));
+                }
             }
-        } else if (row.action() == Action.FAILURE || row.pointer() == 0) {
-            if (row.action() == Action.ALLOCATE) {
-                note(Oddity.NULL_RESULT, row);
+            case "day" -> clock.setDay(Mark.amount("the day", mark.word(0)));
+            case "trim" -> steps.add(new Step(mark.line(), clock.elapsed(), Action.TRIM, 0, 0, 0, 0, 0));
+            case "pages" -> layout.addPages(mark);
+            case "held" -> layout.addHeld(mark);
+            case "failed" -> {
+                TraceRow request = new TraceRow(mark.line(), mark.handle("thread"), TraceRow.NO_TIME, Action.FAILURE, 0,
+                        mark.amount("requestedBytes"), mark.handle("stream"), mark.values().getOrDefault("tag", ""));
+                Account account = layout.close(mark);
+                if (!failures.isOpen(request.thread(), request.size())) {
+                    pairing.fail(request, clock.elapsed());
+                }
+                failures.marked(request.thread(), account);
             }
-            demand.fail(row.size());
-            steps.add(new Step(row.line(), Action.FAILURE, 0, row.size(), stream(row)));
-        } else {
-            allocate(row);
+            default -> { }
         }
-    }
-
-    private void allocate(TraceRow row) throws IOException {
-        if (free(row)) {
-            note(Oddity.MISSING_FREE, row);
-        }
-        int slot = spareSlots.isEmpty() ? slots++ : spareSlots.pop();
-        Step step = new Step(row.line(), Action.ALLOCATE, slot, row.size(), stream(row));
-        liveByPointer.put(row.pointer(), step);
-        demand.allocate(row.size());
-        steps.add(step);
-        if (demand.liveBytes() > MOST_LIVE) {
-            throw new TraceException(name(), row.line(), "the live blocks pass the limit of " + Text.size(MOST_LIVE));
-        }
-    }
-
-    /** The size is the allocation's, since engines free with sizes that are stale. */
-    private boolean free(TraceRow row) throws IOException {
-        Step block = liveByPointer.remove(row.pointer());
-        if (block != null) {
-            spareSlots.push(block.slot());
-            demand.free(block.size());
-            steps.add(new Step(row.line(), Action.FREE, block.slot(), block.size(), stream(row)));
-        }
-        return block != null;
-    }
-
-    private int stream(TraceRow row) {
-        if (row.stream() == 0 || row.stream() == LEGACY_STREAM) {
-            usesDefaultStream = true;
-            return 0;
-        }
-        StreamKey key = new StreamKey(row.stream(), row.stream() == PER_THREAD_STREAM ? row.thread() : 0);
-        return otherStreams.computeIfAbsent(key, unseen -> otherStreams.size() + 1);
-    }
-
-    private void note(Oddity oddity, TraceRow row) {
-        oddities.merge(oddity, new Tally(row.line(), 1), (old, one) -> new Tally(old.firstLine(), old.rows() + 1));
     }
 
     public Path path() {
@@ -157,17 +122,36 @@ public final class Trace implements Closeable {
         return rows;
     }
 
+    /** Whether there is nothing to replay, as in a file with only a header. */
+    public boolean isEmpty() {
+        return rows == 0 && slots == 0 && failures.attempts() == 0;
+    }
+
+    /** Whether it has rows, and is not known to lack its end. */
+    public boolean isWhole() {
+        return !isEmpty() && !recording.isCutOff();
+    }
+
     public int streams() {
-        return otherStreams.size() + (usesDefaultStream ? 1 : 0);
+        return streams;
     }
 
     public boolean usesOtherStreams() {
-        return !otherStreams.isEmpty();
+        return otherStreams > 0;
     }
 
-    /** The most blocks that are live at once. Every step's slot is below it. */
+    /** The most blocks that are live at once. Every block's slot is below it. */
     public int slots() {
         return slots;
+    }
+
+    /** The names of the tags, after that of no tag. */
+    public List<String> tags() {
+        return tags;
+    }
+
+    public boolean hasTags() {
+        return tags.size() > 1;
     }
 
     public StepFile steps() {
@@ -176,6 +160,22 @@ public final class Trace implements Closeable {
 
     public Demand demand() {
         return demand;
+    }
+
+    public Failures failures() {
+        return failures;
+    }
+
+    public Holdings holdings() {
+        return holdings;
+    }
+
+    public Recording recording() {
+        return recording;
+    }
+
+    public Clock clock() {
+        return clock;
     }
 
     /** What was passed over or assumed, as sentences. */

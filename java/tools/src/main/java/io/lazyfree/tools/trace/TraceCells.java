@@ -7,6 +7,7 @@ import java.math.BigInteger;
 import java.util.Locale;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
 
 /** Reads single cells of a trace. Each method throws {@link IllegalArgumentException} with the cause. */
 final class TraceCells {
@@ -18,6 +19,10 @@ final class TraceCells {
     private static final Pattern GROUPED =
             Pattern.compile("\\+?[1-9]\\d{0,2}([.,'_\\h\\u2019])(?:\\d{2,3}\\1){0,8}\\d{3}(?:(?!\\1)([.,]0+))?");
     private static final Pattern SCIENTIFIC = Pattern.compile("\\d(?:[.,]\\d+)?[eE]\\+?\\d{1,2}");
+    private static final Pattern FAILURE = Pattern.compile("allocate[\\h_-]+failure", Pattern.CASE_INSENSITIVE);
+    /** A spreadsheet may have put a date before it, or AM or PM after it. */
+    private static final Pattern TIME = Pattern.compile("(?:[\\d/.-]{6,10}[ T])?([01]?\\d|2[0-3]):([0-5]\\d):([0-5]\\d)"
+            + "(?:[.,:](\\d+))?(?:\\h?([aApP])[mM]|Z)?");
 
     private TraceCells() {}
 
@@ -38,18 +43,39 @@ final class TraceCells {
         return c <= ' ' || c == '"' || c == '\'' || c > '~' && (Character.isSpaceChar(c) || c == 0xfeff || c == 0x200b);
     }
 
+    static boolean isAction(String cell) {
+        return actionOrNull(cell) != null;
+    }
+
     static Action action(String cell) {
-        String name = cell.toLowerCase(Locale.ROOT);
-        if (name.equals("allocate")) {
-            return Action.ALLOCATE;
+        Action action = actionOrNull(cell);
+        if (action == null) {
+            throw refuse("Action", cell, "is not allocate, free, deallocate or allocate failure");
         }
-        if (name.equals("free")) {
-            return Action.FREE;
+        return action;
+    }
+
+    private static @Nullable Action actionOrNull(String cell) {
+        return switch (cell.toLowerCase(Locale.ROOT)) {
+            case "allocate" -> Action.ALLOCATE;
+            case "free", "deallocate" -> Action.FREE;
+            default -> FAILURE.matcher(cell).matches() ? Action.FAILURE : null;
+        };
+    }
+
+    /** Microseconds since midnight. It never throws: a row is good without its time. */
+    static long time(String cell) {
+        Matcher time = TIME.matcher(cell);
+        if (!time.matches()) {
+            return cell.isEmpty() ? TraceRow.NO_TIME : TraceRow.BAD_TIME;
         }
-        if (name.matches("allocate[\\h_-]+failure")) {
-            return Action.FAILURE;
+        int hour = Integer.parseInt(time.group(1));
+        if (time.group(5) != null) {
+            hour = hour % 12 + (time.group(5).equalsIgnoreCase("p") ? 12 : 0);
         }
-        throw refuse("Action", cell, "is not allocate, free or allocate failure");
+        long seconds = (hour * 60L + Integer.parseInt(time.group(2))) * 60 + Integer.parseInt(time.group(3));
+        String fraction = time.group(4) == null ? "" : time.group(4);
+        return seconds * 1_000_000 + Integer.parseInt(fraction + "000000", 0, 6, 10);
     }
 
     /** An address, a stream or a thread: 64 bits that only name something. */

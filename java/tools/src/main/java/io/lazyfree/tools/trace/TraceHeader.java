@@ -1,40 +1,46 @@
 package io.lazyfree.tools.trace;
 
+import de.siegmar.fastcsv.reader.CsvParseException;
 import de.siegmar.fastcsv.reader.CsvReader;
 import de.siegmar.fastcsv.reader.CsvRecord;
 import io.lazyfree.tools.text.Text;
 import io.lazyfree.tools.trace.TraceRow.Action;
-import java.io.BufferedReader;
-import java.io.IOException;
-import java.io.Reader;
+import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
-import java.util.stream.Stream;
+import java.util.Optional;
+import java.util.regex.Pattern;
+import java.util.stream.IntStream;
 
 /** The header of a trace: what parts the cells, and which cell means what. */
 final class TraceHeader {
-    /** The header must be among this many first lines. */
-    static final int SEARCHED_LINES = 1000;
+    static final String USUAL = "Thread,Time,Action,Pointer,Size,Stream";
 
-    private static final String USUAL = "Thread,Time,Action,Pointer,Size,Stream";
     private static final List<String> REQUIRED = List.of("Action", "Pointer", "Size");
     private static final List<String> USED = List.of("Thread", "Action", "Pointer", "Size", "Stream");
+    private static final Pattern NAME = Pattern.compile(String.join("|", REQUIRED), Pattern.CASE_INSENSITIVE);
 
-    private final long line;
     private final char separator;
+    private final CsvReader.CsvReaderBuilder dialect;
+    private final boolean holdsUsual;
     private final List<String> names;
     private final int thread;
+    private final int time;
     private final int action;
     private final int pointer;
     private final int size;
     private final int stream;
     private final int lastUsed;
 
-    private TraceHeader(long line, char separator, List<String> cells) {
-        this.line = line;
+    private TraceHeader(String line, char separator) {
         this.separator = separator;
-        this.names = names(cells);
+        this.dialect = CsvReader.builder().fieldSeparator(separator)
+                .allowExtraFields(true).allowMissingFields(true).allowExtraCharsAfterClosingQuote(true);
+        this.holdsUsual = line.contains(USUAL);
+        this.names = names(cells(line));
         this.thread = column("Thread");
+        this.time = column("Time");
         this.action = column("Action");
         this.pointer = column("Pointer");
         this.size = column("Size");
@@ -42,45 +48,20 @@ final class TraceHeader {
         this.lastUsed = USED.stream().mapToInt(this::column).max().orElseThrow();
     }
 
-    /** Reads up to the header and no further, passing over titles and blank lines. */
-    static TraceHeader find(BufferedReader text, String file) throws IOException {
-        String nearMiss = null;
-        long nearMissLine = 0;
-        for (long line = 1; line <= SEARCHED_LINES; line++) {
-            String content = text.readLine();
-            if (content == null && line == 1) {
-                throw new TraceException(file, "the file is empty");
-            }
-            if (content == null) {
-                break;
-            }
-            for (char separator : ",;\t|".toCharArray()) {
-                List<String> cells = dialect(separator).ofCsvRecord(content).stream()
-                        .flatMap(record -> record.getFields().stream()).map(TraceCells::clean).toList();
-                TraceHeader header = new TraceHeader(line, separator, cells);
-                List<String> missing = REQUIRED.stream().filter(name -> header.column(name) < 0).toList();
-                if (missing.isEmpty()) {
-                    return header.checked(file);
-                }
-                // Rows above the header would be lost without a word if they passed as titles.
-                if (header.looksLikeRow()) {
-                    throw nearMiss != null ? new TraceException(file, nearMissLine, nearMiss)
-                            : new TraceException(file, line, "this row has no header above it, such as " + USUAL);
-                }
-                if (cells.size() > 1 && missing.size() < REQUIRED.size()) {
-                    nearMiss = "the header has no column " + String.join(" or ", missing) + "; the usual is " + USUAL;
-                    nearMissLine = line;
-                }
-            }
-        }
-        throw nearMiss != null ? new TraceException(file, nearMissLine, nearMiss) : new TraceException(file,
-                "no header such as " + USUAL + " within the limit of " + Text.count(SEARCHED_LINES, "line"));
+    static TraceHeader usual() {
+        return new TraceHeader(USUAL, ',');
     }
 
-    private static CsvReader.CsvReaderBuilder dialect(char separator) {
-        return CsvReader.builder().fieldSeparator(separator).skipEmptyLines(true)
-                .allowExtraFields(true).allowMissingFields(true).allowExtraCharsAfterClosingQuote(true)
-                .maxBufferSize(16 * TraceText.LONGEST_LINE);
+    /** The reading of a line that lacks the fewest columns, if it has any of those that are required. */
+    static Optional<TraceHeader> in(String line) {
+        if (!NAME.matcher(line).find()) {
+            return Optional.empty();
+        }
+        // No name that matters has a character that could not be decoded.
+        String legible = line.replace("\ufffd", "");
+        return ",;\t|".chars().mapToObj(separator -> new TraceHeader(legible, (char) separator))
+                .filter(header -> header.names.size() > 1 && header.missing().size() < REQUIRED.size())
+                .min(Comparator.comparingInt(header -> header.missing().size()));
     }
 
     private static List<String> names(List<String> cells) {
@@ -91,31 +72,51 @@ final class TraceHeader {
         return names.indexOf(name.toLowerCase(Locale.ROOT));
     }
 
-    private boolean looksLikeRow() {
-        return names.size() >= REQUIRED.size()
-                && Stream.of("allocate", "free", "allocate failure").anyMatch(names::contains);
+    List<String> missing() {
+        return REQUIRED.stream().filter(name -> column(name) < 0).toList();
     }
 
-    private TraceHeader checked(String file) throws TraceException {
-        for (String name : USED) {
-            if (column(name) != names.lastIndexOf(name.toLowerCase(Locale.ROOT))) {
-                throw new TraceException(file, line, "the header has two columns named " + name);
-            }
-        }
-        return this;
+    Optional<String> doubled() {
+        return USED.stream().filter(name -> column(name) != names.lastIndexOf(name.toLowerCase(Locale.ROOT))).findAny();
     }
 
-    long line() {
-        return line;
+    /** Whether the columns are RMM's, in its order. */
+    boolean holdsUsual() {
+        return holdsUsual;
+    }
+
+    /** Whether RMM's header has a log collector's text around it, as its rows then will. */
+    boolean isWrapped() {
+        return holdsUsual && thread < 0;
     }
 
     boolean hasStreams() {
-        return stream >= 0;
+        return stream >= 0 || holdsUsual;
     }
 
-    /** The records below the header, whose line numbers count from there. */
-    CsvReader<CsvRecord> records(Reader rest) {
-        return dialect(separator).ofCsvRecord(rest);
+    /** The cleaned cells of one record. There is at least one. */
+    List<String> cells(String record) {
+        List<CsvRecord> records = parse(record);
+        if (records.isEmpty()) {
+            return List.of(TraceCells.clean(record));
+        }
+        List<String> cells = new ArrayList<>(records.get(0).getFields());
+        cells.replaceAll(TraceCells::clean);
+        return cells;
+    }
+
+    boolean leavesQuoteOpen(String record) {
+        return record.indexOf('"') >= 0 && parse(record + "\nnext").size() == 1;
+    }
+
+    private List<CsvRecord> parse(String text) {
+        List<CsvRecord> records = new ArrayList<>(1);
+        try {
+            dialect.ofCsvRecord(text).forEach(records::add);
+        } catch (CsvParseException tooManyCells) {
+            records.clear();
+        }
+        return records;
     }
 
     boolean isRepeatedBy(List<String> cells) {
@@ -127,8 +128,17 @@ final class TraceHeader {
         return cells.size() <= lastUsed || cells.size() == lastUsed + 1 && cells.get(lastUsed).matches("(0[xX])?");
     }
 
+    /** Whether cells have an action and a number where a row has them, or else all of a row's numbers. */
+    boolean isFittedBy(List<String> cells) {
+        int[] numeric = IntStream.of(thread, pointer, size, stream).filter(column -> column >= 0).toArray();
+        long numbers = IntStream.of(numeric)
+                .filter(column -> column < cells.size() && LogLines.isNumber(cells.get(column))).count();
+        return action < cells.size() && (TraceCells.isAction(cells.get(action)) ? numbers > 0
+                : numbers == numeric.length && cells.size() == names.size() && !LogLines.isNumber(cells.get(action)));
+    }
+
     /** Throws {@link IllegalArgumentException}, with the cause, if the cells are not a row. */
-    TraceRow row(long at, List<String> cells) {
+    TraceRow row(long at, List<String> cells, String tag) {
         if (cells.size() <= lastUsed || cells.size() > names.size()
                 && !cells.subList(names.size(), cells.size()).stream().allMatch(String::isEmpty)) {
             throw new IllegalArgumentException("the row has " + Text.count(cells.size(), "cell")
@@ -138,9 +148,11 @@ final class TraceHeader {
         Action what = TraceCells.action(cells.get(action));
         return new TraceRow(at,
                 thread < 0 ? 0 : TraceCells.handle("Thread", cells.get(thread), separator),
+                time < 0 || time >= cells.size() ? TraceRow.NO_TIME : TraceCells.time(cells.get(time)),
                 what,
                 TraceCells.handle("Pointer", cells.get(pointer), separator),
                 TraceCells.size(cells.get(size), what, separator),
-                stream < 0 ? 0 : TraceCells.handle("Stream", cells.get(stream), separator));
+                stream < 0 ? 0 : TraceCells.handle("Stream", cells.get(stream), separator),
+                tag);
     }
 }

@@ -1,133 +1,252 @@
 package io.lazyfree.tools.trace;
 
-import de.siegmar.fastcsv.reader.CsvParseException;
-import de.siegmar.fastcsv.reader.CsvRecord;
-import java.io.BufferedReader;
-import java.io.Closeable;
+import io.lazyfree.tools.text.Text;
+import io.lazyfree.tools.trace.Lines.Line;
 import java.io.IOException;
-import java.io.UncheckedIOException;
-import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Iterator;
 import java.util.List;
+import java.util.Optional;
+import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Reads a trace in RMM's log format row by row, in constant memory.
+ * Reads a trace in RMM's log format, in constant memory.
  *
- * <p>Rows come as they were recorded. Zero-byte rows, frees of unknown blocks and the like are for the
- * caller to judge. What cannot be read is a {@link TraceException}.
+ * <p>It goes line by line, because a quote in one of a log's other lines must not swallow the rows below it.
  */
-public final class TraceReader implements Closeable {
-    private final TraceText text;
-    private final TraceHeader header;
-    private final Iterator<CsvRecord> records;
-    private long line;
-    private long cutLine;
+final class TraceReader implements Rows {
+    private static final TraceHeader USUAL = TraceHeader.usual();
+    /** A note may span lines, but one that holds rows is a stray quote that has swallowed them. */
+    private static final Pattern SWALLOWED = Pattern.compile("(?is)\n.*?\\b((de)?allocate|free)\\b[^\n]*0x");
+    /** A spreadsheet shows a cell that is too narrow as a run of #, and that row is no comment. */
+    private static final Pattern SPOILT_CELL = Pattern.compile("#+|#[A-Z/0]+[!?]?");
+    /** A whole file may end with one of these, and an editor may have taken its line break. */
+    private static final List<String> LAST_MARKS = List.of("failed", "end");
+
+    private final TraceFile file;
+    private final Lines lines;
+    private final Mark.Listener marks;
+    private final Tally otherLines = new Tally();
+    private final Tally prefixed = new Tally();
+    private @Nullable TraceHeader header;
+    private @Nullable TraceHeader nearMiss;
+    private long nearMissLine;
+    /** A line above the header that looks like a row, and must not be lost by passing as a title. */
+    private long strayLine;
+    private boolean hasMarks;
+    private String tag = "";
+    private long headlessLine;
     private long repeatedHeaderLine;
+    private long cutLine;
 
-    private TraceReader(TraceText text) throws IOException {
-        BufferedReader lines = new BufferedReader(text);
-        this.text = text;
-        this.header = TraceHeader.find(lines, text.file());
-        this.records = header.records(lines).iterator();
-        this.line = header.line();
-    }
-
-    public static TraceReader open(Path file) throws IOException {
-        TraceText text = TraceText.open(file);
-        try {
-            return new TraceReader(text);
-        } catch (IOException | RuntimeException e) {
-            text.close();
-            throw e;
+    TraceReader(TraceFile file, Mark.Listener marks) throws IOException {
+        Optional<String> other = file.head().isEmpty() ? Optional.of("the file is empty")
+                : OtherFormats.binary(file.head());
+        if (other.isPresent()) {
+            throw new TraceException(file.name(), other.get());
         }
+        this.file = file;
+        this.lines = new Lines(file);
+        this.marks = marks;
     }
 
-    /** The next row, or null at the end. */
+    @Override
     public @Nullable TraceRow next() throws IOException {
-        while (hasRecord()) {
-            CsvRecord record = records.next();
-            line = header.line() + record.getStartingLineNumber();
-            List<String> cells = cells(record);
-            if (isBlankOrComment(cells)) {
-                continue;
-            }
-            if (header.isRepeatedBy(cells)) {
-                repeatedHeaderLine = repeatedHeaderLine == 0 ? line : repeatedHeaderLine;
-                continue;
-            }
-            if ((text.archiveIsCut() || header.isIncomplete(cells)) && !hasRecord() && text.endsMidLine()) {
-                cutLine = line;
-                return null;
-            }
+        for (Line line = lines.next(); line != null; line = lines.next()) {
             try {
-                return header.row(line, cells);
+                TraceRow row = header == null ? aboveHeader(line) : belowHeader(line, header);
+                if (row != null) {
+                    return row;
+                }
             } catch (IllegalArgumentException e) {
-                throw new TraceException(text.file(), line, e.getMessage());
+                throw new TraceException(file.name(), line.number(), e.getMessage());
             }
+        }
+        if (header == null) {
+            throw OtherFormats.rowless(file.head()).map(name -> new TraceException(file.name(), name))
+                    .orElseGet(this::noHeader);
         }
         return null;
     }
 
-    private boolean hasRecord() throws IOException {
-        try {
-            return records.hasNext();
-        } catch (UncheckedIOException e) {
-            throw e.getCause();
-        } catch (CsvParseException e) {
-            // Lines are bounded, so only a quoted cell can make a record outgrow the parser's buffer.
-            throw new TraceException(text.file(), line + 1, "a quote that opens here or just below is never closed");
+    private TraceException noHeader() {
+        if (nearMiss != null) {
+            return new TraceException(file.name(), nearMissLine, "the header has no column "
+                    + String.join(" or ", nearMiss.missing()) + "; the usual is " + TraceHeader.USUAL);
         }
+        String such = "such as " + TraceHeader.USUAL;
+        return strayLine == 0 ? new TraceException(file.name(), "there is no header " + such + ", and no row")
+                : new TraceException(file.name(), strayLine, "this row has no header above it, " + such);
     }
 
-    private List<String> cells(CsvRecord record) throws TraceException {
-        List<String> cells = new ArrayList<>(record.getFieldCount());
-        for (int i = 0; i < record.getFieldCount(); i++) {
-            String cell = record.getField(i);
-            // A note may span lines, but one that holds rows is a stray quote that has swallowed them.
-            if ((cell.indexOf('\n') >= 0 || cell.indexOf('\r') >= 0)
-                    && cell.matches("(?is).*[\r\n].*\\b(allocate|free)\\b.*0x.*")) {
-                throw new TraceException(text.file(), line, "a quote that opens here is not closed on this line");
+    private @Nullable TraceRow aboveHeader(Line line) throws IOException {
+        TraceHeader found = line.clipped() ? null : TraceHeader.in(line.text()).orElse(null);
+        if (found != null && found.missing().isEmpty()) {
+            if (found.doubled().isPresent()) {
+                throw new IllegalArgumentException("the header has two columns named " + found.doubled().get());
             }
-            cells.add(TraceCells.clean(cell));
+            if (strayLine != 0) {
+                throw noHeader();
+            }
+            header = found;
+        } else if (takeMark(line) || line.text().startsWith("#")) {
+            return null;
+        } else if (LogLines.rowIn(line.text()) != null) {
+            // A log that was rotated by size may begin in the middle of a row.
+            if (strayLine > 1 || nearMiss != null && nearMiss.missing().size() == 1) {
+                throw noHeader();
+            }
+            header = USUAL;
+            headlessLine = line.number();
+            return belowHeader(line, USUAL);
+        } else if (LogLines.looksLikeRow(line.text())) {
+            strayLine = strayLine <= 1 ? line.number() : strayLine;
+        } else if (found != null && strayLine == 0) {
+            nearMiss = found;
+            nearMissLine = line.number();
         }
-        return cells;
+        return null;
+    }
+
+    private @Nullable TraceRow belowHeader(Line line, TraceHeader columns) throws IOException {
+        String text = line.text();
+        List<String> cells = columns.cells(text);
+        if (isBlankOrComment(cells)) {
+            takeMark(line);
+            return null;
+        }
+        if (columns.isRepeatedBy(cells) || columns.holdsUsual() && text.contains(TraceHeader.USUAL)
+                && !LogLines.looksLikeRow(text)) {
+            repeatedHeaderLine = repeatedHeaderLine == 0 ? line.number() : repeatedHeaderLine;
+            return null;
+        }
+        if (!line.ended() && (file.archiveIsCut() || columns.isIncomplete(cells) && !line.clipped())
+                && (otherLines.count() == 0 || LogLines.beginsLikeRow(text) || LogLines.looksLikeRow(text))) {
+            cutLine = takeMark(line) ? cutLine : line.number();
+            return null;
+        }
+        try {
+            TraceRow row = columns.isWrapped() ? rowWithin(line) : null;
+            return row != null ? row : columns.row(line.number(), wholeRecord(line, cells, columns), tag);
+        } catch (IllegalArgumentException notRow) {
+            TraceRow row = columns.holdsUsual() ? rowWithin(line) : null;
+            if (row == null && (LogLines.looksLikeRow(text) || columns.isFittedBy(cells))) {
+                throw notRow;
+            }
+            if (row == null && !takeMark(line)) {
+                otherLines.add(line.number());
+            }
+            return row;
+        }
     }
 
     private static boolean isBlankOrComment(List<String> cells) {
         String first = cells.get(0);
-        // A spreadsheet shows a cell that is too narrow as a run of #, and that row is no comment.
         return first.isEmpty() ? cells.stream().allMatch(String::isEmpty)
-                : first.charAt(0) == '#' && (cells.size() == 1 || !first.matches("#+|#[A-Z/0]+[!?]?"));
+                : first.charAt(0) == '#' && (cells.size() == 1 || !SPOILT_CELL.matcher(first).matches());
     }
 
-    /** How much of the file, as it is on disk, has been read. */
-    long bytesRead() {
-        return text.bytesRead();
+    private @Nullable TraceRow rowWithin(Line line) {
+        List<String> cells = LogLines.rowIn(line.text());
+        if (cells == null) {
+            return null;
+        }
+        prefixed.add(line.number());
+        return USUAL.row(line.number(), cells, tag);
     }
 
-    /** What was passed over or assumed in the rows read so far, as sentences. */
+    /** The cells of a line, with those of the lines below it that go on with a quoted cell of a row. */
+    private List<String> wholeRecord(Line first, List<String> cells, TraceHeader columns) throws IOException {
+        if (first.clipped()) {
+            throw tooLong();
+        }
+        if (!columns.leavesQuoteOpen(first.text())) {
+            return cells;
+        }
+        List<Line> below = new ArrayList<>();
+        StringBuilder record = new StringBuilder(first.text());
+        for (Line line = lines.next(); line != null; line = lines.next()) {
+            below.add(line);
+            record.append('\n').append(line.text());
+            if (line.text().indexOf('"') >= 0 && !columns.leavesQuoteOpen(record.toString())) {
+                List<String> all = columns.cells(record.toString());
+                if (columns.isFittedBy(all) && all.stream().noneMatch(SWALLOWED.asPredicate())) {
+                    return all;
+                }
+                break;
+            }
+            if (record.length() > Lines.LONGEST || LogLines.looksLikeRow(line.text())) {
+                break;
+            }
+        }
+        lines.unread(below);
+        if (below.stream().allMatch(line -> line.text().isBlank())) {
+            return cells;
+        }
+        throw new IllegalArgumentException("a quote that opens here is not closed on this line");
+    }
+
+    private static IllegalArgumentException tooLong() {
+        return new IllegalArgumentException(
+                "the line is longer than the limit of " + Text.count(Lines.LONGEST) + " characters");
+    }
+
+    /** Returns whether the line is a mark. Until one has named the format, they are comments like any other. */
+    private boolean takeMark(Line line) throws IOException {
+        Mark mark = Mark.in(line);
+        boolean opens = mark != null && mark.kind().equals("format") && !mark.words().isEmpty()
+                && mark.word(0).matches("[2-9]|[1-9]\\d{1,8}");
+        if (mark == null || !hasMarks && !opens) {
+            return false;
+        }
+        if (line.clipped()) {
+            throw tooLong();
+        }
+        if (!line.ended() && !opens && !LAST_MARKS.contains(mark.kind())) {
+            cutLine = line.number();
+            return true;
+        }
+        hasMarks = true;
+        try {
+            if (opens || mark.kind().equals("tag")) {
+                tag = opens ? "" : Mark.decode(String.join(" ", mark.words()));
+            }
+            marks.take(mark);
+        } catch (IllegalArgumentException e) {
+            if (line.ended()) {
+                throw new IllegalArgumentException(
+                        "the comment #lazyfree " + Text.printable(mark.kind()) + " is damaged: " + e.getMessage(), e);
+            }
+            cutLine = line.number();
+        }
+        return true;
+    }
+
+    @Override
     public List<String> notes() {
         List<String> notes = new ArrayList<>();
-        if (!header.hasStreams()) {
+        if (header != null && !header.hasStreams()) {
             notes.add("The trace has no Stream column, so every row is on the default stream.");
+        }
+        if (headlessLine != 0) {
+            notes.add("There is no header above the first row, on line " + headlessLine + ", so the columns are taken"
+                    + " to be RMM's. The start of the log may be missing.");
+        }
+        if (strayLine != 0) {
+            notes.add("The first line is only a part of a row, and was left out.");
         }
         if (repeatedHeaderLine != 0) {
             notes.add("The header comes again on line " + repeatedHeaderLine
                     + "; the rows below it count as the same run.");
         }
-        if (text.archiveIsCut()) {
+        otherLines.note("Passed over %s among the rows", "other line").ifPresent(notes::add);
+        prefixed.note("Read %s from behind other text", "row").ifPresent(notes::add);
+        if (file.archiveIsCut()) {
             notes.add("The gzip data ends early, so the end of the trace is missing.");
         }
         if (cutLine != 0) {
             notes.add("The last line, " + cutLine + ", is cut short and was left out.");
         }
         return notes;
-    }
-
-    @Override
-    public void close() throws IOException {
-        text.close();
     }
 }

@@ -39,7 +39,8 @@ class TraceReaderTest {
     private List<String> notes = List.of();
 
     private List<TraceRow> read(Path file) throws IOException {
-        try (TraceReader reader = TraceReader.open(file)) {
+        try (TraceFile bytes = TraceFile.open(file)) {
+            TraceReader reader = new TraceReader(bytes, mark -> { });
             List<TraceRow> rows = new ArrayList<>();
             for (TraceRow row = reader.next(); row != null; row = reader.next()) {
                 rows.add(row);
@@ -75,7 +76,7 @@ class TraceReaderTest {
     @Test
     void readsEveryFieldAndTheLine() throws IOException {
         assertThat(read("A title\n\n" + HEADER + "\n" + ROW))
-                .containsExactly(new TraceRow(5, 7, Action.ALLOCATE, 0xa00, 1048576, 16));
+                .containsExactly(new TraceRow(5, 7, 51_679_998_533L, Action.ALLOCATE, 0xa00, 1048576, 16, ""));
         assertThat(notes).isEmpty();
     }
 
@@ -85,6 +86,9 @@ class TraceReaderTest {
                 arguments("old times", PLAIN.replace('.', ':')),
                 arguments("nil", PLAIN.replace("failure,0x0", "failure,(nil)")),
                 arguments("decimal streams", PLAIN.replace("0x10\n", "16\n").replace("0x0\n", "0\n")),
+                arguments("deallocate", PLAIN.replace("free", "deallocate")),
+                arguments("a long preamble", "INFO Starting, with size 4\n".repeat(5000) + PLAIN),
+                arguments("a first column of two lines", "Note," + PLAIN.replace("\n7,", "\n\"a, b\nc, d\",7,")),
                 arguments("CRLF", PLAIN.replace("\n", "\r\n")),
                 arguments("CR", PLAIN.replace("\n", "\r")),
                 arguments("no last line break", PLAIN.strip()),
@@ -115,12 +119,69 @@ class TraceReaderTest {
     void readsWithAndWithoutByteOrderMark(String charset) throws IOException {
         assertPlain(read(PLAIN.getBytes(Charset.forName(charset))));
         assertPlain(read(("\ufeff" + PLAIN).getBytes(Charset.forName(charset))));
+        assertPlain(read(("\ufeffTitle \u4e0a\u2c22\n" + PLAIN).getBytes(Charset.forName(charset))));
+        assertThat(read("\ufeff\"Size\",Action,Pointer\n4\u202f096,free,1\n".getBytes(Charset.forName(charset))))
+                .extracting(TraceRow::size).containsExactly(4096L);
+    }
+
+    @Test
+    void readsAnEightBitEncoding() throws IOException {
+        assertPlain(read(("Gr\u00f6\u00dfe\n" + PLAIN).getBytes(Charset.forName("windows-1252"))));
+    }
+
+    static Stream<String> logLines() {
+        return Stream.of("26/03/02 10:15:01 INFO TorrentBroadcast: Reading variable 2 took 11 ms, from 2 peers",
+                "2026-03-02 10:15:01,123 WARN Pool: cannot allocate 1048576 bytes at 0x7f00, free 0, total 5",
+                "\tat ai.rapids.cudf.Rmm.allocate(Rmm.java:12)", "INFO the actions are allocate, free, and others",
+                "INFO sizes: 1, 2, 3, 4, 5, 6", "1,2,3,4,5,6", "\"main\" #1 prio=5 tid=0x00007f", "INFO a,\"open quote",
+                "[311][10:15:01:120441][error ] [A][Stream 0x2][Upstream 1024B][FAILURE maximum pool size exceeded]",
+                "{\"level\":\"INFO\",\"size\":4,\"msg\":\"free\"}", "|  1|free|  30|", "plan " + "a,".repeat(100_000));
+    }
+
+    @ParameterizedTest(name = "{index}")
+    @MethodSource("logLines")
+    void countsALogsOtherLines(String other) throws IOException {
+        assertPlain(read(PLAIN.replace("\n", "\n" + other + "\n").strip()));
+        assertThat(notes).containsExactly("Passed over 4 other lines among the rows (first on line 2).");
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"[pod/executor-1] $0", "2026-03-02T10:15:01.1Z stderr F $0", "\u001b[36m$0\u001b[0m",
+        "2026-03-02 10:15:01,123 INFO $0", "{\"log\":\"$0\\\\n\",\"stream\":\"stderr\"}"})
+    void readsRowsBehindACollectorsText(String form) throws IOException {
+        for (String content : List.of(PLAIN, PLAIN.replace(HEADER, ""))) {
+            assertThat(read((content + "INFO done\n").replaceAll(".+", form))).allMatch(row -> row.thread() == 7)
+                    .satisfies(rows -> assertPlain(List.copyOf(rows)));
+            assertThat(notes).anyMatch(note -> note.contains("1 other line")).anyMatch(note -> note.contains("3 rows"));
+        }
+    }
+
+    @Test
+    void readsARowThatBrokeIntoAnotherLine() throws IOException {
+        assertThat(read(PLAIN + "[Stage 1:=>  (0 + 1) / 2]" + ROW + "plan ".repeat(50_000) + ROW)).hasSize(5);
+        assertThat(notes).containsExactly("Read 2 rows from behind other text (first on line 5).");
+    }
+
+    @Test
+    void takesRowsWithoutAHeaderForRmms() throws IOException {
+        assertPlain(read(PLAIN.replace(HEADER, "INFO Running\n")));
+        assertThat(notes).singleElement().asString().contains("no header above the first row, on line 2");
+        assertPlain(read(PLAIN.replace(HEADER, ROW.substring(5))));
+        assertThat(notes).last().asString().contains("first line is only a part of a row");
+    }
+
+    @Test
+    void refusesARowThatALogLineToreAnywhere() {
+        for (int at = 2; at < ROW.length() - 1; at++) {
+            String torn = ROW.substring(0, at) + "26/03/02 10:15:01 INFO Executor: Running\n" + ROW.substring(at);
+            assertThatThrownBy(() -> read(PLAIN + torn + ROW), torn).hasMessageMatching(".*line [56]: .*");
+        }
     }
 
     @Test
     void findsColumnsByName() throws IOException {
         assertThat(read("size,pointer,action\n5,0xffffffffffffffff,free\n"))
-                .containsExactly(new TraceRow(2, 0, Action.FREE, -1, 5, 0));
+                .containsExactly(new TraceRow(2, 0, TraceRow.NO_TIME, Action.FREE, -1, 5, 0, ""));
         assertThat(notes).singleElement().asString().contains("no Stream column");
     }
 
@@ -172,9 +233,19 @@ class TraceReaderTest {
         return Stream.of(
                 arguments("", "the file is empty"),
                 arguments("hello\n", "no header such as"),
-                arguments("\n".repeat(1000) + PLAIN, "limit of 1,000 lines"),
                 arguments("PK\3\4", "save it as CSV"),
-                arguments(ROW + PLAIN, "line 1: this row has no header"),
+                arguments("FLR\0\0\2\0\1", "JDK Flight Recorder"),
+                arguments("PK\3\4\0\0[Content_Types].xml", "a spreadsheet"),
+                arguments("[ 311][10:15:01:120441][info  ] ----- RMM LOG BEGIN [PTDS DISABLED] -----\n",
+                        "RMM's debug log"),
+                arguments("{\"traceEvents\": [" + "{\"ph\": \"X\", \"size\": 1},".repeat(9000), "a profiler trace"),
+                arguments("{\n  \"schemaVersion\": 1,\n  \"deviceProperties\": [\n", "a profiler trace"),
+                arguments("timestamp, memory.used [MiB]\n2026/03/02 10:15:01.120, 12 MiB\n", "nvidia-smi"),
+                arguments("allocate,0xa00,4096\n" + PLAIN, "line 1: this row has no header"),
+                arguments(PLAIN + ROW.replace(',', ' ') + ROW, "line 5: the row has 1 cell"),
+                arguments(PLAIN + "[pod] " + ROW.replace("1048576", "10x8") + ROW, "line 5: Thread"),
+                arguments("Action,Pointer,Size\nallocate,1,2\nrealloc,1,2\n", "line 3: Action \"realloc\""),
+                arguments("Action,Pointer,Size\nallocate,1,lots\n", "line 2: Size \"lots\""),
                 arguments(PLAIN.replace("Size", "Bytes"), "line 1: the header has no column Size"),
                 arguments(PLAIN.replace("Time", "size"), "line 1: the header has two columns named Size"),
                 arguments(PLAIN + "7,0,free,0xa00\n" + ROW, "line 5: the row has 4 cells, but the header has 6"),
@@ -191,8 +262,7 @@ class TraceReaderTest {
                 arguments(PLAIN + "7,0,free,0xa00,oops,0x0", "line 5: Size \"oops\""),
                 arguments(PLAIN + "7,\"" + ROW.repeat(3), "line 5: a quote that opens here"),
                 arguments(PLAIN + "7,\"" + ROW.repeat(9000), "line 5: a quote that opens here"),
-                arguments(PLAIN + "x".repeat(100_000), "line 5: the line is longer than the limit of 4,096"),
-                arguments(PLAIN + ROW.repeat(5000) + "x".repeat(5000), "line 5005: the line is longer"));
+                arguments(PLAIN + ROW.strip().repeat(5000), "line 5: the line is longer than the limit of 65,536"));
     }
 
     @ParameterizedTest(name = "{1}")
@@ -211,6 +281,17 @@ class TraceReaderTest {
     @Test
     void readsARealTraceToItsEnd() throws IOException {
         assertThat(read(Fixtures.MLP_RAGGED))
-                .hasSize(33_616).endsWith(new TraceRow(33_617, 1, Action.FREE, 0x7fbcf4a17c00L, 40960, 0));
+                .hasSize(33_616)
+                .endsWith(new TraceRow(33_617, 1, 1_436_649, Action.FREE, 0x7fbcf4a17c00L, 40960, 0, ""));
+    }
+
+    @Test
+    void aTraceFromTheFirstReleaseOpensWhole() throws IOException {
+        assertThat(read(Fixtures.RECORDED.resolve("0.1.0.csv"))).hasSize(15).contains(
+                new TraceRow(4, 1, 27_129_010_326L, Action.ALLOCATE, 0x40300c00000L, 1 << 24, 0x55d0c0de1000L, ""),
+                new TraceRow(8, 2, 27_129_017_762L, Action.FREE, 0x40281200000L, 70_000, 2, ""),
+                new TraceRow(9, 1, 27_129_017_846L, Action.FAILURE, 0, 1 << 25, 0, ""),
+                new TraceRow(12, 1, 27_129_039_715L, Action.FAILURE, 0, Long.MAX_VALUE, 0, ""));
+        assertThat(notes).isEmpty();
     }
 }
