@@ -60,6 +60,7 @@ struct Steps {
 
   explicit Steps(const char* path) {
     std::ifstream in(path, std::ios::binary);
+    // The peak, which ends the file, is shorter than a step and is left unread.
     for (Step step; in.read(reinterpret_cast<char*>(&step), sizeof step);) {
       steps.push_back(step);
       // The spare room keeps two threads' blocks off one cache line.

@@ -7,14 +7,17 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
 
-/** A trace as a slot, a stream and a size for each call, where size 0 is a free. Java and C++ replay one file of it. */
-record Steps(int[] slots, int[] streams, long[] sizes) {
+/**
+ * A trace as a slot, a stream and a size for each call, where size 0 is a free. Java and C++ replay one file of it,
+ * which ends with the peak.
+ */
+record Steps(int[] slots, int[] streams, long[] sizes, long peakLiveBytes) {
     private static final int STEP_BYTES = 2 * Integer.BYTES + Long.BYTES;
 
     static Steps load(Path file) throws IOException {
         ByteBuffer bytes = ByteBuffer.wrap(Files.readAllBytes(file)).order(ByteOrder.nativeOrder());
         int count = bytes.remaining() / STEP_BYTES;
-        Steps steps = new Steps(new int[count], new int[count], new long[count]);
+        Steps steps = new Steps(new int[count], new int[count], new long[count], bytes.getLong(count * STEP_BYTES));
         for (int i = 0; i < count; i++) {
             steps.slots[i] = bytes.getInt();
             steps.streams[i] = bytes.getInt();
@@ -24,11 +27,11 @@ record Steps(int[] slots, int[] streams, long[] sizes) {
     }
 
     void save(Path file) throws IOException {
-        ByteBuffer bytes = ByteBuffer.allocate(count() * STEP_BYTES).order(ByteOrder.nativeOrder());
+        ByteBuffer bytes = ByteBuffer.allocate(count() * STEP_BYTES + Long.BYTES).order(ByteOrder.nativeOrder());
         for (int i = 0; i < count(); i++) {
             bytes.putInt(slots[i]).putInt(streams[i]).putLong(sizes[i]);
         }
-        Files.write(file, bytes.array());
+        Files.write(file, bytes.putLong(peakLiveBytes).array());
     }
 
     int count() {
@@ -42,17 +45,5 @@ record Steps(int[] slots, int[] streams, long[] sizes) {
 
     int streamCount() {
         return Arrays.stream(streams).max().orElse(0) + 1;
-    }
-
-    long peakLiveBytes() {
-        long[] held = new long[slotCount()];
-        long live = 0;
-        long peak = 0;
-        for (int i = 0; i < count(); i++) {
-            live += sizes[i] - held[slots[i]];
-            held[slots[i]] = sizes[i];
-            peak = Math.max(peak, live);
-        }
-        return peak;
     }
 }

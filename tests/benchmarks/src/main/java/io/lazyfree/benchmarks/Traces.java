@@ -31,16 +31,19 @@ final class Traces {
         return trace.getFileName().toString().replaceFirst(ENDING, "");
     }
 
-    /** Leaves out the requests that failed in the recording. */
+    /** Leaves out trims, and the requests that failed in the recording. */
     static Steps read(Path file) throws IOException {
         List<Step> steps = new ArrayList<>();
+        long peak;
         try (Trace trace = Trace.load(file, Progress.silent())) {
-            trace.steps().visit(step -> step.action() == Action.FAILURE || steps.add(step));
+            trace.steps().visit(step -> step.action() == Action.FAILURE || step.action() == Action.TRIM
+                    || steps.add(step));
+            peak = trace.holdings().peakBytes();
         }
         // Streams are numbered from 0 whether or not the default one was used.
         int lowest = steps.stream().mapToInt(Step::stream).min().orElse(0);
         return new Steps(steps.stream().mapToInt(Step::slot).toArray(),
                 steps.stream().mapToInt(step -> step.stream() - lowest).toArray(),
-                steps.stream().mapToLong(step -> step.action() == Action.FREE ? 0 : step.size()).toArray());
+                steps.stream().mapToLong(step -> step.action() == Action.FREE ? 0 : step.size()).toArray(), peak);
     }
 }
