@@ -65,7 +65,7 @@ enum {
   LAZYFREE_FLAG_DELAY_REUSE = 2,    /* keep freed blocks out of use a while, to catch stale frees */
   LAZYFREE_FLAG_POISON = 4,         /* fill each block with 0xFF before handing it out */
   LAZYFREE_FLAG_PLAIN_SEGMENTS = 8, /* take memory as cudaMalloc does, for CUDA IPC and NCCL */
-  LAZYFREE_FLAG_PEER_ACCESS = 16    /* let every GPU that can reach this one use its pages */
+  LAZYFREE_FLAG_PEER_ACCESS = 16    /* open the pages to peer GPUs and to GPUDirect RDMA */
 };
 
 /* Stands for 0 in the two options where 0 asks for the default. */

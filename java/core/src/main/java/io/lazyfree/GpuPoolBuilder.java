@@ -143,8 +143,9 @@ public final class GpuPoolBuilder {
 
     /**
      * Lets every GPU that can reach this one read and write the pool's pages, which
-     * {@code cudaDeviceEnablePeerAccess} does not cover. A pool without pages, such as one of
-     * {@linkplain #plainSegments plain segments}, refuses the option.
+     * {@code cudaDeviceEnablePeerAccess} does not cover, and makes them capable of GPUDirect RDMA where the GPU is.
+     * Idle pages are then exchanged instead of moved, which waits for the work queued on them. A pool without pages,
+     * such as one of {@linkplain #plainSegments plain segments}, refuses the option.
      *
      * @param granted off by default
      * @return this builder

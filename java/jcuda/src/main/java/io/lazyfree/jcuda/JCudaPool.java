@@ -109,7 +109,7 @@ public final class JCudaPool {
 
     /**
      * Frees a block on the stream that it was allocated on. Like {@code cudaFree} it leaves the pointer
-     * object unchanged; unlike it, it does not wait for the GPU.
+     * object unchanged; unlike it, it waits for the GPU only where {@link GpuPool#free(long)} does.
      *
      * @param pointer the start of a live block; one that was never filled is ignored
      * @throws IllegalArgumentException if the pointer is from {@code Pointer.to}

@@ -73,7 +73,7 @@ public enum PoolOption {
     /** Those that decide where blocks go. A trace must not be able to choose a device, or a file to write. */
     private boolean isRecorded() {
         return switch (this) {
-            case STRATEGY, MEMORY, LIMIT, INITIAL_SIZE, HEADROOM, MAX_IDLE, FRUGAL, PLAIN_SEGMENTS -> true;
+            case STRATEGY, MEMORY, LIMIT, INITIAL_SIZE, HEADROOM, MAX_IDLE, FRUGAL, PLAIN_SEGMENTS, PEER_ACCESS -> true;
             default -> false;
         };
     }
