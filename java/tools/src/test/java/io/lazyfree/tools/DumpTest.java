@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.catchThrowableOfType;
 import com.google.gson.JsonObject;
 import io.lazyfree.AllocationTag;
 import io.lazyfree.BufferScope;
+import io.lazyfree.CaptureScope;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuOutOfMemoryException.Verdict;
 import io.lazyfree.GpuPool;
@@ -207,6 +208,27 @@ class DumpTest {
                 .forEach(each -> sizes.add(each.getAsJsonObject().get("requestedBytes").getAsLong() / MIB));
         assertThat(sizes).containsExactly(200L, 201L, 202L, 203L, 204L, 219L);
         assertThat(run.number("recordedFailures", "reproduced")).isEqualTo(20);
+    }
+
+    @Test
+    void aBlockThatAGraphHoldsStandsInTheWayAgain() {
+        try (GpuPool pool = job().build(); GpuStream stream = pool.register(0x100);
+                CaptureScope graph = pool.beginCapture(stream)) {
+            pool.free(pool.allocate(100 * MIB, stream), stream);
+            graph.endCapture();
+            failure(() -> pool.allocate(50 * MIB));
+        }
+        assertThat(run("replay", dump()).out()).contains("reproduced 1 of 1", "(freed but still in use) 100 MiB");
+    }
+
+    @Test
+    void aDumpOnDemandSaysWhatItCannotTell() {
+        Path file;
+        try (GpuPool pool = job().build()) {
+            failure(() -> pool.allocate(200 * MIB));
+            file = pool.dump(directory.resolve("later.csv"));
+        }
+        assertThat(run("replay", file).out()).contains("1 given up", "A dump marks only the failure that caused it");
     }
 
     @Test

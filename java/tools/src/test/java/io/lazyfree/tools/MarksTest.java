@@ -89,6 +89,13 @@ class MarksTest {
     }
 
     @Test
+    void aFailureWithoutThePoolsStateMeetsTheReplaysLayout() throws IOException {
+        String brief = TAKEN.replaceAll("#lazyfree pages.*| liveBytes=.*", "");
+        assertThat(replay(brief).out()).contains("reproduced 0 of 1", "failed in the job, but finds room here");
+        assertThat(replay(brief, "--limit=32m").out()).contains("reproduced 1 of 1");
+    }
+
+    @Test
     void aTrimIsReplayed() throws IOException {
         String trimmed = OPENING + "1,,allocate,1,8388608,0\n1,,free,1,1,0\n#lazyfree trim\n#lazyfree end\n";
         assertThat(replay(trimmed, "--json").number("pool", "reservedBytes")).isZero();

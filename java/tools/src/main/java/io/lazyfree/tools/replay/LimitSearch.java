@@ -4,6 +4,7 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.tools.text.Progress;
 import io.lazyfree.tools.text.Text;
+import io.lazyfree.tools.trace.Account;
 import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Holdings;
 import io.lazyfree.tools.trace.Trace;
@@ -60,9 +61,8 @@ public final class LimitSearch {
         Failures failures = trace.failures();
         OptionalLong toComplete = search(held.peakBytes(), outcome -> true);
         // A limit below the pages that the job had would seem to help, only because its layout cannot be tried there.
-        long pages = mode.stage() == null ? 0 : failures.kept().stream()
-                .filter(failure -> failures.fate(failure.step()) == Failures.Fate.REAL && failure.account() != null)
-                .mapToLong(failure -> failure.account().reservedBytes()).max().orElse(0);
+        long pages = mode.stage() == null ? 0
+                : failures.realStates().stream().mapToLong(Account.State::reservedBytes).max().orElse(0);
         OptionalLong toAvoid = failures.real() == 0 ? toComplete
                 : search(Math.max(pages, held.peakWithRealFailures()), outcome -> outcome.realReproduced() == 0);
         return new Limits(toComplete, toAvoid, failures.attempts() == failures.reachedCaller() ? toAvoid

@@ -39,7 +39,7 @@ public final class Replay {
      *
      * @param streams where the steps are queued
      * @param asRecorded whether the pool is like the job's, so that a served row that finds no room is passed over
-     * @param stage where failures that have an account are tried first, or null if the job's layout does not apply
+     * @param stage where failures that have a state are tried first, or null if the job's layout does not apply
      */
     public record Mode(Streams streams, boolean asRecorded, @Nullable Stage stage) {
         public static Mode of(Streams streams) {
@@ -223,8 +223,8 @@ public final class Replay {
 
     private @Nullable GpuOutOfMemoryException onStage(Failure failure) {
         try {
-            return mode.stage() == null || failure.account() == null
-                    ? null : mode.stage().retry(trace, failure, failure.account());
+            return mode.stage() == null || failure.state() == null
+                    ? null : mode.stage().retry(trace, failure, failure.state());
         } catch (IllegalArgumentException e) {
             unstaged.add(failure.step().line());
             return null;

@@ -19,13 +19,13 @@ import org.jspecify.annotations.Nullable;
  * @param shared whether other processes hold as much of the device as they did when the job failed
  */
 public record Stage(GpuPoolBuilder options, long deviceBytes, boolean shared) {
-    private static final String HELD = "freed, but held by a graph or a copy";
+    private static final String HELD = "(freed but still in use)";
 
     /** Null if it finds room. Throws {@link IllegalArgumentException} if the layout does not fit these options. */
-    @Nullable GpuOutOfMemoryException retry(Trace trace, Failure failure, Account account) {
-        long notFree = Math.max(0, deviceBytes - account.freeBytes());
-        Scene scene = new Scene(deviceBytes, shared ? Math.max(0, notFree - account.reservedBytes()) : 0);
-        for (Account.Run run : account.pages()) {
+    @Nullable GpuOutOfMemoryException retry(Trace trace, Failure failure, Account.State state) {
+        long notFree = Math.max(0, deviceBytes - state.freeBytes());
+        Scene scene = new Scene(deviceBytes, shared ? Math.max(0, notFree - state.reservedBytes()) : 0);
+        for (Account.Run run : state.pages()) {
             for (long page = 0; page < run.count(); page++) {
                 scene.page(run.address() + page * run.size(), run.size());
             }
@@ -34,7 +34,7 @@ public record Stage(GpuPoolBuilder options, long deviceBytes, boolean shared) {
             scene.block(block.pointer(), block.size(), Replay.handle(block), Replay.tag(trace, block));
         }
         long stream = Replay.handle(failure.step());
-        account.held().forEach(block -> scene.block(block.address(), block.size(), stream, AllocationTag.of(HELD)));
+        state.held().forEach(block -> scene.block(block.address(), block.size(), stream, AllocationTag.of(HELD)));
         return scene.retry(options, failure.step().size(), stream);
     }
 }

@@ -78,9 +78,13 @@ record Incident(Trace trace, Step step, @Nullable Failure failure, @Nullable Gpu
                 + (failure == null || failure.thread() == 0 ? "" : " by thread " + failure.thread())
                 + (step.tag() == 0 ? "" : " for " + trace.tags().get(step.tag())) + ". ";
         return Text.printable(request + (account == null ? fate() : "It reached the caller: "
-                + account.verdict().toLowerCase(Locale.ROOT).replace('_', ' ') + ", with "
-                + Text.size(account.liveBytes()) + " live, " + Text.size(account.reservedBytes()) + " reserved and "
-                + Text.size(account.freeBytes()) + " free on the device."));
+                + account.verdict().toLowerCase(Locale.ROOT).replace('_', ' ') + describe(account.state()) + "."));
+    }
+
+    private static String describe(Account.@Nullable State state) {
+        return state == null ? "" : ", with " + Text.size(state.liveBytes()) + " live, "
+                + Text.size(state.reservedBytes()) + " reserved and " + Text.size(state.freeBytes())
+                + " free on the device";
     }
 
     private String fate() {

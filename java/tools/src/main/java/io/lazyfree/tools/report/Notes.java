@@ -5,7 +5,6 @@ import io.lazyfree.tools.replay.Replay;
 import io.lazyfree.tools.text.Text;
 import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Failures.Evidence;
-import io.lazyfree.tools.trace.Failures.Failure;
 import io.lazyfree.tools.trace.Trace;
 import java.util.ArrayList;
 import java.util.List;
@@ -47,6 +46,10 @@ final class Notes {
             notes.add("Of the failures that reached the caller, the first " + Failures.KEPT + " and the last are shown"
                     + (report.setup().mode().stage() == null ? "." : ", and only those meet the job's layout."));
         }
+        if (trace.recording().isDump() && failures.rescued() + failures.abandoned() > 0) {
+            notes.add("A dump marks only the failure that caused it. An earlier one that the job caught counts as"
+                    + " given up, or as rescued if it was tried again.");
+        }
         beyondDevice(report).ifPresent(notes::add);
         return notes;
     }
@@ -54,12 +57,10 @@ final class Notes {
     /** The search's device never fills, but the job's did. */
     private static Optional<String> beyondDevice(Report report) {
         LimitSearch.Limits limits = report.limits();
-        Failures failures = report.trace().failures();
         long wanted = limits == null ? 0 : limits.toAvoidRealFailures().orElse(0);
         long headroom = report.trace().recording().headroomBytes();
-        return failures.kept().stream().filter(failure -> failures.fate(failure.step()) == Failures.Fate.REAL)
-                .map(Failure::account).filter(account -> account != null)
-                .map(account -> account.reservedBytes() + Math.max(0, account.freeBytes() - headroom))
+        return report.trace().failures().realStates().stream()
+                .map(state -> state.reservedBytes() + Math.max(0, state.freeBytes() - headroom))
                 .filter(room -> room < wanted).findFirst().map(room -> "The job's device had room for only "
                         + Text.size(room) + " when it failed, so a higher limit alone would not have helped.");
     }

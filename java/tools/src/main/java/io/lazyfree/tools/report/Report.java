@@ -112,7 +112,7 @@ public record Report(Trace trace, Setup setup, Replay.Outcome outcome, LimitSear
         return failures.attempts() == 0 ? Optional.empty() : Optional.of(
                 Text.count(failures.reachedCaller()) + " reached the caller, " + Text.count(failures.rescued())
                 + " rescued by a spill or a retry"
-                + (failures.abandoned() == 0 ? "" : ", " + Text.count(failures.abandoned()) + " only tried")
+                + (failures.abandoned() == 0 ? "" : ", " + Text.count(failures.abandoned()) + " given up")
                 + (failures.evidence() == Evidence.INFERRED ? " (inferred from each thread's next request)" : ""));
     }
 

@@ -6,6 +6,7 @@ import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /** What became of each attempt that found no room. A thread's attempts in a row at one size are one request. */
@@ -37,7 +38,11 @@ public final class Failures {
     }
 
     /** An attempt that found no room. Only a marked one has an account. */
-    public record Failure(Step step, long thread, @Nullable Account account) {}
+    public record Failure(Step step, long thread, @Nullable Account account) {
+        public Account.@Nullable State state() {
+            return account == null ? null : account.state();
+        }
+    }
 
     /** Two bits for each attempt. */
     private final BitSet fates = new BitSet();
@@ -155,6 +160,12 @@ public final class Failures {
     /** The first few that reached the caller, and the last, in order. */
     public List<Failure> kept() {
         return List.copyOf(kept);
+    }
+
+    /** The states of the kept failures that are {@link Fate#REAL}. */
+    public List<Account.State> realStates() {
+        return kept.stream().filter(failure -> fate(failure.step()) == Fate.REAL).map(Failure::state)
+                .filter(Objects::nonNull).toList();
     }
 
     /** The kept failure at a step, or null. */

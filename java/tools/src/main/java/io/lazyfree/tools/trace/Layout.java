@@ -38,8 +38,10 @@ final class Layout {
 
     /** The account of a failure. What was gathered goes into it. */
     Account close(Mark failed) {
-        Account account = new Account(failed.text("verdict"), failed.values().get("budget"), failed.amount("liveBytes"),
-                failed.amount("reservedBytes"), failed.amount("freeBytes"), List.copyOf(pages), List.copyOf(held));
+        boolean brief = pages.isEmpty() && !failed.values().containsKey("reservedBytes");
+        Account account = new Account(failed.text("verdict"), failed.values().get("budget"), brief ? null
+                : new Account.State(failed.amount("liveBytes"), failed.amount("reservedBytes"),
+                        failed.amount("freeBytes"), List.copyOf(pages), List.copyOf(held)));
         pages.clear();
         held.clear();
         pageCount = 0;

@@ -21,7 +21,7 @@ public final class Recording {
     private Map<String, String> options = Map.of();
     private long headroomBytes;
     private @Nullable Device device;
-    private long earlierOperations;
+    private long earlierOperations = -1;
     private boolean ended;
     private boolean hasOtherOptions;
 
@@ -71,6 +71,10 @@ public final class Recording {
     /** Whether the format has an end mark, and this trace lacks it. */
     public boolean isCutOff() {
         return format > 1 && !ended;
+    }
+
+    public boolean isDump() {
+        return earlierOperations >= 0;
     }
 
     List<String> notes() {
