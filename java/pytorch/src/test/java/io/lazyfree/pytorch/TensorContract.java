@@ -70,8 +70,10 @@ abstract class TensorContract extends Installed {
     @Test
     void runningOutThrowsLibtorchsErrorWithTheReport() {
         long tensor = StandIn.allocate(60 * MIB);
+        long failures = pool.stats().failures();
         assertThatThrownBy(() -> StandIn.allocate(60 * MIB)).isInstanceOf(StandIn.OutOfMemory.class)
                 .hasMessageStartingWith("CUDA out of memory.").hasMessageContainingAll("limit", "PyTorch");
+        assertThat(pool.stats().failures()).isEqualTo(failures + 1);
         assertThatThrownBy(() -> StandIn.allocate(-1)).hasMessageContaining("lazyfree");
         StandIn.free(tensor);
         assertThat(StandIn.temporary(60 * MIB)).isNotZero();
