@@ -1,6 +1,7 @@
 //! An arena's counters, which anyone may read without its lock.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Only the holder of the arena's lock counts, so no count needs an atomic addition. The counts belong
 /// to the slot, and run on from one stream to the next.
@@ -52,7 +53,7 @@ impl Gauge {
     pub(super) fn count_free(&self, size: u64) -> u64 {
         let live = self.live_bytes() - size;
         self.live_bytes.store(live, Relaxed);
-        self.frees.store(self.frees() + 1, Relaxed);
+        self.frees.store(self.frees.load(Relaxed) + 1, Release);
         live
     }
 
@@ -91,9 +92,10 @@ impl Gauge {
         self.allocations.load(Relaxed)
     }
 
+    /// Allocations that are read after this are no fewer.
     #[inline]
     pub fn frees(&self) -> u64 {
-        self.frees.load(Relaxed)
+        self.frees.load(Acquire)
     }
 
     #[inline]

@@ -5,7 +5,8 @@
 //! the turn. When they collide, their arenas run *loose*, and the sum is sampled instead.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
 
 use parking_lot::Mutex;
 
@@ -68,6 +69,7 @@ impl State {
         if live > peak && self.loose.len() > 1 {
             // Bytes that pass from one thread to another during a reading count twice, but not in two.
             let first: Vec<_> = active().map(Gauge::live_bytes).collect();
+            fence(Acquire);
             live = self.resting_bytes
                 + active().zip(first).map(|(it, first)| it.live_bytes().min(first)).sum::<u64>();
         }

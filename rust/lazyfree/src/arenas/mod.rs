@@ -408,11 +408,13 @@ impl Arenas {
 
     /// Has warm frees leave this many bytes live. Of several threads, the last one sees the newest figure.
     pub fn keep_live(&self, least: impl Fn() -> u64) {
-        let mut now = least();
-        while self.context.least_live.load(SeqCst) != now {
-            self.context.least_live.store(now, SeqCst);
+        loop {
             std::sync::atomic::fence(SeqCst);
-            now = least();
+            let now = least();
+            if self.context.least_live.load(SeqCst) == now {
+                return;
+            }
+            self.context.least_live.store(now, SeqCst);
         }
     }
 
