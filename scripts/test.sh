@@ -37,7 +37,7 @@ test_java() {
     else
         skip "comparing the jars with the release's" "it needs a clone with its history"
     fi
-    run_gradle "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
+    run_gradle --parallel "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
 }
 
 test_c() {
@@ -59,15 +59,21 @@ test_kernel_header() {
     fi
 }
 
-# Gradle reads this as -Pportable, so the tests run on the library that is shipped.
-export ORG_GRADLE_PROJECT_portable=true
+# Gradle reads these as -P options, so the tests run on the library that is shipped, and build no other platform's.
+export ORG_GRADLE_PROJECT_portable=true ORG_GRADLE_PROJECT_platforms=''
 if [[ $(uname) != Linux ]] || ! use_zig; then
     skip "the library for glibc 2.17" \
         "it needs Linux and Python 3 with its venv module; plain cargo builds one for this machine instead"
     ORG_GRADLE_PROJECT_portable=false
 fi
 
-cargo test --workspace --locked
+# Optimising the library as a whole keeps only one core busy, and so does compiling the crate's tests.
+run_gradle --quiet :lazyfree:jar :lazyfree-pytorch:jar &
+library=$!
+status=0
+cargo test --workspace --locked || status=$?
+wait "$library"
+((status == 0)) || exit "$status"
 test_java
 test_c
 test_kernel_header

@@ -2,6 +2,7 @@
 # Finds or fetches the tools that ./dev runs. Sourced from the project's root.
 
 readonly GRADLE_VERSION=9.3.1
+readonly GLIBC_VERSION=2.17
 readonly ROOT=$PWD
 readonly TOOLS="${LAZYFREE_TOOLS:-$ROOT/.tools}"
 
@@ -64,18 +65,26 @@ use_python_tools() {
     PATH=$TOOLS/python/bin:$PATH
 }
 
-# Prints the Linux architectures that this Rust can build for.
-portable_architectures() {
-    local arch
-    for arch in x86_64 aarch64; do
-        if [[ -d $(rustc --print target-libdir --target "$arch-unknown-linux-gnu") ]]; then
-            echo "$arch"
-        fi
-    done
+# Prints Rust's name for a platform of the jar.
+rust_target() {
+    case $1 in
+        linux-x86_64 | linux-aarch64) echo "${1#linux-}-unknown-linux-gnu" ;;
+        windows-x86_64) echo x86_64-pc-windows-gnu ;;
+        *) fail "there is no platform $1; they are linux-x86_64, linux-aarch64 and windows-x86_64" ;;
+    esac
+}
+
+# Like rust_target, with the oldest glibc that the library is to run on.
+zig_target() {
+    rust_target "$1" | sed "/linux/s/$/.$GLIBC_VERSION/"
+}
+
+use_rust_target() {
+    [[ -d $(rustc --print target-libdir --target "$1") ]] || rustup target add "$1"
 }
 
 use_zig() {
-    [[ -n $(portable_architectures) ]] && use_python_tools cargo-zigbuild ziglang
+    use_python_tools cargo-zigbuild ziglang
 }
 
 # Gradle fetches SystemDS, which its agent is compiled against, with pip.

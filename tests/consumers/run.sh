@@ -86,12 +86,14 @@ check_gradle() {
 check_gradle_git() {
     has_git_for "the Gradle source dependency" || return 0
     snapshot
-    # Cargo rebuilds lazyfree from the clone, but can keep the third-party crates that the checkout built.
-    local built=${CARGO_TARGET_DIR:-target}/release
+    # Cargo rebuilds lazyfree from the clone, but can keep the macros and build scripts that the checkout built.
+    local built=${CARGO_TARGET_DIR:-target}/portable/release
     mkdir -p "$scratch/target"
     [[ ! -d $built ]] || cp -Rp "$built" "$scratch/target"
     (
-        unset ORG_GRADLE_PROJECT_portable
+        unset ORG_GRADLE_PROJECT_portable ORG_GRADLE_PROJECT_platforms
+        # This is about the way to the library. The other checks run an optimised one.
+        export CARGO_PROFILE_RELEASE_{OPT_LEVEL=0,LTO=off,CODEGEN_UNITS=16}
         CARGO_TARGET_DIR=$scratch/target run_with_gradle gradle-git "-PlazyfreeGit=file://$scratch/lazyfree"
     )
 }

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 
 /// The host's available and total memory, where the system tells.
+#[cfg(not(windows))]
 pub fn memory() -> Option<(u64, u64)> {
     let report = std::fs::read_to_string("/proc/meminfo").ok()?;
     let bytes = |key| {
@@ -10,6 +11,15 @@ pub fn memory() -> Option<(u64, u64)> {
         Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
     };
     Some((bytes("MemAvailable:")?, bytes("MemTotal:")?))
+}
+
+/// The host's available and total memory, where the system tells.
+#[cfg(windows)]
+pub fn memory() -> Option<(u64, u64)> {
+    use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the structure is ours, and states its length.
+    (unsafe { GlobalMemoryStatusEx(&mut status) } != 0).then_some((status.ullAvailPhys, status.ullTotalPhys))
 }
 
 /// Asks for huge pages under memory that is not yet touched. In a table of many megabytes, a random
@@ -34,5 +44,25 @@ pub fn at_exit(hook: extern "C" fn()) {
     unsafe {
         libc::atexit(hook);
     }
+    // A DLL's own `atexit` runs once the other threads are killed. That of the C runtime which the JVM exits
+    // through runs before.
+    #[cfg(windows)]
+    if let Ok(runtime) = libloading::os::windows::Library::open_already_loaded("ucrtbase.dll") {
+        // SAFETY: as on Linux, and the signature is that of corecrt_startup.h.
+        unsafe {
+            if let Ok(register) = runtime.get::<unsafe extern "C" fn(extern "C" fn()) -> i32>("_crt_atexit") {
+                register(hook);
+            }
+        }
+    }
     let _ = hook;
+}
+
+#[cfg(all(test, any(target_os = "linux", windows)))]
+mod tests {
+    #[test]
+    fn the_host_tells_its_memory_in_bytes() {
+        let (available, total) = super::memory().unwrap();
+        assert!(0 < available && available <= total && total > 256 << 20, "{available} of {total}");
+    }
 }

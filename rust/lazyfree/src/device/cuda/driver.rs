@@ -1,20 +1,19 @@
 //! The CUDA driver's entry points, loaded at run time.
 //!
-//! cudarc finds the library and supplies the structures. The functions are declared here as
+//! cudarc supplies the structures. The functions are declared here as
 //! returning `u32`, because cudarc's `CUresult` is a closed enum, in which a code from a newer
 //! driver would be undefined behaviour. Opaque handles travel as `u64`.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::{self, CUmemAccessDesc, CUmemAllocationProp};
+use cudarc::driver::sys::{CUmemAccessDesc, CUmemAllocationProp};
 use libloading::Library;
 
 use crate::device::{DriverError, DriverResult};
 
 const _: () = assert!(size_of::<usize>() == 8, "handles and sizes are passed as u64");
 
-const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
 /// `CUDA_ERROR_NOT_FOUND`, which also stands for an entry point that the driver lacks.
 pub const NOT_FOUND: u32 = 500;
@@ -110,6 +109,10 @@ pub fn missing(function: &str) -> DriverError {
     DriverError::new(NOT_FOUND, "CUDA_ERROR_NOT_FOUND", context)
 }
 
+fn no_driver(why: &str) -> DriverError {
+    DriverError::new(NO_DEVICE, "CUDA_ERROR_NO_DEVICE", format!("no NVIDIA driver was found ({why})"))
+}
+
 impl Driver {
     /// The initialised driver, or why there is none.
     pub fn get() -> DriverResult<&'static Self> {
@@ -117,14 +120,25 @@ impl Driver {
         DRIVER.as_ref().map_err(Clone::clone)
     }
 
+    /// Only from the system's folder, where the driver puts it. The usual search takes in the working directory.
+    #[cfg(windows)]
     fn load() -> DriverResult<Self> {
+        use libloading::os::windows::{self, LOAD_LIBRARY_SEARCH_SYSTEM32};
+        // SAFETY: loading the driver runs its initialisers, which have no preconditions.
+        let library =
+            unsafe { windows::Library::load_with_flags("nvcuda.dll", LOAD_LIBRARY_SEARCH_SYSTEM32) };
+        let library = library.map_err(|_| no_driver("nvcuda.dll is not in System32"))?;
+        Self::initialise(Box::leak(Box::new(library.into())))
+    }
+
+    #[cfg(not(windows))]
+    fn load() -> DriverResult<Self> {
+        use cudarc::driver::sys;
+        const STUB_LIBRARY: u32 = 34;
         // SAFETY: loading libcuda runs its initialisers, which have no preconditions. `culib` would
         // panic without the library, hence the test.
         let library = unsafe { sys::is_culib_present().then(|| sys::culib()) };
-        let library = library.ok_or_else(|| {
-            let context = "no NVIDIA driver was found (libcuda.so.1 is not on the library path)";
-            DriverError::new(NO_DEVICE, "CUDA_ERROR_NO_DEVICE", context)
-        })?;
+        let library = library.ok_or_else(|| no_driver("libcuda.so.1 is not on the library path"))?;
         Self::initialise(library).or_else(|error| {
             if error.code != STUB_LIBRARY {
                 return Err(error);

@@ -67,7 +67,7 @@ macro_rules! in_context {
 /// Like `in_context`, for a call that a global-mode capture on another thread would otherwise forbid.
 macro_rules! beside_captures {
     ($device:ident, $($call:tt)*) => {
-        $device.enter(|| $device.relaxed(|| call!($device.driver, $($call)*)))
+        $device.enter_relaxed(&mut || call!($device.driver, $($call)*))
     };
 }
 
@@ -75,7 +75,7 @@ macro_rules! beside_captures {
 macro_rules! even_after_reset {
     ($device:ident, $($call:tt)*) => {
         if $device.was_reset() {
-            $device.relaxed(|| call!($device.driver, $($call)*))
+            $device.relaxed(&mut || call!($device.driver, $($call)*))
         } else {
             beside_captures!($device, $($call)*)
         }
@@ -125,7 +125,13 @@ impl CudaDevice {
         outcome
     }
 
-    fn relaxed(&self, work: impl FnOnce() -> DriverResult<()>) -> DriverResult<()> {
+    /// One copy serves all entry points, which keeps the library small.
+    #[inline(never)]
+    fn enter_relaxed(&self, work: &mut dyn FnMut() -> DriverResult<()>) -> DriverResult<()> {
+        self.enter(|| self.relaxed(work))
+    }
+
+    fn relaxed(&self, work: &mut dyn FnMut() -> DriverResult<()>) -> DriverResult<()> {
         let mut mode = CAPTURE_MODE_RELAXED;
         let exchanged = call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)).is_ok();
         let outcome = work();

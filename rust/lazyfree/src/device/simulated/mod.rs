@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memory::Space;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use timeline::Timeline;
 
 use super::host_memory::HostMemory;
@@ -61,6 +61,13 @@ struct State {
 }
 
 impl State {
+    #[cold]
+    fn note_failure(&mut self, error: &DriverError) {
+        if error.code == ILLEGAL_STATE {
+            self.violations.push(error.context.clone());
+        }
+    }
+
     fn require_unused(&self, address: u64, size: u64) -> DriverResult<()> {
         require(self.timeline.users(address, size).next().is_none(), "releasing memory under pending work")
     }
@@ -135,6 +142,12 @@ impl SimulatedDevice {
 
     /// Counts a driver call, and blocks or fails it if a test asked for that.
     fn call<T>(&self, name: &str, work: impl FnOnce(&mut State) -> DriverResult<T>) -> DriverResult<T> {
+        let mut state = self.admit(name)?;
+        work(&mut state).inspect_err(|error| state.note_failure(error))
+    }
+
+    #[inline(never)]
+    fn admit(&self, name: &str) -> DriverResult<MutexGuard<'_, State>> {
         #[cfg(test)]
         self.stalls.pass(name);
         if self.was_reset() && !OUTLAST_RESET.contains(&name) {
@@ -145,11 +158,7 @@ impl SimulatedDevice {
         if let Some((_, code)) = state.fault.as_ref().filter(|(calls, _)| calls.contains(&state.calls)) {
             return Err(DriverError::new(*code, "injected", "a simulated call failed"));
         }
-        work(&mut state).inspect_err(|error| {
-            if error.code == ILLEGAL_STATE {
-                state.violations.push(error.context.clone());
-            }
-        })
+        Ok(state)
     }
 }
 

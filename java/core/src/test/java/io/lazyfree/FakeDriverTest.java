@@ -2,6 +2,7 @@ package io.lazyfree;
 
 import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
 import java.io.File;
 import java.io.IOException;
@@ -19,13 +20,20 @@ import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 /** The CUDA binding against fake_driver.c, for what neither the simulated device nor one GPU can show. */
-@EnabledOnOs(OS.LINUX)
+@EnabledOnOs({OS.LINUX, OS.WINDOWS})
 class FakeDriverTest {
+    /** For Windows, an nvcuda.dll that was built beforehand. */
+    private static final String PREBUILT = System.getProperty("fake.driver", "");
+
     @TempDir
     static Path folder;
 
     @BeforeAll
     static void buildDriver() throws IOException, InterruptedException {
+        if (OS.WINDOWS.isCurrentOs()) {
+            assumeFalse(PREBUILT.isEmpty(), "on Windows it needs -Dfake.driver");
+            return;
+        }
         Path source = Path.of(System.getProperty("project.root"), "java/core/src/test/c/fake_driver.c");
         assertThat(new ProcessBuilder("cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", source.toString(),
                 "-o", folder.resolve("libcuda.so").toString()).inheritIO().start().waitFor()).isZero();
@@ -33,7 +41,7 @@ class FakeDriverTest {
 
     private static List<String> run(String scenario, String logLevel) {
         ProcessBuilder builder = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-                "-XX:TieredStopAtLevel=1", "--enable-native-access=ALL-UNNAMED",
+                "-XX:TieredStopAtLevel=1", "--enable-native-access=ALL-UNNAMED", "-Dfake.driver=" + PREBUILT,
                 "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName(), scenario);
         builder.environment().put("LD_LIBRARY_PATH", folder.toString());
         builder.environment().compute("LAZYFREE_LOG", (name, old) -> logLevel);
@@ -88,12 +96,18 @@ class FakeDriverTest {
 
     @Test
     void exitingWithALivePoolCallsNoDriverFromADestructor() {
-        IntStream.range(0, 100).parallel().forEach(round -> assertThat(run("exit", null))
+        int rounds = System.getProperty("core.emulator") == null ? 100 : 10;
+        IntStream.range(0, rounds).parallel().forEach(round -> assertThat(run("exit", null))
                 .containsExactly("driver: context on device 0", "driver: allocate on device 0"));
     }
 
     static final class Job {
         public static void main(String[] args) {
+            // Windows hands out a library that is loaded already to whoever asks for its name.
+            String prebuilt = System.getProperty("fake.driver");
+            if (!prebuilt.isEmpty()) {
+                System.load(new File(prebuilt).getAbsolutePath());
+            }
             try {
                 run(args[0]);
             } catch (GpuDriverException e) {

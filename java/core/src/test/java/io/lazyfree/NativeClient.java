@@ -9,6 +9,7 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Objects;
+import org.junit.jupiter.api.condition.OS;
 
 /**
  * A user's native library, linked to another copy of {@code liblazyfree.so} than the JVM has loaded.
@@ -26,6 +27,7 @@ final class NativeClient {
     /** Compiles and loads the library, once for all test classes, and returns its folder. */
     static synchronized Path load() throws IOException, InterruptedException {
         String root = System.getProperty("project.root");
+        assumeTrue(OS.LINUX.isCurrentOs(), "the native client is written for Linux");
         assumeTrue(root != null && Files.isDirectory(Path.of(System.getProperty("java.home"), "include")),
                 "compiling the native client needs the sources and a JDK");
         if (directory == null) {

@@ -12,7 +12,14 @@ import java.nio.file.DirectoryStream;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.AclEntry;
+import java.nio.file.attribute.AclEntryFlag;
+import java.nio.file.attribute.AclEntryPermission;
+import java.nio.file.attribute.AclEntryType;
+import java.nio.file.attribute.AclFileAttributeView;
+import java.nio.file.attribute.FileAttribute;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.zip.CRC32C;
 
@@ -33,11 +40,28 @@ final class SpillFiles {
         this.pool = pool;
         try {
             folder = Files.createTempDirectory(Files.createDirectories(directory), "lazyfree-spill-",
-                    PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
+                    permissions(directory, "rwx------"));
+            keepToOwner(folder);
         } catch (IOException e) {
             String reason =
                     e instanceof FileAlreadyExistsException ? e.getMessage() + " is not a directory" : e.toString();
             throw new UncheckedIOException("cannot make a folder for spill files in " + directory + ": " + reason, e);
+        }
+    }
+
+    /** None on Windows, which refuses them. */
+    private static FileAttribute<?>[] permissions(Path path, String text) {
+        return path.getFileSystem().supportedFileAttributeViews().contains("posix")
+                ? new FileAttribute<?>[] {PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString(text))}
+                : new FileAttribute<?>[0];
+    }
+
+    /** On Windows a folder has an access list instead, which its files inherit. */
+    private static void keepToOwner(Path folder) throws IOException {
+        AclFileAttributeView access = Files.getFileAttributeView(folder, AclFileAttributeView.class);
+        if (access != null) {
+            access.setAcl(List.of(AclEntry.newBuilder().setType(AclEntryType.ALLOW).setPrincipal(access.getOwner())
+                    .setPermissions(AclEntryPermission.values()).setFlags(AclEntryFlag.FILE_INHERIT).build()));
         }
     }
 
@@ -66,7 +90,7 @@ final class SpillFiles {
     }
 
     private static int copyTo(Path path, DeviceBuffer source) throws IOException {
-        Files.createFile(path, PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rw-------")));
+        Files.createFile(path, permissions(path, "rw-------"));
         CRC32C checksum = new CRC32C();
         byte[] chunk = new byte[(int) Math.min(CHUNK, source.size())];
         try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {

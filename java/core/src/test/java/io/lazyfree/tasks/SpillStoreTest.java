@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import static java.nio.file.attribute.PosixFilePermissions.fromString;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
@@ -15,7 +16,8 @@ import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.attribute.PosixFilePermissions;
+import java.nio.file.attribute.AclEntry;
+import java.nio.file.attribute.AclFileAttributeView;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
@@ -24,6 +26,7 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -206,8 +209,13 @@ class SpillStoreTest extends OnSmallPool {
         Spillable table = add(MIB, 1);
         spillAll();
         List<Path> paths = contents();
-        assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(paths.get(0)))).isEqualTo("rwx------");
-        assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(paths.get(1)))).isEqualTo("rw-------");
+        if (OS.WINDOWS.isCurrentOs()) {
+            AclFileAttributeView folder = Files.getFileAttributeView(paths.get(0), AclFileAttributeView.class);
+            assertThat(folder.getAcl()).extracting(AclEntry::principal).containsOnly(folder.getOwner());
+        } else {
+            assertThat(Files.getPosixFilePermissions(paths.get(0))).isEqualTo(fromString("rwx------"));
+            assertThat(Files.getPosixFilePermissions(paths.get(1))).isEqualTo(fromString("rw-------"));
+        }
         table.close();
         assertThat(contents()).hasSize(1);
         assertThatIllegalStateException().isThrownBy(table::acquire).withMessageContaining("buffer is closed");
@@ -235,7 +243,7 @@ class SpillStoreTest extends OnSmallPool {
             }
         }
         assertThatThrownBy(hurt::acquire).isInstanceOf(UncheckedIOException.class)
-                .hasMessageContaining(path.toString()).hasMessageMatching(".*(damaged|No such file).*");
+                .hasMessageContaining(path.toString()).hasMessageMatching(".*(damaged|FileNotFoundException).*");
         assertThat(pool.stats().liveBytes()).isZero();
         assertThat(markOf(whole)).isEqualTo(2);
         Files.write(path, original);
