@@ -3,9 +3,6 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
-        // Pools and handlers point into the code, and their users keep them past a `dlclose`, or the
-        // collection of the class loader that loaded it.
-        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
         // The optimiser may fold a private function into an identical export, which the dynamic
         // linker would then look up in whichever copy came first.
         println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic");

@@ -20,12 +20,9 @@ unsafe fn install(handlers: &[i64]) -> Outcome<()> {
     })
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "system" fn Java_io_lazyfree_pytorch_Adapter_attach(
-    env: *mut JNIEnv,
-    _: jclass,
-    handlers: jlongArray,
-) {
+lazyfree_resident::entry_points!(&[(c"attach", c"([J)V", attach as *mut _)]);
+
+unsafe extern "system" fn attach(env: *mut JNIEnv, _: jclass, handlers: jlongArray) {
     // SAFETY: the JVM passes its environment, and `Adapter` an array of what `install` needs.
     unsafe {
         let jni = &(**env).v1_1;
@@ -47,6 +44,7 @@ unsafe extern "system" fn Java_io_lazyfree_pytorch_Adapter_attach(
 /// Installs the pool of GPU 0, or says on stderr why it cannot. This is no part of the public API.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn lazyfree_pytorch_install_for_tests(handler: *const Handler) -> bool {
+    lazyfree_resident::pin();
     // SAFETY: the tests pass a filled handler.
     unsafe { install(&[handler as i64]) }.inspect_err(|failure| eprintln!("{}", failure.text())).is_ok()
 }

@@ -29,6 +29,12 @@ use table::{SecondTable, Table, ThirdTable, dispatch, dispatch_later};
 
 use crate::logging;
 
+/// Pools and handlers point into the code, and their users keep them past a `dlclose`.
+fn prepare() {
+    lazyfree_resident::pin();
+    logging::to_stderr_if_asked();
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn lazyfree_last_error() -> *const c_char {
     status::last_error()
@@ -41,7 +47,7 @@ unsafe extern "C" fn lazyfree_pool_create(
     options_size: usize,
 ) -> Status {
     guard(|| {
-        logging::to_stderr_if_asked();
+        prepare();
         // SAFETY: the caller passes null or valid pointers, and the size of the options.
         let (pool, builder) = unsafe { (Output::new(pool, "pool")?, options::read(options, options_size)?) };
         pool.set(CPool::create(&builder)?.pointer());
@@ -101,7 +107,7 @@ unsafe extern "C" fn lazyfree_pool_get_handler(pool: *const Table, handler: *mut
         return status;
     }
     guard(|| {
-        logging::to_stderr_if_asked();
+        prepare();
         // SAFETY: the caller passes null or a valid pointer.
         unsafe { Output::new(handler, "handler") }?.set(Handler::of(pool));
         Ok(())
@@ -111,7 +117,7 @@ unsafe extern "C" fn lazyfree_pool_get_handler(pool: *const Table, handler: *mut
 #[unsafe(no_mangle)]
 unsafe extern "C" fn lazyfree_get_default_handler(device: c_int, handler: *mut Handler) -> Status {
     guard(|| {
-        logging::to_stderr_if_asked();
+        prepare();
         // SAFETY: the caller passes null or a valid pointer.
         let handler = unsafe { Output::new(handler, "handler") }?;
         handler.set(*CPool::device_default(device)?.handler());

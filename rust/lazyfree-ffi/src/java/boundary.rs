@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use jni::objects::{JObject, JThrowable, JValue};
+use jni::objects::{JClass, JObject, JThrowable, JValue};
 use jni::strings::JNIStr;
 use jni::sys::{jint, jlong};
 use jni::{Env, EnvUnowned, jni_sig, jni_str};
@@ -52,6 +52,14 @@ pub fn with_env<'a, T: Default>(mut env: EnvUnowned<'a>, work: impl FnOnce(&mut 
     T::default()
 }
 
+/// A class of `io.lazyfree`, wherever that has been moved to, from the class loader of the native method.
+/// Given only a name, `jni` would ask the thread's context class loader, which may have another of that name.
+pub fn class<'a>(env: &mut Env<'a>, name: &str) -> jni::errors::Result<JClass<'a>> {
+    let name = lazyfree_resident::beside_served_class(name);
+    // SAFETY: the package's name came from the JVM, in its encoding, and the rest is ASCII.
+    env.find_class(unsafe { JNIStr::from_cstr_unchecked(&name) })
+}
+
 /// Makes the exception for a failure, by the name of its class.
 pub fn exception<'a>(env: &mut Env<'a>, failure: &Failure) -> jni::errors::Result<JObject<'a>> {
     let message = env.new_string(match failure {
@@ -63,7 +71,8 @@ pub fn exception<'a>(env: &mut Env<'a>, failure: &Failure) -> jni::errors::Resul
     let plain = |env: &mut Env<'a>, class: &JNIStr| {
         env.new_object(class, jni_sig!("(Ljava/lang/String;)V"), &[message])
     };
-    let refusal = |env: &mut Env<'a>, class: &JNIStr, address: u64| {
+    let refusal = |env: &mut Env<'a>, name, address: u64| {
+        let class = class(env, name)?;
         env.new_object(class, jni_sig!("(Ljava/lang/String;J)V"), &[message, JValue::Long(address as jlong)])
     };
     match failure {
@@ -73,11 +82,9 @@ pub fn exception<'a>(env: &mut Env<'a>, failure: &Failure) -> jni::errors::Resul
         Failure::Core(Error::Unsupported(_)) => {
             plain(env, jni_str!("java/lang/UnsupportedOperationException"))
         }
-        Failure::Core(Error::DoubleFree(address)) => {
-            refusal(env, jni_str!("io/lazyfree/DoubleFreeException"), *address)
-        }
+        Failure::Core(Error::DoubleFree(address)) => refusal(env, "DoubleFreeException", *address),
         Failure::Core(Error::InvalidPointer { address, .. }) => {
-            refusal(env, jni_str!("io/lazyfree/InvalidPointerException"), *address)
+            refusal(env, "InvalidPointerException", *address)
         }
         Failure::Core(Error::Driver(error)) => driver_exception(env, message, error),
         Failure::Core(Error::OutOfMemory(report)) => out_of_memory_exception(env, message, report),
@@ -91,8 +98,9 @@ fn driver_exception<'a>(
     error: &DriverError,
 ) -> jni::errors::Result<JObject<'a>> {
     let name = env.new_string(&error.name)?;
+    let class = class(env, "GpuDriverException")?;
     env.new_object(
-        jni_str!("io/lazyfree/GpuDriverException"),
+        class,
         jni_sig!("(Ljava/lang/String;ILjava/lang/String;Z)V"),
         &[message, JValue::Int(error.code as jint), JValue::Object(&name), JValue::Bool(error.is_fatal())],
     )
@@ -110,8 +118,9 @@ fn out_of_memory_exception<'a>(
         _ => "LIMIT_REACHED",
     })?;
     let (figures, holders) = (row(env, report)?, rows(env, &report.holders)?);
+    let class = class(env, "GpuOutOfMemoryException")?;
     env.new_object(
-        jni_str!("io/lazyfree/GpuOutOfMemoryException"),
+        class,
         jni_sig!("(Ljava/lang/String;Ljava/lang/String;[J[J)V"),
         &[message, JValue::Object(&verdict), JValue::Object(&figures), JValue::Object(&holders)],
     )

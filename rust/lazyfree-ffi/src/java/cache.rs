@@ -53,8 +53,10 @@ pub extern "system" fn create(env: EnvUnowned, _: JClass, max_bytes: jlong) -> j
     quickly(env, || Ok(Box::into_raw(Box::new(create())) as jlong))
 }
 
-pub extern "system" fn dispose(_: EnvUnowned, _: JClass, handle: jlong) {
-    // SAFETY: Java calls this once, after the last other use of the handle.
+/// # Safety
+/// The handle came from `create`, and is not used again.
+pub unsafe fn dispose(handle: jlong) {
+    // SAFETY: the caller's condition.
     drop(unsafe { Box::from_raw(handle as *mut Mutex<Shared>) });
 }
 

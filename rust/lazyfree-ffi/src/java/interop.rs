@@ -31,11 +31,8 @@ pub extern "system" fn lend(env: EnvUnowned, _: JClass, handle: jlong, loan: JOb
     })
 }
 
-pub extern "system" fn retire(env: EnvUnowned, _: JClass, pointer: jlong) {
-    quickly(env, || {
-        lent(pointer).retire();
-        Ok(())
-    });
+pub fn retire(pointer: jlong) {
+    lent(pointer).retire();
 }
 
 pub extern "system" fn ask_handler(

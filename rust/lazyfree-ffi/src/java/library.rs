@@ -2,13 +2,24 @@
 
 use jni::objects::{JClass, JObject, JString, JValue};
 use jni::sys::jint;
-use jni::{Env, EnvUnowned, jni_sig, jni_str};
+use jni::{Env, EnvUnowned, jni_sig};
 use lazyfree::{DeviceInfo, Tag};
 use log::Level;
 
-use super::boundary::{Outcome, with_env};
+use super::afterlife;
+use super::boundary::{Outcome, class, quickly, with_env};
 use super::tables::row;
 use crate::logging;
+
+pub extern "system" fn start(env: EnvUnowned, _: JClass, afterlife: JClass) {
+    let methods = methods![c"defineApart" c"([BZ)Ljava/lang/Class;" afterlife::define_apart,];
+    // SAFETY: both are arguments of this native method, and the function has the signature beside it.
+    unsafe { lazyfree_resident::register(env.as_raw(), afterlife.as_raw(), &methods) };
+    quickly(env, || {
+        logging::start_for_java();
+        Ok(())
+    });
+}
 
 /// The next record as the name of its level in Java, a space and its text, or null.
 pub extern "system" fn take_log<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
@@ -38,5 +49,6 @@ pub extern "system" fn describe_gpu<'a>(env: EnvUnowned<'a>, _: JClass, ordinal:
 pub fn describe<'a>(env: &mut Env<'a>, info: &DeviceInfo) -> Outcome<JObject<'a>> {
     let (name, facts) = (env.new_string(&info.name)?, row(env, info)?);
     let arguments = [JValue::Object(&name), JValue::Object(&facts)];
-    Ok(env.new_object(jni_str!("io/lazyfree/GpuInfo"), jni_sig!("(Ljava/lang/String;[J)V"), &arguments)?)
+    let class = class(env, "GpuInfo")?;
+    Ok(env.new_object(class, jni_sig!("(Ljava/lang/String;[J)V"), &arguments)?)
 }

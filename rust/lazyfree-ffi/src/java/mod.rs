@@ -4,6 +4,13 @@
 //! holds the handle is unreachable, and keeps it reachable during every call. Closing empties
 //! the object and leaves it in place, so a call that races with `close()` finds an error and never freed memory.
 
+macro_rules! methods {
+    ($($name:literal $signature:literal $function:path,)*) => {
+        [$(($name, $signature, $function as *mut _),)*]
+    };
+}
+
+mod afterlife;
 mod boundary;
 mod cache;
 mod interop;
@@ -18,107 +25,78 @@ mod stack;
 mod tables;
 mod transfer;
 
-use jni::EnvUnowned;
-use jni::objects::JClass;
-use jni::sys::JNINativeMethod;
+use lazyfree_resident::entry_points;
 
-use crate::logging;
-
-macro_rules! methods {
-    ($($name:literal $signature:literal $function:path,)*) => {
-        [$(JNINativeMethod {
-            name: $name.as_ptr().cast_mut(),
-            signature: $signature.as_ptr().cast_mut(),
-            fnPtr: $function as *mut _,
-        },)*]
-    };
-}
-
-/// Binds all other methods at once. Left to itself, the JVM would look each one up at its first call, in
-/// any copy of this library that a JNI library of the user's links to, and handles would change copies.
-#[unsafe(no_mangle)]
-extern "system" fn Java_io_lazyfree_Native_start(env: EnvUnowned, class: JClass) {
-    let methods = methods![
-        c"takeLog" c"()Ljava/lang/String;" library::take_log,
-        c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
-        c"reenact" c"(Ljava/lang/String;JJ[JJJ)Lio/lazyfree/GpuOutOfMemoryException;" scene::reenact,
-        c"stackFingerprint" c"()J" stack::fingerprint,
-        c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
-        c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
-        c"describeGpu" c"(I)Lio/lazyfree/GpuInfo;" library::describe_gpu,
-        c"poolCreate" c"(Ljava/lang/String;)J" pool::create,
-        c"poolClose" c"(J)V" pool::close,
-        c"poolDispose" c"(J)V" pool::dispose,
-        c"allocate" c"(JJJI)J" pool::allocate,
-        c"explain" c"(JJJZ)Ljava/lang/RuntimeException;" reports::explain,
-        c"fail" c"(JJJILjava/lang/String;JJJLjava/lang/String;Ljava/lang/String;)Ljava/lang/String;" reports::fail,
-        c"dump" c"(JLjava/lang/String;)Ljava/lang/String;" reports::dump,
-        c"poolName" c"(J)Ljava/lang/String;" reports::name,
-        c"tryReuse" c"(JJ)J" pool::try_reuse,
-        c"free" c"(JJ)Z" pool::free,
-        c"freeOn" c"(JJJ)Z" pool::free_on,
-        c"freeGuarded" c"(JJ)Z" pool::free_guarded,
-        c"sizeOf" c"(JJ)J" pool::size_of,
-        c"useOn" c"(JJJ)V" pool::use_on,
-        c"register" c"(JJ)J" pool::register,
-        c"unregister" c"(JJ)V" pool::unregister,
-        c"beginCapture" c"(J[J)J" pool::begin_capture,
-        c"endCapture" c"(JJ)V" pool::end_capture,
-        c"releaseCapture" c"(JJ)V" pool::release_capture,
-        c"trim" c"(J)J" pool::trim,
-        c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
-        c"flushTrace" c"(J)V" pool::flush_trace,
-        c"limit" c"(J)J" pool::limit,
-        c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,
-        c"describeDevice" c"(J)Lio/lazyfree/GpuInfo;" pool::describe_device,
-        c"stats" c"(J)[J" pool::stats,
-        c"liveByTag" c"(J)[J" pool::live_by_tag,
-        c"takeEvent" c"(J)[J" pool::take_event,
-        c"fill" c"(JJB)V" transfer::fill,
-        c"transfersCreate" c"(J)J" transfer::create,
-        c"transfersClose" c"(J)V" transfer::close,
-        c"transfersDispose" c"(J)V" transfer::dispose,
-        c"copyArray" c"(JJJJLjava/lang/Object;CIIZ)V" transfer::copy_array,
-        c"copyBuffer" c"(JJJJLjava/nio/ByteBuffer;IIZ)V" transfer::copy_buffer,
-        c"copyAddress" c"(JJJJJJZ)V" transfer::copy_address,
-        c"queueFill" c"(JJJJJJBJ)J" transfer::queue_fill,
-        c"queueCopy" c"(JJJJJJJJJJJ)J" transfer::queue_copy,
-        c"isDone" c"(JJ)Z" transfer::is_done,
-        c"await" c"(JJ)V" transfer::wait,
-        c"awaitOn" c"(JJJJ)V" transfer::wait_on,
-        c"followUses" c"(JJJ)V" transfer::follow_uses,
-        c"useAnywhere" c"(JJ)V" transfer::use_anywhere,
-        c"viewCreate" c"(JJJI[J)Ljava/nio/ByteBuffer;" transfer::create_view,
-        c"viewDispose" c"(J)V" transfer::dispose_view,
-        c"cacheCreate" c"(J)J" cache::create,
-        c"cacheDispose" c"(J)V" cache::dispose,
-        c"cacheAdd" c"(JJJ)Z" cache::add,
-        c"cacheTakeExact" c"(JJ)J" cache::take_exact,
-        c"cacheTakeAtLeast" c"(JJ[J)J" cache::take_at_least,
-        c"cacheRemove" c"(JJJ)Z" cache::remove,
-        c"cacheEvict" c"(JZ[J)J" cache::evict,
-        c"cacheClose" c"(J)V" cache::close,
-        c"cacheBlocks" c"(J)[J" cache::blocks,
-        c"cacheStats" c"(J)[J" cache::stats,
-        c"lend" c"(JLio/lazyfree/Loan;)J" interop::lend,
-        c"askHandler" c"(JJJ)Z" interop::ask_handler,
-        c"beginTally" c"(J)J" interop::begin_tally,
-        c"endTally" c"(JJ)I" interop::end_tally,
-        c"retire" c"(J)V" interop::retire,
-        c"handler" c"(J)J" interop::handler,
-        c"defaultHandler" c"(I)J" interop::default_handler,
-        c"heapHeader" c"()Ljava/lang/String;" kernel_heap::header,
-        c"heapTag" c"(J)Ljava/lang/String;" kernel_heap::tag,
-        c"heapPrepare" c"(JJ)V" kernel_heap::prepare,
-        c"heapCounters" c"(JJ)[J" kernel_heap::counters,
-        c"heapFollowKernels" c"(JJ)V" kernel_heap::follow_kernels,
-    ];
-    let raw = env.as_raw();
-    // SAFETY: `raw` is this thread's environment, and each function has the signature beside it. A
-    // failure leaves an exception pending, which Java sees on return.
-    unsafe { ((**raw).v1_1.RegisterNatives)(raw, class.as_raw(), methods.as_ptr(), methods.len() as i32) };
-    boundary::quickly(env, || {
-        logging::start_for_java();
-        Ok(())
-    });
-}
+// They are all bound at once. Left to itself, the JVM would look each one up at its first call, in any copy of
+// this library that a JNI library of the user's links to, and handles would change copies.
+entry_points!(&methods![
+    c"start" c"(Ljava/lang/Class;)V" library::start,
+    c"takeLog" c"()Ljava/lang/String;" library::take_log,
+    c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
+    c"stackFingerprint" c"()J" stack::fingerprint,
+    c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
+    c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
+    c"describeGpu" c"(I)Lio/lazyfree/GpuInfo;" library::describe_gpu,
+    c"poolCreate" c"(Ljava/lang/String;)J" pool::create,
+    c"poolClose" c"(J)V" pool::close,
+    c"allocate" c"(JJJI)J" pool::allocate,
+    c"explain" c"(JJJZ)Ljava/lang/RuntimeException;" reports::explain,
+    c"fail" c"(JJJILjava/lang/String;JJJLjava/lang/String;Ljava/lang/String;)Ljava/lang/String;" reports::fail,
+    c"dump" c"(JLjava/lang/String;)Ljava/lang/String;" reports::dump,
+    c"poolName" c"(J)Ljava/lang/String;" reports::name,
+    c"reenact" c"(Ljava/lang/String;JJ[JJJ)Lio/lazyfree/GpuOutOfMemoryException;" scene::reenact,
+    c"tryReuse" c"(JJ)J" pool::try_reuse,
+    c"free" c"(JJ)Z" pool::free,
+    c"freeOn" c"(JJJ)Z" pool::free_on,
+    c"freeGuarded" c"(JJ)Z" pool::free_guarded,
+    c"sizeOf" c"(JJ)J" pool::size_of,
+    c"useOn" c"(JJJ)V" pool::use_on,
+    c"register" c"(JJ)J" pool::register,
+    c"unregister" c"(JJ)V" pool::unregister,
+    c"beginCapture" c"(J[J)J" pool::begin_capture,
+    c"endCapture" c"(JJ)V" pool::end_capture,
+    c"releaseCapture" c"(JJ)V" pool::release_capture,
+    c"trim" c"(J)J" pool::trim,
+    c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
+    c"limit" c"(J)J" pool::limit,
+    c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,
+    c"describeDevice" c"(J)Lio/lazyfree/GpuInfo;" pool::describe_device,
+    c"stats" c"(J)[J" pool::stats,
+    c"liveByTag" c"(J)[J" pool::live_by_tag,
+    c"takeEvent" c"(J)[J" pool::take_event,
+    c"fill" c"(JJB)V" transfer::fill,
+    c"transfersCreate" c"(J)J" transfer::create,
+    c"transfersClose" c"(J)V" transfer::close,
+    c"copyArray" c"(JJJJLjava/lang/Object;CIIZ)V" transfer::copy_array,
+    c"copyBuffer" c"(JJJJLjava/nio/ByteBuffer;IIZ)V" transfer::copy_buffer,
+    c"copyAddress" c"(JJJJJJZ)V" transfer::copy_address,
+    c"queueFill" c"(JJJJJJBJ)J" transfer::queue_fill,
+    c"queueCopy" c"(JJJJJJJJJJJ)J" transfer::queue_copy,
+    c"isDone" c"(JJ)Z" transfer::is_done,
+    c"await" c"(JJ)V" transfer::wait,
+    c"awaitOn" c"(JJJJ)V" transfer::wait_on,
+    c"followUses" c"(JJJ)V" transfer::follow_uses,
+    c"useAnywhere" c"(JJ)V" transfer::use_anywhere,
+    c"viewCreate" c"(JJJI[J)Ljava/nio/ByteBuffer;" transfer::create_view,
+    c"viewDispose" c"(J)V" afterlife::dispose_view,
+    c"cacheCreate" c"(J)J" cache::create,
+    c"cacheAdd" c"(JJJ)Z" cache::add,
+    c"cacheTakeExact" c"(JJ)J" cache::take_exact,
+    c"cacheTakeAtLeast" c"(JJ[J)J" cache::take_at_least,
+    c"cacheRemove" c"(JJJ)Z" cache::remove,
+    c"cacheEvict" c"(JZ[J)J" cache::evict,
+    c"cacheClose" c"(J)V" cache::close,
+    c"cacheBlocks" c"(J)[J" cache::blocks,
+    c"cacheStats" c"(J)[J" cache::stats,
+    c"lend" c"(JLio/lazyfree/Loan;)J" interop::lend,
+    c"askHandler" c"(JJJ)Z" interop::ask_handler,
+    c"beginTally" c"(J)J" interop::begin_tally,
+    c"endTally" c"(JJ)I" interop::end_tally,
+    c"handler" c"(J)J" interop::handler,
+    c"defaultHandler" c"(I)J" interop::default_handler,
+    c"heapHeader" c"()Ljava/lang/String;" kernel_heap::header,
+    c"heapTag" c"(J)Ljava/lang/String;" kernel_heap::tag,
+    c"heapPrepare" c"(JJ)V" kernel_heap::prepare,
+    c"heapCounters" c"(JJ)[J" kernel_heap::counters,
+    c"heapFollowKernels" c"(JJ)V" kernel_heap::follow_kernels,
+]);

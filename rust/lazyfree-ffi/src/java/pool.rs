@@ -43,24 +43,6 @@ pub extern "system" fn close(env: EnvUnowned, _: JClass, handle: jlong) {
     });
 }
 
-/// Gives up Java's reference. A pool that was never closed and has live blocks is kept for good,
-/// since their addresses may still be in use.
-pub extern "system" fn dispose(env: EnvUnowned, _: JClass, handle: jlong) {
-    quickly(env, || {
-        let blocks: u64 = pool(handle).live_by_tag().iter().map(|holder| holder.blocks).sum();
-        if blocks > 0 {
-            let name = pool(handle).name();
-            log::warn!(
-                "{name}: the pool became unreachable without close(); its {blocks} live blocks stay allocated"
-            );
-        } else {
-            // SAFETY: Java calls this once, after its last other use of the handle.
-            drop(unsafe { Arc::from_raw(handle as *const Pool) });
-        }
-        Ok(())
-    });
-}
-
 /// Returns an address or a shortage. Either may have the bit `HAS_NEWS`.
 pub extern "system" fn allocate(
     env: EnvUnowned,
@@ -169,13 +151,6 @@ pub extern "system" fn trim(env: EnvUnowned, _: JClass, handle: jlong) -> jlong 
 
 pub extern "system" fn inject_out_of_memory(_: EnvUnowned, _: JClass, handle: jlong, count: jint) {
     pool(handle).inject_out_of_memory(count as u32);
-}
-
-pub extern "system" fn flush_trace(env: EnvUnowned, _: JClass, handle: jlong) {
-    quickly(env, || {
-        pool(handle).flush_trace();
-        Ok(())
-    });
 }
 
 pub extern "system" fn limit(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {

@@ -1,9 +1,12 @@
 /** A GPU memory pool and a lazy-free cache that need only the CUDA driver. */
+@SuppressWarnings("module") // The add-on is compiled later.
 module io.lazyfree {
     requires static org.jspecify;
+    requires static java.logging;
     requires static java.management;
     requires static jdk.jfr;
 
     exports io.lazyfree;
     exports io.lazyfree.tasks;
+    exports io.lazyfree.internal.loading to io.lazyfree.pytorch;
 }

@@ -21,7 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 static POSTS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(0, |all| all.get() - 1).min(MOST_HELPERS));
 
-static BOARD: Mutex<Board> = Mutex::new(Board { errands: VecDeque::new(), hired: 0, threads: 0 });
+static BOARD: Mutex<Board> =
+    Mutex::new(Board { errands: VecDeque::new(), hired: 0, threads: 0, dismissals: 0 });
 static POSTED: Condvar = Condvar::new();
 
 /// Takes the helper's environment. It must not panic.
@@ -32,6 +33,7 @@ struct Board {
     errands: VecDeque<Errand>,
     hired: usize,
     threads: usize,
+    dismissals: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -74,10 +76,17 @@ impl Jvm {
     }
 }
 
+/// Ends the helpers that are waiting for an errand.
+pub fn dismiss() {
+    BOARD.lock().dismissals += 1;
+    POSTED.notify_all();
+}
+
 /// Counts the thread out if none comes.
 fn next_errand() -> Option<Errand> {
     let mut board = BOARD.lock();
-    POSTED.wait_while_for(&mut board, |board| board.errands.is_empty(), PATIENCE);
+    let before = board.dismissals;
+    POSTED.wait_while_for(&mut board, |it| it.errands.is_empty() && it.dismissals == before, PATIENCE);
     let errand = board.errands.pop_front();
     board.threads -= usize::from(errand.is_none());
     errand

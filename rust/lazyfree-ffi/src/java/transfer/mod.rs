@@ -70,12 +70,15 @@ pub extern "system" fn close(env: EnvUnowned, _: JClass, handle: jlong) {
     });
 }
 
-pub extern "system" fn dispose(env: EnvUnowned, _: JClass, handle: jlong) {
-    quickly(env, || {
-        // SAFETY: Java calls this once, after its last other use of the handle.
-        drop(unsafe { Box::from_raw(handle as *mut Link) });
-        Ok(())
-    });
+/// # Safety
+/// The handle came from `create`, and is not used again.
+pub unsafe fn dispose(handle: jlong) {
+    // SAFETY: the caller's condition.
+    drop(unsafe { Box::from_raw(handle as *mut Link) });
+}
+
+pub extern "system" fn dismiss_helpers(_: EnvUnowned, _: JClass) {
+    helpers::dismiss();
 }
 
 pub extern "system" fn fill(env: EnvUnowned, _: JClass, handle: jlong, address: jlong, value: jbyte) {
@@ -292,10 +295,9 @@ pub extern "system" fn create_view<'a>(
     })
 }
 
-pub extern "system" fn dispose_view(env: EnvUnowned, _: JClass, lease: jlong) {
-    quickly(env, || {
-        // SAFETY: the lease came from `create_view`, and Java gives it up once.
-        drop(unsafe { Arc::from_raw(lease as *const HostMemory) });
-        Ok(())
-    });
+/// # Safety
+/// The lease came from `create_view`, and is given up once.
+pub unsafe fn dispose_view(lease: jlong) {
+    // SAFETY: the caller's condition.
+    drop(unsafe { Arc::from_raw(lease as *const HostMemory) });
 }

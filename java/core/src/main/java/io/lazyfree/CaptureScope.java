@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
+import java.lang.ref.Reference;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -22,11 +24,13 @@ public final class CaptureScope implements AutoCloseable {
     private static final Set<CaptureScope> OPEN = ConcurrentHashMap.newKeySet();
 
     private final GpuPool pool;
+    private final Reference<?> will;
     private long scope;
 
     CaptureScope(GpuPool pool, long scope) {
         this.pool = pool;
         this.scope = scope;
+        this.will = Afterlife.dispose(this, Afterlife.Kind.SCOPE, scope);
         OPEN.add(this);
     }
 
@@ -50,6 +54,7 @@ public final class CaptureScope implements AutoCloseable {
         long released = scope;
         scope = 0;
         if (released != 0) {
+            Afterlife.revoke(will);
             OPEN.remove(this);
             pool.core().releaseCapture(released);
         }

@@ -1,6 +1,5 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.ExitHook;
 import io.lazyfree.internal.observing.PoolBean;
 import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Path;
@@ -281,9 +280,6 @@ public final class GpuPoolBuilder {
         try {
             if (freeLeaks) {
                 pool.freeLeaks();
-            }
-            if (settings.containsKey("trace")) {
-                pool.onClose(ExitHook.register(pool.core()::flushTrace));
             }
             if (jmxName != null) {
                 pool.onClose(PoolBean.register(pool, jmxName));

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -59,12 +60,15 @@ final class HostViews {
     private final class Lease extends Watchlist.Entry {
         private final Block block;
         private final AtomicBoolean hasShare = new AtomicBoolean(true);
-        private final AtomicLong handle;
+        private final long handle;
+        /** It ends the lease even if this class loader has gone by then. */
+        private final Reference<?> will;
 
         Lease(ByteBuffer view, Block block, long handle) {
             super(view);
             this.block = block;
-            this.handle = new AtomicLong(handle);
+            this.handle = handle;
+            this.will = Afterlife.dispose(view, Afterlife.Kind.VIEW, handle);
         }
 
         boolean giveUpShare(GpuPool pool) {
@@ -78,9 +82,8 @@ final class HostViews {
 
         @Override
         void collected(@Nullable GpuPool pool) {
-            long lease = handle.getAndSet(0);
-            if (lease != 0) {
-                Native.viewDispose(lease);
+            if (Afterlife.revoke(will)) {
+                Native.viewDispose(handle);
             }
             if (pool != null) {
                 giveUpShare(pool);

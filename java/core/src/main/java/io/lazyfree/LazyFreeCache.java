@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
 import java.lang.ref.Reference;
 import java.util.ArrayList;
 import java.util.List;
@@ -41,7 +42,7 @@ public final class LazyFreeCache implements AutoCloseable {
     private LazyFreeCache(long handle, Releaser releaser) {
         this.handle = handle;
         this.releaser = releaser;
-        Native.CLEANER.register(this, () -> Native.cacheDispose(handle));
+        Afterlife.dispose(this, Afterlife.Kind.CACHE, handle);
     }
 
     /**

@@ -1,21 +1,19 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
 import io.lazyfree.internal.loading.NativeLoader;
 import io.lazyfree.internal.observing.Logs;
 import java.lang.System.Logger.Level;
-import java.lang.ref.Cleaner;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
 /**
  * The native methods. Call {@link #load()} before the first.
  *
- * <p>A handle is freed only by {@link #CLEANER}, once its owner is unreachable. So every call that
+ * <p>A handle is freed only by {@link Afterlife}, once its owner is unreachable. So every call that
  * passes one must be followed by a reachability fence on the owner. Arrays of numbers are read with {@link Figures}.
  */
 final class Native {
-    static final Cleaner CLEANER = Cleaner.create();
-
     /** In the tag argument of {@link #allocate}: only {@link #freeGuarded} may free the block. */
     static final int GUARDED = 1 << 16;
 
@@ -44,14 +42,31 @@ final class Native {
 
     private static synchronized void loadOnce() {
         if (!loaded) {
-            // Not a lambda, since a JVM's first one costs tens of milliseconds.
-            NativeLoader.load(Native.class, new Runnable() {
-                @Override
-                public void run() {
-                    start();
-                }
-            });
+            new Loader().load();
             loaded = true;
+        }
+    }
+
+    private static final class Loader extends NativeLoader implements Runnable {
+        Loader() {
+            super(Native.class, "lazyfree", "lazyfree.library");
+        }
+
+        @Override
+        protected void link(String path) {
+            System.load(path);
+        }
+
+        @Override
+        protected void start() {
+            Native.start(Afterlife.class);
+            Afterlife.start(this);
+        }
+
+        /** Not a lambda, since a JVM's first one costs tens of milliseconds. */
+        @Override
+        public void run() {
+            passOnLog();
         }
     }
 
@@ -63,8 +78,8 @@ final class Native {
         }
     }
 
-    /** Binds the other methods, and starts the log. */
-    private static native void start();
+    /** Binds the native method of {@link Afterlife}, and starts the log. */
+    private static native void start(Class<?> afterlife);
 
     private static native @Nullable String takeLog();
 
@@ -86,8 +101,6 @@ final class Native {
     static native long poolCreate(String settings);
 
     static native void poolClose(long pool);
-
-    static native void poolDispose(long pool);
 
     static native long allocate(long pool, long size, long stream, int tag);
 
@@ -129,8 +142,6 @@ final class Native {
 
     static native void injectOutOfMemory(long pool, int count);
 
-    static native void flushTrace(long pool);
-
     static native long limit(long pool);
 
     static native long deviceFreeBytes(long pool);
@@ -148,8 +159,6 @@ final class Native {
     static native long transfersCreate(long pool);
 
     static native void transfersClose(long transfers);
-
-    static native void transfersDispose(long transfers);
 
     /** Here and below, a range begins with a pool's transfers, a block, an offset, and the block's own stream. */
     static native void copyArray(long transfers, long address, long offset, long own, Object array, char element,
@@ -184,8 +193,6 @@ final class Native {
 
     static native long cacheCreate(long maxBytes);
 
-    static native void cacheDispose(long cache);
-
     static native boolean cacheAdd(long cache, long address, long size);
 
     static native long cacheTakeExact(long cache, long size);
@@ -209,8 +216,6 @@ final class Native {
     static native long beginTally(long pointer);
 
     static native int endTally(long pointer, long tally);
-
-    static native void retire(long pointer);
 
     static native long handler(long pointer);
 

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
 import io.lazyfree.internal.observing.FlightEvents;
 import io.lazyfree.internal.observing.Logs;
 import io.lazyfree.internal.spilling.Wanted;
@@ -26,8 +27,8 @@ final class NativePool {
         Logs.start();
         this.settings = settings;
         handle = Native.poolCreate(settings);
+        Afterlife.dispose(this, Afterlife.Kind.POOL, handle);
         name = Native.poolName(handle);
-        Native.CLEANER.register(this, new Disposal(handle));
         collectNews();
     }
 
@@ -176,10 +177,6 @@ final class NativePool {
         run(pool -> Native.injectOutOfMemory(pool, attempts));
     }
 
-    void flushTrace() {
-        run(Native::flushTrace);
-    }
-
     GpuInfo device() {
         return call(Native::describeDevice);
     }
@@ -195,7 +192,7 @@ final class NativePool {
     /** Returns a {@code lazyfree_pool*}, which stops serving when this object is collected. */
     long lend(Loan loan) {
         long pointer = call(pool -> Native.lend(pool, loan));
-        Native.CLEANER.register(this, () -> Native.retire(pointer));
+        Afterlife.dispose(this, Afterlife.Kind.LOAN, pointer);
         return pointer;
     }
 
@@ -228,14 +225,5 @@ final class NativePool {
     private void run(LongConsumer work) {
         work.accept(handle);
         Reference.reachabilityFence(this);
-    }
-
-    /** Not a lambda, since a JVM's first one costs tens of milliseconds. */
-    private record Disposal(long handle) implements Runnable {
-        @Override
-        public void run() {
-            Native.poolDispose(handle);
-            Native.passOnLog();
-        }
     }
 }

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 
@@ -12,7 +13,7 @@ final class NativeTransfers {
 
     NativeTransfers(NativePool pool) {
         handle = pool.createTransfers();
-        Native.CLEANER.register(this, new Disposal(handle));
+        Afterlife.dispose(this, Afterlife.Kind.TRANSFERS, handle);
     }
 
     void copyArray(DeviceBuffer buffer, long offset, Object array, char element, int index, int count,
@@ -91,13 +92,5 @@ final class NativeTransfers {
         Native.transfersClose(handle);
         Reference.reachabilityFence(this);
         Native.passOnLog();
-    }
-
-    private record Disposal(long handle) implements Runnable {
-        @Override
-        public void run() {
-            Native.transfersDispose(handle);
-            Native.passOnLog();
-        }
     }
 }

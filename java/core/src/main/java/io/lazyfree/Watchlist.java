@@ -1,14 +1,16 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.loading.Afterlife;
 import io.lazyfree.internal.observing.Logs;
 import java.lang.System.Logger.Level;
 import java.lang.invoke.VarHandle;
-import java.lang.ref.PhantomReference;
 import java.lang.ref.WeakReference;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.ReentrantLock;
@@ -20,8 +22,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>A {@code Cleaner} takes a shared lock to add an object and again to remove it. Here each is a plain store.
  * Entries fill small arrays, which are new enough that the collector's write barrier has nothing to do, and which go
- * when their last entry has. After each garbage collection the {@code Cleaner}'s thread visits the entries that are
- * left.
+ * when their last entry has. An entry that is still in one when its object is collected is run by {@link Afterlife}.
  */
 final class Watchlist {
     /** Threads share these by their ids, so that none has state of its own to leave behind. A power of two. */
@@ -29,6 +30,9 @@ final class Watchlist {
     private static final int SLOTS = 64;
     /** A sweep runs users' code, which might be waiting for the thread that wants the next one. */
     private static final long PATIENCE_SECONDS = 2;
+
+    /** Those that have had an entry, until their pool is collected. An entry runs only if it is reachable. */
+    private static final Set<Farewell> IN_USE = ConcurrentHashMap.newKeySet();
 
     private final Stripe[] stripes = new Stripe[STRIPES];
     /** Weak, since a pool's spill handlers may refer to its buffers. */
@@ -44,16 +48,25 @@ final class Watchlist {
     }
 
     /** What is to be done if an object is collected. It must not refer to that object. */
-    abstract static class Entry extends PhantomReference<Object> {
+    abstract static class Entry extends Afterlife.Watch {
+        private @Nullable Watchlist list;
         private Object @Nullable [] slots;
         private int index;
 
         Entry(Object watched) {
-            super(watched, null);
+            super(watched);
         }
 
         /** Called once, with the pool unless that has been collected too. */
         abstract void collected(@Nullable GpuPool pool);
+
+        @Override
+        public final void run() {
+            Watchlist mine = list;
+            if (mine != null && slots != null) {
+                mine.settle(this);
+            }
+        }
 
         final void unlist() {
             Object[] mine = slots;
@@ -150,6 +163,7 @@ final class Watchlist {
     }
 
     void add(Entry entry) {
+        entry.list = this;
         Thread thread = Thread.currentThread();
         Stripe stripe = stripes[(int) thread.getId() & (STRIPES - 1)];
         Chunk chunk = stripe.own;
@@ -159,7 +173,7 @@ final class Watchlist {
         }
         stripe.add(entry, thread);
         if (!started.get() && !started.getAndSet(true)) {
-            new Alarm().set();
+            IN_USE.add(new Farewell());
         }
     }
 
@@ -188,18 +202,26 @@ final class Watchlist {
         }
     }
 
-    /** Returns whether any entry is left. */
-    private boolean sweepAndUnlock() {
+    private void sweepAndUnlock() {
         try {
-            return visitAll(this::survives);
+            visitAll(this::settleIfCollected);
         } finally {
             sweeping.unlock();
         }
     }
 
-    private boolean survives(Entry entry) {
-        if (!entry.refersTo(null)) {
-            return true;
+    private void settle(Entry entry) {
+        sweeping.lock();
+        try {
+            settleIfCollected(entry);
+        } finally {
+            sweeping.unlock();
+        }
+    }
+
+    private boolean settleIfCollected(Entry entry) {
+        if (!entry.refersTo(null) || entry.slots == null) {
+            return false;
         }
         entry.unlist();
         try {
@@ -207,29 +229,20 @@ final class Watchlist {
         } catch (RuntimeException e) {
             Logs.log(Level.WARNING, "could not free a block that was collected", e);
         }
-        return false;
+        return true;
     }
 
-    /** Goes off after the next garbage collection. While it is set, this class cannot be unloaded. */
-    private final class Alarm implements Runnable {
-        void set() {
-            Native.CLEANER.register(new Object(), this);
+    /** A buffer refers to its pool, so none is left to watch once that is collected. */
+    private final class Farewell extends Afterlife.Watch {
+        Farewell() {
+            super(pool.get());
         }
 
         @Override
         public void run() {
-            GpuPool owner = pool.get();
-            boolean mayGrow = owner != null && !owner.isClosed();
-            // If the class loader has been closed a sweep can fail each time, which must not keep the loader alive.
-            boolean anyLeft = false;
+            IN_USE.remove(this);
             sweeping.lock();
-            try {
-                anyLeft = sweepAndUnlock();
-            } finally {
-                if (mayGrow || anyLeft) {
-                    set();
-                }
-            }
+            sweepAndUnlock();
         }
     }
 }

@@ -140,12 +140,11 @@ class MonitoringTest {
     @Test
     @EnabledOnOs(OS.LINUX)
     void aFullDiskStopsTheRecordingWithOneWarning() {
-        try (Fixtures.Log log = new Fixtures.Log(Level.WARNING);
-                GpuPool pool = simulated().recordTrace(Path.of("/dev/full")).build()) {
-            for (int i = 0; i < 1000; i++) {
-                pool.free(pool.allocate(100));
-                // Rows are written by another thread.
-                pool.core().flushTrace();
+        try (Fixtures.Log log = new Fixtures.Log(Level.WARNING)) {
+            try (GpuPool pool = simulated().recordTrace(Path.of("/dev/full")).build()) {
+                for (int i = 0; i < 100_000; i++) {
+                    pool.free(pool.allocate(100));
+                }
             }
             assertThat(log.messages()).filteredOn(message -> message.contains("stopped recording")).singleElement()
                     .asString().contains("No space left");

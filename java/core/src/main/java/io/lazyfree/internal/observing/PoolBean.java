@@ -6,7 +6,6 @@ import io.lazyfree.GpuPoolMXBean;
 import io.lazyfree.PoolStats;
 import io.lazyfree.TagUsage;
 import io.lazyfree.internal.buffers.Bridge;
-import java.lang.management.ManagementFactory;
 import java.nio.file.Path;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -33,18 +32,9 @@ public final class PoolBean implements GpuPoolMXBean {
         try {
             String value = name.matches("[\\w.-]+") ? name : ObjectName.quote(name);
             ObjectName id = new ObjectName("io.lazyfree:type=GpuPool,name=" + value);
-            ManagementFactory.getPlatformMBeanServer().registerMBean(new PoolBean(pool), id);
-            return () -> unregister(id);
+            return Listing.add(new PoolBean(pool), id);
         } catch (JMException e) {
             throw new IllegalArgumentException("cannot show the pool in JMX as \"" + name + "\": " + e, e);
-        }
-    }
-
-    private static void unregister(ObjectName id) {
-        try {
-            ManagementFactory.getPlatformMBeanServer().unregisterMBean(id);
-        } catch (JMException e) {
-            Logs.log(System.Logger.Level.DEBUG, "someone else took " + id + " out of JMX", e);
         }
     }
 

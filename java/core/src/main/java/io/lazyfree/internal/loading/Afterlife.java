@@ -1,0 +1,86 @@
+package io.lazyfree.internal.loading;
+
+import java.io.FileNotFoundException;
+import java.io.IOException;
+import java.io.InputStream;
+import java.lang.ref.PhantomReference;
+import java.lang.ref.Reference;
+import java.lang.ref.ReferenceQueue;
+import java.lang.reflect.InvocationTargetException;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Cleans up after objects that are collected, even if this class loader is collected with them.
+ *
+ * <p>A {@code Cleaner} cannot. Its thread holds each action, and so the action's class loader, whose static fields may
+ * hold the object: then neither is ever collected. Here the thread runs a class that is defined <em>apart</em>, in a
+ * class loader of its own, and holds only objects of the JDK and of such classes.
+ */
+public final class Afterlife {
+    /** What a native handle stands for. {@code afterlife.rs} knows the names. */
+    public enum Kind { POOL, SCOPE, LOAN, TRANSFERS, VIEW, CACHE }
+
+    private static final ReferenceQueue<Object> QUEUE = new ReferenceQueue<>();
+    private static final Map<Reference<?>, Object> WILLS = new ConcurrentHashMap<>();
+
+    /** The undertaker has it only weakly. */
+    private static @Nullable Runnable afterDisposal;
+
+    private Afterlife() {}
+
+    /** Starts the thread, which runs the argument after it has given up a handle. */
+    public static void start(Runnable passOnLog) {
+        afterDisposal = passOnLog;
+        apart(Undertaker.class, Afterlife.class, QUEUE, WILLS, afterDisposal);
+    }
+
+    /** Gives up a handle once its owner is unreachable. Returns the will. */
+    public static Reference<?> dispose(Object owner, Kind kind, long handle) {
+        return will(owner, Map.entry(kind.name(), handle));
+    }
+
+    /** Runs an action, whose class was defined {@link #apart}, once an object is unreachable. Returns the will. */
+    public static Reference<?> run(Object owner, Runnable action) {
+        return will(owner, action);
+    }
+
+    private static Reference<?> will(Object owner, Object content) {
+        Reference<?> will = new PhantomReference<>(owner, QUEUE);
+        WILLS.put(will, content);
+        Reference.reachabilityFence(owner);
+        return will;
+    }
+
+    /** Returns false if it is too late, or was done before. */
+    public static boolean revoke(Reference<?> will) {
+        return WILLS.remove(will) != null;
+    }
+
+    /** Runs once an object is unreachable, provided that it is itself still reachable. */
+    public abstract static class Watch extends PhantomReference<Object> implements Runnable {
+        protected Watch(Object watched) {
+            super(watched, QUEUE);
+        }
+    }
+
+    /**
+     * Makes an object of a class that is defined again, apart. The class must be public, have one constructor, and use
+     * no other class but the JDK's.
+     */
+    public static Object apart(Class<?> type, Object... arguments) {
+        String file = type.getName().substring(type.getName().lastIndexOf('.') + 1) + ".class";
+        try (InputStream in = type.getResourceAsStream(file)) {
+            if (in == null) {
+                throw new FileNotFoundException("its class loader does not offer " + file + " as a resource");
+            }
+            return defineApart(in.readAllBytes(), type == Undertaker.class).getConstructors()[0].newInstance(arguments);
+        } catch (IOException | ReflectiveOperationException e) {
+            Throwable cause = e instanceof InvocationTargetException ? e.getCause() : e;
+            throw new UnsupportedOperationException("cannot create " + type.getName() + ": " + cause, cause);
+        }
+    }
+
+    private static native Class<?> defineApart(byte[] code, boolean isUndertaker);
+}

@@ -1,0 +1,130 @@
+package io.lazyfree;
+
+import java.io.IOException;
+import java.lang.management.ManagementFactory;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.function.Function;
+import java.util.stream.Stream;
+import javax.management.ObjectName;
+
+/** An application server without lazyfree. It takes a scenario and the jars, and prints its findings. */
+public final class LoadingServer {
+    private static final int ROUNDS = 4;
+    private static final List<Reference<ClassLoader>> DROPPED = new ArrayList<>();
+
+    private LoadingServer() {}
+
+    public static void main(String[] arguments) throws Exception {
+        String jar = arguments[1];
+        switch (arguments[0]) {
+            case "close", "forget" -> {
+                for (int round = 0; round < ROUNDS; round++) {
+                    deployAndDrop(jar, arguments[0]);
+                }
+                awaitNothingLeft();
+                say("ended traces", endedTraces());
+                say("copies", copies());
+            }
+            case "view" -> {
+                ByteBuffer view = (ByteBuffer) deployAndDrop(jar, "view");
+                collectUntil(() -> DROPPED.get(0).refersTo(null));
+                deployAndDrop(jar, "fail");
+                say("read", view.getInt(0));
+                view = null;
+                awaitNothingLeft();
+            }
+            case "together" -> together(deploy(jar, "io"), deploy(jar, "io"));
+            case "relocated" -> {
+                say("original", deploy(jar, "io").apply("fail"));
+                say("relocated", deploy(arguments[2], "my").apply("fail"));
+            }
+            default -> throw new IllegalArgumentException(arguments[0]);
+        }
+    }
+
+    private static void together(Function<String, Object> first, Function<String, Object> second) throws Exception {
+        // The second was deployed last, so the thread's context is its class loader.
+        say("first", first.apply("fail"));
+        say("second", second.apply("fail"));
+        say("names", List.of(first.apply("name"), second.apply("name")));
+        say("live bytes", ManagementFactory.getPlatformMBeanServer()
+                .getAttribute(new ObjectName("io.lazyfree:type=GpuPool,name=app"), "LiveBytes"));
+        say("copies", copies());
+        Reference.reachabilityFence(first);
+    }
+
+    private static void say(String what, Object finding) {
+        System.out.println(what + ": " + finding);
+    }
+
+    @SuppressWarnings("unchecked")
+    private static Function<String, Object> deploy(String jar, String domain) throws Exception {
+        URL[] path = {Path.of(jar).toUri().toURL(),
+            LoadingServer.class.getProtectionDomain().getCodeSource().getLocation()};
+        ClassLoader loader = new URLClassLoader(path, ClassLoader.getPlatformClassLoader());
+        Thread.currentThread().setContextClassLoader(loader);
+        Class<?> app = loader.loadClass(domain + ".lazyfree.LoadingApp");
+        return (Function<String, Object>) app.getConstructor().newInstance();
+    }
+
+    private static Object deployAndDrop(String jar, String errand) throws Exception {
+        Function<String, Object> app = deploy(jar, "io");
+        try (URLClassLoader loader = (URLClassLoader) app.getClass().getClassLoader()) {
+            DROPPED.add(new WeakReference<>(loader));
+            return app.apply(errand);
+        } finally {
+            Thread.currentThread().setContextClassLoader(null);
+        }
+    }
+
+    private static void awaitNothingLeft() throws Exception {
+        collectUntil(() -> leftOver().isEmpty());
+        say("left", leftOver());
+    }
+
+    /** It gives up before idle helpers of copies would end by themselves. */
+    private static void collectUntil(Callable<Boolean> done) throws Exception {
+        for (int attempt = 0; attempt < 100 && !done.call(); attempt++) {
+            System.gc();
+            Thread.sleep(50);
+        }
+    }
+
+    private static List<Object> leftOver() throws Exception {
+        List<Object> left = new ArrayList<>();
+        DROPPED.stream().filter(loader -> !loader.refersTo(null)).forEach(loader -> left.add("a class loader"));
+        Thread.getAllStackTraces().keySet().stream().map(Thread::getName).filter(name -> name.contains("lazyfree"))
+                .forEach(left::add);
+        left.addAll(ManagementFactory.getPlatformMBeanServer().queryNames(new ObjectName("io.lazyfree:*"), null));
+        return left;
+    }
+
+    /** A trace ends when its pool has given its memory back. */
+    private static int endedTraces() throws IOException {
+        int ended = 0;
+        try (Stream<Path> files = Files.list(Path.of(""))) {
+            for (Path file : files.toList()) {
+                ended += Files.readString(file).endsWith("#lazyfree end\n") ? 1 : 0;
+            }
+        }
+        return ended;
+    }
+
+    /** Windows cannot delete a library that is loaded, so there each has a directory. */
+    private static long copies() throws IOException {
+        if (System.getProperty("os.name").startsWith("Windows")) {
+            return Path.of(System.getProperty("java.io.tmpdir")).toFile().list().length;
+        }
+        return Files.readAllLines(Path.of("/proc/self/maps")).stream().filter(line -> line.contains("liblazyfree"))
+                .map(line -> line.substring(line.indexOf('/'))).distinct().count();
+    }
+}
