@@ -19,7 +19,7 @@ pub const END: &str = "#lazyfree end\n";
 /// With all else encoded, a comment is one line and one cell, whatever a spreadsheet takes for a separator.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b'/').remove(b':');
 
-/// These keep a line within the 4,096 characters that readers take.
+/// These keep lines short. A tag is written again at each change, so long ones would be most of a dump.
 const LONGEST_TEXT: usize = 150;
 const GROUPS_IN_A_LINE: usize = 64;
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::comments;
 use super::format::Formatter;
-use super::ring::{OPERATIONS, Recent, Ring};
+use super::ring::{OPERATIONS, Reading, Recent, Ring};
 use super::row::{Action, Row, thread_number};
 use crate::arenas::Arenas;
 use crate::placement::State;
@@ -24,26 +24,17 @@ pub struct Dump {
 impl Dump {
     /// With `failure`, it ends at this thread's attempt for that request. It stops one arena at a time.
     pub fn take(arenas: &Arenas, ring: Option<&Ring>, now: u64, failure: Option<Row>) -> Self {
-        let mut live = BTreeMap::new();
-        let mut look = || {
-            let mut rows = Vec::new();
-            for arena in arenas.each() {
-                let stream = arena.binding().lane().handle;
-                let blocks = arena.blocks().records().filter(|(_, record)| record.state == State::Live);
-                rows.extend(blocks.map(|(address, record)| {
-                    let (size, tag, action) = (record.size, record.tag, Action::Allocate);
-                    Row { ticks: now, address, size, stream, thread: 0, tag, action }
-                }));
-            }
-            live.extend(rows.into_iter().map(|row| (row.address, row)));
-        };
-        let mut recent = match ring {
-            Some(ring) => ring.around(&mut look),
-            None => {
-                look();
-                Recent::default()
-            }
-        };
+        let (reading, mut seen) = (ring.map(Ring::read), Vec::new());
+        for arena in arenas.each() {
+            let stream = arena.binding().lane().handle;
+            let blocks = arena.blocks().records().filter(|(_, record)| record.state == State::Live);
+            seen.extend(blocks.map(|(address, record)| {
+                let (size, tag, action) = (record.size, record.tag, Action::Allocate);
+                Row { ticks: now, address, size, stream, thread: 0, tag, action }
+            }));
+        }
+        let mut recent = reading.map(Reading::finish).unwrap_or_default();
+        let mut live: BTreeMap<_, _> = seen.into_iter().map(|row| (row.address, row)).collect();
 
         let attempt = failure.and_then(|failure| find_attempt(&recent.rows, failure.size));
         let mut end = attempt.map_or(recent.rows.len(), |index| index + 1);

@@ -41,8 +41,8 @@ struct Shard {
     thread: u32,
     is_busy: bool,
     forgotten: u64,
-    /// While anyone is reading, nothing is forgotten.
-    readers: u32,
+    /// For each reading under way, the oldest first, how many rows came before those that it wants.
+    floors: Vec<u64>,
 }
 
 impl Shard {
@@ -59,9 +59,18 @@ impl Shard {
         });
     }
 
+    fn surplus(&self) -> usize {
+        self.rows.len().saturating_sub(OPERATIONS)
+    }
+
+    /// How many of the rows lie below a floor.
+    fn below(&self, floor: u64) -> usize {
+        floor.saturating_sub(self.forgotten).min(self.rows.len() as u64) as usize
+    }
+
     fn forget_surplus(&mut self) {
-        let surplus = self.rows.len().saturating_sub(OPERATIONS);
-        if self.readers == 0 && surplus > 0 {
+        let surplus = self.floors.first().map_or(self.surplus(), |&floor| self.below(floor));
+        if surplus > 0 {
             self.rows.drain(..surplus);
             self.rows.shrink_to(OPERATIONS + RUN as usize);
             self.forgotten += surplus as u64;
@@ -122,13 +131,15 @@ impl Ring {
 
     #[inline(always)]
     fn read_clock(&self, shard: &mut Shard, index: usize) {
-        let alone = self.alone.0.load(Relaxed);
-        if alone != index && shard.count.is_multiple_of(RUN * RUNS_PER_CLAIM) {
+        if shard.count.is_multiple_of(RUN * RUNS_PER_CLAIM) && self.alone.0.load(Relaxed) != index {
             self.alone.0.store(index, SeqCst);
-        } else if alone != index && alone != NO_SHARD {
-            self.alone.0.store(NO_SHARD, SeqCst);
         }
         shard.ticks = self.clock.raw().max(shard.ticks);
+        // After the clock, so that a claim which this misses has a later reading, however long the thread pauses.
+        let alone = self.alone.0.load(Relaxed);
+        if alone != index && alone != NO_SHARD {
+            self.alone.0.store(NO_SHARD, SeqCst);
+        }
         if shard.count.is_multiple_of(RUN) {
             let began = std::mem::replace(&mut shard.run_began, shard.ticks);
             (shard.is_busy, shard.busy_with) =
@@ -141,31 +152,63 @@ impl Ring {
         }
     }
 
-    /// Runs `look`, and gives the operations from before it began until after it ended.
-    pub fn around(&self, look: &mut dyn FnMut()) -> Recent {
-        self.shards.iter().for_each(|shard| shard.0.lock().readers += 1);
-        look();
-        let (mut recent, mut whole_from) = (Recent::default(), 0);
-        for shard in &self.shards {
+    /// Keeps the latest operations, and all that follow, for as long as the reading lasts.
+    pub fn read(&self) -> Reading<'_> {
+        let floors = self.shards.each_ref().map(|shard| {
             let mut shard = shard.0.lock();
-            recent.rows.extend(&shard.rows);
-            if shard.forgotten > 0 {
-                whole_from = shard.rows[0].ticks.max(whole_from);
+            let floor = shard.forgotten + shard.surplus() as u64;
+            shard.floors.push(floor);
+            floor
+        });
+        Reading { ring: self, floors }
+    }
+
+    pub fn clear(&self) {
+        self.shards.iter().for_each(|shard| *shard.0.lock() = Shard::default());
+    }
+}
+
+/// Each has floors of its own, or the overlapping dumps of many failing threads would never let a row go.
+pub struct Reading<'a> {
+    ring: &'a Ring,
+    floors: [u64; SHARDS],
+}
+
+impl Reading<'_> {
+    /// The operations from before the reading began until now.
+    pub fn finish(self) -> Recent {
+        let now = self.ring.clock.raw();
+        self.until(now)
+    }
+
+    /// Shards are copied in turn. Of later rows, an allocation might be seen without the free that made way for it.
+    fn until(self, ticks: u64) -> Recent {
+        let (mut recent, mut whole_from) = (Recent::default(), 0);
+        for (shard, &floor) in self.ring.shards.iter().zip(&self.floors) {
+            let shard = shard.0.lock();
+            let (first, end) = (shard.below(floor), shard.rows.partition_point(|row| row.ticks <= ticks));
+            recent.rows.extend(shard.rows.range(first..end.max(first)));
+            if let Some(oldest) = shard.rows.get(first).filter(|_| floor > 0) {
+                whole_from = oldest.ticks.max(whole_from);
             }
-            recent.forgotten += shard.forgotten;
-            shard.readers -= 1;
-            shard.forget_surplus();
+            recent.forgotten += floor;
         }
+        drop(self);
         recent.rows.sort_by_key(|row| row.ticks);
         recent.forget(recent.rows.partition_point(|row| row.ticks < whole_from));
         recent
     }
+}
 
-    pub fn clear(&self) {
-        self.shards.iter().for_each(|shard| {
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        for (shard, floor) in self.ring.shards.iter().zip(&self.floors) {
             let mut shard = shard.0.lock();
-            *shard = Shard { readers: shard.readers, ..Shard::default() };
-        });
+            if let Some(own) = shard.floors.iter().position(|other| other == floor) {
+                shard.floors.remove(own);
+                shard.forget_surplus();
+            }
+        }
     }
 }
 
@@ -173,5 +216,50 @@ impl Recent {
     pub fn forget(&mut self, oldest: usize) {
         self.rows.drain(..oldest);
         self.forgotten += oldest as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Tag;
+    use crate::report::Action;
+
+    fn push(ring: &Ring, arena: u16, action: Action, address: u64) {
+        ring.push(Kind { action, tag: Tag::NONE, arena }, address, 1, 0);
+    }
+
+    #[test]
+    fn readings_that_always_overlap_get_their_rows_and_do_not_make_the_ring_grow() {
+        let (ring, batch) = (Ring::new(Clock::new()), OPERATIONS as u64);
+        let mut earlier = ring.read();
+        for round in 0..50 {
+            (0..batch).for_each(|row| push(&ring, 0, Action::Allocate, round * batch + row));
+            let recent = std::mem::replace(&mut earlier, ring.read()).finish();
+            let first = round.saturating_sub(1) * batch;
+            assert!(recent.rows.iter().map(|row| row.address).eq(first..(round + 1) * batch), "{round}");
+            assert_eq!((recent.forgotten, ring.shards[0].0.lock().rows.len()), (first, OPERATIONS));
+        }
+    }
+
+    #[test]
+    fn a_reading_ends_at_one_moment_in_all_shards() {
+        let ring = Ring::new(Clock::new());
+        push(&ring, 0, Action::Allocate, 256);
+        let (reading, now) = (ring.read(), ring.clock.raw());
+        while ring.clock.raw() <= now {}
+        // As if the shards were being copied meanwhile.
+        push(&ring, 0, Action::Free, 256);
+        push(&ring, 1, Action::Allocate, 256);
+        assert_eq!(reading.until(now).rows.len(), 1);
+    }
+
+    #[test]
+    fn a_reading_survives_the_end_of_its_pool() {
+        let ring = Ring::new(Clock::new());
+        (0..3 * OPERATIONS).for_each(|_| push(&ring, 0, Action::Allocate, 256));
+        let reading = ring.read();
+        ring.clear();
+        assert!(reading.finish().rows.is_empty());
     }
 }
