@@ -4,6 +4,7 @@ use parking_lot::Mutex;
 
 use super::gate::{CaptureGate, Quiet};
 use super::{Device, DriverResult};
+use crate::text::Name;
 
 /// Returns a closed pool's memory to the driver. It can be repeated after a failure.
 pub type Cleanup = Box<dyn FnMut(&Quiet<'_>) -> DriverResult<()> + Send>;
@@ -22,7 +23,7 @@ pub struct Commons {
     /// Those among them with a blocking stream, whose capture any work on the default stream would break.
     blocking_captures: CaptureGate,
     thresholds: Mutex<Thresholds>,
-    postponed: Mutex<Vec<Cleanup>>,
+    postponed: Mutex<Vec<(Name, Cleanup)>>,
 }
 
 impl Commons {
@@ -54,12 +55,12 @@ impl Commons {
         Ok(())
     }
 
-    /// Returns a closed pool's memory now, or else as soon as captures and the driver allow.
-    pub fn dispose(&self, cleanup: Cleanup) {
+    /// Returns memory now, or else as soon as captures and the driver allow. A warning names the owner.
+    pub fn dispose(&self, owner: Name, cleanup: Cleanup) {
         if let Some(quiet) = self.captures.outside_captures() {
-            return self.attempt(cleanup, &quiet);
+            return self.attempt(owner, cleanup, &quiet);
         }
-        self.postponed.lock().push(cleanup);
+        self.postponed.lock().push((owner, cleanup));
         // The last scope may have ended in between.
         self.clean_up();
     }
@@ -68,16 +69,16 @@ impl Commons {
     pub fn clean_up(&self) {
         if let Some(quiet) = self.captures.outside_captures() {
             let postponed = std::mem::take(&mut *self.postponed.lock());
-            postponed.into_iter().for_each(|cleanup| self.attempt(cleanup, &quiet));
+            postponed.into_iter().for_each(|(owner, cleanup)| self.attempt(owner, cleanup, &quiet));
         }
     }
 
-    fn attempt(&self, mut cleanup: Cleanup, quiet: &Quiet<'_>) {
+    fn attempt(&self, owner: Name, mut cleanup: Cleanup, quiet: &Quiet<'_>) {
         // A call that failed once may succeed.
         let Err(error) = cleanup(quiet).or_else(|_| cleanup(quiet)) else { return };
-        log::warn!("could not return a closed pool's memory to the driver: {error}");
+        log::warn!("{owner}: could not return memory to the driver: {error}");
         if !error.is_fatal() {
-            self.postponed.lock().push(cleanup);
+            self.postponed.lock().push((owner, cleanup));
         }
     }
 }

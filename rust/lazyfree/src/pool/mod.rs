@@ -473,7 +473,7 @@ impl Pool {
         self.observer.close();
         commons.clean_up();
         if first {
-            commons.dispose(self.supply.close());
+            commons.dispose(self.settings.name.clone(), self.supply.close());
         }
         census.holders()
     }

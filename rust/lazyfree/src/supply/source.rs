@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::PoolStats;
 use crate::device::{Device, DriverResult, MemoryKind};
 use crate::settings::Settings;
+use crate::text::Name;
 use crate::units::GRANULE;
 
 /// The device, as the source of a pool's memory. Only slow paths change its counters.
 #[repr(align(128))]
 pub struct Source {
     device: Arc<dyn Device>,
+    pool: Name,
     kind: MemoryKind,
     headroom: u64,
     reserved_bytes: AtomicU64,
@@ -26,6 +28,7 @@ impl Source {
     pub(super) fn new(device: &Arc<dyn Device>, settings: &Settings) -> Self {
         Self {
             device: Arc::clone(device),
+            pool: settings.name.clone(),
             kind: settings.kind,
             headroom: settings.headroom,
             reserved_bytes: AtomicU64::new(0),
@@ -86,7 +89,7 @@ impl Source {
         };
         give_back(self.driver()).map(|()| true).inspect_err(|_| {
             let device = Arc::clone(&self.device);
-            commons.dispose(Box::new(move |_| give_back(&*device)));
+            commons.dispose(self.pool.clone(), Box::new(move |_| give_back(&*device)));
         })
     }
 

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
 use super::{Rig, S1, S2, out_of_memory, variants};
+use crate::device::Device;
 use crate::device::simulated::SimulatedDevice;
 use crate::report::OPERATIONS;
 use crate::units::{GIB, MIB};
@@ -337,4 +340,32 @@ fn a_scene_that_no_pool_could_have_had_is_refused_or_mended() {
     }
     assert!(!play(&[(0, GIB), (2 * MIB, 2 * MIB)], &[(2 * GIB, 100), (2 * GIB, MIB), (2 * GIB, 0)]).unwrap());
     assert!(play(&[], &[(0, 256), (256, 3 * MIB), (GIB, 100)]).unwrap());
+}
+
+#[test]
+fn a_failure_and_memory_that_the_driver_will_not_take_back_are_logged_under_the_pools_name() {
+    struct Warnings(Mutex<Vec<String>>);
+    impl log::Log for Warnings {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            let line = record.args().to_string();
+            self.0.lock().extend(line.strip_prefix("night\\nshift: ").map(str::to_owned));
+        }
+        fn flush(&self) {}
+    }
+    static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
+    log::set_logger(&WARNINGS).map(|()| log::set_max_level(log::LevelFilter::Warn)).ok().unwrap();
+
+    let rig = Rig::new(Pool::builder().name("night\nshift").limit(4 * MIB));
+    rig.free(rig.allocate(MIB).unwrap()).unwrap();
+    let failure = rig.allocate(GIB).unwrap_err().to_string();
+    rig.gpu.fail_calls(0..u64::MAX, 999);
+    rig.close();
+    // Another pool's turn to try.
+    rig.gpu.commons().clean_up();
+    let lines = WARNINGS.0.lock().clone();
+    assert_eq!((lines.len(), &lines[0]), (3, &failure), "{lines:?}");
+    assert!(lines[1..].iter().all(|line| line.starts_with("could not return memory")), "{lines:?}");
 }

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use super::HostMemory;
 use crate::MemoryKind;
 use crate::device::Device;
+use crate::device::commons::Cleanup;
 use crate::order::Order;
+use crate::text::Name;
 use crate::units::MIB;
 
 /// Large enough that a piece's driver calls take a few per cent of its time on the bus.
@@ -19,6 +21,7 @@ const MOST_STAGES: usize = 4;
 /// Two slots: the host works on one while the GPU works on the other.
 pub struct Stage {
     device: Arc<dyn Device>,
+    pool: Name,
     address: u64,
     memory: Option<Arc<HostMemory>>,
 }
@@ -30,7 +33,12 @@ impl Stage {
             .allocate_staging(2 * SLOT)
             .inspect_err(|error| log::debug!("{}: a copy goes without pinned staging: {error}", order.pool()))
             .ok()?;
-        Some(Self { device: Arc::clone(device), address, memory: device.host_memory(address) })
+        Some(Self {
+            device: Arc::clone(device),
+            pool: order.pool().clone(),
+            address,
+            memory: device.host_memory(address),
+        })
     }
 
     /// The slot that the piece with this number takes.
@@ -45,11 +53,12 @@ impl Drop for Stage {
         self.memory = None;
         let (device, address) = (Arc::clone(&self.device), self.address);
         if !device.was_reset() {
-            self.device.commons().dispose(Box::new(move |_| {
+            let cleanup: Cleanup = Box::new(move |_| {
                 // A copy that failed half way may have left work queued.
                 device.synchronize()?;
                 device.free(MemoryKind::PinnedHost, address)
-            }));
+            });
+            self.device.commons().dispose(self.pool.clone(), cleanup);
         }
     }
 }

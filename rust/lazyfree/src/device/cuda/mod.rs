@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::host_memory::{HostAllocations, HostMemory};
 use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD};
+use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, GRANULE};
 
 const INVALID_DEVICE: u32 = 101;
@@ -268,7 +269,11 @@ impl Device for CudaDevice {
         };
         let (info, on_host) = (self.info.clone(), HostAllocations::default());
         let (heir, shared) = (Self { info, on_host, peers: Vec::new(), ..*self }, self.shared);
-        viewed.when_unused(move || shared.commons.dispose(Box::new(move |_| heir.free_now(kind, address))));
+        // The view may outlast its pool, which a device does not know.
+        let owner = Name::new("a host view");
+        viewed.when_unused(move || {
+            shared.commons.dispose(owner, Box::new(move |_| heir.free_now(kind, address)))
+        });
         Ok(())
     }
 
