@@ -7,6 +7,7 @@ use super::comments;
 use super::format::Formatter;
 use super::ring::{OPERATIONS, Reading, Recent, Ring};
 use super::row::{Action, Row, thread_number};
+use crate::Tag;
 use crate::arenas::Arenas;
 use crate::placement::State;
 
@@ -19,11 +20,13 @@ pub struct Dump {
     recent: Recent,
     /// Frees by other threads that the failed attempt may have missed.
     raced: Vec<Row>,
+    /// When it was taken, unless it ends at an attempt.
+    open_at: Option<u64>,
 }
 
 impl Dump {
-    /// With `failure`, it ends at this thread's attempt for that request. It stops one arena at a time.
-    pub fn take(arenas: &Arenas, ring: Option<&Ring>, now: u64, failure: Option<Row>) -> Self {
+    /// With a size, it ends at this thread's failed attempt for that. It stops one arena at a time.
+    pub fn take(arenas: &Arenas, ring: Option<&Ring>, now: u64, failed_size: Option<u64>) -> Self {
         let (reading, mut seen) = (ring.map(Ring::read), Vec::new());
         for arena in arenas.each() {
             let stream = arena.binding().lane().handle;
@@ -36,7 +39,7 @@ impl Dump {
         let mut recent = reading.map(Reading::finish).unwrap_or_default();
         let mut live: BTreeMap<_, _> = seen.into_iter().map(|row| (row.address, row)).collect();
 
-        let attempt = failure.and_then(|failure| find_attempt(&recent.rows, failure.size));
+        let attempt = failed_size.and_then(|size| find_attempt(&recent.rows, size));
         let mut end = attempt.map_or(recent.rows.len(), |index| index + 1);
         let surplus = end.saturating_sub(OPERATIONS);
         recent.forget(surplus);
@@ -52,10 +55,18 @@ impl Dump {
             };
         }
         recent.rows.truncate(end);
+        recent.rows.shrink_to_fit();
         let raced = attempt.map(|_| raced_frees(&recent.rows)).unwrap_or_default();
-        recent.rows.extend(failure.filter(|_| attempt.is_none()));
         let ticks = recent.rows.first().map_or(now, |row| row.ticks);
-        Self { before: live.into_values().map(|row| Row { ticks, ..row }).collect(), recent, raced }
+        let before = live.into_values().map(|row| Row { ticks, ..row }).collect();
+        Self { before, recent, raced, open_at: attempt.is_none().then_some(now) }
+    }
+
+    /// Adds this thread's failed request, unless the ring had it. A budget refuses without any attempt.
+    pub fn end_with_request(&mut self, size: u64, stream: u64, tag: Tag) {
+        let (thread, action) = (thread_number(), Action::Failure);
+        let row = |ticks| Row { ticks, address: ticks, size, stream, thread, tag, action };
+        self.recent.rows.extend(self.open_at.take().map(row));
     }
 
     /// `ending` holds the comments on a failure.

@@ -3,6 +3,7 @@
 mod census;
 mod comments;
 mod dump;
+mod evidence;
 mod files;
 mod flight;
 mod format;
@@ -207,12 +208,17 @@ impl Observer {
         requested_bytes: u64,
         shortage: Shortage,
     ) -> Error {
+        // First, since other threads go on filling the ring.
+        let evidence = self.recording.as_ref().map(|it| (it, it.gather(arenas, supply, requested_bytes)));
         let memory = match arenas.order().device().memory(self.settings.kind) {
             Ok(memory) => memory,
             Err(error) => return error.into(),
         };
         let (census, stats) = (Self::census(arenas), self.stats(arenas, supply));
         let live_bytes = stats.live_bytes + arenas.held_bytes();
+        if let Some((recording, evidence)) = evidence {
+            recording.shelve(requested_bytes, live_bytes, evidence);
+        }
         let verdict = if shortage.injected {
             Verdict::Injected
         } else {

@@ -6,15 +6,15 @@ use std::{fs, io};
 use quanta::Clock;
 
 use super::dump::Dump;
+use super::evidence::{Evidence, Shelf};
 use super::files::create_beside;
 use super::flight::{FlightRecorder, in_directory};
 use super::format::{Formatter, now_micros};
-use super::row::{Action, Kind, Row, thread_number};
+use super::row::{Kind, Row, thread_number};
 use super::trace::Trace;
 use super::{Failure, comments};
 use crate::arenas::Arenas;
 use crate::device::Device;
-use crate::placement::State;
 use crate::settings::Settings;
 use crate::supply::Supply;
 use crate::text::Name;
@@ -49,6 +49,7 @@ pub struct Recording {
     clock: Clock,
     trace: Option<Trace>,
     flight: Option<FlightRecorder>,
+    shelf: Shelf,
 }
 
 impl Recording {
@@ -65,7 +66,7 @@ impl Recording {
         let trace = to.trace.as_deref().map(|path| {
             Trace::create(name, path, heading.start(&clock)).map_err(|it| refuse("record a trace", path, it))
         });
-        Ok(Self { trace: trace.transpose()?, clock, flight })
+        Ok(Self { trace: trace.transpose()?, clock, flight, shelf: Shelf::default() })
     }
 
     pub fn ticks(&self) -> u64 {
@@ -101,6 +102,15 @@ impl Recording {
         }
     }
 
+    pub fn gather(&self, arenas: &Arenas, supply: &Supply, size: u64) -> Evidence {
+        Evidence::gather(arenas, supply, self.flight.as_ref().map(|flight| &flight.ring), self.ticks(), size)
+    }
+
+    /// Keeps the evidence for a report with these figures, for `fail`.
+    pub fn shelve(&self, size: u64, live_bytes: u64, evidence: Evidence) {
+        self.shelf.put(size, live_bytes, evidence);
+    }
+
     /// Writes down a failure that reaches the caller, and returns what came of the flight recorder's dump.
     pub fn fail(
         &self,
@@ -108,14 +118,12 @@ impl Recording {
         (size, stream, tag): (u64, u64, Tag),
         failure: &Failure<'_>,
     ) -> Option<Result<PathBuf>> {
-        let (ticks, thread, action) = (self.ticks(), thread_number(), Action::Failure);
-        let mut ending = layout(arenas, supply);
-        ending += &comments::failed(failure, size, stream, tag);
-        let row = Row { ticks, address: ticks, size, stream, thread, tag, action };
-        // Before any wait for the disk, during which other threads would push the failure out of the ring.
-        let dump = self.flight.as_ref().map(|it| (it, Dump::take(arenas, Some(&it.ring), ticks, Some(row))));
+        let Evidence { layout, dump } =
+            self.shelf.take(size, failure.live_bytes).unwrap_or_else(|| self.gather(arenas, supply, size));
+        let ending = layout + &comments::failed(failure, size, stream, tag);
         self.trace.iter().for_each(|trace| trace.flush(&ending));
-        let (flight, dump) = dump?;
+        let (flight, mut dump) = self.flight.as_ref().zip(dump)?;
+        dump.end_with_request(size, stream, tag);
         Some(self.write(&dump, heading, &ending, flight.path()).inspect(|path| flight.keep(path)))
     }
 
@@ -148,18 +156,6 @@ impl Recording {
     pub fn finish(&self) {
         self.trace.iter().for_each(Trace::finish);
         self.flight.iter().for_each(|flight| flight.ring.clear());
+        self.shelf.clear();
     }
-}
-
-/// The comments on what stood in a request's way besides the live blocks.
-fn layout(arenas: &Arenas, supply: &Supply) -> String {
-    let mut text = comments::pages(&supply.pages());
-    // A request that fails has taken back all other parked blocks.
-    if arenas.held_bytes() > 0 {
-        for arena in arenas.each() {
-            let parked = arena.blocks().records().filter(|(_, record)| record.state == State::Parked);
-            text.extend(parked.map(|(address, record)| comments::held(address, record.size)));
-        }
-    }
-    text
 }

@@ -130,6 +130,10 @@ impl Direct {
         Some((entry.home, start, entry.size))
     }
 
+    pub fn blocks(&self) -> BTreeMap<u64, u64> {
+        self.book.lock().blocks.iter().map(|(&address, entry)| (address, entry.size)).collect()
+    }
+
     pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
         let attempt = self.ask_driver(errand, false)?;
         if attempt.is_ok() {

@@ -4,6 +4,7 @@ mod direct;
 mod heap;
 mod source;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -231,6 +232,14 @@ impl Supply {
         match &self.kind {
             Kind::Heap(heap) => heap.pages(),
             Kind::Direct(_) => Vec::new(),
+        }
+    }
+
+    /// The sizes, by address, of the blocks that the driver has placed and not got back. A heap has none.
+    pub fn drivers_blocks(&self) -> BTreeMap<u64, u64> {
+        match &self.kind {
+            Kind::Heap(_) => BTreeMap::new(),
+            Kind::Direct(direct) => direct.blocks(),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::device::Device;
 use crate::device::simulated::SimulatedDevice;
 use crate::report::OPERATIONS;
 use crate::units::{GIB, MIB};
-use crate::{Error, OutOfMemory, Pool, PoolBuilder, Request, Scene, Stream, Tag, Verdict};
+use crate::{Error, Failure, OutOfMemory, Pool, PoolBuilder, Request, Scene, Stream, Tag, Verdict};
 
 /// A directory that goes with the test.
 struct Folder(PathBuf);
@@ -263,6 +263,48 @@ fn so_do_another_process_and_a_graph() {
 
     assert_eq!((report.verdict, report.live_bytes), (Verdict::DeviceTaken, 300 * MIB));
     assert_comes_back(&report, &builder, GIB);
+}
+
+#[test]
+fn with_every_strategy_a_block_that_was_freed_during_a_capture_stands_in_the_way_again() {
+    let folder = Folder::new("captured");
+    for (builder, ended) in variants().into_iter().flat_map(|it| [(it.clone(), false), (it, true)]) {
+        let builder = builder.limit(64 * MIB);
+        let rig = Rig::new(builder.clone().flight_recorder(&folder.0));
+        let stream = rig.stream(S1, true);
+        rig.take(2 * MIB, stream);
+        let scope = rig.begin_capture(&[stream]).unwrap();
+        rig.free(rig.take(40 * MIB, stream)).unwrap();
+        ended.then(|| rig.end_capture(&scope));
+        let report = out_of_memory(rig.allocate_with(Request::new(30 * MIB).on(Stream(S2))));
+
+        let again = reenact(report.dump.as_ref().unwrap(), &builder, 80 * GIB);
+        assert_eq!(again.map(|it| it.live_bytes), Some(42 * MIB), "{builder:?}");
+        rig.release_capture(&scope);
+    }
+}
+
+#[test]
+fn a_failure_that_is_recorded_long_after_its_report_shows_the_pool_as_it_was() {
+    let (folder, builder) = (Folder::new("late"), Pool::builder().limit(64 * MIB));
+    let rig = Rig::new(builder.clone().flight_recorder(&folder.0));
+    let request = Request::new(30 * MIB);
+    let reports = [40, 50].map(|size| {
+        let block = rig.allocate(size * MIB).unwrap();
+        let shortage = rig.try_allocate(request).unwrap().unwrap_err();
+        let report = out_of_memory(Err(rig.explain(30 * MIB, shortage)));
+        rig.free(block).and_then(|()| rig.trim()).unwrap();
+        report
+    });
+    (0..2 * OPERATIONS).for_each(|_| rig.free(rig.take(100, Stream(S1))).unwrap());
+
+    for mut report in reports {
+        let OutOfMemory { verdict, live_bytes, idle_bytes, device_free_bytes, .. } = report;
+        let failure =
+            Failure { verdict, live_bytes, idle_bytes, device_free_bytes, budget: None, message: "" };
+        report.dump = rig.fail_as_explained(request, &failure);
+        assert_comes_back(&report, &builder, 80 * GIB);
+    }
 }
 
 #[test]

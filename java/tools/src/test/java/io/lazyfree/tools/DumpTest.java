@@ -26,6 +26,7 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -211,8 +212,44 @@ class DumpTest {
     }
 
     @Test
-    void aBlockThatAGraphHoldsStandsInTheWayAgain() {
-        try (GpuPool pool = job().build(); GpuStream stream = pool.register(0x100);
+    void aTasksFailureShowsThePoolAsItWasBeforeTheWorkUnwound() {
+        GpuOutOfMemoryException inJob;
+        try (GpuPool pool = job().build(); Budget budget = Budget.of(pool, "query", 512 * MIB)) {
+            inJob = failure(() -> budget.run(0, input -> List.of(), (scope, input) -> {
+                scope.buffer(70 * MIB, GpuStream.DEFAULT, WEIGHTS);
+                try {
+                    return scope.buffer(60 * MIB, GpuStream.DEFAULT, CACHE);
+                } finally {
+                    work(pool, PAIRS);
+                }
+            }));
+        }
+        assertReproduced(dump(), inJob, Verdict.LIMIT_REACHED);
+        assertReproduced(trace(), inJob, Verdict.LIMIT_REACHED);
+    }
+
+    /** A thread that pauses in its attempt finds many such blocks, which no pool could hold at once. */
+    @ParameterizedTest
+    @ValueSource(strings = {"strategy=eager", "memory=pinned-host"})
+    void blocksThatCameAndWentDuringTheAttemptDoNotSpoilTheLayout(String option) throws IOException {
+        GpuOutOfMemoryException inJob;
+        try (GpuPool pool = job().option(option.split("=")[0], option.split("=")[1]).build()) {
+            pool.allocate(70 * MIB, WEIGHTS);
+            inJob = failure(() -> pool.allocate(60 * MIB));
+        }
+        String gone = IntStream.range(1, 100).mapToObj(block -> "#lazyfree held " + block * 8 * MIB + " 8388608\n")
+                .collect(Collectors.joining());
+        Files.writeString(dump(), Files.readString(dump()).replace("#lazyfree failed", gone + "#lazyfree failed"));
+
+        Run run = assertReproduced(dump(), inJob, Verdict.LIMIT_REACHED);
+        assertThat(run.out()).doesNotContain("do not fit");
+        assertThat(run.number("smallestLimit", "toAvoidRealFailuresBytes")).isEqualTo(130 * MIB);
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"pool", "eager", "driver-pool"})
+    void aBlockThatAGraphHoldsStandsInTheWayAgain(String strategy) {
+        try (GpuPool pool = job().option("strategy", strategy).build(); GpuStream stream = pool.register(0x100);
                 CaptureScope graph = pool.beginCapture(stream)) {
             pool.free(pool.allocate(100 * MIB, stream), stream);
             graph.endCapture();

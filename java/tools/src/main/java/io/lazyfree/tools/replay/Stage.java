@@ -8,6 +8,13 @@ import io.lazyfree.tools.trace.Account;
 import io.lazyfree.tools.trace.Failures.Failure;
 import io.lazyfree.tools.trace.Step;
 import io.lazyfree.tools.trace.Trace;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.function.LongPredicate;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -20,6 +27,7 @@ import org.jspecify.annotations.Nullable;
  */
 public record Stage(GpuPoolBuilder options, long deviceBytes, boolean shared) {
     private static final String HELD = "(freed but still in use)";
+    private static final long ALIGNMENT = 256;
 
     /** Null if it finds room. Throws {@link IllegalArgumentException} if the layout does not fit these options. */
     @Nullable GpuOutOfMemoryException retry(Trace trace, Failure failure, Account.State state) {
@@ -30,11 +38,43 @@ public record Stage(GpuPoolBuilder options, long deviceBytes, boolean shared) {
                 scene.page(run.address() + page * run.size(), run.size());
             }
         }
-        for (Step block : trace.holdings().blocksAt(failure)) {
+        List<Step> live = trace.holdings().blocksAt(failure);
+        for (Step block : live) {
             scene.block(block.pointer(), block.size(), Replay.handle(block), Replay.tag(trace, block));
         }
         long stream = Replay.handle(failure.step());
-        state.held().forEach(block -> scene.block(block.address(), block.size(), stream, AllocationTag.of(HELD)));
+        List<Account.Run> held =
+                state.pages().isEmpty() ? heldWithin(trace.holdings().peakBytes(), live, state) : heldOnPages(state);
+        held.forEach(block -> scene.block(block.address(), block.size(), stream, AllocationTag.of(HELD)));
         return scene.retry(options, failure.step().size(), stream);
+    }
+
+    /** Other threads may have freed blocks during the attempt whose pages were then given back. */
+    private static List<Account.Run> heldOnPages(Account.State state) {
+        TreeMap<Long, Long> ends = new TreeMap<>();
+        state.pages().forEach(run -> ends.put(run.address(), run.address() + run.size() * run.count()));
+        LongPredicate onPage = at -> ends.floorKey(at) != null && at < ends.floorEntry(at).getValue();
+        return state.held().stream()
+                .filter(block -> onPage.test(block.address()) && onPage.test(block.address() + block.size() - 1))
+                .toList();
+    }
+
+    /** Where the driver places blocks, only bytes count. Those freed during an attempt were not all live at once. */
+    private static List<Account.Run> heldWithin(long peakBytes, List<Step> live, Account.State state) {
+        Set<Long> addresses = live.stream().map(Step::pointer).collect(Collectors.toCollection(HashSet::new));
+        long room = Math.max(peakBytes, state.reservedBytes())
+                - live.stream().mapToLong(block -> padded(block.size())).sum();
+        List<Account.Run> held = new ArrayList<>();
+        for (Account.Run block : state.held()) {
+            if (padded(block.size()) <= room && addresses.add(block.address())) {
+                room -= padded(block.size());
+                held.add(block);
+            }
+        }
+        return held;
+    }
+
+    private static long padded(long size) {
+        return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     }
 }
