@@ -96,7 +96,7 @@ compile example
 compile pool -pthread
 compile arguments
 compile spilling -pthread
-compile two_copies -ldl
+compile two_copies -ldl -pthread
 compile default_pool -ldl
 compile sharing -ldl
 

@@ -25,8 +25,9 @@ static char *take(lazyfree_pool *pool, size_t bytes) {
   return block;
 }
 
-/* Checks initial, new and moved pages. */
-static void every_page_answers(lazyfree_pool *pool, const char *question, unsigned answer) {
+/* Checks initial, new and moved pages. With peer access, the last are exchanged for new ones instead. */
+static void every_page_answers(int device, uint32_t flags, const char *question, unsigned answer) {
+  lazyfree_pool *pool = pool_on(device, flags);
   char *blocks[8];
   for (int i = 0; i < 8; i++) {
     blocks[i] = take(pool, 4 * MIB);
@@ -34,25 +35,25 @@ static void every_page_answers(lazyfree_pool *pool, const char *question, unsign
   }
   for (int i = 0; i < 8; i += 2) OK(lazyfree_free(pool, blocks[i], NULL));
   const char *moved = take(pool, 16 * MIB);
-  CHECK(stats_of(pool).remaps > 0);
+  CHECK((stats_of(pool).remaps == 0) == (flags == LAZYFREE_FLAG_PEER_ACCESS));
   for (size_t offset = 0; offset < 16 * MIB; offset += MIB) CHECK(ask(question, moved + offset) == answer);
   OK(lazyfree_pool_close(pool));
 }
 
 static void pages_are_their_own_gpus_alone_by_default(void) {
-  every_page_answers(pool_on(1, 0), "users_of", 1 << 1);
+  every_page_answers(1, 0, "users_of", 1 << 1);
 }
 
 static void peer_access_goes_to_the_gpus_that_can_reach_the_pool(void) {
-  every_page_answers(pool_on(1, LAZYFREE_FLAG_PEER_ACCESS), "users_of", 1 << 0 | 1 << 1 | 1 << 3);
-  every_page_answers(pool_on(2, LAZYFREE_FLAG_PEER_ACCESS), "users_of", 1 << 1 | 1 << 2);
-  every_page_answers(pool_on(0, LAZYFREE_FLAG_PEER_ACCESS), "users_of", 1 << 0);
+  every_page_answers(1, LAZYFREE_FLAG_PEER_ACCESS, "users_of", 1 << 0 | 1 << 1 | 1 << 3);
+  every_page_answers(2, LAZYFREE_FLAG_PEER_ACCESS, "users_of", 1 << 1 | 1 << 2);
+  every_page_answers(0, LAZYFREE_FLAG_PEER_ACCESS, "users_of", 1 << 0);
 }
 
 static void pages_for_peers_allow_rdma_where_the_gpu_does(void) {
-  every_page_answers(pool_on(1, LAZYFREE_FLAG_PEER_ACCESS), "allows_rdma", 1);
-  every_page_answers(pool_on(2, LAZYFREE_FLAG_PEER_ACCESS), "allows_rdma", 0);
-  every_page_answers(pool_on(1, 0), "allows_rdma", 0);
+  every_page_answers(1, LAZYFREE_FLAG_PEER_ACCESS, "allows_rdma", 1);
+  every_page_answers(2, LAZYFREE_FLAG_PEER_ACCESS, "allows_rdma", 0);
+  every_page_answers(1, 0, "allows_rdma", 0);
 }
 
 /* IPC and NCCL deal in whole allocations, and the driver's neighbouring ones must not be taken for one. */

@@ -2,6 +2,7 @@
  * The argument is the path of that copy. NativeInteropTest does the same with the JVM's. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include "check.h"
 
@@ -158,18 +159,33 @@ static void pools_and_handlers_outlast_dlclose(void) {
 
 static const char *other_path;
 
-/* Once used, a copy may also be held by its thread-local destructors, which would hide a missing pin. */
-static void a_copy_is_never_unloaded(void) {
-  void *copy = dlopen(other_path, RTLD_NOW);
-  CHECK(copy != NULL);
-  OK(dlclose(copy));
+static void *make_and_close_a_pool(void *unused) {
+  OK(lazyfree_pool_close(foreign_pool()));
+  return unused;
+}
+
+/* The JVM relies on this, to drop the copy of each further class loader. */
+static void an_unused_copy_is_unloaded(void) {
+  CHECK((other_copy = dlopen(other_path, RTLD_NOW)) != NULL);
+  OK(dlclose(other_copy));
+  CHECK(dlopen(other_path, RTLD_NOW | RTLD_NOLOAD) == NULL);
+}
+
+/* On a thread that ends, since thread-local destructors hold a copy too, and would hide a missing pin. */
+static void a_copy_that_has_made_a_pool_is_never_unloaded(void) {
+  pthread_t thread;
+  CHECK((other_copy = dlopen(other_path, RTLD_NOW)) != NULL);
+  OK(pthread_create(&thread, NULL, make_and_close_a_pool, NULL));
+  OK(pthread_join(thread, NULL));
+  OK(dlclose(other_copy));
   CHECK((other_copy = dlopen(other_path, RTLD_NOW | RTLD_NOLOAD)) != NULL);
 }
 
 int main(int argc, char **argv) {
   CHECK(argc == 2);
   other_path = argv[1];
-  RUN(a_copy_is_never_unloaded);
+  RUN(an_unused_copy_is_unloaded);
+  RUN(a_copy_that_has_made_a_pool_is_never_unloaded);
   RUN(either_copy_frees_what_the_other_allocated);
   RUN(the_table_keeps_its_layout);
   RUN(the_second_table_keeps_its_layout);
