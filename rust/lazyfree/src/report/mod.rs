@@ -223,7 +223,7 @@ impl Observer {
             Verdict::Injected
         } else {
             let size = padded(requested_bytes.min(u64::MAX / 4));
-            self.verdict(size, live_bytes + census.padding(), stats.reserved_bytes, memory)
+            self.verdict(size, live_bytes + census.padding(), &stats, memory)
         };
         Error::OutOfMemory(Box::new(OutOfMemory {
             requested_bytes,
@@ -239,15 +239,17 @@ impl Observer {
         }))
     }
 
-    fn verdict(&self, size: u64, occupied: u64, reserved: u64, memory: Memory) -> Verdict {
+    fn verdict(&self, size: u64, occupied: u64, stats: &PoolStats, memory: Memory) -> Verdict {
+        let reserved = stats.reserved_bytes;
         let (wanted, idle) = (occupied + size, reserved.saturating_sub(occupied));
         let obtainable = reserved + memory.free.saturating_sub(self.settings.headroom);
         let others_hold_much =
             memory.total.saturating_sub(memory.free + reserved) > memory.total / OVERHEAD_SHARE;
         // With less idle than that, the request missed by the rounding to pages.
         let pinned = idle >= size.min(GRANULE);
-        let limit_is_nearer =
-            self.settings.ceiling < (reserved + size.next_multiple_of(GRANULE)).min(obtainable + 1);
+        // The peak, because another thread may have given memory back since the attempt.
+        let most = stats.peak_reserved_bytes + size.next_multiple_of(GRANULE);
+        let limit_is_nearer = self.settings.ceiling < most.min(obtainable + 1);
         if wanted > self.settings.ceiling {
             Verdict::LimitReached
         } else if wanted <= obtainable && pinned {

@@ -308,6 +308,17 @@ fn a_failure_that_is_recorded_long_after_its_report_shows_the_pool_as_it_was() {
 }
 
 #[test]
+fn the_limit_is_still_the_cause_if_memory_has_gone_back_to_the_driver_since_the_attempt() {
+    for builder in variants() {
+        let rig = Rig::new(builder.limit(64 * MIB));
+        let block = rig.allocate(40 * MIB).unwrap();
+        let shortage = rig.try_allocate(Request::new(30 * MIB)).unwrap().unwrap_err();
+        rig.free(block).and_then(|()| rig.trim()).unwrap();
+        assert_eq!(out_of_memory(Err(rig.explain(30 * MIB, shortage))).verdict, Verdict::LimitReached);
+    }
+}
+
+#[test]
 fn every_failure_of_a_seeded_job_comes_back_from_its_dump() {
     let (folder, tags) = (Folder::new("seeded"), ["a", "b"].map(|name| Tag::named(name).unwrap()));
     let pool = Pool::builder;
