@@ -185,6 +185,21 @@ class DumpTest {
     }
 
     @Test
+    void thePageMarksARescueThatFindsRoomInTheReplayUnlessThePoolIsAnother() throws IOException {
+        try (GpuPool pool = job().build()) {
+            pool.addSpillHandler(bytes -> true);
+            pool.injectOutOfMemory(1);
+            pool.free(pool.allocate(MIB));
+        }
+        Path page = directory.resolve("page.html");
+        assertThat(run("replay", trace(), "--html", page).out())
+                .contains("1 rescued", "found room here", "To spill nothing, it may need more");
+        assertThat(page).content().contains("<path class=\"rescued\"");
+        run("replay", trace(), "--html", page, "--limit=256m");
+        assertThat(page).content().doesNotContain("<path class=\"rescued\"");
+    }
+
+    @Test
     void anInjectedFailureAndABudgetsRefusalAreToldForWhatTheyAre() {
         try (GpuPool pool = job().build(); Budget budget = Budget.of(pool, "query 7", MIB);
                 BufferScope scope = budget.scope()) {

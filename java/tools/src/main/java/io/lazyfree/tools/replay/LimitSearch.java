@@ -32,7 +32,7 @@ public final class LimitSearch {
      *
      * @param toComplete at which every request is served that was served in the recording
      * @param toAvoidRealFailures at which so is every request that failed for its caller
-     * @param toServeFailures at which no attempt fails, so that nothing has to be spilled
+     * @param toServeFailures at which no attempt fails, given the frees that the job's spills made
      */
     public record Limits(OptionalLong toComplete, OptionalLong toAvoidRealFailures, OptionalLong toServeFailures) {}
 

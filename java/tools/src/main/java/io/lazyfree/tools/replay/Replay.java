@@ -55,7 +55,7 @@ public final class Replay {
 
         default void freed(Step step, long address) {}
 
-        /** A request found no room. It is harmless if no caller was told of it in the job. */
+        /** A request found no room, here or in a job with the same pool. It is harmless if no caller was told. */
         default void refused(Step step, boolean harmless) {}
 
         default void trimmed(Step step) {}
@@ -205,6 +205,9 @@ public final class Replay {
                 // The recorded program never had this block, so no later row frees it.
                 free(step, request(step, kept != null || spareReports > 0));
                 served++;
+                if (mode.asRecorded()) {
+                    observer.refused(step, fate != Fate.REAL);
+                }
                 return;
             } catch (NoRoom e) {
                 report = null;

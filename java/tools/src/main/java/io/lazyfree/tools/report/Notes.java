@@ -50,6 +50,9 @@ final class Notes {
             notes.add("A dump marks only the failure that caused it. An earlier one that the job caught counts as"
                     + " given up, or as rescued if it was tried again.");
         }
+        if (failures.rescued() > 0 && report.limits() != null) {
+            notes.add("The limits count on the frees that the job's spills made. To spill nothing, it may need more.");
+        }
         beyondDevice(report).ifPresent(notes::add);
         return notes;
     }
