@@ -11,14 +11,20 @@ use parking_lot::Mutex;
 
 const VARIABLE: &str = "LAZYFREE_LOG";
 
-/// Records that nobody collects are dropped beyond this many.
+/// Beyond this many uncollected records, the least severe are dropped. Calls from C collect none.
 const KEPT: usize = 256;
 
-static QUEUE: Queue = Queue { records: Mutex::new(VecDeque::new()), has_records: AtomicBool::new(false) };
+static QUEUE: Queue = Queue::new();
 
 struct Queue {
     records: Mutex<VecDeque<(Level, String)>>,
     has_records: AtomicBool,
+}
+
+impl Queue {
+    const fn new() -> Self {
+        Self { records: Mutex::new(VecDeque::new()), has_records: AtomicBool::new(false) }
+    }
 }
 
 impl Log for Queue {
@@ -27,11 +33,16 @@ impl Log for Queue {
     }
 
     fn log(&self, record: &Record<'_>) {
-        let mut records = self.records.lock();
-        if self.enabled(record.metadata()) && records.len() < KEPT {
-            records.push_back((record.level(), record.args().to_string()));
-            self.has_records.store(true, Relaxed);
+        if !self.enabled(record.metadata()) {
+            return;
         }
+        let mut records = self.records.lock();
+        if records.len() == KEPT {
+            let Some(milder) = records.iter().position(|(level, _)| *level > record.level()) else { return };
+            records.remove(milder);
+        }
+        records.push_back((record.level(), record.args().to_string()));
+        self.has_records.store(true, Relaxed);
     }
 
     fn flush(&self) {}
@@ -58,4 +69,21 @@ pub fn take_record() -> Option<(Level, String)> {
     let record = records.pop_front();
     QUEUE.has_records.store(!records.is_empty(), Relaxed);
     record
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uncollected_debug_lines_make_way_for_a_warning() {
+        let queue = Queue::new();
+        let log = |level| queue.log(&Record::builder().target("lazyfree").level(level).build());
+        (0..2 * KEPT).for_each(|_| log(Level::Debug));
+        log(Level::Warn);
+        (0..2 * KEPT).for_each(|_| log(Level::Debug));
+
+        let records = queue.records.lock();
+        assert_eq!((records.len(), records[KEPT - 1].0), (KEPT, Level::Warn));
+    }
 }
