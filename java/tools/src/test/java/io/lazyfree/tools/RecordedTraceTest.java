@@ -37,6 +37,15 @@ class RecordedTraceTest {
                 "4 blocks  index, hot", "1 block  weights").doesNotContain("cut off");
     }
 
+    /** The other threads went on freeing and moving pages while the request failed. */
+    @Test
+    void aDumpOfFourThreadsOnAGpuFailsAgainWithNoOptions() {
+        Fixtures.Run run = run("replay", Fixtures.RECORDED.resolve("format-2-h100.csv.gz"));
+        assertThat(run.code()).isEqualTo(Main.OUT_OF_MEMORY);
+        assertThat(run.out()).contains("32,938 rows", "4 streams", "serving on NVIDIA H100", "simulated device",
+                "reproduced 1 of 1 real failure", "152 blocks  cache", "24 blocks  decoder");
+    }
+
     @Test
     void aReplayGivesTheReportThatTheRecordedJobGot(@TempDir Path directory) {
         Path file = directory.resolve("job.csv");
