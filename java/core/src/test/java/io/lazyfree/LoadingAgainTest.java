@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -13,6 +14,8 @@ import java.util.function.Predicate;
 import java.util.zip.ZipEntry;
 import java.util.zip.ZipFile;
 import java.util.zip.ZipOutputStream;
+import javax.management.MBeanServer;
+import javax.management.ObjectName;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -41,6 +44,26 @@ class LoadingAgainTest {
     void twoLiveClassLoadersShareTheLibraryAndKeepTheirOwnClassesAndNames() throws Exception {
         assertThat(serve("together").lines()).contains("first: " + OWN_CLASSES, "second: " + OWN_CLASSES,
                 "names: [accepted, java.lang.IllegalArgumentException]", "live bytes: 0", "copies: 1");
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"evicted-dropped", "evicted-closed"})
+    void aPoolThatWasTakenOutOfJmxLeavesItsSuccessorThere(String scenario) throws Exception {
+        assertThat(serve(scenario).lines()).contains("successor: accepted", "listed: true");
+    }
+
+    @Test
+    void aPoolOfTheSystemClassLoaderLeavesItsSuccessorInJmxToo() throws Exception {
+        MBeanServer server = ManagementFactory.getPlatformMBeanServer();
+        ObjectName name = new ObjectName("io.lazyfree:type=GpuPool,name=evicted");
+        GpuPool first = Fixtures.simulated().jmxName("evicted").build();
+        server.unregisterMBean(name);
+        try (GpuPool second = Fixtures.simulated().limit(4 << 20).jmxName("evicted").build()) {
+            first.close();
+            assertThat(server.getAttribute(name, "LimitBytes")).isEqualTo(second.limit());
+            assertThat(server.isInstanceOf(name, GpuPoolMXBean.class.getName())).isTrue();
+        }
+        assertThat(server.isRegistered(name)).isFalse();
     }
 
     @Test

@@ -23,6 +23,10 @@ public final class LoadingApp implements Function<String, Object> {
             case "view" -> view();
             case "fail" -> fail();
             case "name" -> refusal(() -> keep(builder().jmxName("app").build()));
+            case "close-kept" -> {
+                ((GpuPool) KEPT.get(0)).close();
+                yield "closed";
+            }
             default -> throw new IllegalArgumentException(errand);
         };
     }

@@ -43,6 +43,8 @@ public final class LoadingServer {
                 awaitNothingLeft();
             }
             case "together" -> together(deploy(jar, "io"), deploy(jar, "io"));
+            case "evicted-dropped" -> succeedAnEvictedPool(jar, false);
+            case "evicted-closed" -> succeedAnEvictedPool(jar, true);
             case "relocated" -> {
                 say("original", deploy(jar, "io").apply("fail"));
                 say("relocated", deploy(arguments[2], "my").apply("fail"));
@@ -60,6 +62,23 @@ public final class LoadingServer {
                 .getAttribute(new ObjectName("io.lazyfree:type=GpuPool,name=app"), "LiveBytes"));
         say("copies", copies());
         Reference.reachabilityFence(first);
+    }
+
+    /** A server may clear an application's beans away, so that the next deployment can have their names. */
+    private static void succeedAnEvictedPool(String jar, boolean closes) throws Exception {
+        ObjectName name = new ObjectName("io.lazyfree:type=GpuPool,name=app");
+        Function<String, Object> first = deploy(jar, "io");
+        first.apply("name");
+        ManagementFactory.getPlatformMBeanServer().unregisterMBean(name);
+        Function<String, Object> second = deploy(jar, "io");
+        say("successor", second.apply("name"));
+        if (closes) {
+            first.apply("close-kept");
+        }
+        first = null;
+        collectUntil(() -> leftOver().stream().filter("lazyfree-cleaner"::equals).count() == 1);
+        say("listed", ManagementFactory.getPlatformMBeanServer().isRegistered(name));
+        Reference.reachabilityFence(second);
     }
 
     private static void say(String what, Object finding) {

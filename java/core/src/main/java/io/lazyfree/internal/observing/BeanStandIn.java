@@ -10,15 +10,18 @@ import javax.management.InvalidAttributeValueException;
 import javax.management.JMException;
 import javax.management.MBeanException;
 import javax.management.MBeanInfo;
+import javax.management.MBeanRegistration;
 import javax.management.MBeanServer;
 import javax.management.ObjectName;
 import javax.management.ReflectionException;
 
 /** What the MBean server holds in place of a bean. It is defined apart, and so keeps no class loader of an app. */
-public final class BeanStandIn implements DynamicMBean, Runnable {
+public final class BeanStandIn implements DynamicMBean, MBeanRegistration, Runnable {
     private final Reference<DynamicMBean> bean;
     private final MBeanServer server;
     private final ObjectName name;
+    /** From then on, the name may be another bean's. */
+    private volatile boolean hasLeft;
 
     public BeanStandIn(DynamicMBean bean, MBeanServer server, ObjectName name) {
         this.bean = new WeakReference<>(bean);
@@ -26,15 +29,33 @@ public final class BeanStandIn implements DynamicMBean, Runnable {
         this.name = name;
     }
 
-    /** Leaves the server, once the bean has been collected. */
+    /** Leaves the server, unless it has left. */
     @Override
     public void run() {
         try {
-            server.unregisterMBean(name);
+            if (!hasLeft) {
+                server.unregisterMBean(name);
+            }
         } catch (JMException e) {
-            // Someone else has taken it out.
+            // Someone else has just taken it out.
             return;
         }
+    }
+
+    @Override
+    public ObjectName preRegister(MBeanServer host, ObjectName wanted) {
+        return wanted;
+    }
+
+    @Override
+    public void postRegister(Boolean done) {}
+
+    @Override
+    public void preDeregister() {}
+
+    @Override
+    public void postDeregister() {
+        hasLeft = true;
     }
 
     private DynamicMBean bean() {

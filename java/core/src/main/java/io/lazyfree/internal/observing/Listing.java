@@ -2,7 +2,6 @@ package io.lazyfree.internal.observing;
 
 import io.lazyfree.GpuPoolMXBean;
 import io.lazyfree.internal.loading.Afterlife;
-import java.lang.System.Logger.Level;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.util.Map;
@@ -28,24 +27,33 @@ final class Listing {
 
     /** Returns the action that takes the bean out again. */
     static Runnable add(GpuPoolMXBean bean, ObjectName name) throws JMException {
-        // This loader is never dropped, and only without a stand-in does the server know the bean's interface.
+        StandardMBean held = new StandardMBean(bean, GpuPoolMXBean.class, true);
+        // This loader is never dropped, and only through it can the server find the bean's interface.
         if (Listing.class.getClassLoader() == ClassLoader.getSystemClassLoader()) {
-            SERVER.registerMBean(bean, name);
-            return () -> remove(name);
+            BeanStandIn standIn = new BeanStandIn(held, SERVER, name);
+            show(standIn, held, name);
+            return () -> remove(standIn, held, name);
         }
         if (SERVER.isRegistered(name) && !HELD.containsKey(name)) {
             awaitPredecessor(name);
         }
-        StandardMBean held = new StandardMBean(bean, GpuPoolMXBean.class, true);
         Runnable standIn = (Runnable) Afterlife.apart(BeanStandIn.class, held, SERVER, name);
-        SERVER.registerMBean(standIn, name);
-        HELD.put(name, held);
+        show(standIn, held, name);
         Reference<?> will = Afterlife.run(held, standIn);
         return () -> {
             Afterlife.revoke(will);
-            HELD.remove(name, held);
-            remove(name);
+            remove(standIn, held, name);
         };
+    }
+
+    private static void show(Runnable standIn, StandardMBean held, ObjectName name) throws JMException {
+        SERVER.registerMBean(standIn, name);
+        HELD.put(name, held);
+    }
+
+    private static void remove(Runnable standIn, StandardMBean held, ObjectName name) {
+        standIn.run();
+        HELD.remove(name, held);
     }
 
     /** The last deployment may have left its pool open, and only the garbage collector can tell. */
@@ -54,14 +62,6 @@ final class Listing {
         long start = System.nanoTime();
         while (SERVER.isRegistered(name) && System.nanoTime() - start < PATIENCE_NANOS) {
             LockSupport.parkNanos(NAP_NANOS);
-        }
-    }
-
-    private static void remove(ObjectName name) {
-        try {
-            SERVER.unregisterMBean(name);
-        } catch (JMException e) {
-            Logs.log(Level.DEBUG, "someone else took " + name + " out of JMX", e);
         }
     }
 }
