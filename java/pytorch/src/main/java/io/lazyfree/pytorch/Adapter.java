@@ -2,15 +2,14 @@ package io.lazyfree.pytorch;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.NativeInterop;
+import io.lazyfree.internal.loading.Afterlife;
 import io.lazyfree.internal.loading.NativeLoader;
+import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
 /** The native library that stands between libtorch and the pools. */
 final class Adapter {
     private static boolean loaded;
-
-    /** A pool that is collected serves native code no more. */
-    private static @Nullable GpuPool[] installed = {};
 
     private Adapter() {}
 
@@ -26,7 +25,8 @@ final class Adapter {
             loaded = true;
         }
         attach(handlers);
-        installed = pools;
+        // A pool that is collected serves native code no more, and libtorch outlasts this class loader.
+        Afterlife.keepWhile(() -> Arrays.stream(pools).anyMatch(pool -> pool != null && !pool.isClosed()));
     }
 
     private static final class Loader extends NativeLoader {

@@ -5,8 +5,15 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatNullPointerException;
 
 import io.lazyfree.GpuPool;
+import java.io.File;
 import java.io.IOException;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
+import java.lang.reflect.Method;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -17,7 +24,9 @@ class InstallTest {
     private static final String LOAD = "older/libtorch_cuda.so";
     private static final String UNCHANGED = "libtorch's own allocator";
 
-    public static void main(String[] steps) {
+    private static Reference<AutoCloseable> deployed = new WeakReference<>(null);
+
+    public static void main(String[] steps) throws Exception {
         GpuPool pool = GpuPool.builder().simulated(1 << 30).build();
         long tensor = 0;
         for (String step : steps) {
@@ -30,12 +39,43 @@ class InstallTest {
                     case "emptyCache" -> StandIn.emptyCache();
                     case "close" -> pool.close();
                     case "badDirectory" -> System.setProperty("lazyfree.tmpdir", "/no/such/directory");
+                    case "deploy" -> deploy();
+                    case "closeDeployed" -> deployed.get().close();
+                    case "collect" -> collectDeployed();
                     default -> StandIn.load(step);
                 }
                 System.out.println("ok");
             } catch (RuntimeException e) {
                 System.out.println(e);
             }
+        }
+    }
+
+    /** Installs a pool from a class loader that is then dropped. */
+    private static void deploy() throws Exception {
+        List<URL> path = new ArrayList<>();
+        for (String entry : System.getProperty("java.class.path").split(File.pathSeparator)) {
+            path.add(Path.of(entry).toUri().toURL());
+        }
+        ClassLoader loader = new URLClassLoader(path.toArray(URL[]::new), ClassLoader.getPlatformClassLoader());
+        Method install = loader.loadClass(InstallTest.class.getName()).getDeclaredMethod("installNewPool");
+        install.setAccessible(true);
+        deployed = new WeakReference<>((AutoCloseable) install.invoke(null));
+    }
+
+    static GpuPool installNewPool() {
+        GpuPool pool = GpuPool.builder().simulated(1 << 30).build();
+        Adapter.install(pool);
+        return pool;
+    }
+
+    private static void collectDeployed() throws InterruptedException {
+        for (int attempt = 0; !deployed.refersTo(null); attempt++) {
+            if (attempt == 50) {
+                throw new IllegalStateException("the pool is kept");
+            }
+            System.gc();
+            Thread.sleep(20);
         }
     }
 
@@ -116,6 +156,13 @@ class InstallTest {
                 "emptyCache", "allocate");
         assertThat(said.subList(0, 8)).containsOnly("ok");
         assertThat(said.get(8)).contains("lazyfree", "closed");
+    }
+
+    @Test
+    void aPoolOutlastsItsDeploymentUntilItIsClosed() throws Exception {
+        assertThat(run("2.7.1", LOAD, "deploy", "collect", "allocate", "closeDeployed", "collect", "free"))
+                .containsExactly("ok", "ok", "java.lang.IllegalStateException: the pool is kept",
+                        "ok", "ok", "ok", "ok");
     }
 
     @Test

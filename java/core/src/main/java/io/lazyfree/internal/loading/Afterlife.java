@@ -9,6 +9,7 @@ import java.lang.ref.ReferenceQueue;
 import java.lang.reflect.InvocationTargetException;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -44,6 +45,16 @@ public final class Afterlife {
     /** Runs an action, whose class was defined {@link #apart}, once an object is unreachable. Returns the will. */
     public static Reference<?> run(Object owner, Runnable action) {
         return will(owner, action);
+    }
+
+    /** Keeps a condition, with all that it refers to, until it is found false after a garbage collection. */
+    public static void keepWhile(BooleanSupplier needed) {
+        // The thread holds every will, and this one's class is not apart.
+        will(new Object(), (Runnable) () -> {
+            if (needed.getAsBoolean()) {
+                keepWhile(needed);
+            }
+        });
     }
 
     private static Reference<?> will(Object owner, Object content) {
