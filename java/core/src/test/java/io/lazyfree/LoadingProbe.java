@@ -22,10 +22,15 @@ public final class LoadingProbe {
     public static void main(String[] steps) throws Exception {
         for (String step : steps) {
             switch (step) {
+                case "cache" -> System.out.println(makeCache());
                 case "allocate" -> System.out.println(allocate());
                 case "availability" -> System.out.println(Gpus.whyUnavailable().orElse("available"));
                 case "classes" -> System.out.println("initialised " + initialiseEveryClass());
                 case "class-loaders" -> allocateInTwoClassLoaders();
+                case "preload" -> {
+                    System.loadLibrary("lazyfree");
+                    System.out.println("preloaded");
+                }
                 case "forget-tmpdir" -> System.out.println("forgot " + System.clearProperty("lazyfree.tmpdir"));
                 default -> throw new IllegalArgumentException(step);
             }
@@ -39,6 +44,15 @@ public final class LoadingProbe {
                     .filter(line -> line.contains("liblazyfree")).map(line -> line.substring(line.indexOf('/')))
                     .distinct().toList();
             return "allocated " + pool.sizeOf(buffer.address()) + " with " + String.join(", ", files);
+        } catch (UnsupportedOperationException e) {
+            return "refused: " + e.getMessage();
+        }
+    }
+
+    private static String makeCache() {
+        try {
+            LazyFreeCache.create(1 << 20, (address, size) -> { }).close();
+            return "made";
         } catch (UnsupportedOperationException e) {
             return "refused: " + e.getMessage();
         }

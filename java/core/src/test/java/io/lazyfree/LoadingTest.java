@@ -96,6 +96,14 @@ class LoadingTest {
     }
 
     @Test
+    void aNamedLibraryMayHaveBeenLoadedForItsCApi() throws Exception {
+        Path library = installLibrary();
+        jvm.options("-Dlazyfree.library=" + library, "-Djava.library.path=" + library.getParent());
+        assertThat(jvm.probe("preload", "allocate")).startsWith("preloaded\n" + ALLOCATED);
+        jvm.assertNothingIsLeft();
+    }
+
+    @Test
     void aNamedLibraryThatIsMissingIsReported() throws Exception {
         assertThat(jvm.options("-Dlazyfree.library=missing.so").probe("availability"))
                 .contains("-Dlazyfree.library=missing.so", jvm.work.resolve("missing.so").toString());

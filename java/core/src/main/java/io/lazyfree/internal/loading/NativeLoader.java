@@ -4,6 +4,7 @@ import java.io.File;
 import java.io.FileInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
 import java.util.Locale;
 import java.util.zip.CRC32;
 import org.jspecify.annotations.Nullable;
@@ -21,6 +22,8 @@ public abstract class NativeLoader {
     private static final String BOUND = "bound to the resident copy";
     /** The JVM gives a file to one class loader only, and has no other way to say so. */
     private static final String TAKEN = "in another classloader";
+    /** Every library that can bind a class has this symbol. */
+    private static final String EXPORT = "LazyfreeBindIfResident";
 
     private final Class<?> owner;
     private final String fileName;
@@ -54,7 +57,6 @@ public abstract class NativeLoader {
             } else {
                 loadNamed(new File(named).getAbsoluteFile());
             }
-            start();
         } catch (IOException | LinkageError e) {
             String source = named == null ? "from the jar" : "from -D" + fileProperty + "=" + named;
             throw new UnsupportedOperationException(
@@ -104,6 +106,16 @@ public abstract class NativeLoader {
                 throw e;
             }
             loadCopy(library);
+            return;
+        }
+        try {
+            start();
+        } catch (UnsatisfiedLinkError e) {
+            // Loading does nothing if this class loader has loaded the file before, for its C API.
+            if (!new String(library, StandardCharsets.ISO_8859_1).contains(EXPORT)) {
+                throw e;
+            }
+            loadCopy(library);
         }
     }
 
@@ -114,6 +126,7 @@ public abstract class NativeLoader {
                 bind(file, library);
             }
         }.run();
+        start();
     }
 
     private void bind(File file, byte[] library) {

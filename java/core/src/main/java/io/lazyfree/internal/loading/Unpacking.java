@@ -65,7 +65,10 @@ abstract class Unpacking {
             return Set.of(chosen);
         }
         Set<String> directories = new LinkedHashSet<>();
-        for (String name : List.of("java.io.tmpdir", "user.home", "user.dir")) {
+        // On Windows the file outlasts the JVM, and would be left among the user's work.
+        List<String> names = File.separatorChar == '\\' ? List.of("java.io.tmpdir", "user.home")
+                : List.of("java.io.tmpdir", "user.home", "user.dir");
+        for (String name : names) {
             String directory = NativeLoader.property(name);
             if (directory != null) {
                 directories.add(directory);
