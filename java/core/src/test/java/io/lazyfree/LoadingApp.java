@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.tasks.SpillStore;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -50,6 +51,9 @@ public final class LoadingApp implements Function<String, Object> {
         keep(LazyFreeCache.create(1 << 20, (address, size) -> { }));
         NativeInterop.poolPointer(keep(builder().build()));
         view();
+        GpuPool small = keep(builder().limit(2 << 20).build());
+        keep(SpillStore.create(small, 0, Path.of("spills"))).add(small.buffer(2 << 20));
+        small.free(small.allocate(2 << 20));
         return pool;
     }
 

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import java.io.File;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
@@ -124,6 +125,8 @@ public final class LoadingServer {
         Thread.getAllStackTraces().keySet().stream().map(Thread::getName).filter(name -> name.contains("lazyfree"))
                 .forEach(left::add);
         left.addAll(ManagementFactory.getPlatformMBeanServer().queryNames(new ObjectName("io.lazyfree:*"), null));
+        String[] spills = new File("spills").list();
+        left.addAll(spills == null ? List.of() : List.of(spills));
         return left;
     }
 
@@ -131,7 +134,7 @@ public final class LoadingServer {
     private static int endedTraces() throws IOException {
         int ended = 0;
         try (Stream<Path> files = Files.list(Path.of(""))) {
-            for (Path file : files.toList()) {
+            for (Path file : files.filter(Files::isRegularFile).toList()) {
                 ended += Files.readString(file).endsWith("#lazyfree end\n") ? 1 : 0;
             }
         }

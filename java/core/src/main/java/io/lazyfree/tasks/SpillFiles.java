@@ -2,12 +2,15 @@ package io.lazyfree.tasks;
 
 import io.lazyfree.ByteSize;
 import io.lazyfree.DeviceBuffer;
+import io.lazyfree.internal.loading.Afterlife;
 import io.lazyfree.internal.observing.Logs;
+import io.lazyfree.internal.spilling.FolderRemoval;
 import io.lazyfree.tasks.Entry.OnDisk;
 import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.lang.System.Logger.Level;
+import java.lang.ref.Reference;
 import java.nio.file.DirectoryStream;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
@@ -33,6 +36,8 @@ final class SpillFiles {
 
     private final String pool;
     private final Path folder;
+    /** It deletes the folder of a store that is never closed, even if this class loader goes with it. */
+    private final Reference<?> will;
     private final AtomicLong numbers = new AtomicLong();
     private final AtomicLong used = new AtomicLong();
 
@@ -47,6 +52,7 @@ final class SpillFiles {
                     e instanceof FileAlreadyExistsException ? e.getMessage() + " is not a directory" : e.toString();
             throw new UncheckedIOException("cannot make a folder for spill files in " + directory + ": " + reason, e);
         }
+        will = Afterlife.run(this, (Runnable) Afterlife.apart(FolderRemoval.class, folder));
     }
 
     /** None on Windows, which refuses them. */
@@ -153,6 +159,7 @@ final class SpillFiles {
                 }
                 Files.delete(folder);
             }
+            Afterlife.revoke(will);
         } catch (IOException e) {
             throw new UncheckedIOException("cannot delete the folder of spill files " + folder + ": " + e, e);
         }
