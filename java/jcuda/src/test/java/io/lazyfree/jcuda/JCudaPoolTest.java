@@ -121,8 +121,8 @@ class JCudaPoolTest {
                         driver);
             }
         }
-        assertThat(Files.readAllLines(trace).stream().skip(1).map(line -> line.split(",")[5]))
-                .containsExactly("0xa0", "0xc0", "0xd0", "0xb0");
+        assertThat(Files.readAllLines(trace).stream().skip(1).filter(line -> !line.startsWith("#"))
+                .map(line -> line.split(",")[5])).containsExactly("0xa0", "0xc0", "0xd0", "0xb0");
     }
 
     @Test
