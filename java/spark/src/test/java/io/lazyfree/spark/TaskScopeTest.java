@@ -88,7 +88,8 @@ class TaskScopeTest {
             }
             task.end();
         }
-        assertThat(Files.readAllLines(trace)).last().asString().contains(",free,").endsWith(",512,0xa0");
+        assertThat(Files.readAllLines(trace)).filteredOn(line -> line.contains(",free,"))
+                .singleElement().asString().endsWith(",512,0xa0");
     }
 
     @Test
