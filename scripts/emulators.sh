@@ -49,6 +49,8 @@ use_qemu() {
     [[ -d $AARCH64_ROOT ]] || fetch_aarch64_jdk
     # Grace hosts have pages of this size.
     export QEMU_LD_PREFIX=$AARCH64_ROOT QEMU_PAGESIZE=${QEMU_PAGESIZE:-65536}
+    # A processor without SVE. With it and such pages, qemu 7.2 faults when memcpy reads the dynamic linker's heap.
+    export QEMU_CPU=${QEMU_CPU:-neoverse-n1}
     RUNNER=qemu-aarch64 DRIVE='' SEPARATOR=:
     JAVA=(env "PATH=$AARCH64_ROOT/host:$PATH" "$AARCH64_ROOT/jdk/bin/java" -Dcore.emulator=qemu)
 }

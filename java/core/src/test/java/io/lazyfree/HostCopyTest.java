@@ -19,7 +19,9 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.nio.file.StandardOpenOption;
 import java.util.Arrays;
 import java.util.Random;
@@ -115,13 +117,15 @@ class HostCopyTest {
 
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
-    void aLargeDirectBufferMakesTheRoundTrip(boolean mapped, @TempDir Path folder) throws IOException {
+    void aLargeDirectBufferMakesTheRoundTrip(boolean mapped) throws IOException {
         byte[] bytes = new byte[(int) (3 * MIB + 1)];
         new Random(2).nextBytes(bytes);
         ByteBuffer both = ByteBuffer.allocateDirect(2 * bytes.length + 1);
         if (mapped) {
-            try (RandomAccessFile file = new RandomAccessFile(folder.resolve("mapped").toFile(), "rw")) {
-                both = file.getChannel().map(FileChannel.MapMode.READ_WRITE, 0, both.capacity());
+            // Not in a folder of the test's, which Windows could not delete while the file is mapped.
+            try (FileChannel file = FileChannel.open(Files.createTempFile("mapped", null), StandardOpenOption.READ,
+                    StandardOpenOption.WRITE, StandardOpenOption.DELETE_ON_CLOSE)) {
+                both = file.map(FileChannel.MapMode.READ_WRITE, 0, both.capacity());
             }
         }
         ByteBuffer sent = both.slice(0, bytes.length).put(bytes).position(1);

@@ -11,6 +11,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.condition.OS;
 
 /** A JVM of its own, since a library loads only once. Its temp, home and working directories start empty. */
 final class LoadingJvm {
@@ -93,6 +94,8 @@ final class LoadingJvm {
     }
 
     void assertNothingIsLeft() {
-        assertThat(List.of(temp, home, work)).allSatisfy(directory -> assertThat(directory).isEmptyDirectory());
+        assertThat(List.of(home, work)).allSatisfy(directory -> assertThat(directory).isEmptyDirectory());
+        // Windows cannot delete the library, and leaves its folder to the next JVM.
+        assertThat(temp.toFile().list()).hasSizeLessThanOrEqualTo(OS.WINDOWS.isCurrentOs() ? 1 : 0);
     }
 }

@@ -171,6 +171,7 @@ class LoadingTest {
      * not loaded from, because the linker expands that name.
      */
     private Path noexec(Path directory) throws IOException, InterruptedException {
+        assumeTrue(System.getProperty("core.emulator") == null, "qemu executes no file, so it ignores noexec");
         return jvm.mount(directory, "noexec") ? directory : Files.createDirectory(directory.resolve("$LIB"));
     }
 

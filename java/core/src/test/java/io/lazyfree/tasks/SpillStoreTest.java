@@ -12,13 +12,13 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import java.io.IOException;
-import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.AclEntry;
 import java.nio.file.attribute.AclFileAttributeView;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CountDownLatch;
@@ -211,7 +211,9 @@ class SpillStoreTest extends OnSmallPool {
         List<Path> paths = contents();
         if (OS.WINDOWS.isCurrentOs()) {
             AclFileAttributeView folder = Files.getFileAttributeView(paths.get(0), AclFileAttributeView.class);
-            assertThat(folder.getAcl()).extracting(AclEntry::principal).containsOnly(folder.getOwner());
+            // Wine keeps only Unix modes, and lists the system beside any owner.
+            assertThat(folder.getAcl()).extracting(AclEntry::principal)
+                    .filteredOn(user -> !user.getName().endsWith("\\SYSTEM")).containsOnly(folder.getOwner());
         } else {
             assertThat(Files.getPosixFilePermissions(paths.get(0))).isEqualTo(fromString("rwx------"));
             assertThat(Files.getPosixFilePermissions(paths.get(1))).isEqualTo(fromString("rw-------"));
@@ -230,17 +232,16 @@ class SpillStoreTest extends OnSmallPool {
         spillAll();
         Path path = contents().get(1);
         byte[] original = Files.readAllBytes(path);
-        try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
-            switch (damage) {
-                case "flipped" -> {
-                    file.seek(MIB + 5);
-                    file.write(1 ^ 16);
-                }
-                case "truncated" -> file.setLength(MIB);
-                case "extended" -> file.setLength(3 * MIB);
-                case "swapped" -> file.write(Files.readAllBytes(contents().get(2)));
-                default -> Files.delete(path);
+        switch (damage) {
+            case "flipped" -> {
+                byte[] flipped = original.clone();
+                flipped[(int) MIB + 5] ^= 16;
+                Files.write(path, flipped);
             }
+            case "truncated" -> Files.write(path, Arrays.copyOf(original, original.length / 2));
+            case "extended" -> Files.write(path, Arrays.copyOf(original, original.length * 2));
+            case "swapped" -> Files.write(path, Files.readAllBytes(contents().get(2)));
+            default -> Files.delete(path);
         }
         assertThatThrownBy(hurt::acquire).isInstanceOf(UncheckedIOException.class)
                 .hasMessageContaining(path.toString()).hasMessageMatching(".*(damaged|FileNotFoundException).*");
