@@ -243,6 +243,22 @@ class DumpTest {
         assertReproduced(trace(), inJob, Verdict.LIMIT_REACHED);
     }
 
+    /** The pages are listed after the attempt. By then they lie idle elsewhere, and cannot be under both blocks. */
+    @Test
+    void aBlockThatWasFreedDuringTheAttemptStandsInTheWayThoughItsPagesHaveMoved() throws IOException {
+        try (GpuPool pool = job().build()) {
+            pool.allocate(70 * MIB, WEIGHTS);
+            pool.allocate(50 * MIB, CACHE);
+            failure(() -> pool.allocate(20 * MIB));
+        }
+        String held = "#lazyfree held 0x40000000 " + 50 * MIB + "\n#lazyfree held 0x80000000 " + 50 * MIB + "\n";
+        Files.writeString(dump(), Files.readString(dump()).replaceAll(".*,allocate,.*," + 50 * MIB + ",.*\n", "")
+                .replace("#lazyfree failed", held + "#lazyfree failed"));
+
+        assertThat(run("replay", dump()).out()).contains("reproduced 1 of 1 real failure", "live 120 MiB")
+                .contains("(freed but still in use)").doesNotContain("do not fit");
+    }
+
     /** A thread that pauses in its attempt finds many such blocks, which no pool could hold at once. */
     @ParameterizedTest
     @ValueSource(strings = {"strategy=eager", "memory=pinned-host"})

@@ -12,8 +12,6 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
-import java.util.TreeMap;
-import java.util.function.LongPredicate;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
@@ -43,23 +41,20 @@ public record Stage(GpuPoolBuilder options, long deviceBytes, boolean shared) {
             scene.block(block.pointer(), block.size(), Replay.handle(block), Replay.tag(trace, block));
         }
         long stream = Replay.handle(failure.step());
-        List<Account.Run> held =
-                state.pages().isEmpty() ? heldWithin(trace.holdings().peakBytes(), live, state) : heldOnPages(state);
+        List<Account.Run> held = state.pages().isEmpty()
+                ? heldWithin(trace.holdings().peakBytes(), live, state) : heldOnPages(live, state);
         held.forEach(block -> scene.block(block.address(), block.size(), stream, AllocationTag.of(HELD)));
         return scene.retry(options, failure.step().size(), stream);
     }
 
-    /** Other threads may have freed blocks during the attempt whose pages were then given back. */
-    private static List<Account.Run> heldOnPages(Account.State state) {
-        TreeMap<Long, Long> ends = new TreeMap<>();
-        state.pages().forEach(run -> ends.put(run.address(), run.address() + run.size() * run.count()));
-        LongPredicate onPage = at -> ends.floorKey(at) != null && at < ends.floorEntry(at).getValue();
-        return state.held().stream()
-                .filter(block -> onPage.test(block.address()) && onPage.test(block.address() + block.size() - 1))
-                .toList();
+    /** Blocks that other threads freed during the attempt stood in its way, but were not all live at once. */
+    private static List<Account.Run> heldOnPages(List<Step> live, Account.State state) {
+        PinnedPages pages = new PinnedPages(state);
+        live.forEach(block -> pages.pin(block.pointer(), block.size()));
+        return state.held().stream().filter(block -> pages.pin(block.address(), block.size())).toList();
     }
 
-    /** Where the driver places blocks, only bytes count. Those freed during an attempt were not all live at once. */
+    /** Where the driver places blocks, only bytes count. */
     private static List<Account.Run> heldWithin(long peakBytes, List<Step> live, Account.State state) {
         Set<Long> addresses = live.stream().map(Step::pointer).collect(Collectors.toCollection(HashSet::new));
         long room = Math.max(peakBytes, state.reservedBytes())
