@@ -117,20 +117,23 @@ lazyfree_status lazyfree_allocate_tagged(lazyfree_pool *pool, void **block, size
                                          struct CUstream_st *stream, lazyfree_tag tag);
 
 /* Frees a block. Its reuse follows the work queued on `stream` so far, behind which the caller has
- * ordered any other use. A NULL block is ignored. The call can wait for the GPU only with
+ * ordered any other use. If `stream` is being captured, the block stays out of use until that graph
+ * and its executables are gone. A NULL block is ignored. The call can wait for the GPU only with
  * max_idle_bytes, or a strategy other than LAZYFREE_STRATEGY_POOL. */
 lazyfree_status lazyfree_free(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
 
-/* Like lazyfree_free, on the stream of the block's allocation, which need no longer exist. */
+/* Like lazyfree_free, on the stream of the block's allocation, which need no longer exist. Unless
+ * that is registered, the block is reused only after the next call that names the stream, or after
+ * a wait for the whole device. */
 lazyfree_status lazyfree_free_as_allocated(lazyfree_pool *pool, void *block);
 
 /* Declares that a live block is also used on `stream`. When the block is freed, its reuse waits for
  * the work queued there by then. A NULL block is ignored. */
 lazyfree_status lazyfree_use_on(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
 
-/* Promises that `stream` exists until it is unregistered. Allocating and freeing on it, through a
- * handler too, then make no driver call, and so do not notice if it is being captured. Registering
- * twice gives LAZYFREE_INVALID_STATE. NULL is always registered; cudaStreamPerThread cannot be. */
+/* Promises that `stream` exists until it is unregistered. A free on it, through a handler too, then
+ * records no event, which is several times as fast. Registering twice, or during a capture, gives
+ * LAZYFREE_INVALID_STATE. NULL is always registered; cudaStreamPerThread cannot be. */
 lazyfree_status lazyfree_stream_register(lazyfree_pool *pool, struct CUstream_st *stream);
 
 /* Ends a registration, which must happen before the stream is destroyed. Its blocks stay valid. */
@@ -166,14 +169,17 @@ lazyfree_status lazyfree_pool_get_stats(lazyfree_pool *pool, lazyfree_pool_stats
 lazyfree_status lazyfree_pool_dump(lazyfree_pool *pool, const char *path, char *written,
                                    size_t written_size);
 
-/* ---- Capture scopes, which keep the memory that a CUDA graph saw */
+/* ---- Capture scopes
+ *
+ * A capture needs none. A scope also keeps the blocks that are freed after the capture, and lets
+ * the caller choose the moment at which all of them go. */
 
 /* Opens a scope on registered streams. A block that is allocated, freed or declared in use on them
  * before lazyfree_capture_end is not reused until it has been freed and the scope released. It
  * waits for the work queued on memory that they have freed.
  *
  * Call it before the capture begins, if you can. If it has begun, the scope misses the calls made
- * so far, and until then other threads' calls on the pool may invalidate the capture. */
+ * so far. */
 lazyfree_status lazyfree_capture_begin(lazyfree_pool *pool, uint64_t *scope,
                                        struct CUstream_st *const *streams, size_t stream_count);
 
@@ -181,7 +187,7 @@ lazyfree_status lazyfree_capture_begin(lazyfree_pool *pool, uint64_t *scope,
  * for a scope that was opened late, it waits for the streams' earlier work. */
 lazyfree_status lazyfree_capture_end(lazyfree_pool *pool, uint64_t scope);
 
-/* Ends the scope and lets its memory go, behind the launches that are already queued. */
+/* Ends the scope and lets its memory go. If it holds any, this waits for the whole device. */
 lazyfree_status lazyfree_capture_release(lazyfree_pool *pool, uint64_t scope);
 
 /* ---- Spill handlers */
@@ -223,7 +229,7 @@ lazyfree_status lazyfree_get_default_handler(int device, void *handler);
 
 /* ---- Kernel heaps, for malloc inside kernels: see lazyfree.cuh
  *
- * These calls involve the whole device, so make none while a stream is being captured. */
+ * These calls use the default stream, so make none while a blocking stream is being captured. */
 
 /* Carves a heap of 64 KiB to 512 GiB out of the pool, ready for kernels on any stream. `heap`
  * receives the value of a kernel's lazyfree::Heap argument. */
@@ -242,7 +248,7 @@ typedef struct lazyfree_heap_stats {
 lazyfree_status lazyfree_heap_get_stats(lazyfree_pool *pool, uint64_t heap,
                                         lazyfree_heap_stats *stats, size_t stats_size);
 
-/* Returns the heap to the pool. Its reuse follows the kernels queued on every stream so far. */
+/* Waits for the kernels queued on every stream, and returns the heap to the pool. */
 lazyfree_status lazyfree_heap_close(lazyfree_pool *pool, uint64_t heap);
 
 #ifdef __cplusplus

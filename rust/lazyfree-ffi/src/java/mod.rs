@@ -53,6 +53,7 @@ entry_points!(&methods![
     c"useOn" c"(JJJ)V" pool::use_on,
     c"register" c"(JJ)J" pool::register,
     c"unregister" c"(JJ)V" pool::unregister,
+    c"mount" c"(J)V" pool::mount,
     c"beginCapture" c"(J[J)J" pool::begin_capture,
     c"endCapture" c"(JJ)V" pool::end_capture,
     c"releaseCapture" c"(JJ)V" pool::release_capture,

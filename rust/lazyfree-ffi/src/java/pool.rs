@@ -113,6 +113,10 @@ pub extern "system" fn unregister(env: EnvUnowned, _: JClass, handle: jlong, tok
     });
 }
 
+pub extern "system" fn mount(_: EnvUnowned, _: JClass, thread: jlong) {
+    lazyfree::sync::Caller::mount(thread as u64);
+}
+
 pub extern "system" fn begin_capture(
     env: EnvUnowned,
     _: JClass,

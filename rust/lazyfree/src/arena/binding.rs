@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::parking::{Tally, Weight};
 use crate::device::{DriverResult, LEGACY};
-use crate::order::{Capture, Fence, Fences, Lane, Order};
+use crate::order::{Fence, Fences, Lane, Order, Scope};
 
 /// A token that no stream has.
 const NO_TOKEN: u64 = u64::MAX;
@@ -16,22 +16,16 @@ const NO_TOKEN: u64 = u64::MAX;
 /// The id that a vacant arena has.
 const NO_STREAM: u64 = u64::MAX - 2;
 
-/// An unregistered stream stops recording at each free once it has made this many in a row, during which no
-/// request in the pool has looked beyond its own stream.
-const CALM_FREES: u32 = 1024;
-
 pub struct Binding {
     /// Its handle may be given to the driver only while the stream is registered.
     lane: Lane,
     /// What callers pass for the stream while it is registered; otherwise `NO_TOKEN`.
     token: u64,
-    capture: Option<Arc<Capture>>,
+    scope: Option<Arc<Scope>>,
     /// Whether `fence` misses work that free memory may have seen.
     stale: bool,
-    /// Whether it does because the stream has stopped recording at each free.
-    lagging: bool,
-    /// The pool's count of errands, and the stream's frees since that last changed.
-    calm: (u64, u32),
+    /// Whether a wait for the whole device is under way that covers all such work.
+    awaited: bool,
     fence: Option<Fence>,
     owed: Fences,
     /// How often something became owed. An event that is owed again may have moved up since.
@@ -53,10 +47,9 @@ impl Binding {
         Self {
             lane,
             token: NO_TOKEN,
-            capture: None,
+            scope: None,
             stale: false,
-            lagging: false,
-            calm: (0, 0),
+            awaited: false,
             fence: None,
             owed,
             debts: 0,
@@ -83,12 +76,12 @@ impl Binding {
         (self.token != NO_TOKEN).then_some(self.lane)
     }
 
-    pub fn capture(&self) -> Option<&Arc<Capture>> {
-        self.capture.as_ref()
+    pub fn scope(&self) -> Option<&Arc<Scope>> {
+        self.scope.as_ref()
     }
 
     pub(super) fn register(&mut self, handle: u64, token: u64) {
-        (self.lane.handle, self.token, self.lagging) = (handle, token, false);
+        (self.lane.handle, self.token) = (handle, token);
     }
 
     /// Records the last event that the pool can be sure of getting.
@@ -99,36 +92,32 @@ impl Binding {
         (self.token, self.common) = (NO_TOKEN, None);
     }
 
-    pub(super) fn attach(&mut self, capture: &Arc<Capture>) {
-        self.capture = Some(Arc::clone(capture));
+    pub(super) fn attach(&mut self, scope: &Arc<Scope>) {
+        self.scope = Some(Arc::clone(scope));
     }
 
-    pub(super) fn drop_ended_capture(&mut self) {
-        self.capture.take_if(|capture| !capture.is_open());
+    pub(super) fn drop_ended_scope(&mut self) {
+        self.scope.take_if(|scope| !scope.is_open());
     }
 
-    pub(super) fn is_stale(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         self.stale
     }
 
-    /// Whether only the whole device can tell of work that an event could have marked. Asking it would break
-    /// another library's capture, so that is a last resort.
-    pub fn is_lagging(&self) -> bool {
-        self.lagging
+    /// Whether `touch` would change nothing for a registered stream.
+    pub(super) fn is_touched(&self) -> bool {
+        self.stale && !self.awaited
     }
 
-    #[inline]
-    pub(super) fn is_calm(&self, errands: u64) -> bool {
-        self.calm == (errands, CALM_FREES)
+    pub(super) fn begin_device_wait(&mut self) -> bool {
+        self.awaited = self.stale;
+        self.awaited
     }
 
-    /// Like `touch`, for a free. With `may_lag`, a stream that has been calm records nothing.
-    pub(super) fn note_free(&mut self, order: &Order, at_hand: Option<Lane>, errands: u64, may_lag: bool) {
-        if at_hand.is_some() && self.token == NO_TOKEN {
-            self.calm = (errands, if self.calm.0 == errands { CALM_FREES.min(self.calm.1 + 1) } else { 0 });
-            self.lagging = may_lag && self.is_calm(errands);
+    pub(super) fn end_device_wait(&mut self) {
+        if std::mem::take(&mut self.awaited) {
+            (self.stale, self.fence) = (false, None);
         }
-        self.touch(order, at_hand.filter(|_| !self.lagging));
     }
 
     pub(super) fn owed(&self) -> &Fences {
@@ -138,6 +127,13 @@ impl Binding {
     pub(super) fn owe(&mut self, fences: &Fences) {
         self.owed.accumulate(fences);
         self.debts += 1;
+    }
+
+    /// Makes the stream's own work on the free memory owed too, if an event marks that.
+    pub(super) fn owe_own_work(&mut self) {
+        if let Some(fence) = self.fence.clone().filter(|_| !self.stale) {
+            self.owe(&fence.into());
+        }
     }
 
     pub(super) fn debts(&self) -> u64 {
@@ -154,7 +150,7 @@ impl Binding {
     /// Notes that free memory may have seen the stream's newest work. An unregistered stream may be
     /// gone by the time that matters, so its fence is recorded now if it is at hand, and not capturing.
     pub(super) fn touch(&mut self, order: &Order, at_hand: Option<Lane>) {
-        self.stale = true;
+        (self.stale, self.awaited) = (true, false);
         if let Some(lane) = at_hand.filter(|_| self.token == NO_TOKEN)
             && let Err(error) = self.record(order, lane)
         {
@@ -162,54 +158,45 @@ impl Binding {
         }
     }
 
-    fn record(&mut self, order: &Order, lane: Lane) -> DriverResult<()> {
-        self.stale = true;
-        self.fence = Some(order.after(lane, self.fence.take().filter(|fence| !fence.is_shared()))?);
-        (self.stale, self.lagging) = (false, false);
-        Ok(())
+    /// Brings the fence up to date, on the caller's own stream.
+    pub(super) fn record(&mut self, order: &Order, lane: Lane) -> DriverResult<Fence> {
+        (self.stale, self.awaited) = (true, false);
+        let fence = order.after(lane, self.fence.take().filter(|fence| !fence.is_shared()))?;
+        (self.stale, self.fence) = (false, Some(fence.clone()));
+        Ok(fence)
     }
 
     /// Brings the fence up to date, unless the stream captures.
     pub(super) fn refresh_fence(&mut self, order: &Order, lane: Lane) -> DriverResult<()> {
-        let only_promised = self.fence.as_ref().is_some_and(|fence| !fence.is_recorded());
-        if (self.stale || only_promised)
-            && self.capture.as_ref().is_none_or(|capture| capture.was_opened_here())
+        if self.stale
+            && let Some(fence) = order.after_other(lane, self.fence.take().filter(|it| !it.is_shared()))?
         {
-            order.if_uncaptured(lane, || self.record(order, lane))?;
+            (self.stale, self.awaited, self.fence) = (false, false, Some(fence));
         }
         Ok(())
     }
 
-    /// What another user of the free memory must wait for. `None` if that cannot be known now: the
-    /// stream captures, or only a promised fence would do and `may_promise` is false.
-    pub(super) fn fences_for_others(
-        &mut self,
-        order: &Order,
-        may_promise: bool,
-    ) -> DriverResult<Option<Fences>> {
-        match self.registered() {
-            Some(lane) => self.refresh_fence(order, lane)?,
-            None if self.stale && may_promise => {
-                (self.fence, self.stale, self.lagging) = (Some(order.after_everything()), false, false);
-            }
-            None => {}
+    /// What another user of the free memory must wait for. `None` if the stream cannot take an event now.
+    pub(super) fn fences_for_others(&mut self, order: &Order) -> DriverResult<Option<Fences>> {
+        if let Some(lane) = self.registered() {
+            self.refresh_fence(order, lane)?;
         }
-        let mut fences = self.owed.clone();
-        if !self.stale {
+        Ok((!self.stale).then(|| {
+            let mut fences = self.owed.clone();
             self.fence.iter().for_each(|fence| fences.add(fence));
-        } else if may_promise && self.token == LEGACY && order.outside_captures().is_none() {
-            fences.add(&order.after_default_stream());
-        } else {
-            return Ok(None);
-        }
-        Ok(Some(fences).filter(|fences| may_promise || fences.are_recorded()))
+            fences
+        }))
     }
 
     /// A fence behind the stream's work so far, for a freed block. A batch of blocks shares one event,
-    /// which each of them moves up.
-    pub(super) fn fence_for_block(&mut self, order: &Order, at_hand: Option<Lane>) -> Option<Fence> {
-        let lane = at_hand.or(self.registered())?;
-        self.common = Some(order.if_uncaptured(lane, || order.after(lane, self.common.take())).ok()??);
+    /// which each of them moves up. The stream is `named` if the free is on it.
+    pub(super) fn fence_for_block(&mut self, order: &Order, named: Option<Lane>) -> Option<Fence> {
+        let earlier = self.common.take();
+        let fence = match named {
+            Some(lane) => order.if_uncaptured(lane, || order.after(lane, earlier)),
+            None => order.after_other(self.registered()?, earlier),
+        };
+        self.common = fence.ok().flatten();
         self.common.clone()
     }
 

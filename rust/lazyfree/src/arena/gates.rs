@@ -1,15 +1,12 @@
 //! Which calls may take an arena's warm paths. Each gate holds the name of the stream that it is open to.
 
 use super::{List, Tenancy};
-use crate::device::PER_THREAD;
 use crate::placement::Class;
 use crate::settings::Settings;
 
 /// No stream has this name, which is another handle of the default one.
 const SHUT: u64 = 1;
-/// Nor this one. It lets only a free that names no stream through.
-const UNNAMED: u64 = 3;
-/// Sets the id or the handle of an unregistered stream apart from every token.
+/// Sets the id of an unregistered stream apart from every token.
 const RAW: u64 = 1 << 62;
 
 /// The stream that a warm call names.
@@ -17,8 +14,7 @@ const RAW: u64 = 1 << 62;
 pub enum Named {
     Not,
     Token(u64),
-    /// An unregistered one: by its id in an allocation, and by its handle in a free. If the handle has passed
-    /// to a new stream, the arena's is gone and cannot reuse the block, and anyone else waits for the device.
+    /// The id of an unregistered one, which is not being captured.
     Raw(u64),
 }
 
@@ -26,9 +22,9 @@ impl Named {
     #[inline(always)]
     fn passes(self, gate: u64) -> bool {
         match self {
-            Self::Not => gate != SHUT,
+            Self::Not => gate != SHUT && gate & RAW == 0,
             Self::Token(token) => gate == token,
-            Self::Raw(name) => gate == RAW | name,
+            Self::Raw(id) => gate == RAW | id,
         }
     }
 }
@@ -50,21 +46,18 @@ impl Gates {
         // A warm call would not note that an unregistered stream is still there.
         let settled = registered || (tenancy.seen && !tenancy.departing);
         let plain = settings.reuses_in_stream_order() && !(settings.delay_reuse || settings.poison);
-        if !(plain && settled && binding.capture().is_none()) {
+        let awaits_call = !tenancy.holds.is_empty() || !tenancy.deferred.blocks().is_empty();
+        if !(plain && settled) || awaits_call || binding.scope().is_some() {
             return Self::SHUT;
         }
-        let (allocating, freeing) = match registered {
-            true => (binding.token(), binding.token()),
-            false if binding.is_lagging() && lane.handle != PER_THREAD => (RAW | lane.id, RAW | lane.handle),
-            false => (RAW | lane.id, UNNAMED),
-        };
-        // The warm free neither marks the fence nor enlists, so both must have been done.
+        let name = if registered { binding.token() } else { RAW | lane.id };
+        // The warm free does not enlist, nor mark the fence of a registered stream, so both must have been done.
         let capped = settings.max_idle.map_or(0, |_| List::Capped.bit());
-        let done = |lists| binding.is_stale() && enlisted & lists == lists;
+        let done = |lists| (!registered || binding.is_touched()) && enlisted & lists == lists;
         Self {
             // A reset of the GPU frees plain allocations, which only the slow path would notice.
-            allocate: if binding.owed().is_empty() && settings.can_remap { allocating } else { SHUT },
-            free: Class::BOTH.map(|class| if done(List::of(class).bit() | capped) { freeing } else { SHUT }),
+            allocate: if binding.owed().is_empty() && settings.can_remap { name } else { SHUT },
+            free: Class::BOTH.map(|class| if done(List::of(class).bit() | capped) { name } else { SHUT }),
         }
     }
 

@@ -8,6 +8,7 @@ mod locked;
 mod parking;
 mod pins;
 mod roster;
+mod stream_holds;
 mod users;
 
 use std::collections::HashMap;
@@ -21,20 +22,19 @@ pub use gates::Named;
 pub use gauge::Gauge;
 pub use locked::{Departure, Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
 use parking::Parking;
-pub use parking::{Parked, QUARANTINE};
+pub use parking::QUARANTINE;
 pub use pins::Pin;
 use pins::Pins;
 pub use roster::{List, Roster};
-use users::Users;
+use stream_holds::StreamHolds;
+pub use users::Users;
 
 use crate::Tag;
-use crate::order::Order;
+use crate::device::LEGACY;
+use crate::order::{Lane, Order};
 use crate::placement::{Blocks, Class, Record};
 use crate::settings::Settings;
 use crate::sync::{Latch, Mark};
-
-/// Other streams would not miss this much memory in each arena.
-const LITTLE: u64 = 64 << 10;
 
 const LATCH: usize = Mark::Arena as usize;
 
@@ -64,14 +64,13 @@ pub struct Context {
     pub roster: Roster,
     /// With fewer bytes live than this, the pool would be over its cap on idle ones.
     pub least_live: AtomicU64,
-    /// How many requests their own stream's memory could not serve.
-    pub errands: AtomicU64,
 }
 
 /// What warm calls leave alone.
 #[derive(Default)]
 struct Tenancy {
     binding: Binding,
+    holds: StreamHolds,
     parking: Parking,
     deferred: Deferred,
     /// By address, for the live blocks with the flag `SHARED`.
@@ -88,17 +87,13 @@ struct Tenancy {
 #[repr(C)]
 struct State {
     gates: Gates,
+    /// The handle that a warm free asks about captures: that of a registered stream, or else the default one's.
+    registered: u64,
     blocks: Blocks,
     tenancy: Box<Tenancy>,
     /// A bit for each list of the roster that the arena is on.
     enlisted: u8,
     closed: bool,
-}
-
-impl State {
-    fn holds_little(&self) -> bool {
-        self.blocks.capacity() <= LITTLE
-    }
 }
 
 /// Aligned so that the locks of two arenas never share a pair of cache lines.
@@ -115,6 +110,7 @@ impl Arena {
     pub fn vacant(index: usize, context: Arc<Context>) -> Self {
         let state = Latch::new(State {
             gates: Gates::SHUT,
+            registered: LEGACY,
             blocks: Blocks::default(),
             tenancy: Box::default(),
             enlisted: 0,
@@ -158,27 +154,33 @@ impl Arena {
         Some(address)
     }
 
-    /// The warm free, of a live block that has just these flags.
+    /// The warm free, of a live block that has just these flags. An unregistered stream is `at_hand`.
     #[inline(always)]
-    pub fn try_release(&self, named: Named, address: u64, flags: u8, witness: &impl Witness) -> Option<()> {
-        let mut state = self.state.lock();
+    pub fn try_release(
+        &self,
+        (named, at_hand): (Named, Option<Lane>),
+        address: u64,
+        flags: u8,
+        witness: &impl Witness,
+    ) -> Option<()> {
+        let (mut state, order) = (self.state.lock(), &self.context.order);
         let open = Class::BOTH.map(|class| state.gates.let_free(named, class));
-        let most = match named {
-            Named::Raw(_) if open == [false; 2] => return None,
-            Named::Raw(handle) => self.most_without_event(&state, handle)?,
-            Named::Not | Named::Token(_) => u64::MAX,
-        };
+        if state.registered != LEGACY && order.device().may_be_capturing(state.registered) {
+            return None;
+        }
         if self.gauge.is_due() {
             // A report would take the turn from the arena that has the block.
             state.blocks.has(address).then_some(())?;
             witness.report(self);
         }
-        let most =
-            most.min(self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed)));
+        let most = self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed));
         let (size, tag) =
             state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
         if self.gauge.count_free(size) == 0 {
             state.blocks.start_afresh();
+        }
+        if at_hand.is_some() {
+            state.tenancy.binding.touch(order, at_hand);
         }
         witness.note(self.noted(&state, address, size, tag));
         Some(())
@@ -187,13 +189,5 @@ impl Arena {
     #[inline(always)]
     fn noted(&self, state: &State, address: u64, size: u64, tag: Tag) -> Noted {
         Noted { arena: self.index, address, size, tag, stream: state.tenancy.binding.lane().handle }
-    }
-
-    /// The largest block that a lagging stream may free and lag on. The last one ends a job, and is fenced.
-    #[inline(always)]
-    fn most_without_event(&self, state: &State, handle: u64) -> Option<u64> {
-        let calm = state.tenancy.binding.is_calm(self.context.errands.load(Relaxed));
-        (calm && self.context.order.device().is_capturing_at_hand(handle) == Ok(false))
-            .then(|| self.gauge.live_bytes().saturating_sub(u64::from(!state.holds_little())))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::device::DriverResult;
-use crate::order::Fences;
+use crate::order::{Fences, Parked};
 use crate::units::MIB;
 
 /// With delayed reuse, this many of the newest freed blocks are kept back.
@@ -19,9 +19,6 @@ const BATCHES_IN_HEAP: u64 = 16;
 const BLOCKS_PER_LOOK: usize = 4 * BATCH_BLOCKS;
 /// It ends at this many batches that are not done. More than one, since streams finish out of turn.
 const MISSES_PER_LOOK: usize = 3;
-
-/// So many blocks may wait for a promised fence before the whole device is asked for it.
-const UNSEALED_BLOCKS: usize = 1024;
 
 /// A block's part of a batch.
 #[derive(Clone, Copy)]
@@ -48,15 +45,6 @@ impl Tally {
     }
 }
 
-/// A freed block, and what must finish before it is used again.
-pub struct Parked {
-    /// The index of its arena.
-    pub home: usize,
-    pub address: u64,
-    pub size: u64,
-    pub fences: Fences,
-}
-
 /// Blocks that wait for the same work, each as its address and size.
 pub struct Batch {
     pub fences: Fences,
@@ -76,7 +64,6 @@ pub struct Parking {
     /// Where the next look goes on, if the oldest batch is not done.
     cursor: usize,
     since_look: Tally,
-    unsealed: usize,
 }
 
 impl Parking {
@@ -100,7 +87,6 @@ impl Parking {
             let Some(oldest) = over.then(|| self.quarantine.pop_front()).flatten() else { return false };
             block = oldest;
         }
-        self.unsealed += usize::from(!block.fences.are_recorded());
         let due = self.since_look.add(weight);
         match self.waiting.back_mut() {
             Some(batch) if batch.fences == block.fences && batch.blocks.len() < BATCH_BLOCKS => {
@@ -113,11 +99,6 @@ impl Parking {
 
     pub fn add_batch(&mut self, batch: Batch) {
         self.waiting.push_back(batch);
-    }
-
-    /// Whether enough blocks wait for a promised fence. It says so once.
-    pub fn wants_seal(&mut self) -> bool {
-        self.unsealed >= UNSEALED_BLOCKS && std::mem::take(&mut self.unsealed) > 0
     }
 
     /// Hands over some of the blocks whose work has finished.
@@ -139,14 +120,11 @@ impl Parking {
         Ok(())
     }
 
-    /// The oldest batch among the first few that `accept` takes, whether or not its work has finished.
-    pub fn take_oldest(&mut self, from_quarantine: bool, accept: impl Fn(&Fences) -> bool) -> Option<Batch> {
-        if let Some(position) = self.waiting.iter().take(BATCH_BLOCKS).position(|batch| accept(&batch.fences))
-        {
-            return self.waiting.remove(position);
-        }
-        let due = from_quarantine && accept(&self.quarantine.front()?.fences);
-        due.then(|| self.quarantine.pop_front()).flatten().map(Batch::from)
+    /// The oldest batch, whether or not its work has finished.
+    pub fn take_oldest(&mut self, from_quarantine: bool) -> Option<Batch> {
+        self.waiting
+            .pop_front()
+            .or_else(|| from_quarantine.then(|| self.quarantine.pop_front())?.map(Batch::from))
     }
 
     pub fn shrink(&mut self) {

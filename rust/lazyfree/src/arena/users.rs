@@ -12,8 +12,10 @@ pub struct Users {
     /// Whether there were too many streams to know.
     pub any_stream: bool,
     pub holds: Vec<Hold>,
-    /// Whether work may be queued on it on any stream, as by a graph that has let go of it.
-    pub launched: bool,
+    /// Whether work may be queued on it on a stream that was not declared.
+    pub unknown_work: bool,
+    /// The hold of the capture that it was allocated in, if no earlier work was pending on its memory.
+    pub origin: Option<Hold>,
 }
 
 impl Users {
@@ -38,12 +40,10 @@ impl Users {
     }
 
     pub fn drop_ended_holds(&mut self) {
-        let before = self.holds.len();
-        self.holds.retain(Hold::is_active);
-        self.launched |= self.holds.len() < before;
+        self.holds.retain(|hold| !hold.is_over());
     }
 
     pub fn is_empty(&self) -> bool {
-        self.streams.is_empty() && !self.any_stream && self.holds.is_empty() && !self.launched
+        self.streams.is_empty() && !self.any_stream && self.holds.is_empty() && !self.unknown_work
     }
 }

@@ -1,10 +1,8 @@
 //! A free that may involve more streams than the block's own.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{Arenas, is_raw};
-use crate::arena::{Departure, Locked, Parked, Pin};
-use crate::order::{Fence, Fences, Held, Hold, Lane};
+use crate::arena::{Departure, Locked, Pin};
+use crate::order::{Fence, Fences, Held, Lane, Parked};
 use crate::placement::{Found, flag};
 use crate::settings::Strategy;
 use crate::{Error, Result, Stream};
@@ -14,7 +12,7 @@ use crate::{Error, Result, Stream};
 pub enum Freeing {
     /// None, which means that of the allocation.
     Own,
-    /// One that the driver could not identify.
+    /// One that the driver could not tell about.
     Unknown,
     /// A registered one, whose handle may be used only under its arena's lock.
     Registered(Lane),
@@ -52,24 +50,17 @@ impl Arenas {
             }
             found => found?,
         };
-        let (index, in_scope) = (arena.arena().index(), arena.binding().capture().is_some());
-        let freeing =
-            if is_raw(stream) && !in_scope { Freeing::Raw(lane) } else { Freeing::Registered(lane) };
-        let is_foreign = !in_scope && self.for_address(address).is_some_and(|(home, _)| home != index);
-        let fence = is_foreign.then(|| arena.fence_for_block(freeing.at_hand(lane.id))).flatten();
+        let (index, is_registered) = (arena.arena().index(), arena.binding().registered().is_some());
+        let is_raw = is_raw(stream) && !(is_registered && arena.is_captured());
+        let freeing = if is_raw { Freeing::Raw(lane) } else { Freeing::Registered(lane) };
+        let is_foreign =
+            !arena.is_captured() && self.for_address(address).is_some_and(|(home, _)| home != index);
+        let fence = is_foreign.then(|| arena.fence_for_block(Some(lane))).flatten();
         Ok((freeing, fence.map(|fence| Ahead { fence, index })))
     }
 
-    /// Parks a freed block in its arena, which it lets go of.
-    pub fn park(&self, mut arena: Locked<'_>, block: Parked) {
-        if arena.park(block) {
-            drop(arena);
-            self.order().try_seal();
-        }
-    }
-
     /// Takes back a live block, and returns it if it has yet to be parked. Nothing fails here: where
-    /// the driver refuses an event, the block waits for the whole device instead.
+    /// a stream takes no event, the block is held until it does, or until the whole device has been waited for.
     pub fn take_back(
         &self,
         mut arena: Locked<'_>,
@@ -79,58 +70,54 @@ impl Arenas {
     ) -> Option<Parked> {
         let (home, own) = (arena.arena().index(), arena.binding().lane().id);
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
-        let id = freeing.lane().map(|lane| lane.id).or(is_own.then_some(own));
+        let id = freeing.lane().map(|lane| lane.id).or((is_own && arena.ask().is_ok()).then_some(own));
         self.report(&arena);
-        let Departure { mut users, awaits_everything, weight } =
-            arena.take_back(block, id, freeing.at_hand(own))?;
-        let (address, size, mut fences) = (block.address, block.record.size, Fences::default());
-        let has_one_user = users.streams == id.as_slice()
-            && users.holds.is_empty()
-            && !(users.any_stream || awaits_everything);
+        let Departure { mut users, weight } = arena.take_back(block, id, freeing.at_hand(own))?;
+        let mut block =
+            Parked { home, address: block.address, size: block.record.size, fences: Fences::default() };
+        let is_unknown = users.any_stream || users.unknown_work;
+        let has_one_user = users.streams == id.as_slice() && users.holds.is_empty() && !is_unknown;
         if let Some(Ahead { fence, index }) = ahead.filter(|_| has_one_user) {
-            self.park(arena, Parked { home, address, size, fences: fence.into() });
+            arena.park(Parked { fences: fence.into(), ..block });
+            drop(arena);
             self.lock(index).into_iter().for_each(|mut user| user.count_sharer(weight));
             return None;
         }
         drop(arena);
 
-        let mut covered =
-            !awaits_everything && !users.any_stream && self.context.settings.strategy != Strategy::Eager;
-        for &id in &users.streams {
-            let mut user = self.for_id(id);
-            users.holds.extend(user.as_ref().and_then(Locked::hold));
-            let wanted = user.as_mut().filter(|_| covered && users.holds.is_empty());
-            let fence = wanted.and_then(|user| {
-                user.fence_for_block(freeing.at_hand(id)).inspect(|_| user.count_sharer(weight))
-            });
-            covered = fence.map(|fence| fences.add(&fence)).is_some();
+        let mut is_covered = !is_unknown;
+        // `cudaFree` comes after the whole device, so that only a graph can stand in its way.
+        let is_eager = self.context.settings.strategy == Strategy::Eager;
+        for user_id in std::mem::take(&mut users.streams) {
+            match self.for_id(user_id) {
+                Some(mut user) if is_eager => {
+                    let _ = user.ask();
+                    users.add_hold(user.hold().as_ref());
+                }
+                Some(mut user) => {
+                    let registered = user.binding().registered().filter(|_| id == Some(user_id));
+                    user.cover(freeing.at_hand(user_id).or(registered), &mut users, &mut block.fences);
+                    user.count_sharer(weight);
+                }
+                None => is_covered = false,
+            }
         }
         if users.any_stream {
             users.holds.extend(self.scopes.holds());
         }
-        if !users.holds.is_empty() {
-            self.held_bytes.fetch_add(size, Relaxed);
-            return Held { home, address, size, holds: users.holds }.lodge().map(|held| self.let_go(&held));
+        if !is_covered && !is_eager {
+            users.holds.push(self.order().held().device_hold());
         }
-        let fences = if covered { fences } else { self.order().after_everything().into() };
-        Some(Parked { home, address, size, fences })
-    }
-
-    /// Ends a hold, and returns the freed blocks that have waited for it.
-    pub fn release(&self, hold: &Hold) -> Vec<Parked> {
-        hold.release().iter().map(|held| self.let_go(held)).collect()
-    }
-
-    /// A graph can have been launched on any stream.
-    fn let_go(&self, &Held { home, address, size, .. }: &Held) -> Parked {
-        self.held_bytes.fetch_sub(size, Relaxed);
-        Parked { home, address, size, fences: self.order().after_everything().into() }
+        if users.holds.is_empty() {
+            return Some(block);
+        }
+        self.order().held().add(Held { block, holds: users.holds })
     }
 
     /// The stream on which the driver's pool may take back a block, if one is known to exist.
     pub fn pin_for_free(&self, home: usize, freeing: Freeing) -> Option<Pin<'_>> {
         let arena = freeing.lane().map_or_else(|| self.lock(home).ok(), |lane| self.for_id(lane.id))?;
         let lane = freeing.at_hand(arena.binding().lane().id).or(arena.binding().registered())?;
-        arena.binding().capture().is_none().then(|| arena.pin(lane))
+        (!arena.is_captured()).then(|| arena.pin(lane))
     }
 }

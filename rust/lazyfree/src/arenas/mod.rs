@@ -4,6 +4,7 @@
 //! during the call that brought it, or while its stream is registered. A registered stream is named
 //! by a token that holds its arena's index, so that finding the arena takes no lookup, or by its handle.
 
+mod capture;
 mod demand;
 mod directory;
 mod freeing;
@@ -19,6 +20,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
+use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
 use demand::Demand;
 pub use demand::Level;
@@ -33,16 +35,13 @@ use slots::{MAX_ARENAS, Slots};
 
 use crate::arena::{Arena, Context, List, Locked, Parcel};
 use crate::device::{Device, LEGACY, PER_THREAD};
-use crate::order::{Capture, Fences, LEGACY_ID, Lane, Order};
+use crate::order::{Fences, LEGACY_ID, Lane, Order};
 use crate::placement::{Blocks, Class};
 use crate::settings::Settings;
 use crate::{Error, Result, Stream};
 
 /// No handle has this bit, as handles are user-space pointers.
 const TOKEN_BIT: u64 = 1 << 63;
-
-/// With no arena vacant, a new stream looks at this many for one that is easy to take over.
-const TAKEOVER_TRIES: usize = 64;
 
 /// The lookup of raw streams has this many locks, whatever the number of processors.
 const SHARDS: usize = 16;
@@ -68,18 +67,18 @@ pub struct Arenas {
     registry: Mutex<Registry>,
     demand: Demand,
     scopes: Scopes,
-    /// The bytes of freed blocks that wait for a hold.
-    held_bytes: AtomicU64,
+    /// Held during a wait for the whole device, and taken before an arena.
+    device_wait: Mutex<()>,
     closing: AtomicBool,
     in_flight: RwLock<()>,
 }
 
 impl Arenas {
-    pub fn new(settings: Settings, device: Arc<dyn Device>) -> Result<Self> {
+    pub fn new(settings: Settings, device: Arc<dyn Device>) -> Self {
         crate::sync::prepare();
         let order = Order::new(settings.name.clone(), device, settings.host_visible());
-        let (roster, least_live, errands) = Default::default();
-        let context = Arc::new(Context { settings, order, roster, least_live, errands });
+        let (roster, least_live) = Default::default();
+        let context = Arc::new(Context { settings, order, roster, least_live });
         let arenas = Self {
             slots: Slots::new(Arena::vacant(0, Arc::clone(&context))),
             directory: Directory::default(),
@@ -90,15 +89,15 @@ impl Arenas {
             registry: Mutex::default(),
             demand: Demand::default(),
             scopes: Scopes::default(),
-            held_bytes: AtomicU64::new(0),
+            device_wait: Mutex::default(),
             closing: AtomicBool::new(false),
             in_flight: RwLock::default(),
         };
         let mut default = arenas.occupy_vacant().expect("a new pool has room");
-        default.bind(Lane::LEGACY)?;
+        default.bind(Lane::LEGACY, Fences::default());
         default.register(LEGACY, LEGACY);
         drop(default);
-        Ok(arenas)
+        arenas
     }
 
     pub fn order(&self) -> &Order {
@@ -158,25 +157,26 @@ impl Arenas {
             })
     }
 
-    /// Locks the arena of a stream, giving it one if it has none. The caller holds no lock.
-    pub fn for_stream(&self, mut stream: Stream) -> Result<(Locked<'_>, Lane)> {
-        if is_raw(stream) {
-            self.require_open()?;
-            if !self.device().is_capturing_at_hand(stream.0)? {
-                let lane = Lane { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
-                let mut arena = self.for_id(lane.id).map_or_else(|| self.bind(lane), Ok)?;
-                arena.note_call();
-                if stream.0 != PER_THREAD {
-                    let registered = arena.binding().token() == stream.0;
-                    self.hints.set(stream.0, Hint { index: arena.arena().index(), registered });
-                }
-                return Ok((arena, lane));
-            }
-            let why = "the stream is being captured into a graph: register it and open a capture scope first";
-            stream = self.scopes.token_of(stream.0).ok_or_else(|| Error::InvalidState(why.to_owned()))?;
+    /// Locks the arena of a stream, giving it one if it has none, and notes whether the stream is being captured.
+    /// The caller holds no lock.
+    pub fn for_stream(&self, stream: Stream) -> Result<(Locked<'_>, Lane)> {
+        if !is_raw(stream) {
+            let mut arena = self.for_token(stream)?;
+            let lane = arena.ask().map(|()| arena.binding().lane())?;
+            return Ok((arena, lane));
         }
-        let arena = self.for_token(stream)?;
-        let lane = arena.binding().lane();
+        self.require_open()?;
+        if self.device().may_be_capturing(stream.0) && self.device().is_capturing(stream.0)? {
+            return self.for_captured(stream.0);
+        }
+        let lane = Lane { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
+        let mut arena = self.for_id(lane.id).map_or_else(|| self.bind(lane), Ok)?;
+        arena.note_call();
+        arena.note_answer(lane, None);
+        if stream.0 != PER_THREAD {
+            let registered = arena.binding().token() == stream.0;
+            self.hints.set(stream.0, Hint { index: arena.arena().index(), registered });
+        }
         Ok((arena, lane))
     }
 
@@ -185,7 +185,8 @@ impl Arenas {
         self.lock(index).ok().filter(|arena| arena.binding().lane().id == id)
     }
 
-    fn bind(&self, lane: Lane) -> Result<Locked<'_>> {
+    fn bind<'a>(&'a self, lane: Lane) -> Result<Locked<'a>> {
+        let known_id = Some(lane.id).filter(|&id| id < FIRST_PROVISIONAL_ID);
         if !self.device().owns_stream(lane.handle)? {
             let why = format!("stream {:#x} belongs to another device or context", lane.handle);
             return Err(Error::InvalidArgument(why));
@@ -195,30 +196,27 @@ impl Arenas {
         if let Some(arena) = self.for_id(lane.id) {
             return Ok(arena);
         }
-        let crowded = registry.arrive(lane.id);
-        let mut next_unclaimed =
-            |tries| (0..tries).find_map(|_| self.lock(registry.next()?).ok().filter(Locked::is_unclaimed));
+        let crowded = registry.arrive(known_id);
+        let mut next_unclaimed = || self.lock(registry.next()?).ok().filter(Locked::is_unclaimed);
         // Each gets a second chance, so it takes more than two looks to send one away.
-        for mut other in (0..if crowded { 3 } else { 0 }).filter_map(|_| next_unclaimed(1)) {
-            // What a lagging one left in the stock would have the whole device asked too lightly.
-            if !other.take_seen() && !other.binding().is_lagging() {
+        for mut other in (0..if crowded { 3 } else { 0 }).filter_map(|_| next_unclaimed()) {
+            if !other.take_seen() {
                 other.depart();
             }
         }
-        // One whose work is known can be taken over without asking the whole device.
-        let known = |arena: &mut Locked<'_>| matches!(arena.fences_for_others(false), Ok(Some(_)));
-        let vacant_or_known = self.occupy_vacant().or_else(|| {
-            (0..TAKEOVER_TRIES)
-                .filter_map(|_| next_unclaimed(1))
-                .find_map(|mut it| known(&mut it).then_some(it))
-        });
-        let mut arena = vacant_or_known.or_else(|| next_unclaimed(MAX_ARENAS)).ok_or_else(|| {
+        // Only an arena whose work is known can be taken over.
+        let with_work = |mut arena: Locked<'a>| Some((arena.fences_for_others().ok()??, arena));
+        let vacant = self.occupy_vacant().map(|arena| (Fences::default(), arena));
+        let taken_over = || (0..MAX_ARENAS).filter_map(|_| next_unclaimed()).find_map(with_work);
+        let (owed, mut arena) = vacant.or_else(taken_over).ok_or_else(|| {
             Error::InvalidState(format!(
                 "a pool serves at most {MAX_ARENAS} streams at once; close some registrations"
             ))
         })?;
         let last = arena.binding().lane().id;
-        arena.bind(lane)?;
+        arena.bind(lane, owed);
+        registry.remove(last);
+        registry.add(lane);
         self.by_stream_id.remove(&last);
         self.by_stream_id.insert(lane.id, arena.arena().index());
         registry.set_unregistered(arena.arena().index(), true);
@@ -247,6 +245,10 @@ impl Arenas {
             let why = format!("stream {:#x} is already registered with this pool", pin.lane.handle);
             return Err(Error::InvalidState(why));
         }
+        if arena.is_captured() {
+            let why = "a stream cannot be registered while it is being captured";
+            return Err(Error::InvalidState(why.to_owned()));
+        }
         let token = match by_handle {
             true => pin.lane.handle,
             false => TOKEN_BIT | (SERIAL.fetch_add(1, Relaxed) * MAX_ARENAS as u64) | pin.index() as u64,
@@ -264,7 +266,7 @@ impl Arenas {
     /// Waits only for the calls in flight on this stream.
     pub fn unregister(&self, stream: Stream) -> Result<()> {
         let (mut registry, mut arena) = (self.registry.lock(), self.for_token(stream)?);
-        if arena.binding().capture().is_some() {
+        if arena.binding().scope().is_some() {
             let why = "end the stream's capture scope before closing its registration";
             return Err(Error::InvalidState(why.to_owned()));
         }
@@ -299,6 +301,7 @@ impl Arenas {
             let id = arena.binding().lane().id;
             if let Some(parcel) = arena.vacate() {
                 self.by_stream_id.remove(&id);
+                registry.remove(id);
                 self.slots.set_occupied(arena.arena(), false);
                 registry.set_unregistered(arena.arena().index(), false);
                 drop((arena, registry));
@@ -331,71 +334,6 @@ impl Arenas {
         self.report(arena);
     }
 
-    /// Opens a scope on registered streams, and returns the work on their free memory. If finding that
-    /// fails, the scope is still the caller's to release. With `may_be_late` a stream may be capturing already,
-    /// and the work is then `None`: asking for it would break the capture.
-    pub fn begin_capture(
-        &self,
-        streams: &[Stream],
-        may_be_late: bool,
-        room: u64,
-    ) -> Result<(Arc<Capture>, Result<Option<Fences>>)> {
-        let busy = || {
-            let why = "the stream is already being captured; open the scope before the capture begins";
-            Error::InvalidState(why.to_owned())
-        };
-        let (mut named, mut blocking, mut late) = (Vec::new(), false, false);
-        for &stream in streams {
-            let arena = self.for_token(stream)?;
-            let handle = arena.binding().lane().handle;
-            late = late || self.device().is_capturing(handle)?;
-            if arena.binding().capture().is_some() || (late && !may_be_late) {
-                return Err(busy());
-            }
-            blocking |= late || self.device().is_blocking(handle) != Ok(false);
-            named.push((handle, stream));
-        }
-        named.sort_unstable_by_key(|(_, token)| token.0);
-        named.dedup();
-        // Once a scope is open, the default stream takes no event, and neither does the whole device.
-        self.lock(0)?.refresh_fence(Lane::LEGACY)?;
-        if !late {
-            for &(_, stream) in &named {
-                if self.for_token(stream)?.fences_for_others(false)?.is_none() {
-                    self.order().try_seal();
-                }
-            }
-            self.catch_up_unless_spare(room)?;
-        }
-
-        let capture = Arc::new(Capture::open(self.order().device(), blocking));
-        self.scopes.add(&capture, named.clone());
-        let attach = |mut earlier_work: Fences, &(_, stream): &(u64, Stream)| {
-            let mut arena = self.for_token(stream)?;
-            if arena.binding().capture().is_some() {
-                return Err(busy());
-            }
-            arena.attach(&capture);
-            // Nothing is freed into the arena during the scope, so these stay good throughout.
-            if !late {
-                earlier_work.add_all(&arena.fences_for_others(true)?.ok_or_else(busy)?);
-            }
-            Ok(earlier_work)
-        };
-        let earlier_work = named.iter().try_fold(Fences::default(), attach);
-        Ok((capture, earlier_work.map(|fences| (!late).then_some(fences))))
-    }
-
-    /// Fences the memory of lagging streams while that is possible, unless there is room to do without it.
-    fn catch_up_unless_spare(&self, room: u64) -> Result<()> {
-        let lagging = || self.each().filter(|arena| arena.binding().is_lagging());
-        if lagging().map(|arena| arena.blocks().capacity()).sum::<u64>() > room {
-            lagging().try_for_each(|mut arena| arena.fences_for_others(true).map(drop))?;
-            self.order().try_seal();
-        }
-        Ok(())
-    }
-
     /// The caller holds no arena.
     pub fn level(&self) -> Level {
         self.demand.level(&self.slots)
@@ -418,18 +356,13 @@ impl Arenas {
         }
     }
 
-    /// Makes every unregistered stream record at its next frees, since its memory may be wanted.
-    pub fn note_errand(&self) {
-        self.context.errands.fetch_add(1, Relaxed);
-    }
-
     pub fn traffic(&self) -> Traffic {
         let traffic = self.slots.traffic();
         Traffic { peak_live_bytes: traffic.peak_live_bytes.max(self.demand.peak()), ..traffic }
     }
 
     pub fn held_bytes(&self) -> u64 {
-        self.held_bytes.load(Relaxed)
+        self.order().held().bytes()
     }
 
     /// Refuses new calls, waits for those in flight, and hands over each arena's blocks. The guard makes

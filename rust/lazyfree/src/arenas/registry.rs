@@ -1,13 +1,27 @@
 //! Which streams have an arena, and which of the unregistered ones are taken to be gone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+
+use crate::device::PER_THREAD;
+use crate::order::Lane;
+use crate::sync::ThreadKey;
 
 /// Nothing tells the pool when an unregistered stream is destroyed. Beyond this many, each new one
 /// sends away others that have not called for a while.
 const PATIENCE: usize = 64;
 
+/// A handle, and the thread if it means another stream on each.
+type Name = (u64, u64);
+
+fn name_of(handle: u64) -> Name {
+    (handle, if handle == PER_THREAD { ThreadKey::current().number() } else { 0 })
+}
+
 #[derive(Default)]
 pub struct Registry {
+    /// The id of the last stream that came with each name, and the name of each id.
+    ids: HashMap<Name, u64>,
+    names: HashMap<u64, Name>,
     unregistered: BTreeSet<usize>,
     /// The arena that was looked at last.
     hand: usize,
@@ -17,12 +31,31 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Notes a stream that is given an arena. Returns whether there are too many.
-    pub fn arrive(&mut self, id: u64) -> bool {
-        self.returns +=
-            usize::from(id < self.newest_id && self.unregistered.len() >= PATIENCE + self.returns);
-        self.newest_id = self.newest_id.max(id);
+    /// Notes a stream that is given an arena, with its id if the driver has told it. Returns whether there are too many.
+    pub fn arrive(&mut self, id: Option<u64>) -> bool {
+        if let Some(id) = id {
+            self.returns +=
+                usize::from(id < self.newest_id && self.unregistered.len() >= PATIENCE + self.returns);
+            self.newest_id = self.newest_id.max(id);
+        }
         self.unregistered.len() >= PATIENCE + self.returns
+    }
+
+    /// Notes that a stream of the calling thread has an arena.
+    pub fn add(&mut self, lane: Lane) {
+        self.ids.insert(name_of(lane.handle), lane.id);
+        self.names.insert(lane.id, name_of(lane.handle));
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        if let Some(name) = self.names.remove(&id).filter(|name| self.ids.get(name) == Some(&id)) {
+            self.ids.remove(&name);
+        }
+    }
+
+    /// The id of the last stream that came with this handle, if it still has an arena.
+    pub fn last_with(&self, handle: u64) -> Option<u64> {
+        self.ids.get(&name_of(handle)).copied()
     }
 
     pub fn set_unregistered(&mut self, index: usize, unregistered: bool) {

@@ -4,38 +4,24 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::Stream;
-use crate::order::{Capture, Hold};
-
-struct Scope {
-    capture: Arc<Capture>,
-    /// The handle and the token of each stream: a capturing stream may not be asked its id.
-    streams: Vec<(u64, Stream)>,
-}
+use crate::order::{Hold, Scope};
 
 #[derive(Default)]
-pub struct Scopes(Mutex<Vec<Scope>>);
+pub struct Scopes(Mutex<Vec<Arc<Scope>>>);
 
 impl Scopes {
-    pub fn add(&self, capture: &Arc<Capture>, streams: Vec<(u64, Stream)>) {
+    pub fn add(&self, scope: &Arc<Scope>) {
         let mut scopes = self.0.lock();
-        scopes.retain(|scope| scope.capture.is_open());
-        scopes.push(Scope { capture: Arc::clone(capture), streams });
-    }
-
-    pub fn token_of(&self, handle: u64) -> Option<Stream> {
-        let scopes = self.0.lock();
-        let mut streams =
-            scopes.iter().filter(|scope| scope.capture.is_open()).flat_map(|scope| &scope.streams);
-        streams.find(|(other, _)| *other == handle).map(|&(_, token)| token)
+        scopes.retain(|other| other.is_open());
+        scopes.push(Arc::clone(scope));
     }
 
     pub fn holds(&self) -> Vec<Hold> {
-        self.0.lock().iter().filter(|it| it.capture.is_open()).map(|it| it.capture.hold().clone()).collect()
+        self.0.lock().iter().filter(|scope| scope.is_open()).map(|scope| scope.hold().clone()).collect()
     }
 
     pub fn end_all(&self) {
         let scopes = std::mem::take(&mut *self.0.lock());
-        scopes.iter().for_each(|scope| scope.capture.end());
+        scopes.iter().for_each(|scope| scope.end());
     }
 }

@@ -3,6 +3,7 @@
 use super::{Arenas, MAX_ARENAS, is_raw};
 use crate::Stream;
 use crate::arena::{Arena, Named, Noted, Witness};
+use crate::order::Lane;
 use crate::placement::Record;
 
 /// Told of each block, under the arena's lock.
@@ -34,13 +35,24 @@ impl Arenas {
 
     #[inline(never)]
     fn place_by_handle(&self, handle: u64, record: Record, note: impl Note) -> Option<u64> {
+        let (arena, named, _) = self.by_hint(handle)?;
+        arena.try_place(named, record, &Onlookers(self, note))
+    }
+
+    /// The arena that a handle had last, and the stream if it is unregistered. `None` if that may be capturing.
+    #[inline(always)]
+    fn by_hint(&self, handle: u64) -> Option<(&Arena, Named, Option<Lane>)> {
         let (hint, device) = (self.hints.get(handle)?, self.device());
-        let named = match hint.registered {
-            true => Named::Token(handle),
-            false if device.is_capturing_at_hand(handle).ok()? => return None,
-            false => Named::Raw(device.stream_id_at_hand(handle).ok()?),
+        let at_hand = match hint.registered {
+            true => None,
+            false if device.may_be_capturing(handle) => return None,
+            false => Some(Lane { id: device.stream_id_at_hand(handle).ok()?, handle }),
         };
-        self.slots.get(hint.index)?.try_place(named, record, &Onlookers(self, note))
+        Some((
+            self.slots.get(hint.index)?,
+            at_hand.map_or(Named::Token(handle), |it| Named::Raw(it.id)),
+            at_hand,
+        ))
     }
 
     #[inline(always)]
@@ -60,14 +72,13 @@ impl Arenas {
             None if self.slots.only_ever_default() => (self.slots.get(0)?, Named::Not),
             None => (self.slots.get(self.directory.owner(address)?.0)?, Named::Not),
         };
-        arena.try_release(named, address, flags, &Onlookers(self, note))
+        arena.try_release((named, None), address, flags, &Onlookers(self, note))
     }
 
     #[inline(never)]
     fn release_by_handle(&self, address: u64, handle: u64, flags: u8, note: impl Note) -> Option<()> {
-        let hint = self.hints.get(handle)?;
-        let named = if hint.registered { Named::Token(handle) } else { Named::Raw(handle) };
-        self.slots.get(hint.index)?.try_release(named, address, flags, &Onlookers(self, note))
+        let (arena, named, at_hand) = self.by_hint(handle)?;
+        arena.try_release((named, at_hand), address, flags, &Onlookers(self, note))
     }
 
     /// The arena that a token, which is no handle, claims to name.

@@ -2,12 +2,12 @@
 
 use parking_lot::Mutex;
 
-use super::gate::{CaptureGate, Quiet};
+use super::gate::CaptureGate;
 use super::{Device, DriverResult};
 use crate::text::Name;
 
 /// Returns a closed pool's memory to the driver. It can be repeated after a failure.
-pub type Cleanup = Box<dyn FnMut(&Quiet<'_>) -> DriverResult<()> + Send>;
+pub type Cleanup = Box<dyn FnMut() -> DriverResult<()> + Send>;
 
 #[derive(Default)]
 struct Thresholds {
@@ -18,19 +18,13 @@ struct Thresholds {
 
 #[derive(Default)]
 pub struct Commons {
-    /// The open capture scopes of all pools.
-    captures: CaptureGate,
-    /// Those among them with a blocking stream, whose capture any work on the default stream would break.
+    /// The open capture scopes of all pools that have a blocking stream, whose capture any work on the default stream would break.
     blocking_captures: CaptureGate,
     thresholds: Mutex<Thresholds>,
     postponed: Mutex<Vec<(Name, Cleanup)>>,
 }
 
 impl Commons {
-    pub fn captures(&self) -> &CaptureGate {
-        &self.captures
-    }
-
     pub fn blocking_captures(&self) -> &CaptureGate {
         &self.blocking_captures
     }
@@ -55,27 +49,16 @@ impl Commons {
         Ok(())
     }
 
-    /// Returns memory now, or else as soon as captures and the driver allow. A warning names the owner.
-    pub fn dispose(&self, owner: Name, cleanup: Cleanup) {
-        if let Some(quiet) = self.captures.outside_captures() {
-            return self.attempt(owner, cleanup, &quiet);
-        }
-        self.postponed.lock().push((owner, cleanup));
-        // The last scope may have ended in between.
-        self.clean_up();
-    }
-
-    /// Returns the memory that closed pools could not, unless that would break a capture.
+    /// Returns the memory that the driver has refused to take back so far.
     pub fn clean_up(&self) {
-        if let Some(quiet) = self.captures.outside_captures() {
-            let postponed = std::mem::take(&mut *self.postponed.lock());
-            postponed.into_iter().for_each(|(owner, cleanup)| self.attempt(owner, cleanup, &quiet));
-        }
+        let postponed = std::mem::take(&mut *self.postponed.lock());
+        postponed.into_iter().for_each(|(owner, cleanup)| self.dispose(owner, cleanup));
     }
 
-    fn attempt(&self, owner: Name, mut cleanup: Cleanup, quiet: &Quiet<'_>) {
+    /// Returns memory now, or else as soon as the driver allows. A warning names the owner.
+    pub fn dispose(&self, owner: Name, mut cleanup: Cleanup) {
         // A call that failed once may succeed.
-        let Err(error) = cleanup(quiet).or_else(|_| cleanup(quiet)) else { return };
+        let Err(error) = cleanup().or_else(|_| cleanup()) else { return };
         log::warn!("{owner}: could not return memory to the driver: {error}");
         if !error.is_fatal() {
             self.postponed.lock().push((owner, cleanup));

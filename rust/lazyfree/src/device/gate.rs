@@ -1,16 +1,16 @@
-//! Keeps calls that would break a graph capture apart from capture scopes.
+//! Keeps calls on the default stream apart from the capture scopes that they would break.
 //!
 //! The opening of a scope waits here for such calls. A call that finds a scope open, or opening, is told so.
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::sync::ThreadKey;
+use crate::sync::Caller;
 
 #[derive(Default)]
 struct State {
     /// For each open scope, the thread that opened it.
-    scopes: Vec<ThreadKey>,
-    quiet_calls: usize,
+    scopes: Vec<Caller>,
+    guards: usize,
 }
 
 #[derive(Default)]
@@ -21,51 +21,45 @@ pub struct CaptureGate {
 
 /// Proof that no scope is open. None opens until it is dropped.
 #[must_use]
-pub struct Quiet<'a>(&'a CaptureGate);
+pub struct NoCaptureGuard<'a>(&'a CaptureGate);
 
 impl CaptureGate {
-    pub fn outside_captures(&self) -> Option<Quiet<'_>> {
+    pub fn outside_captures(&self) -> Option<NoCaptureGuard<'_>> {
         self.pass(<[_]>::is_empty)
     }
 
     /// Overlooks the caller's own scopes, whose captures do not begin while it is in this call.
-    pub fn outside_captures_of_others(&self) -> Option<Quiet<'_>> {
-        self.pass(|scopes| scopes.iter().all(|&opener| opener == ThreadKey::current()))
+    pub fn outside_captures_of_others(&self) -> Option<NoCaptureGuard<'_>> {
+        self.pass(|scopes| scopes.iter().all(|opener| opener.is_current()))
     }
 
-    fn pass(&self, allows: impl FnOnce(&[ThreadKey]) -> bool) -> Option<Quiet<'_>> {
+    fn pass(&self, allows: impl FnOnce(&[Caller]) -> bool) -> Option<NoCaptureGuard<'_>> {
         let mut state = self.state.lock();
         allows(&state.scopes).then(|| {
-            state.quiet_calls += 1;
-            Quiet(self)
+            state.guards += 1;
+            NoCaptureGuard(self)
         })
     }
 
     /// Counts a scope, and waits for the calls that rely on there being none.
-    pub fn open(&self, opener: ThreadKey) {
+    pub fn open(&self, opener: Caller) {
         let mut state = self.state.lock();
         state.scopes.push(opener);
-        self.drained.wait_while(&mut state, |state| state.quiet_calls > 0);
+        self.drained.wait_while(&mut state, |state| state.guards > 0);
     }
 
-    /// Waits for the calls that began before a scope did. The caller holds no `Quiet`.
-    pub fn await_earlier_calls(&self) {
-        self.drained
-            .wait_while(&mut self.state.lock(), |state| state.quiet_calls > 0 && !state.scopes.is_empty());
-    }
-
-    pub fn end(&self, opener: ThreadKey) {
+    pub fn end(&self, opener: Caller) {
         let scopes = &mut self.state.lock().scopes;
         scopes.iter().position(|&it| it == opener).map(|position| scopes.swap_remove(position));
         self.drained.notify_all();
     }
 }
 
-impl Drop for Quiet<'_> {
+impl Drop for NoCaptureGuard<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        state.quiet_calls -= 1;
-        if state.quiet_calls == 0 {
+        state.guards -= 1;
+        if state.guards == 0 {
             self.0.drained.notify_all();
         }
     }

@@ -137,6 +137,15 @@ pub struct Memory {
     pub total: u64,
 }
 
+/// The graph capture that a stream is in.
+#[derive(Clone, Copy)]
+pub enum Capture {
+    /// No other capture of the process has this id. The graph's handle is valid until the capture ends.
+    Active { id: u64, graph: u64 },
+    /// It has failed, and has yet to be ended.
+    Invalidated,
+}
+
 /// One GPU. Every method may be called from any thread, and leaves its current context alone.
 pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
@@ -161,7 +170,7 @@ pub trait Device: Send + Sync {
     fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64>;
     /// Pinned memory for the library's own use, which a simulated device's capacity does not count.
     fn allocate_staging(&self, size: u64) -> DriverResult<u64>;
-    /// Is not relied on to wait for work that uses the memory.
+    /// It may wait for the whole device, and breaks no capture.
     fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()>;
     /// The pinned or managed allocation around an address. The host can use it for as long as it has this.
     fn host_memory(&self, address: u64) -> Option<Arc<HostMemory>>;
@@ -186,20 +195,20 @@ pub trait Device: Send + Sync {
     fn stream_id_at_hand(&self, stream: u64) -> DriverResult<u64> {
         self.stream_id(stream)
     }
-    /// Like `is_capturing`, and cheaper in the same way.
-    fn is_capturing_at_hand(&self, stream: u64) -> DriverResult<bool> {
-        self.is_capturing(stream)
-    }
+    /// The warm paths' form of `is_capturing`, for any stream but the default one. It is true after an error too.
+    fn may_be_capturing(&self, stream: u64) -> bool;
+    fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>>;
+    /// Has `notify` called, on any thread, once a graph is gone with its clones, executables and launches. It may
+    /// make no driver call.
+    fn when_graph_is_gone(&self, graph: u64, notify: Box<dyn FnOnce() + Send>) -> DriverResult<()>;
 
     fn create_event(&self) -> DriverResult<u64>;
     fn destroy_event(&self, event: u64);
     fn record(&self, event: u64, stream: u64) -> DriverResult<()>;
-    /// Records the work queued on all streams. It breaks any capture in progress.
-    fn record_all(&self, event: u64) -> DriverResult<()>;
     fn is_done(&self, event: u64) -> DriverResult<bool>;
     fn wait_on_stream(&self, event: u64, stream: u64) -> DriverResult<()>;
     fn wait_on_host(&self, event: u64) -> DriverResult<()>;
-    /// Blocks until all streams are idle. It breaks any capture in progress.
+    /// Blocks until the work queued on all streams has finished. It breaks no capture.
     fn synchronize(&self) -> DriverResult<()>;
     fn synchronize_stream(&self, stream: u64) -> DriverResult<()>;
 

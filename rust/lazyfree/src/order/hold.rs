@@ -1,111 +1,115 @@
-//! Claims that keep freed blocks out of use: a graph's, or that of a copy in flight.
+//! Claims that keep freed blocks out of use: a graph's, a copy's, or that of a stream which has yet to take an event.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::device::Device;
-use crate::sync::ThreadKey;
+use super::{Fence, Fences};
 
-/// A freed block that waits for its holds.
-pub struct Held {
+/// A freed block, and what must finish before it is used again.
+pub struct Parked {
     /// The index of its arena.
     pub home: usize,
     pub address: u64,
     pub size: u64,
+    pub fences: Fences,
+}
+
+/// A freed block that waits for its holds.
+pub struct Held {
+    pub block: Parked,
     pub holds: Vec<Hold>,
 }
 
 impl Held {
     /// Leaves the block with a hold that is still active. Gives it back if there is none.
-    pub fn lodge(mut self) -> Option<Self> {
+    pub(super) fn lodge(mut self) -> Option<Parked> {
         while let Some(hold) = self.holds.pop() {
-            if let Some(blocks) = &mut *hold.0.lock() {
-                blocks.push(self);
-                return None;
+            match &mut *hold.0.lock() {
+                State::Active(blocks) => {
+                    blocks.push(self);
+                    return None;
+                }
+                State::Ended(Next::Nothing) => {}
+                State::Ended(Next::Fence(fence)) => self.block.fences.add(fence),
+                State::Ended(Next::Hold(next)) => self.holds.push(next.clone()),
             }
         }
-        Some(self)
+        Some(self.block)
     }
 }
 
-/// While it is active, it has the freed blocks that wait for it first.
+/// What the blocks of a hold wait for once it has ended.
 #[derive(Clone)]
-pub struct Hold(Arc<Mutex<Option<Vec<Held>>>>);
+pub enum Next {
+    Nothing,
+    Fence(Fence),
+    Hold(Hold),
+}
+
+enum State {
+    /// With the freed blocks that wait for this hold first.
+    Active(Vec<Held>),
+    Ended(Next),
+}
+
+#[derive(Clone)]
+pub struct Hold(Arc<Mutex<State>>);
 
 impl Default for Hold {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Some(Vec::new()))))
+        Self(Arc::new(Mutex::new(State::Active(Vec::new()))))
     }
 }
 
 impl Hold {
-    pub fn is_active(&self) -> bool {
-        self.0.lock().is_some()
+    /// A hold that keeps nothing.
+    pub fn ended() -> Self {
+        Self(Arc::new(Mutex::new(State::Ended(Next::Nothing))))
     }
 
-    /// Ends the claim, and returns the freed blocks that nothing else holds.
+    pub fn is_active(&self) -> bool {
+        matches!(*self.0.lock(), State::Active(_))
+    }
+
+    /// Whether it has ended, and leaves its blocks nothing to wait for.
+    pub fn is_over(&self) -> bool {
+        match &*self.0.lock() {
+            State::Ended(Next::Nothing) => true,
+            State::Ended(Next::Hold(next)) => next.is_over(),
+            State::Active(_) | State::Ended(Next::Fence(_)) => false,
+        }
+    }
+
+    /// How many freed blocks wait for this hold first.
+    pub fn blocks(&self) -> usize {
+        if let State::Active(blocks) = &*self.0.lock() { blocks.len() } else { 0 }
+    }
+
+    /// Whether any block has this hold. Its owner asks, who keeps no other clone.
+    pub fn is_used(&self) -> bool {
+        // In this order, since a block lets go of its clone only after it has lodged.
+        Arc::strong_count(&self.0) > 1 || self.blocks() > 0
+    }
+
+    /// Ends the claim, and returns the freed blocks that nothing else holds. A second call does nothing.
     #[must_use]
-    pub fn release(&self) -> Vec<Held> {
-        let blocks = self.0.lock().take();
-        blocks.into_iter().flatten().filter_map(Held::lodge).collect()
+    pub(super) fn end(&self, next: Next) -> Vec<Parked> {
+        let mut state = self.0.lock();
+        let State::Active(blocks) = &mut *state else { return Vec::new() };
+        let blocks = std::mem::take(blocks);
+        *state = State::Ended(next);
+        drop(state);
+        let lodge = |mut held: Held| {
+            held.holds.push(self.clone());
+            held.lodge()
+        };
+        blocks.into_iter().filter_map(lodge).collect()
     }
 }
 
 impl PartialEq for Hold {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-/// One capture scope: its place in the device's gates until it ends, and its hold.
-pub struct Capture {
-    device: Arc<dyn Device>,
-    hold: Hold,
-    opener: ThreadKey,
-    blocking: bool,
-    open: AtomicBool,
-}
-
-impl Capture {
-    /// Waits for the calls in flight that a capture would not survive.
-    pub fn open(device: &Arc<dyn Device>, blocking: bool) -> Self {
-        let opener = ThreadKey::current();
-        device.commons().captures().open(opener);
-        if blocking {
-            device.commons().blocking_captures().open(opener);
-        }
-        Self {
-            device: Arc::clone(device),
-            hold: Hold::default(),
-            opener,
-            blocking,
-            open: AtomicBool::new(true),
-        }
-    }
-
-    pub fn hold(&self) -> &Hold {
-        &self.hold
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.open.load(Ordering::Acquire)
-    }
-
-    pub fn was_opened_here(&self) -> bool {
-        self.opener == ThreadKey::current()
-    }
-
-    /// A second call does nothing.
-    pub fn end(&self) {
-        if self.open.swap(false, Ordering::AcqRel) {
-            let commons = self.device.commons();
-            commons.captures().end(self.opener);
-            if self.blocking {
-                commons.blocking_captures().end(self.opener);
-            }
-            commons.clean_up();
-        }
     }
 }

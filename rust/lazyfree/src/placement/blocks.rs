@@ -126,12 +126,6 @@ impl Blocks {
         &self.heaps[class as usize]
     }
 
-    /// The bytes in both heaps, used or free.
-    #[inline]
-    pub fn capacity(&self) -> u64 {
-        self.heaps.iter().map(Heap::capacity).sum()
-    }
-
     /// Finds room for a block among the memory at hand, and records it.
     #[inline(always)]
     pub fn place(&mut self, record: Record) -> Option<u64> {
@@ -279,10 +273,6 @@ impl Blocks {
 
     pub fn clear_loosened(&mut self) {
         self.loosened = false;
-    }
-
-    pub fn may_have_idle(&self) -> bool {
-        self.small_bytes < self.heaps[SMALL].capacity() || self.heaps[LARGE].may_have_granules()
     }
 
     /// Whether most of the heap for small blocks is idle.

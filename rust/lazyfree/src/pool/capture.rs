@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use crate::order::Capture;
+use crate::order::Scope;
 
 /// The memory of one graph. See [`Pool::begin_capture`](crate::Pool::begin_capture).
 ///
@@ -12,31 +12,31 @@ use crate::order::Capture;
 /// graph may still be launched.
 #[must_use = "the memory stays held until the scope is released"]
 pub struct CaptureScope {
-    capture: Arc<Capture>,
+    scope: Arc<Scope>,
     /// The serial number of its pool.
     pool: u64,
 }
 
 impl CaptureScope {
-    pub(super) fn new(capture: Arc<Capture>, pool: u64) -> Self {
-        Self { capture, pool }
+    pub(super) fn new(scope: Arc<Scope>, pool: u64) -> Self {
+        Self { scope, pool }
     }
 
     /// `None` for another pool's scope.
-    pub(super) fn capture_in(&self, pool: u64) -> Option<&Capture> {
-        (pool == self.pool).then_some(&self.capture)
+    pub(super) fn scope_in(&self, pool: u64) -> Option<&Scope> {
+        (pool == self.pool).then_some(&self.scope)
     }
 }
 
 impl Drop for CaptureScope {
     fn drop(&mut self) {
-        self.capture.end();
+        self.scope.end();
     }
 }
 
 impl fmt::Debug for CaptureScope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CaptureScope").field("open", &self.capture.is_open()).finish_non_exhaustive()
+        f.debug_struct("CaptureScope").field("open", &self.scope.is_open()).finish_non_exhaustive()
     }
 }
 

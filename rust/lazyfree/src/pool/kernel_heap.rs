@@ -1,7 +1,6 @@
 //! The host's side of a kernel heap. The comment at the top of `lazyfree.cuh` defines the layout.
 
 use super::{Pool, Request};
-use crate::order::{Lane, Quiet};
 use crate::units::Bytes;
 use crate::{Error, Result, Tag};
 
@@ -37,8 +36,7 @@ pub struct KernelHeapStats {
 
 /// A guarded block of a pool, from which kernels allocate with `lazyfree.cuh`.
 ///
-/// Like any block it stays allocated until it or the pool is closed. Its methods involve the whole
-/// device, and so are refused while a capture scope is open.
+/// Like any block it stays allocated until it or the pool is closed.
 #[must_use = "the memory stays allocated until the heap is closed"]
 pub struct KernelHeap<'a> {
     pool: &'a Pool,
@@ -50,7 +48,6 @@ impl<'a> KernelHeap<'a> {
     /// Carves a heap of 64 KiB to 512 GiB out of a pool, ready for kernels on any stream.
     pub fn create(pool: &'a Pool, bytes: u64) -> Result<Self> {
         let request = Request::new(bytes).tagged(Self::tag_for(bytes)?).guarded();
-        drop(outside_captures(pool)?);
         let heap = Self { pool, address: pool.allocate_with(request)?, bytes };
         // If the free fails too, the first error is the one that explains it.
         heap.prepare().inspect_err(|_| drop(pool.free_guarded(heap.address)))?;
@@ -97,7 +94,7 @@ impl<'a> KernelHeap<'a> {
         })
     }
 
-    /// Returns the heap to the pool. Its reuse follows the kernels queued on every stream so far.
+    /// Waits for the kernels queued on every stream, and returns the heap to the pool.
     /// After a failure the heap is still open.
     pub fn close(self) -> Result<()> {
         self.follow_kernels()?;
@@ -120,23 +117,15 @@ impl KernelHeap<'_> {
 
     /// Makes the block an empty heap. The write waits, which is what lets any stream use it afterwards.
     pub fn prepare(&self) -> Result<()> {
-        drop(outside_captures(self.pool)?);
         self.pool.fill(self.address, 0, FIXED_BYTES + self.bytes / BYTES_PER_RECORD_BYTE, 0)?;
         self.pool.write(self.address, 0, [MAGIC, self.bytes].map(u64::to_le_bytes).as_flattened())
     }
 
-    /// Orders the default stream, on which the block is read and freed, behind every other: the pool
-    /// cannot know which streams were given the handle.
+    /// Waits for the whole device: the pool cannot know which streams were given the handle.
     pub fn follow_kernels(&self) -> Result<()> {
-        let (quiet, order) = (outside_captures(self.pool)?, self.pool.arenas.order());
-        Ok(order.follow_everything(Lane::LEGACY, &quiet)?)
+        self.pool.arenas.require_open()?;
+        Ok(self.pool.arenas.order().device().synchronize()?)
     }
-}
-
-fn outside_captures(pool: &Pool) -> Result<Quiet<'_>> {
-    pool.arenas.require_open()?;
-    let why = "a kernel heap cannot be created, read or closed while a capture scope is open";
-    pool.arenas.order().outside_captures().ok_or_else(|| Error::InvalidState(why.to_owned()))
 }
 
 #[cfg(test)]
@@ -209,13 +198,12 @@ mod tests {
         let handle = KernelHeap::create(&pool, BYTES).unwrap().handle();
         let heap = || KernelHeap::at(&pool, handle).unwrap();
         let scope = pool.begin_capture(&[pool.register(Stream(S1)).unwrap()]).unwrap();
-        gpu.set_capturing(S1, true);
-        assert!(matches!(KernelHeap::create(&pool, BYTES), Err(Error::InvalidState(_))));
-        assert!(matches!(heap().stats(), Err(Error::InvalidState(_))));
-        assert!(matches!(heap().close(), Err(Error::InvalidState(_))));
-        gpu.set_capturing(S1, false);
-        pool.end_capture(&scope);
+        gpu.begin_capture(S1);
+        KernelHeap::create(&pool, BYTES).unwrap().close().unwrap();
+        assert_eq!(heap().stats().unwrap(), KernelHeapStats::default());
         heap().close().unwrap();
+        gpu.end_capture(S1);
+        pool.end_capture(&scope);
         gpu.assert_no_violation();
     }
 

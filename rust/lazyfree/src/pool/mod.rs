@@ -53,7 +53,7 @@ impl Pool {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         device.commons().clean_up();
         let observer = Observer::new(&settings, &*device)?;
-        let arenas = Arenas::new(settings.clone(), device)?;
+        let arenas = Arenas::new(settings.clone(), device);
         let mut pool = Self {
             injected_failures: AtomicU32::new(0),
             supply: Supply::new(&arenas, &settings),
@@ -305,7 +305,7 @@ impl Pool {
         Ok(())
     }
 
-    /// Registers a stream, which then allocates and frees without events. Pass the result in its
+    /// Registers a stream, which then frees without an event. Pass the result in its
     /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
     pub fn register(&self, stream: Stream) -> Result<Stream> {
         self.arenas.register(stream, false)
@@ -356,7 +356,8 @@ impl Pool {
         self.transfers().read(address, offset, bytes)
     }
 
-    /// Opens a scope on registered streams, before their capture begins. It waits for the work queued
+    /// Opens a scope on registered streams, before their capture begins. A capture needs none: a block that is
+    /// freed in it stays out of use until the graph is gone. A scope holds more, and lets go when told to. It waits for the work queued
     /// on the memory they have freed, since a graph may be launched on any stream.
     ///
     /// A block that is allocated, freed or declared in use on them before
@@ -373,7 +374,7 @@ impl Pool {
         self.open_scope(streams, true)
     }
 
-    /// The token of a stream that is registered and not capturing, or else the stream as given.
+    /// The token of a stream that is registered, or else the stream as given.
     #[doc(hidden)]
     pub fn token_of(&self, stream: Stream) -> Stream {
         let arena = self.arenas.for_stream(stream).ok().filter(|(it, _)| it.binding().registered().is_some());
@@ -386,29 +387,28 @@ impl Pool {
             return Err(Error::InvalidArgument(why.to_owned()));
         }
         let _open = self.arenas.keep_open()?;
-        let room = self.settings.ceiling.saturating_sub(self.supply.stats(0).reserved_bytes);
-        let (capture, earlier_work) = self.arenas.begin_capture(streams, may_be_late, room)?;
-        let scope = CaptureScope::new(capture, self.serial);
-        let waited =
-            earlier_work.and_then(|work| work.map(|it| self.arenas.order().wait_on_host(&it)).transpose());
+        let (scope, earlier_work) = self.arenas.begin_scope(streams, may_be_late)?;
+        let scope = CaptureScope::new(scope, self.serial);
+        let waited = earlier_work
+            .and_then(|work| Ok(work.map(|it| self.arenas.order().wait_on_host(&it)).transpose()?));
         let late = waited.inspect_err(|_| self.release_capture(&scope))?.is_none();
         Ok((scope, late))
     }
 
     /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.
     pub fn end_capture(&self, scope: &CaptureScope) {
-        if let Some(capture) = scope.capture_in(self.serial) {
-            capture.end();
-            self.supply.resume(&self.arenas, Vec::new());
+        if let Some(scope) = scope.scope_in(self.serial) {
+            scope.end();
+            self.supply.resume(&self.arenas);
         }
     }
 
-    /// Lets a scope's memory go, once its graph will not be launched again. Launches that are
-    /// already queued are waited for, on the device.
+    /// Lets a scope's memory go, once its graph will not be launched again. If it holds any, this waits
+    /// for the whole device, since launches may be queued on any stream.
     pub fn release_capture(&self, scope: &CaptureScope) {
-        if let Some(capture) = scope.capture_in(self.serial) {
-            capture.end();
-            self.supply.resume(&self.arenas, self.arenas.release(capture.hold()));
+        if let Some(scope) = scope.scope_in(self.serial) {
+            self.arenas.release_scope(scope);
+            self.supply.resume(&self.arenas);
         }
     }
 
@@ -453,8 +453,7 @@ impl Pool {
     /// Waits for the device, returns all memory to the driver, and reports and logs the blocks that
     /// were still live. Later calls fail with [`Error::Closed`]; closing again is harmless.
     ///
-    /// If another pool of the device has a capture scope open, the memory goes back when that ends.
-    /// If the driver refuses it, the next trim, close or new pool on the device tries again.
+    /// If the driver refuses the memory, the next trim, close or new pool on the device tries again.
     pub fn close(&self) -> Vec<Holder> {
         let leaks = self.shut();
         if !leaks.is_empty() {

@@ -8,11 +8,11 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Attempt, Errand, Source};
 use crate::Result;
-use crate::arena::{Parked, QUARANTINE};
+use crate::arena::QUARANTINE;
 use crate::arenas::{Arenas, Freeing};
 use crate::device::commons::Cleanup;
 use crate::device::{DriverResult, LEGACY, MemoryKind};
-use crate::order::Lane;
+use crate::order::{Fences, Lane, Parked};
 use crate::placement::padded;
 use crate::settings::{Settings, Strategy};
 
@@ -31,8 +31,8 @@ struct Entry {
 struct DirectBook {
     /// The blocks that have not gone back to the driver.
     blocks: BTreeMap<u64, Entry>,
-    /// The freed ones among them, which go back after the whole device, the oldest first.
-    parked: VecDeque<u64>,
+    /// The freed ones among them, which go back once the host has waited for their work, the oldest first.
+    parked: VecDeque<(u64, Fences)>,
     /// The bytes of those blocks, and of the ones on their way back.
     bytes: u64,
     unpooled_bytes: u64,
@@ -109,8 +109,8 @@ impl Direct {
         device.commons().wish_threshold(device, threshold)?;
         self.book.lock().threshold = Some(threshold);
         // The default stream is not to be used during a capture, and the driver's pool can grow later.
-        if let Some(_quiet) =
-            device.commons().captures().outside_captures().filter(|_| self.settings.initial > 0)
+        if let Some(_guard) =
+            device.commons().blocking_captures().outside_captures().filter(|_| self.settings.initial > 0)
         {
             let address = self.source.driver().allocate_async(self.settings.initial, LEGACY)?;
             self.book.lock().add(address, Entry { home: 0, size: 0, pooled: true });
@@ -139,18 +139,20 @@ impl Direct {
         if attempt.is_ok() {
             return Ok(attempt);
         }
-        self.trim(errand.arenas)?;
+        let arenas = errand.arenas;
+        arenas.await_unknown_work(true)?;
+        arenas.take_released().into_iter().for_each(|block| self.take_back(arenas, block, Freeing::Own));
+        self.trim(arenas)?;
         self.ask_driver(errand, true)
     }
 
     fn ask_driver(&self, errand: &Errand<'_>, is_last: bool) -> Result<Attempt> {
         let Errand { arenas, pin, record, .. } = errand;
-        let (size, stream) = (padded(record.size), pin.lane.handle);
-        let quiet = (self.uses_driver_pool() && stream == LEGACY).then(|| arenas.order().outside_captures());
-        let pooled = self.uses_driver_pool() && !matches!(quiet, Some(None)) && pin.lock().hold().is_none();
+        let size = padded(record.size);
+        let wants_pool = self.uses_driver_pool() && !pin.lock().is_captured();
         let mut book = self.book.lock();
         let reserved = self.source.reserved();
-        let idle = if pooled { reserved.saturating_sub(book.bytes + book.coming) } else { 0 };
+        let idle = if wants_pool { reserved.saturating_sub(book.bytes + book.coming) } else { 0 };
         let insists = is_last && size + book.bytes + book.coming <= self.settings.ceiling;
         let measure = || -> Result<u64> {
             let (room, fresh) = (self.source.room()?, size - idle);
@@ -166,11 +168,11 @@ impl Direct {
         drop(book);
         // The exact size, so that compute-sanitizer catches an overrun by a single byte.
         let driver = self.source.driver();
-        let outcome = if pooled {
-            driver.allocate_async(record.size, stream)
-        } else {
-            driver.allocate(self.settings.kind, record.size)
-        };
+        let from_pool =
+            || arenas.order().if_uncaptured(pin.lane, || driver.allocate_async(record.size, pin.lane.handle));
+        let from_pool = wants_pool.then(from_pool).and_then(DriverResult::transpose);
+        let pooled = from_pool.is_some();
+        let outcome = from_pool.unwrap_or_else(|| driver.allocate(self.settings.kind, record.size));
         let mut book = if outcome.is_ok() { self.measure() } else { self.book.lock() };
         book.coming -= size;
         let address = match outcome {
@@ -196,7 +198,7 @@ impl Direct {
         book
     }
 
-    /// Frees a block in stream order if it can, and otherwise parks it for a free after the whole device.
+    /// Frees a block in stream order if it can, and otherwise parks it for a free after its work.
     pub fn take_back(&self, arenas: &Arenas, block: Parked, freeing: Freeing) {
         let Ok(_open) = arenas.keep_open() else { return };
         let pooled = self.book.lock().blocks.get(&block.address).is_some_and(|entry| entry.pooled);
@@ -204,11 +206,12 @@ impl Direct {
             && !self.settings.delay_reuse
             && self.free_in_order(arenas, &block, freeing).unwrap_or(false))
         {
-            self.resume(arenas, vec![block]);
+            self.book.lock().parked.push_back((block.address, block.fences));
+            self.reap_if_possible(arenas);
         }
     }
 
-    fn free_in_order(&self, arenas: &Arenas, block: &Parked, freeing: Freeing) -> Result<bool> {
+    fn free_in_order(&self, arenas: &Arenas, block: &Parked, freeing: Freeing) -> DriverResult<bool> {
         let (order, pin) = (arenas.order(), arenas.pin_for_free(block.home, freeing));
         let lane = pin.as_ref().map_or(Lane::LEGACY, |pin| pin.lane);
         let free =
@@ -229,9 +232,8 @@ impl Direct {
         outcome
     }
 
-    pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
+    pub fn reap_if_possible(&self, arenas: &Arenas) {
         let Ok(_open) = arenas.keep_open() else { return };
-        self.book.lock().parked.extend(blocks.iter().map(|block| block.address));
         if let Err(error) = self.reap(arenas, if self.settings.delay_reuse { QUARANTINE } else { 0 }) {
             log::warn!(
                 "{}: a freed block could not be returned to the driver yet: {error}",
@@ -240,45 +242,53 @@ impl Direct {
         }
     }
 
-    /// Frees the parked blocks but for the newest `kept`, after the whole device. The cap on idle bytes
+    /// Frees the parked blocks but for the newest `kept`, after their work. The cap on idle bytes
     /// wins over keeping them.
     fn reap(&self, arenas: &Arenas, kept: usize) -> DriverResult<()> {
-        let Some(_quiet) = arenas.order().outside_captures() else { return Ok(()) };
         let (_reaping, book) = (self.reaping.lock(), self.book.lock());
-        let sizes = book.parked.iter().rev().take(kept).map(|address| book.blocks[address].size);
+        let sizes = book.parked.iter().rev().take(kept).map(|(address, _)| book.blocks[address].size);
         let within =
             |cap| sizes.scan(cap, |left: &mut u64, size| left.checked_sub(size).map(|it| *left = it)).count();
         let kept = self.settings.max_idle.map_or(kept, within);
         let due = book.parked.len().saturating_sub(kept);
         drop(book);
-        if due > 0 {
+        // Such a block has no fences: see `Arenas::take_back`.
+        if due > 0 && self.settings.strategy == Strategy::Eager {
             self.source.device().synchronize()?;
         }
         for _ in 0..due {
-            let Some(address) = self.book.lock().parked.pop_front() else { break };
-            self.hand_over(address, |entry| free_idle(&self.source, self.settings.kind, address, entry))
-                .inspect_err(|_| self.book.lock().parked.push_front(address))?;
+            let Some((address, fences)) = self.book.lock().parked.pop_front() else { break };
+            let free = || {
+                self.hand_over(address, |entry| free_idle(&self.source, self.settings.kind, address, entry))
+            };
+            let pooled = self.book.lock().blocks[&address].pooled;
+            let freed = arenas.order().wait_on_host(&fences).and_then(|()| match pooled {
+                true => arenas.order().if_uncaptured(Lane::LEGACY, free),
+                false => free().map(Some),
+            });
+            if freed != Ok(Some(())) {
+                self.book.lock().parked.push_front((address, fences));
+                return freed.map(drop);
+            }
         }
         Ok(())
     }
 
-    pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
-        let before = self.source.reserved();
+    pub fn trim(&self, arenas: &Arenas) -> DriverResult<()> {
         self.reap(arenas, 0)?;
         if self.uses_driver_pool() {
-            // The driver releases only what the host has seen finish.
-            if let Some(_quiet) = arenas.order().outside_captures() {
-                self.source.device().synchronize()?;
-            }
+            // The driver releases only what the host has seen finish, and does not say on which streams that is.
+            self.source.device().synchronize()?;
             self.source.driver().trim_driver_pool()?;
         }
-        Ok(before.saturating_sub(self.measure().reserved()))
+        drop(self.measure());
+        Ok(())
     }
 
     pub fn close(&self) -> Cleanup {
         let DirectBook { mut blocks, mut threshold, .. } = std::mem::take(&mut *self.book.lock());
         let (source, kind) = (Arc::clone(&self.source), self.settings.kind);
-        Box::new(move |_| {
+        Box::new(move || {
             // After a reset the addresses may be another's.
             let (device, lost) = (source.device(), source.device().was_reset());
             while let Some((&address, &entry)) = blocks.first_key_value().filter(|_| !lost) {
@@ -302,7 +312,8 @@ impl Direct {
         let book = self.book.lock();
         assert_eq!((book.blocks.values().map(|entry| entry.size).sum::<u64>(), 0), (book.bytes, book.coming));
         assert!(
-            book.bytes <= self.settings.ceiling && book.parked.iter().all(|it| book.blocks.contains_key(it))
+            book.bytes <= self.settings.ceiling
+                && book.parked.iter().all(|(it, _)| book.blocks.contains_key(it))
         );
     }
 }

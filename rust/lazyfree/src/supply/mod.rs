@@ -13,10 +13,10 @@ use heap::HeapSupply;
 pub use heap::Plot;
 use source::Source;
 
-use crate::arena::{List, Locked, Parked, Pin};
+use crate::arena::{List, Locked, Pin};
 use crate::arenas::{Ahead, Arenas, Freeing};
 use crate::device::commons::Cleanup;
-use crate::order::Lane;
+use crate::order::{Lane, Parked};
 use crate::placement::{Class, Found, Record, padded};
 use crate::settings::{Settings, Strategy};
 use crate::units::{ALIGNMENT, Bytes};
@@ -89,9 +89,10 @@ impl Supply {
     /// Places and counts a block in memory from anywhere. The caller holds no lock.
     pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
         let _open = errand.arenas.keep_open()?;
-        if errand.may_grow {
-            errand.arenas.note_errand();
+        if errand.may_grow && errand.arenas.has_many_unfenced_blocks() {
+            errand.arenas.await_unknown_work(false)?;
         }
+        self.give_home(errand.arenas, errand.arenas.take_released());
         let attempt = match &self.kind {
             Kind::Heap(heap) => heap.obtain(errand),
             Kind::Direct(direct) if errand.may_grow => direct.obtain(errand),
@@ -159,20 +160,39 @@ impl Supply {
     ) {
         let parked = arenas.take_back(arena, block, freeing, ahead);
         match (&self.kind, parked) {
-            (Kind::Heap(heap), parked) => heap.take_back(arenas, parked),
+            (Kind::Heap(_), parked) => heap::park(arenas, parked),
             (Kind::Direct(direct), Some(parked)) => direct.take_back(arenas, parked, freeing),
             (Kind::Direct(_), None) => {}
         }
-        self.follow_cap(arenas);
-        self.retire(arenas);
+        if arenas.held_bytes() > 0 {
+            self.give_home(arenas, arenas.take_released());
+        }
+        self.tidy(arenas);
     }
 
-    /// Takes back the blocks that a hold has let go of, and what the end of a capture allows again.
-    pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
-        match &self.kind {
-            Kind::Heap(heap) => heap.resume(arenas, blocks),
-            Kind::Direct(direct) => direct.resume(arenas, blocks),
+    /// Takes back the blocks that holds have let go of, and does what the end of a capture allows again.
+    pub fn resume(&self, arenas: &Arenas) {
+        self.give_home(arenas, arenas.take_released());
+        if let Kind::Direct(direct) = &self.kind {
+            direct.reap_if_possible(arenas);
         }
+        self.tidy(arenas);
+    }
+
+    fn give_home(&self, arenas: &Arenas, blocks: Vec<Parked>) {
+        match &self.kind {
+            Kind::Heap(_) => heap::park(arenas, blocks),
+            Kind::Direct(direct) => {
+                blocks.into_iter().for_each(|it| direct.take_back(arenas, it, Freeing::Own))
+            }
+        }
+    }
+
+    fn tidy(&self, arenas: &Arenas) {
+        if let Kind::Heap(heap) = &self.kind {
+            heap.enforce_cap(arenas);
+        }
+        self.follow_cap(arenas);
         self.retire(arenas);
     }
 
@@ -192,10 +212,15 @@ impl Supply {
     pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
         let _open = arenas.keep_open()?;
         self.source.device().commons().clean_up();
+        let before = self.source.reserved();
+        arenas.await_unknown_work(false)?;
+        self.give_home(arenas, arenas.take_released());
         let released = match &self.kind {
-            Kind::Heap(heap) => heap.trim(arenas),
-            Kind::Direct(direct) => direct.trim(arenas),
-        }?;
+            Kind::Heap(heap) => heap.trim(arenas)?,
+            Kind::Direct(direct) => {
+                direct.trim(arenas).map(|()| before.saturating_sub(self.source.reserved()))?
+            }
+        };
         arenas.shrink();
         self.retire(arenas);
         log::debug!("{}: returned {} to the driver", arenas.order().pool(), Bytes(released));
@@ -209,11 +234,11 @@ impl Supply {
             Kind::Direct(direct) => direct.close(),
         };
         let source = Arc::clone(&self.source);
-        Box::new(move |quiet| {
+        Box::new(move || {
             if source.was_used() && !source.device().was_reset() {
                 source.device().synchronize()?;
             }
-            give_back(quiet)?;
+            give_back()?;
             source.set_reserved(0);
             Ok(())
         })

@@ -70,11 +70,6 @@ impl Source {
             return Ok(false);
         }
         let (paged, commons) = (self.device.info().virtual_memory, self.device.commons());
-        // Freeing a plain allocation would break a capture.
-        let quiet = (!paged).then(|| commons.captures().outside_captures());
-        if matches!(quiet, Some(None)) {
-            return Ok(false);
-        }
         let size = (bytes + self.headroom).next_multiple_of(GRANULE);
         let trial =
             if paged { self.driver().create_page(size) } else { self.driver().allocate(self.kind, size) };
@@ -89,7 +84,7 @@ impl Source {
         };
         give_back(self.driver()).map(|()| true).inspect_err(|_| {
             let device = Arc::clone(&self.device);
-            commons.dispose(self.pool.clone(), Box::new(move |_| give_back(&*device)));
+            commons.dispose(self.pool.clone(), Box::new(move || give_back(&*device)));
         })
     }
 

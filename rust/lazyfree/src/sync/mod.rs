@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(crate) use latch::{Latch, LatchGuard};
 pub use published::{Published, Reading};
 pub(crate) use seat::{Mark, prepare, this_thread};
-pub use thread_key::ThreadKey;
+pub use thread_key::{Caller, ThreadKey};
 
 /// A waiter pauses this many times, twice as long each time, and then yields as often, before it naps.
 const TRIES: u32 = 8;

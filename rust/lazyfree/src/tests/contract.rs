@@ -64,7 +64,7 @@ fn fences_finish_and_streams_have_ids(device: Arc<dyn Device>) {
     let order = Order::new(Default::default(), Arc::clone(&device), false);
     let lane = Lane { id: device.stream_id(Stream::PER_THREAD.0).unwrap(), handle: Stream::PER_THREAD.0 };
     let moved_up = order.after(Lane::LEGACY, order.after(Lane::LEGACY, None).ok()).unwrap();
-    for fences in [moved_up, order.after_everything()].map(Fences::from) {
+    for fences in [moved_up, order.after_other(lane, None).unwrap().unwrap()].map(Fences::from) {
         assert!(order.wait_on_stream(&fences, lane).unwrap());
         order.wait_on_host(&fences).unwrap();
         assert!(fences.are_done().unwrap());

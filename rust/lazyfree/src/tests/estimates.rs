@@ -71,9 +71,9 @@ fn asking_breaks_no_capture() {
         let rig = Rig::on(modest_gpu(paged), builder);
         let stream = rig.stream(S1, true);
         let scope = rig.begin_capture(&[stream]).unwrap();
-        rig.gpu.set_capturing(S1, true);
-        assert_eq!(rig.allocate_with(Request::new(8 * MIB).on(stream)).is_ok(), paged);
-        rig.gpu.set_capturing(S1, false);
+        rig.gpu.begin_capture(S1);
+        rig.allocate_with(Request::new(8 * MIB).on(stream)).unwrap();
+        rig.gpu.end_capture(S1);
         rig.release_capture(&scope);
         rig.finish();
     }

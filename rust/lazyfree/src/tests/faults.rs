@@ -73,11 +73,11 @@ fn after_a_reset_a_pool_hands_out_only_memory_that_is_there_and_closes_cleanly()
 
 #[test]
 fn reuse_follows_a_fill_whichever_of_its_calls_failed() {
-    for call in 0..4 {
+    for call in 0..5 {
         let rig = Rig::new(Pool::builder());
         let address = rig.take(MIB, Stream(S1));
         rig.gpu.fail_calls(call..call + 1, 999);
-        assert_eq!(rig.fill(address, 0, MIB, 1).is_err(), call < 3);
+        assert_eq!(rig.fill(address, 0, MIB, 1).is_err(), call < 4);
         rig.free_on(address, Stream(S1)).unwrap();
         rig.gpu.launch(S1, rig.take(MIB, Stream(S1)), MIB, 2);
         rig.finish();

@@ -108,14 +108,14 @@ fn a_repeating_workload_settles_to_no_driver_calls() {
 }
 
 #[test]
-fn a_warm_pair_calls_no_driver_at_all() {
+fn a_warm_pair_only_asks_about_captures() {
     let rig = Rig::new(Pool::builder());
     let stream = rig.stream(S1, true);
     let pair = |size| rig.free_on(rig.take(size, stream), stream).unwrap();
     [100, 5 * MIB].into_iter().for_each(pair);
     let calls = rig.gpu.calls();
     [100, 5 * MIB, 3 * MIB, 700].into_iter().for_each(pair);
-    assert_eq!((rig.gpu.calls(), rig.stats().reuses), (calls, 4));
+    assert_eq!((rig.gpu.calls(), rig.stats().reuses), (calls + 4, 4));
     assert_eq!(rig.try_reuse(Request::new(GIB).on(stream)).unwrap(), None);
     assert!(rig.try_reuse(Request::new(6 * MIB).on(stream)).unwrap().is_some());
     rig.finish();

@@ -1,255 +1,338 @@
-//! Capture scopes. The simulated device refuses any call that would break a capture.
+//! Captures that nobody announces. The simulated device refuses any call that would break one.
 
+use super::waits::while_blocked;
 use super::{Rig, S1, S2, out_of_memory, variants};
-use crate::device::LEGACY;
+use crate::device::{LEGACY, PER_THREAD};
 use crate::units::MIB;
 use crate::{Error, Pool, Request, Stream};
 
 const SIZE: u64 = 4 * MIB;
+const S3: u64 = 0x3000;
 
-#[test]
-fn memory_that_a_graph_saw_is_held_until_its_scope_is_released() {
-    for builder in variants() {
-        let rig = Rig::new(builder.limit(4 * SIZE));
-        let stream = rig.stream(S1, true);
-        let (freed_inside, declared) = (rig.take(SIZE, stream), rig.allocate(SIZE).unwrap());
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Registered,
+    RegisteredByHandle,
+    Raw,
+    /// The pool first hears of it during the capture.
+    New,
+    PerThread,
+}
 
-        let scope = rig.begin_capture(&[stream]).unwrap();
-        rig.gpu.set_capturing(S1, true);
-        // A library that is given only the raw handle takes part too.
-        let (temporary, freed_later) = (rig.take(SIZE, Stream(S1)), rig.take(SIZE, stream));
-        rig.use_on(declared, stream).unwrap();
-        rig.free_on(temporary, Stream(S1)).and(rig.free(freed_inside)).unwrap();
-        rig.gpu.set_capturing(S1, false);
-        rig.end_capture(&scope);
+const KINDS: [Kind; 5] = [Kind::Registered, Kind::RegisteredByHandle, Kind::Raw, Kind::New, Kind::PerThread];
 
-        rig.free(freed_later).and(rig.free(declared)).unwrap();
-        rig.trim().unwrap();
-        assert_eq!(out_of_memory(rig.allocate(SIZE)).live_bytes, 4 * SIZE);
-        [freed_inside, declared, temporary, freed_later]
-            .into_iter()
-            .for_each(|address| rig.gpu.launch(S2, address, SIZE, 1));
-
-        rig.release_capture(&scope);
-        rig.gpu.launch(S1, rig.take(4 * SIZE, stream), 4 * SIZE, 2);
-        rig.finish();
+/// A stream and its handle. Unless it is new, it is warm, and has freed a block.
+fn warm(rig: &Rig, kind: Kind) -> (Stream, u64) {
+    let handle = if kind == Kind::PerThread { PER_THREAD } else { S1 };
+    if kind == Kind::RegisteredByHandle {
+        rig.register_handle(Stream(handle)).unwrap();
     }
+    let stream = rig.stream(handle, kind == Kind::Registered);
+    let rounds = if kind == Kind::New { 0 } else { 3 };
+    (0..rounds).for_each(|_| rig.free_on(rig.take(SIZE, stream), stream).unwrap());
+    (stream, handle)
+}
+
+fn free(rig: &Rig, address: u64, stream: Stream, is_named: bool) {
+    if is_named { rig.free_on(address, stream) } else { rig.free(address) }.unwrap();
+}
+
+/// Shows that the pool, whose limit is so many blocks, can hand out all but these.
+fn assert_holds(rig: &Rig, stream: Stream, limit: usize, held: &[u64]) {
+    rig.trim().unwrap();
+    let others: Vec<_> =
+        std::iter::from_fn(|| rig.allocate_with(Request::new(SIZE).on(stream)).ok()).collect();
+    assert!(others.iter().all(|other| held.iter().all(|block| block.abs_diff(*other) >= SIZE)));
+    assert_eq!(others.len(), limit - held.len());
+    others.into_iter().for_each(|other| rig.free_on(other, stream).unwrap());
 }
 
 #[test]
-fn a_block_that_outlives_its_scope_still_waits_for_the_last_launch() {
+fn scratch_stays_out_of_use_until_its_graph_is_gone() {
     for builder in variants() {
-        let rig = Rig::new(builder.limit(2 * SIZE));
-        let (stream, declared) = (rig.stream(S1, true), rig.allocate(SIZE).unwrap());
-        let scope = rig.begin_capture(&[stream]).unwrap();
-        let blocks = [rig.take(SIZE, stream), declared];
-        rig.use_on(declared, stream).unwrap();
-        rig.end_capture(&scope);
-        blocks.into_iter().for_each(|address| rig.gpu.launch(S2, address, SIZE, 1));
-        rig.release_capture(&scope);
-        blocks.into_iter().for_each(|address| rig.free(address).unwrap());
-        rig.gpu.launch(S1, rig.take(SIZE, stream), SIZE, 2);
-        rig.gpu.launch(LEGACY, rig.allocate(SIZE).unwrap(), SIZE, 3);
-        rig.finish();
-    }
-}
+        for (kind, is_named) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
+            println!("{builder:?}, {kind:?}, named {is_named}");
+            let rig = Rig::new(builder.clone().limit(5 * SIZE));
+            let (stream, handle) = warm(&rig, kind);
+            let graph = rig.gpu.begin_capture(handle);
+            let scratch = [(); 3].map(|()| rig.take(SIZE, stream));
+            scratch.into_iter().for_each(|address| free(&rig, address, stream, is_named));
+            rig.gpu.end_capture(handle);
 
-#[test]
-fn other_streams_grow_free_and_trim_without_breaking_a_capture() {
-    for builder in variants() {
-        let rig = Rig::new(builder);
-        let stream = rig.stream(S1, true);
-        rig.free(rig.take(SIZE, stream)).unwrap();
-        let scope = rig.begin_capture(&[stream]).unwrap();
-        rig.gpu.set_capturing(S1, true);
-        for size in [SIZE, 100 * SIZE, 200 * SIZE] {
-            rig.free(rig.take(size, Stream(S2))).unwrap();
-            rig.free(rig.allocate(size).unwrap()).unwrap();
-            rig.trim().unwrap();
+            assert_holds(&rig, stream, 5, &scratch);
+            rig.gpu.destroy_graph(graph);
+            assert_holds(&rig, stream, 5, &[]);
+            rig.finish();
         }
-        rig.gpu.set_capturing(S1, false);
-        rig.release_capture(&scope);
-        rig.trim().unwrap();
-        assert_eq!(rig.gpu.used_bytes(), 0);
-        rig.finish();
     }
 }
 
 #[test]
-fn a_capture_without_a_scope_is_refused_and_left_intact() {
-    let rig = Rig::new(Pool::builder());
-    let (address, registered) = (rig.take(SIZE, Stream(S1)), rig.stream(S2, true));
-    rig.free(rig.take(SIZE, registered)).unwrap();
-    [S1, S2].into_iter().for_each(|handle| rig.gpu.set_capturing(handle, true));
-    assert!(matches!(rig.allocate_with(Request::new(SIZE).on(Stream(S1))), Err(Error::InvalidState(_))));
-    assert!(matches!(rig.free_on(address, Stream(S1)), Err(Error::InvalidState(_))));
-    assert!(matches!(rig.begin_capture(&[registered]), Err(Error::InvalidState(_))));
-    rig.allocate(SIZE).unwrap();
-    [S1, S2].into_iter().for_each(|handle| rig.gpu.set_capturing(handle, false));
-    rig.finish();
-}
+fn an_older_block_that_is_freed_in_a_capture_waits_for_the_graph_and_for_its_earlier_work() {
+    for kind in [Kind::Registered, Kind::RegisteredByHandle, Kind::Raw, Kind::PerThread] {
+        for builder in variants() {
+            let rig = Rig::new(builder.limit(2 * SIZE));
+            let (stream, handle) = warm(&rig, kind);
+            let older = [rig.take(SIZE, stream), rig.take(SIZE, stream)];
+            let graph = rig.gpu.begin_capture(handle);
+            rig.free_on(older[0], stream).and(rig.free(older[1])).unwrap();
+            rig.gpu.end_capture(handle);
+            out_of_memory(rig.allocate(SIZE));
+            rig.gpu.destroy_graph(graph);
+            rig.free(rig.allocate(2 * SIZE).unwrap()).unwrap();
 
-#[test]
-fn a_scope_needs_registered_streams_and_keeps_them_registered() {
-    let rig = Rig::new(Pool::builder());
-    assert!(matches!(rig.begin_capture(&[Stream::DEFAULT]), Err(Error::InvalidArgument(_))));
-    assert!(matches!(rig.begin_capture(&[Stream(S1)]), Err(Error::InvalidState(_))));
-    let stream = rig.stream(S1, true);
-    let scope = rig.begin_capture(&[stream, stream]).unwrap();
-    assert!(matches!(rig.unregister(stream), Err(Error::InvalidState(_))));
-    rig.release_capture(&scope);
-    rig.unregister(stream).unwrap();
-    rig.finish();
-}
-
-#[test]
-fn a_graph_may_be_launched_on_a_stream_that_never_saw_the_earlier_work_on_its_memory() {
-    for builder in variants() {
-        let rig = Rig::new(builder);
-        let stream = rig.stream(S1, true);
-        let earlier = rig.take(SIZE, stream);
-        rig.gpu.launch(S1, earlier, SIZE, 1);
-        rig.free(earlier).unwrap();
-        let scope = rig.begin_capture(&[stream]).unwrap();
-        let captured = rig.take(SIZE, stream);
-        rig.end_capture(&scope);
-        rig.gpu.launch(S2, captured, SIZE, 2);
-        rig.finish();
+            let older = rig.take(2 * SIZE, stream);
+            rig.gpu.launch(handle, older, 2 * SIZE, 1);
+            let graph = rig.gpu.begin_capture(handle);
+            rig.free_on(older, stream).unwrap();
+            rig.gpu.end_capture(handle);
+            rig.gpu.destroy_graph(graph);
+            rig.gpu.launch(S2, rig.take(2 * SIZE, Stream(S2)), 2 * SIZE, 2);
+            rig.finish();
+        }
     }
 }
 
 #[test]
-fn a_copy_on_a_capturing_stream_is_refused_and_the_capture_left_intact() {
-    let rig = Rig::new(Pool::builder());
-    let address = rig.take(SIZE, rig.stream(S1, true));
-    rig.gpu.set_capturing(S1, true);
-    assert!(matches!(rig.write(address, 0, &[1]), Err(Error::InvalidState(_))));
-    assert!(matches!(rig.read(address, 0, &mut [0]), Err(Error::InvalidState(_))));
-    rig.gpu.set_capturing(S1, false);
-    rig.finish();
-}
-
-#[test]
-fn the_default_stream_gets_no_event_for_others_while_a_scope_is_open() {
-    let rig = Rig::new(Pool::builder());
-    let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
-    rig.free(rig.allocate(SIZE).unwrap()).unwrap();
-    assert_eq!(rig.trim().unwrap(), 0);
-    rig.end_capture(&scope);
-    assert_eq!(rig.trim().unwrap(), SIZE);
-    rig.finish();
-}
-
-#[test]
-fn the_cap_on_idle_memory_holds_again_once_a_scope_lets_go() {
-    let rig = Rig::new(Pool::builder().max_idle(0));
-    let stream = rig.stream(S1, true);
-    let scope = rig.begin_capture(&[stream]).unwrap();
-    rig.free(rig.take(SIZE, stream)).and(rig.free(rig.allocate(2 * SIZE).unwrap())).unwrap();
-    rig.end_capture(&scope);
-    assert_eq!(rig.stats().reserved_bytes, SIZE);
-    rig.release_capture(&scope);
-    assert_eq!(rig.stats().reserved_bytes, 0);
-    rig.finish();
-}
-
-#[test]
-fn nothing_is_queued_on_the_default_stream_while_a_blocking_one_captures() {
+fn a_free_that_names_no_raw_stream_is_held_if_the_next_call_finds_a_capture() {
     for builder in variants() {
-        let rig = Rig::new(builder);
-        let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
-        // This is how the driver presents the default stream then.
-        rig.gpu.set_capturing(LEGACY, true);
-        let address = rig.allocate(SIZE).unwrap();
-        assert!(matches!(rig.fill(address, 0, 1, 0), Err(Error::InvalidState(_))));
-        rig.free(address).unwrap();
-        rig.gpu.set_capturing(LEGACY, false);
-        rig.release_capture(&scope);
-        rig.finish();
-    }
-}
-
-#[test]
-fn a_dropped_scope_ends_its_capture_and_keeps_its_memory() {
-    let rig = Rig::new(Pool::builder());
-    let stream = rig.stream(S1, true);
-    let scope = rig.begin_capture(&[stream]).unwrap();
-    rig.free(rig.take(SIZE, stream)).unwrap();
-    drop(scope);
-    rig.free(rig.take(SIZE, stream))
-        .and(rig.free(rig.take(SIZE, Stream(S2))))
-        .and(rig.unregister(stream))
-        .unwrap();
-    rig.trim().unwrap();
-    assert_eq!(rig.stats().reserved_bytes, SIZE);
-    rig.finish();
-}
-
-#[test]
-fn only_the_thread_that_opened_a_scope_may_copy_on_its_streams() {
-    let rig = Rig::new(Pool::builder());
-    let stream = rig.stream(S1, true);
-    let (inside, beside) = (rig.take(SIZE, stream), rig.allocate(SIZE).unwrap());
-    let scope = rig.begin_capture(&[stream]).unwrap();
-    rig.write(inside, 0, &[1]).unwrap();
-    let elsewhere =
-        |address| std::thread::scope(|it| it.spawn(|| rig.write(address, 0, &[1])).join().unwrap());
-    assert!(matches!((elsewhere(inside), elsewhere(beside)), (Err(Error::InvalidState(_)), Ok(()))));
-    rig.release_capture(&scope);
-    rig.finish();
-}
-
-#[test]
-fn the_default_stream_moves_its_own_pages_while_a_scope_is_open() {
-    let rig = Rig::limited(3 * SIZE);
-    let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
-    rig.gpu.set_capturing(S1, true);
-    let blocks = [(); 3].map(|()| rig.allocate(SIZE).unwrap());
-    rig.gpu.launch(LEGACY, blocks[0], SIZE, 1);
-    rig.free(blocks[0]).and(rig.free(blocks[2])).and(rig.allocate(2 * SIZE)).and(rig.trim()).unwrap();
-    rig.gpu.set_capturing(S1, false);
-    rig.release_capture(&scope);
-    rig.finish();
-}
-
-#[test]
-fn a_misaligned_segment_is_not_freed_during_a_capture() {
-    let gpu = crate::device::simulated::SimulatedDevice::new(1024 * MIB).without_virtual_memory(true);
-    let rig = Rig::on(gpu, Pool::builder());
-    let stream = rig.stream(S1, true);
-    let scope = rig.begin_capture(&[stream]).unwrap();
-    rig.gpu.set_capturing(S1, true);
-    assert_ne!(rig.take(SIZE, stream), rig.take(SIZE, stream));
-    rig.gpu.set_capturing(S1, false);
-    rig.release_capture(&scope);
-    rig.trim().unwrap();
-    assert_eq!(rig.gpu.used_bytes(), rig.stats().reserved_bytes);
-    rig.finish();
-}
-
-#[test]
-fn a_scope_that_opens_late_breaks_no_capture_and_a_second_one_does_its_waiting() {
-    for builder in variants() {
-        let rig = Rig::new(builder.limit(2 * SIZE));
-        let stream = rig.stream(S1, true);
-        let earlier = rig.take(SIZE, stream);
-        rig.gpu.launch(S1, earlier, SIZE, 1);
-        rig.free(earlier).unwrap();
-
-        rig.gpu.set_capturing(S1, true);
-        let (scope, late) = rig.join_capture(&[stream]).unwrap();
-        let scratch = rig.take(SIZE, stream);
+        let rig = Rig::new(builder.clone().limit(3 * SIZE));
+        let older = rig.take(SIZE, Stream(S1));
+        rig.gpu.begin_capture(S1);
+        rig.free(older).unwrap();
+        let scratch = rig.take(SIZE, Stream(S1));
         rig.free(scratch).unwrap();
-        rig.gpu.set_capturing(S1, false);
-        rig.end_capture(&scope);
-        let (waiter, still_late) = rig.join_capture(&[rig.token_of(Stream(S1))]).unwrap();
-        rig.release_capture(&waiter);
-        assert_eq!((late, still_late), (true, false));
-
-        rig.gpu.launch(S2, scratch, SIZE, 2);
-        assert_eq!(out_of_memory(rig.allocate(2 * SIZE)).live_bytes, SIZE);
-        rig.release_capture(&scope);
-        rig.gpu.launch(S1, rig.take(2 * SIZE, stream), 2 * SIZE, 3);
+        rig.gpu.end_capture(S1);
+        // With an eager pool, the older block has gone back to the driver by then.
+        if !format!("{builder:?}").contains("Eager") {
+            assert_holds(&rig, Stream(S1), 3, &[older, scratch]);
+        }
         rig.finish();
     }
+}
+
+#[test]
+fn a_block_is_held_for_a_capture_on_a_stream_that_was_declared_or_has_joined() {
+    for registered in [true, false] {
+        let rig = Rig::limited(4 * SIZE);
+        let (first, second) = (rig.stream(S1, registered), rig.stream(S2, registered));
+        let [early, late] = [(); 2].map(|()| rig.allocate(SIZE).unwrap());
+        rig.use_on(early, second).unwrap();
+        let graph = rig.gpu.begin_capture(S1);
+        let crossing = rig.take(SIZE, first);
+        rig.gpu.join_capture(S2, graph);
+        rig.free(early).and(rig.use_on(late, second)).and(rig.free_on(crossing, second)).unwrap();
+        [S1, S2].into_iter().for_each(|handle| rig.gpu.end_capture(handle));
+        rig.free(late).unwrap();
+
+        assert_holds(&rig, first, 4, &[early, late, crossing]);
+        rig.gpu.destroy_graph(graph);
+        assert_holds(&rig, first, 4, &[]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn each_graph_lets_go_of_its_own_blocks() {
+    for kind in KINDS {
+        let rig = Rig::limited(4 * SIZE);
+        let (stream, handle) = warm(&rig, kind);
+        let [(first, _), (_, kept)] = [(); 2].map(|()| {
+            let (graph, scratch) = (rig.gpu.begin_capture(handle), rig.take(SIZE, stream));
+            rig.free_on(scratch, stream).unwrap();
+            rig.gpu.end_capture(handle);
+            (graph, scratch)
+        });
+        rig.gpu.destroy_graph(first);
+        assert_holds(&rig, Stream::DEFAULT, 4, &[kept]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn scratch_comes_back_without_a_wait_for_the_device_though_its_stream_is_gone() {
+    for kind in [Kind::Registered, Kind::Raw, Kind::New] {
+        let rig = Rig::new(Pool::builder());
+        let (stream, handle) = warm(&rig, kind);
+        let graph = rig.gpu.begin_capture(handle);
+        rig.free_on(rig.take(SIZE, stream), stream).unwrap();
+        rig.gpu.end_capture(handle);
+        (kind == Kind::Registered).then(|| rig.unregister(stream).unwrap());
+        rig.gpu.destroy_stream(handle);
+        rig.gpu.destroy_graph(graph);
+        assert_eq!((rig.trim().unwrap(), rig.gpu.device_waits()), (SIZE, 0));
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_capture_on_a_raw_stream_gets_no_memory_with_work_pending_even_of_the_last_stream_with_its_handle() {
+    for is_reissued in [false, true] {
+        let rig = Rig::limited(SIZE);
+        let earlier = rig.take(SIZE, Stream(S1));
+        rig.gpu.launch(S1, earlier, SIZE, 1);
+        rig.free_on(earlier, Stream(S1)).unwrap();
+        if is_reissued {
+            rig.gpu.destroy_stream(S1);
+            rig.gpu.reissue_handle(S1);
+        }
+        rig.gpu.begin_capture(S1);
+        let result = rig.take(SIZE, Stream(S1));
+        rig.gpu.end_capture(S1);
+        rig.gpu.launch(S2, result, SIZE, 2);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_capture_at_the_limit_moves_the_idle_pages_of_its_own_stream() {
+    for kind in [Kind::Registered, Kind::Raw] {
+        let rig = Rig::limited(3 * SIZE);
+        let (stream, handle) = warm(&rig, kind);
+        let blocks = [(); 3].map(|()| rig.take(SIZE, stream));
+        rig.gpu.launch(handle, blocks[0], SIZE, 1);
+        rig.free_on(blocks[0], stream).and(rig.free_on(blocks[2], stream)).unwrap();
+        rig.gpu.begin_capture(handle);
+        let result = rig.take(2 * SIZE, stream);
+        rig.gpu.end_capture(handle);
+        rig.gpu.launch(S2, result, 2 * SIZE, 2);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_capture_that_has_failed_keeps_nothing() {
+    for kind in KINDS {
+        let rig = Rig::limited(2 * SIZE);
+        let (stream, handle) = warm(&rig, kind);
+        let graph = rig.gpu.begin_capture(handle);
+        let before = rig.take(SIZE, stream);
+        rig.gpu.destroy_graph(graph);
+        rig.free_on(rig.take(SIZE, stream), stream).and(rig.free_on(before, stream)).unwrap();
+        rig.gpu.end_capture(handle);
+        assert_holds(&rig, stream, 2, &[]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_stream_is_warm_again_after_its_capture() {
+    let rig = Rig::new(Pool::builder());
+    let (stream, handle) = warm(&rig, Kind::Registered);
+    rig.gpu.begin_capture(handle);
+    rig.free(rig.take(SIZE, stream)).unwrap();
+    rig.gpu.end_capture(handle);
+    rig.free(rig.take(SIZE, stream)).unwrap();
+    let address = rig.allocate_quickly(&Request::new(SIZE).on(stream)).unwrap();
+    assert_eq!(rig.free_quickly(address, None), Some(()));
+    rig.finish();
+}
+
+#[test]
+fn graphs_that_are_gone_leave_nothing_behind() {
+    for (kind, is_named) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
+        let rig = Rig::new(Pool::builder());
+        let (stream, handle) = warm(&rig, kind);
+        let lasting = rig.allocate(256).unwrap();
+        let capture = |_| {
+            let graph = rig.gpu.begin_capture(handle);
+            rig.use_on(lasting, stream).unwrap();
+            free(&rig, rig.take(4096, stream), stream, is_named);
+            rig.gpu.end_capture(handle);
+            rig.gpu.destroy_graph(graph);
+        };
+        (0..3000).for_each(capture);
+        let host = allocation_counter::measure(|| (0..6000).for_each(capture));
+        assert!(host.bytes_current < 512 << 10, "{kind:?}, named {is_named}: {host:?}");
+        assert!(rig.stats().reserved_bytes <= 16 * MIB, "{kind:?}, named {is_named}");
+        rig.finish();
+    }
+}
+
+#[test]
+fn an_event_that_a_capture_takes_in_just_as_it_begins_is_dropped() {
+    for has_ended in [false, true] {
+        let rig = Rig::new(Pool::builder());
+        let stream = rig.stream(S1, true);
+        let address = rig.take(SIZE, stream);
+        rig.gpu.launch(S1, address, SIZE, 1);
+        rig.free(address).unwrap();
+        let other = std::thread::scope(|scope| {
+            let recording = rig.gpu.stall("record");
+            let thief = scope.spawn(|| rig.allocate(SIZE).unwrap());
+            recording.reached();
+            rig.gpu.begin_capture(S1);
+            let looking_again = rig.gpu.stall("is_capturing");
+            drop(recording);
+            looking_again.reached();
+            has_ended.then(|| rig.gpu.end_capture(S1));
+            drop(looking_again);
+            thief.join().unwrap()
+        });
+        rig.gpu.launch(LEGACY, other, SIZE, 2);
+        rig.finish();
+    }
+}
+
+#[test]
+fn blocks_that_share_such_an_event_wait_for_the_device_instead() {
+    let rig = Rig::limited(2 * MIB);
+    let stream = rig.stream(S1, true);
+    let blocks = [(); 2].map(|()| rig.allocate(256).unwrap());
+    for address in blocks {
+        rig.use_on(address, stream).unwrap();
+        rig.gpu.launch(S1, address, 256, address);
+    }
+    rig.free(blocks[0]).unwrap();
+    while_blocked(&rig, "record", || rig.free(blocks[1]).unwrap(), || _ = rig.gpu.begin_capture(S1));
+    rig.gpu.launch(LEGACY, rig.allocate(2 * MIB).unwrap(), 2 * MIB, 1);
+    rig.finish();
+}
+
+#[test]
+fn streams_that_are_named_or_registered_never_make_the_pool_wait_for_the_device() {
+    for builder in [Pool::builder().limit(4 * SIZE), Pool::builder().max_idle(SIZE)] {
+        let rig = Rig::new(builder);
+        rig.take(1, Stream(S1));
+        rig.gpu.begin_capture(0x9000);
+        for stream in [Stream(S1), rig.stream(S2, true), Stream(S3), Stream::DEFAULT] {
+            (0..1100).for_each(|_| rig.free_on(rig.take(3 * SIZE, stream), stream).unwrap());
+        }
+        rig.trim().unwrap();
+        assert_eq!((rig.stats().reserved_bytes, rig.gpu.device_waits()), (2 * MIB, 0));
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_free_that_names_no_raw_stream_gets_its_event_at_the_next_call() {
+    let rig = Rig::new(Pool::builder());
+    let (own, declared) = (rig.take(SIZE, Stream(S1)), rig.allocate(SIZE).unwrap());
+    rig.use_on(declared, Stream(S1)).unwrap();
+    [own, declared].into_iter().for_each(|address| rig.gpu.launch(S1, address, SIZE, address));
+    rig.free(own).and(rig.free(declared)).unwrap();
+    rig.free_on(rig.take(1, Stream(S1)), Stream(S1)).unwrap();
+    rig.trim().unwrap();
+    assert_eq!((rig.stats().reserved_bytes, rig.gpu.device_waits()), (0, 0));
+    rig.finish();
+}
+
+#[test]
+fn a_wait_for_the_device_stalls_no_stream_that_has_room() {
+    let rig = Rig::new(Pool::builder());
+    rig.free(rig.take(SIZE, Stream(S1))).unwrap();
+    let meanwhile =
+        || [S1, S2].map(Stream).into_iter().for_each(|it| rig.free_on(rig.take(SIZE, it), it).unwrap());
+    while_blocked(&rig, "synchronize", || rig.trim().unwrap(), meanwhile);
+    rig.finish();
+}
+
+#[test]
+fn a_stream_cannot_be_registered_or_given_a_scope_once_it_is_being_captured() {
+    let rig = Rig::new(Pool::builder());
+    let registered = rig.stream(S2, true);
+    [S1, S2].into_iter().for_each(|handle| _ = rig.gpu.begin_capture(handle));
+    assert!(matches!(rig.register(Stream(S1)), Err(Error::InvalidState(_))));
+    assert!(matches!(rig.begin_capture(&[registered]), Err(Error::InvalidState(_))));
+    rig.finish();
 }

@@ -17,6 +17,7 @@ mod pressure;
 mod programs;
 mod recording;
 mod rising;
+mod scopes;
 mod sharing;
 mod stream_order;
 mod threads;

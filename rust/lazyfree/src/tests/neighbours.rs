@@ -18,11 +18,11 @@ fn a_pool_frees_trims_and_closes_without_breaking_the_capture_of_another() {
         let other = beside(&rig, builder);
         let blocks = [other.take(SIZE, Stream(S2)), other.take(SIZE, Stream(S2))];
         let scope = rig.begin_capture(&[rig.stream(S1, true)]).unwrap();
-        rig.gpu.set_capturing(S1, true);
+        rig.gpu.begin_capture(S1);
         other.free(blocks[0]).unwrap();
         other.trim().unwrap();
         drop(other);
-        rig.gpu.set_capturing(S1, false);
+        rig.gpu.end_capture(S1);
         rig.end_capture(&scope);
         assert_eq!(rig.gpu.used_bytes(), 0);
         rig.finish();

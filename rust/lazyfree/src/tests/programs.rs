@@ -32,13 +32,18 @@ struct Live {
     life: u32,
 }
 
+struct Graph {
+    id: u64,
+    scope: Option<CaptureScope>,
+}
+
 struct Program {
     rig: Rig,
     rng: Rng,
     lanes: [Lane; LANES],
     live: BTreeMap<u64, Live>,
     /// Graphs, each with the freed block that it saw.
-    graphs: Vec<(CaptureScope, u64, Live)>,
+    graphs: Vec<(Graph, u64, Live)>,
     allocations: u64,
     frees: u64,
     host_visible: bool,
@@ -52,8 +57,6 @@ struct Program {
     max_idle: Option<u64>,
     /// Whether driver calls are being failed.
     faulty: bool,
-    /// Whether streams sometimes work alone for so long that they stop recording their frees.
-    bursts: bool,
 }
 
 impl Program {
@@ -87,7 +90,6 @@ impl Program {
             peak: 0,
             max_idle: None,
             faulty: false,
-            bursts: false,
         }
     }
 
@@ -169,41 +171,39 @@ impl Program {
         assert!(self.max_idle.is_none_or(capped), "a whole page is idle above the cap: {stats:?}");
     }
 
-    /// Allocates and frees a small block over and over, and then uses and frees the lane's own blocks.
-    fn burst(&mut self, lane: usize) {
-        let Lane { stream, life, .. } = self.lanes[lane];
-        let Some(first) = self.allocate(lane) else { return };
-        self.live.remove(&first);
-        self.rig.free_on(first, stream).unwrap();
-        (0..1100).for_each(|_| self.rig.free_on(self.rig.take(1, stream), stream).unwrap());
-        (self.allocations, self.frees) = (self.allocations + 1100, self.frees + 1101);
-        let own = self.live.iter().filter(|(_, block)| (block.lane, block.life) == (lane, life));
-        for (address, block) in own.map(|(&address, &block)| (address, block)).take(3).collect::<Vec<_>>() {
-            self.launch(lane, address, block);
-            self.rig.free_on(address, stream).unwrap();
-            self.frees += u64::from(self.live.remove(&address).is_some());
-        }
-    }
-
-    /// Captures a graph that allocates and frees one block.
+    /// Captures a graph that allocates and frees one block, while another stream allocates too.
     fn capture(&mut self, lane: usize) {
         let Lane { handle, stream, .. } = self.lanes[lane];
-        let Some(scope) = self.accept(self.rig.begin_capture(&[stream])) else { return };
-        self.rig.gpu.set_capturing(handle, true);
-        // Memory of streams that cannot be reached during a capture does not count for the promise.
-        let promises = (std::mem::take(&mut self.keeps_page_promise), self.leeway.take());
+        // Without a scope, a failed driver call could hide the capture.
+        let has_scope = self.faulty || (stream.0 != handle && self.rng.bool());
+        let Some(scope) = self.accept(has_scope.then(|| self.rig.begin_capture(&[stream])).transpose())
+        else {
+            return;
+        };
+        // A raw stream's graph also holds what is freed unnamed between the capture and the calls around it.
+        let call = |it: &Self| has_scope || it.rig.take(0, stream) == 0;
+        call(self);
+        let graph = Graph { id: self.rig.gpu.begin_capture(handle), scope };
         let address = self.allocate(lane);
-        address.inspect(|&address| self.rig.free(address).unwrap());
-        (self.keeps_page_promise, self.leeway) = promises;
-        self.rig.gpu.set_capturing(handle, false);
-        self.rig.end_capture(&scope);
+        self.allocate((lane + 1) % LANES);
+        if let Some(address) = address {
+            if self.rng.bool() { self.rig.free(address) } else { self.rig.free_on(address, stream) }.unwrap();
+        }
+        self.rig.gpu.end_capture(handle);
+        call(self);
+        graph.scope.iter().for_each(|scope| self.rig.end_capture(scope));
         match address {
             Some(address) => {
                 self.frees += 1;
-                self.graphs.push((scope, address, self.live.remove(&address).unwrap()));
+                self.graphs.push((graph, address, self.live.remove(&address).unwrap()));
             }
-            None => self.rig.release_capture(&scope),
+            None => self.release(&graph),
         }
+    }
+
+    fn release(&self, graph: &Graph) {
+        self.rig.gpu.destroy_graph(graph.id);
+        graph.scope.iter().for_each(|scope| self.rig.release_capture(scope));
     }
 
     /// Registers or unregisters a lane, or destroys it and gives its handle to a new stream.
@@ -234,15 +234,16 @@ impl Program {
             }
             (42..45, _) => self.rig.gpu.complete(handle),
             (45, _) => drop(self.accept(self.rig.trim())),
-            (46..48, _) if self.bursts => self.burst(lane),
             (46..56, _) if (1..4).contains(&lane) => self.change_lane(lane),
-            (56..58, _) if stream.0 != handle => self.capture(lane),
+            (56..58, _) if stream.0 != handle || (lane > 0 && !self.faulty) => self.capture(lane),
             (58..60, _) if !self.graphs.is_empty() => {
-                let (scope, address, block) = self.graphs.swap_remove(0);
+                let (graph, address, block) = self.graphs.swap_remove(0);
                 if self.follow(lane, block) {
                     self.launch(lane, address, block);
                 }
-                self.rig.release_capture(&scope);
+                // The driver tells of a graph's end only after its launches.
+                graph.scope.is_none().then(|| self.rig.gpu.complete(handle));
+                self.release(&graph);
             }
             _ => {
                 if let Some(address) = self.allocate(lane) {
@@ -259,10 +260,10 @@ impl Program {
     }
 
     /// Frees all, and shows that every byte can be had in one piece and then returned.
-    fn finish(mut self) {
+    fn finish(self) {
         self.rig.gpu.fail_calls(0..0, 0);
         self.live.keys().for_each(|&address| self.rig.free(address).unwrap());
-        self.graphs.drain(..).for_each(|(scope, ..)| self.rig.release_capture(&scope));
+        self.graphs.iter().for_each(|(graph, ..)| self.release(graph));
         self.rig.free(self.rig.allocate(self.limit - GRANULE).unwrap()).unwrap();
         self.rig.trim().unwrap();
         assert_eq!((self.rig.stats().reserved_bytes, self.rig.gpu.used_bytes()), (0, 0));
@@ -303,7 +304,7 @@ fn with_delayed_reuse_an_idle_cap_or_initial_memory() {
 
 #[test]
 fn with_pages_of_every_size_the_pool_grows_only_within_its_bound() {
-    run(1200, |seed| Program::large(Pool::builder(), seed, 32 * MIB));
+    run(1200, |seed| Program::large(Pool::builder(), seed, GIB));
     run(400, |seed| Program::large(Pool::builder().delay_reuse(true), seed, GIB));
 }
 
@@ -316,13 +317,8 @@ fn with_pages_of_every_size_no_free_leaves_one_idle_above_the_cap() {
 }
 
 #[test]
-fn with_streams_that_stop_recording_their_frees() {
-    run(500, |seed| Program { bursts: true, ..Program::large(Pool::builder(), seed, GIB) });
-}
-
-#[test]
 fn when_frugal() {
-    run(500, |seed| Program::large(Pool::builder().frugal(true), seed, 32 * MIB));
+    run(500, |seed| Program::large(Pool::builder().frugal(true), seed, GIB));
     run(300, |seed| Program::new(gpu().without_virtual_memory(false), Pool::builder().frugal(true), seed));
 }
 
@@ -330,7 +326,7 @@ fn when_frugal() {
 fn with_pages_that_peers_reach() {
     let builder = || Pool::builder().peer_access(true);
     run(400, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder(), seed) });
-    run(200, |seed| Program::large(builder(), seed, 32 * MIB));
+    run(200, |seed| Program::large(builder(), seed, GIB));
 }
 
 #[test]

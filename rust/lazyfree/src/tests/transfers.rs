@@ -65,7 +65,11 @@ fn a_transfer_follows_the_streams_of_its_blocks_and_another_stream_can_follow_it
         }
         let ticket = number(copy((&rig, to), (&rig, from), MIB, rig.stream(S3, true), &tickets));
         tickets.wait_on(rig.transfers(), ticket, rig.transfers(), Stream::DEFAULT).unwrap();
-        assert_eq!(rig.gpu.pending_work(), 4, "the host has not waited");
+        assert_eq!(
+            rig.gpu.pending_work(),
+            if registered { 4 } else { 2 },
+            "only raw streams make the host wait"
+        );
 
         rig.gpu.launch(LEGACY, to, MIB, 3);
         rig.gpu.launch(LEGACY, from, MIB, 4);
@@ -88,31 +92,23 @@ fn transfers_that_nobody_waits_for_leave_nothing_behind() {
 }
 
 #[test]
-fn a_captured_copy_needs_a_scope_in_both_pools_which_then_keep_its_blocks() {
+fn a_captured_copy_keeps_its_blocks_in_both_pools_with_a_scope_or_without() {
     let rig = Rig::new(Pool::builder());
     let (pinned, tickets) = (pinned_beside(&rig), Tickets::default());
-    let (stream, same) = (rig.stream(S1, true), pinned.stream(S1, true));
+    let stream = rig.stream(S1, true);
     let (to, from) = (rig.take(MIB, Stream::DEFAULT), pinned.take(4 * MIB, Stream::DEFAULT));
-    let captured = || {
-        rig.gpu.set_capturing(S1, true);
-        let outcome = copy((&rig, to), (&pinned, from), MIB, stream, &tickets);
-        rig.gpu.set_capturing(S1, false);
-        outcome
-    };
-    assert!(matches!(captured(), Err(Error::InvalidState(_))));
     let scope = rig.begin_capture(&[stream]).unwrap();
-    assert!(matches!(captured(), Err(Error::InvalidState(_))));
-    let second = pinned.begin_capture(&[same]).unwrap();
-    assert_eq!(captured().unwrap(), Ticket::Captured);
+    let graph = rig.gpu.begin_capture(S1);
+    assert_eq!(copy((&rig, to), (&pinned, from), MIB, stream, &tickets).unwrap(), Ticket::Captured);
+    rig.gpu.end_capture(S1);
     let elsewhere = std::thread::scope(|it| it.spawn(|| fill(&rig, to, stream, &tickets)).join().unwrap());
     assert!(matches!(elsewhere, Err(Error::InvalidState(_))));
     rig.end_capture(&scope);
-    pinned.end_capture(&second);
 
     rig.free(to).and(pinned.free(from)).unwrap();
     assert_ne!(rig.take(MIB, Stream::DEFAULT), to);
     assert!(matches!(pinned.allocate(4 * MIB), Err(Error::OutOfMemory(_))));
-    pinned.release_capture(&second);
+    rig.gpu.destroy_graph(graph);
     pinned.allocate(4 * MIB).unwrap();
     pinned.close();
     rig.finish();
@@ -130,7 +126,7 @@ fn all_uses_of_a_block_can_be_followed_even_on_streams_that_are_gone() {
             rig.gpu.destroy_stream(S2);
         }
         rig.transfers().follow_uses(address, (!on_host).then_some(Stream(S3))).unwrap();
-        assert_eq!(rig.gpu.pending_work(), if on_host { 0 } else { 2 });
+        assert_eq!(rig.gpu.pending_work(), if on_host || !registered { 0 } else { 2 });
         rig.gpu.launch(S3, address, MIB, 2);
         rig.finish();
     }

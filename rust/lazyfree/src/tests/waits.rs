@@ -12,7 +12,7 @@ const SIZE: u64 = 8 * MIB;
 const S3: u64 = 0x3000;
 
 /// Runs `meanwhile` while `slow` is blocked in its next driver call of this name.
-fn while_blocked<T: Send>(
+pub fn while_blocked<T: Send>(
     rig: &Rig,
     call: &'static str,
     slow: impl FnOnce() -> T + Send,
@@ -29,7 +29,7 @@ fn while_blocked<T: Send>(
 }
 
 fn until_a_scope_opens(rig: &Rig) {
-    while rig.gpu.commons().captures().outside_captures().is_some() {
+    while rig.gpu.commons().blocking_captures().outside_captures().is_some() {
         thread::yield_now();
     }
 }
@@ -194,7 +194,7 @@ fn a_scope_opens_only_after_the_calls_that_would_break_its_capture() {
         };
         let scope = thread::scope(|scope| {
             let capture =
-                || other.begin_capture(&[stream]).inspect(|_| rig.gpu.set_capturing(S1, true)).unwrap();
+                || other.begin_capture(&[stream]).inspect(|_| _ = rig.gpu.begin_capture(S1)).unwrap();
             let mut opening = None;
             let outcome = while_blocked(&rig, call, on_the_default_stream, || {
                 opening = Some(scope.spawn(capture));
@@ -204,7 +204,7 @@ fn a_scope_opens_only_after_the_calls_that_would_break_its_capture() {
             opening.unwrap().join().unwrap()
         });
         // The other thread may begin its capture at any moment, so it makes no difference whether it has.
-        rig.gpu.set_capturing(S1, false);
+        rig.gpu.end_capture(S1);
         assert!(matches!(rig.fill(address, 0, 1, 0), Err(Error::InvalidState(_))));
         drop((scope, other));
         rig.finish();
@@ -225,6 +225,7 @@ fn an_event_is_not_recorded_again_while_a_thread_blocks_on_it() {
 #[test]
 fn pinned_memory_is_poisoned_before_it_is_handed_out_even_if_a_scope_opens_meanwhile() {
     let rig = Rig::new(Pool::builder().memory(MemoryKind::PinnedHost).poison(true));
+    rig.gpu.set_blocking(S1);
     let stream = rig.stream(S1, true);
     thread::scope(|scope| {
         let mut opening = None;

@@ -1,9 +1,11 @@
 //! What a fill or a copy holds of one block.
 
-use super::{Transfers, Work};
+use std::cell::Cell;
+
+use super::Transfers;
 use crate::arena::{Arena, Locked, Pin};
 use crate::arenas::Open;
-use crate::order::{Fences, Hold, Lane};
+use crate::order::{Fences, Hold, Lane, Next};
 use crate::placement::{Class, flag};
 use crate::{Error, Result, Stream};
 
@@ -33,7 +35,7 @@ impl<'a> OwnStream<'a> {
         Self {
             id: Some(binding.lane().id),
             pin: binding.registered().map(|lane| arena.pin(lane)),
-            in_foreign_scope: binding.capture().is_some_and(|capture| !capture.was_opened_here()),
+            in_foreign_scope: binding.scope().is_some_and(|scope| !scope.was_opened_here()),
         }
     }
 }
@@ -47,6 +49,8 @@ pub struct Claim<'a> {
     class: Class,
     start: u64,
     hold: Hold,
+    /// What a block that has been freed meanwhile waits for, if not the whole device.
+    next: Cell<Option<Next>>,
     own: OwnStream<'a>,
     _open: Open<'a>,
 }
@@ -69,7 +73,7 @@ impl<'a> Claim<'a> {
         drop(arena);
         let own = stream.map_or(own, |stream| pool.arenas.for_token(stream).ok().as_ref().map(OwnStream::of));
         let (class, start, own) = (Class::of(length), address + offset, own.unwrap_or_default());
-        Ok(Some(Self { pool, home, address, class, start, hold, own, _open: open }))
+        Ok(Some(Self { pool, home, address, class, start, hold, next: Cell::default(), own, _open: open }))
     }
 
     /// For a purpose that has no range. Every block has a first byte, but for the empty one at address 0.
@@ -108,27 +112,30 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// The work queued so far on the block's stream, and on those declared for it.
-    pub fn work_so_far(&self) -> Fences {
+    /// Says what the claim has queued.
+    pub fn end_with(&self, next: Next) {
+        self.next.set(Some(next));
+    }
+
+    /// The work queued so far on the block's stream, and on those declared for it. `None` if one cannot be asked.
+    pub fn work_so_far(&self) -> Option<Fences> {
         let (arenas, order) = (self.pool.arenas, self.pool.arenas.order());
         let declared = self.home.lock().users(self.address).and_then(|users| {
             // Any hold but this claim's may be that of a graph, which runs on any stream.
             let is_known =
-                !users.any_stream && !users.launched && users.holds.iter().all(|it| *it == self.hold);
+                !users.any_stream && !users.unknown_work && users.holds.iter().all(|it| *it == self.hold);
             is_known.then(|| users.streams.clone())
         });
         let behind = |mut fences: Fences, id| {
             let stream = OwnStream::of(&arenas.for_id(id)?);
             let lane = stream.pin.as_ref().filter(|_| !stream.in_foreign_scope)?.lane;
-            fences.add(&self.pool.on_stream(Work::Copy, lane, |_| order.after(lane, None)).ok()?);
+            fences.add(&order.after_other(lane, None).ok()??);
             Some(fences)
         };
         let streams = declared
             .zip(self.own.id)
             .map(|(declared, own)| declared.into_iter().filter(move |&id| id != own).chain([own]));
-        streams
-            .and_then(|mut ids| ids.try_fold(Fences::default(), behind))
-            .unwrap_or_else(|| order.after_everything().into())
+        streams?.try_fold(Fences::default(), behind)
     }
 
     pub fn note_own_work(&self) {
@@ -144,9 +151,10 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.home.lock().remove_hold(self.address, self.class, &self.hold);
         self.own.pin = None;
-        let freed = self.pool.arenas.release(&self.hold);
-        if !freed.is_empty() {
-            self.pool.supply.resume(self.pool.arenas, freed);
+        let held = self.pool.arenas.order().held();
+        if self.hold.is_used() {
+            held.end(&self.hold, self.next.take().unwrap_or_else(|| Next::Hold(held.device_hold())));
+            self.pool.supply.resume(self.pool.arenas);
         }
     }
 }

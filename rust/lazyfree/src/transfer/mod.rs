@@ -18,7 +18,7 @@ pub use tickets::{Ticket, Tickets};
 use crate::arenas::Arenas;
 pub use crate::device::host_memory::HostMemory;
 use crate::device::{Device, DriverResult, LEGACY};
-use crate::order::{Lane, Quiet};
+use crate::order::{Lane, Next};
 use crate::placement::Class;
 use crate::supply::Supply;
 use crate::{Error, MemoryKind, Result, Stream};
@@ -82,7 +82,7 @@ impl<'a> Transfers<'a> {
         let (_open, order) = (self.arenas.keep_open()?, self.arenas.order());
         let (arena, lane) = self.arenas.for_stream(stream)?;
         let (in_foreign_scope, pin) =
-            (arena.binding().capture().is_some_and(|it| !it.was_opened_here()), arena.pin(lane));
+            (arena.binding().scope().is_some_and(|it| !it.was_opened_here()), arena.pin(lane));
         drop(arena);
         let fill = || {
             self.device().fill(address, size, POISON, lane.handle)?;
@@ -92,14 +92,14 @@ impl<'a> Transfers<'a> {
         let outcome = if in_foreign_scope { Ok(None) } else { order.if_uncaptured(lane, fill) };
         let outcome = match outcome {
             Ok(Some(Some(fence))) => order.wait_on_host(&fence.into()).map(|()| false),
-            other => other.map(|filled| filled.is_some()).map_err(Error::from),
+            other => other.map(|filled| filled.is_some()),
         };
         match outcome {
             Ok(true) => pin.lock().note_own_work(address, Class::of(size), Some(lane)),
             Ok(false) => {}
             Err(_) => pin.lock().note_unknown_work(address, Class::of(size)),
         }
-        outcome.map(drop)
+        Ok(outcome.map(drop)?)
     }
 
     /// Keeps the memory under a range of a pinned or managed block addressable, even once the pool has closed.
@@ -140,33 +140,29 @@ impl<'a> Transfers<'a> {
             claim.note_unknown_work();
         } else if work == Work::Fill && claim.lane().is_some() {
             claim.note_own_work();
+        } else {
+            claim.end_with(Next::Nothing);
         }
         outcome
     }
 
     fn on_stream<T>(&self, work: Work, lane: Lane, call: impl FnOnce(u64) -> DriverResult<T>) -> Result<T> {
         let gate = self.device().commons().blocking_captures();
-        let quiet = (lane.handle == LEGACY).then(|| gate.outside_captures_of_others());
+        let guard = (lane.handle == LEGACY).then(|| gate.outside_captures_of_others());
         // Another stream can capture a fill, but the default one can only break a capture.
         let can_break = work == Work::Copy || lane.handle == LEGACY;
-        if matches!(quiet, Some(None)) || (can_break && self.device().is_capturing(lane.handle)?) {
+        if matches!(guard, Some(None)) || (can_break && self.device().is_capturing(lane.handle)?) {
             return Err(would_break_capture());
         }
         Ok(call(lane.handle)?)
     }
 
-    /// Lets a call take the whole device for an unregistered stream.
-    fn quiet(&self) -> Result<Quiet<'a>> {
-        let why = "a block of an unregistered stream cannot be copied while a capture scope is open";
-        self.arenas.order().outside_captures().ok_or_else(|| Error::InvalidState(why.to_owned()))
-    }
-
     /// An unregistered stream may be gone, so the whole device stands in for it.
     fn on_device(&self, call: impl FnOnce(u64) -> DriverResult<()>) -> Result<()> {
-        let _quiet = self.quiet()?;
         self.device().synchronize()?;
-        call(LEGACY)?;
-        Ok(self.device().synchronize()?)
+        self.on_stream(Work::Copy, Lane::LEGACY, |stream| {
+            call(stream).and_then(|()| self.device().synchronize_stream(stream))
+        })
     }
 
     fn shares_gpu_with(&self, other: &Transfers<'_>) -> bool {

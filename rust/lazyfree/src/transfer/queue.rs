@@ -4,7 +4,7 @@ use super::{Claim, Place, Ticket, Tickets, Transfers, Work, overlapping, would_b
 use crate::arena::Pin;
 use crate::arenas::Open;
 use crate::device::DriverResult;
-use crate::order::{Fences, Hold, Lane};
+use crate::order::{Fences, Hold, Lane, Next};
 use crate::units::GRANULE;
 use crate::{Error, Result, Stream};
 
@@ -17,7 +17,7 @@ pub enum Source<'a> {
 /// A stream as one pool knows it, which stays so for the length of a call.
 pub struct Visit<'a> {
     pin: Pin<'a>,
-    /// The claim of the capture scope that is open on it.
+    /// The hold of the graph that it is being captured into, or of its scope.
     graph: Option<Hold>,
     _open: Open<'a>,
 }
@@ -26,7 +26,7 @@ impl<'a> Visit<'a> {
     pub fn new(pool: Transfers<'a>, stream: Stream) -> Result<Self> {
         let open = pool.arenas.keep_open()?;
         let (arena, lane) = pool.arenas.for_stream(stream)?;
-        if arena.binding().capture().is_some_and(|capture| !capture.was_opened_here()) {
+        if arena.binding().scope().is_some_and(|scope| !scope.was_opened_here()) {
             return Err(would_break_capture());
         }
         Ok(Self { pin: arena.pin(lane), graph: arena.hold(), _open: open })
@@ -74,8 +74,10 @@ impl<'a> Transfers<'a> {
             }
             (!is_captured).then(|| pool.arenas.order().after(lane, None)).transpose()
         });
-        if matches!(outcome, Err(Error::Driver(_))) {
-            claims().for_each(Claim::note_unknown_work);
+        match &outcome {
+            Err(Error::Driver(_)) => claims().for_each(Claim::note_unknown_work),
+            Ok(Some(fence)) => claims().for_each(|claim| claim.end_with(Next::Fence(fence.clone()))),
+            _ => {}
         }
         Ok(outcome?.map_or(Ticket::Captured, |fence| tickets.issue(fence)))
     }
@@ -84,8 +86,10 @@ impl<'a> Transfers<'a> {
     pub fn follow_uses(&self, address: u64, stream: Option<Stream>) -> Result<()> {
         let visit = stream.map(|stream| Visit::new(*self, stream)).transpose()?;
         let Some(claim) = Claim::of_block(*self, address)? else { return Ok(()) };
-        let work = claim.work_so_far();
-        let Some(visit) = visit else { return self.arenas.order().wait_on_host(&work) };
+        let work = claim
+            .work_so_far()
+            .map_or_else(|| self.device().synchronize().map(|()| Fences::default()), Ok)?;
+        let Some(visit) = visit else { return Ok(self.arenas.order().wait_on_host(&work)?) };
         claim.declare(visit.lane(), visit.graph.as_ref());
         self.put_behind(visit.lane(), &work)
     }
@@ -101,7 +105,7 @@ impl<'a> Transfers<'a> {
     /// Puts a stream behind a fence: on the device if it can, and otherwise by blocking.
     pub(super) fn put_behind(&self, lane: Lane, fences: &Fences) -> Result<()> {
         let order = self.arenas.order();
-        if order.wait_on_stream(fences, lane)? { Ok(()) } else { order.wait_on_host(fences) }
+        if order.wait_on_stream(fences, lane)? { Ok(()) } else { Ok(order.wait_on_host(fences)?) }
     }
 }
 
@@ -113,18 +117,15 @@ fn overlap(to: &Claim<'_>, from: &Claim<'_>, size: u64) -> bool {
 fn prepare<'a>(claim: &Claim<'a>, lane: Lane, is_captured: bool) -> Result<Visit<'a>> {
     let pool = claim.pool();
     let visit = Visit::new(pool, Stream(lane.handle))?;
-    if is_captured && visit.graph.is_none() {
-        return Err(would_break_capture());
-    }
     // A graph cannot wait for work outside it, and is launched by someone who knows what it needs.
     if !is_captured && !claim.belongs_to(lane) {
         let order = pool.arenas.order();
         match claim.lane() {
             _ if claim.is_in_foreign_scope() => return Err(would_break_capture()),
             Some(own) => {
-                pool.put_behind(lane, &pool.on_stream(Work::Copy, own, |_| order.after(own, None))?.into())?
+                pool.put_behind(lane, &order.after_other(own, None)?.ok_or_else(would_break_capture)?.into())?
             }
-            None => order.follow_everything(lane, &pool.quiet()?)?,
+            None => pool.device().synchronize()?,
         }
     }
     claim.declare(lane, visit.graph.as_ref());

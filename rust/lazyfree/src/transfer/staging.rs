@@ -53,7 +53,7 @@ impl Drop for Stage {
         self.memory = None;
         let (device, address) = (Arc::clone(&self.device), self.address);
         if !device.was_reset() {
-            let cleanup: Cleanup = Box::new(move |_| {
+            let cleanup: Cleanup = Box::new(move || {
                 // A copy that failed half way may have left work queued.
                 device.synchronize()?;
                 device.free(MemoryKind::PinnedHost, address)

@@ -1,10 +1,10 @@
 //! A locked arena's freed blocks that still wait for work: how they are parked, and how they come back.
 
 use super::Locked;
+use crate::arena::List;
 use crate::arena::parking::{Batch, Weight};
-use crate::arena::{List, Parked};
 use crate::device::DriverResult;
-use crate::order::Fences;
+use crate::order::{Fence, Fences, Held, Hold, Lane, Parked};
 use crate::placement::{self, Blocks, Class, Found};
 use crate::settings::Strategy;
 
@@ -27,15 +27,19 @@ impl Locked<'_> {
         Weight::of(size, self.blocks().heap(Class::of(size)).capacity())
     }
 
-    pub(super) fn defers(&self) -> bool {
+    pub(super) fn defers(&self, at_hand: Option<Lane>) -> bool {
         let settings = &self.context().settings;
-        settings.strategy == Strategy::Pool && !settings.delay_reuse && self.binding().registered().is_some()
+        settings.strategy == Strategy::Pool
+            && !settings.delay_reuse
+            && (at_hand.is_none() || self.binding().registered().is_some())
     }
 
     pub(super) fn defer(&mut self, block: &Found) {
         self.state.blocks.record_mut(block).state = placement::State::Parked;
         let capacity = self.blocks().heap(Class::of(block.record.size)).capacity();
-        if self.state.tenancy.deferred.add(block.address, block.record.size, capacity) {
+        if self.state.tenancy.deferred.add(block.address, block.record.size, capacity)
+            && self.binding().registered().is_some()
+        {
             self.look_if_possible();
         }
         self.note_idle(List::Parked);
@@ -47,14 +51,12 @@ impl Locked<'_> {
         }
     }
 
-    /// Returns whether the promised fences should now be sealed.
-    pub fn park(&mut self, block: Parked) -> bool {
+    pub fn park(&mut self, block: Parked) {
         let (weight, delay_reuse) = (self.weight(block.size), self.context().settings.delay_reuse);
         if self.state.tenancy.parking.add(block, weight, delay_reuse) {
             self.look_if_possible();
         }
         self.note_idle(List::Parked);
-        self.state.tenancy.parking.wants_seal()
     }
 
     pub fn has_parked(&self) -> bool {
@@ -68,7 +70,7 @@ impl Locked<'_> {
 
     /// Takes back some parked blocks whose work has finished, and returns their number.
     pub(super) fn look(&mut self) -> DriverResult<usize> {
-        self.fence_deferred(false);
+        self.fence_deferred();
         let mut finished = Vec::new();
         let outcome = self.state.tenancy.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
         self.unpark(&finished);
@@ -89,7 +91,6 @@ impl Locked<'_> {
     pub fn reclaim(
         &mut self,
         reach: Reach,
-        may_promise: bool,
         enough: impl Fn(&Blocks, usize, u64) -> bool,
     ) -> DriverResult<()> {
         let (mut number, mut bytes) = (0, 0);
@@ -103,8 +104,9 @@ impl Locked<'_> {
             if finished > 0 {
                 continue;
             }
-            let accept = |fences: &Fences| reach != Reach::Finished && (may_promise || fences.are_recorded());
-            let oldest = self.state.tenancy.parking.take_oldest(reach == Reach::All, accept);
+            let oldest = (reach != Reach::Finished)
+                .then(|| self.state.tenancy.parking.take_oldest(reach == Reach::All))
+                .flatten();
             let Some(Batch { fences, blocks }) = oldest else { return Ok(()) };
             if !fences.is_empty() {
                 self.state.tenancy.binding.owe(&fences);
@@ -115,19 +117,33 @@ impl Locked<'_> {
         }
     }
 
-    /// Parks the deferred blocks behind an event. If the stream takes none now, they stay, unless it is the
-    /// `last_chance` or the driver has failed: then the whole device stands in.
-    pub(super) fn fence_deferred(&mut self, last_chance: bool) {
-        let (order, tenancy) = (self.order(), &mut *self.state.tenancy);
-        if tenancy.deferred.blocks().is_empty() {
-            return;
+    /// Parks the deferred blocks of a registered stream behind an event. If the stream takes none now, they stay.
+    pub(super) fn fence_deferred(&mut self) {
+        if let Some(lane) = self.binding().registered()
+            && !self.state.tenancy.deferred.blocks().is_empty()
+            && let Ok(Some(fence)) = self.order().after_other(lane, None)
+        {
+            self.release_deferred(fence);
         }
-        let lane = tenancy.binding.lane();
-        let fence = match order.if_harmless(lane, || order.after(lane, None)) {
-            Ok(Some(fence)) => fence,
-            Ok(None) if !last_chance => return,
-            _ => order.after_everything(),
-        };
-        tenancy.parking.add_batch(Batch { fences: fence.into(), blocks: tenancy.deferred.take() });
+    }
+
+    /// Follows an event behind the deferred blocks' work. An unregistered stream has it as its own fence.
+    pub(super) fn release_deferred(&mut self, fence: Fence) {
+        let blocks = self.state.tenancy.deferred.take();
+        if self.binding().registered().is_some() || self.context().settings.host_visible() {
+            self.state.tenancy.parking.add_batch(Batch { fences: fence.into(), blocks });
+        } else {
+            self.unpark(&blocks);
+            if self.arena.gauge.live_bytes() == 0 {
+                self.state.blocks.start_afresh();
+            }
+        }
+    }
+
+    pub(super) fn hold_deferred(&mut self, holds: &[Hold]) {
+        for (address, size) in self.state.tenancy.deferred.take() {
+            let block = Parked { home: self.arena.index, address, size, fences: Fences::default() };
+            self.order().held().add_or_release(Held { block, holds: holds.to_vec() });
+        }
     }
 }

@@ -1,17 +1,17 @@
 //! What slow paths do to an arena. Letting go of it opens or closes the warm paths.
 
 mod backlog;
+mod capture;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 pub use backlog::{RECLAIMED_AT_ONCE, Reach};
 
 use super::parking::Weight;
 use super::{Arena, Binding, Context, Gates, LATCH, List, Pin, State, Users};
-use crate::device::DriverResult;
-use crate::order::{Capture, Fence, Fences, Hold, Lane, Order};
+use crate::device::{DriverResult, LEGACY};
+use crate::order::{Fence, Fences, Hold, Lane, Next, Order, Scope};
 use crate::placement::{self, Blocks, Class, Found, NodeId, Record, flag};
 use crate::settings::Strategy;
 use crate::sync::LatchGuard;
@@ -29,8 +29,6 @@ pub struct Parcel {
 #[must_use]
 pub struct Departure {
     pub users: Users,
-    /// Whether a stream that used it is unknown, so that only all work on the device covers it.
-    pub awaits_everything: bool,
     pub weight: Weight,
 }
 
@@ -47,12 +45,13 @@ impl Drop for Locked<'_> {
 
 impl<'a> Locked<'a> {
     pub(super) fn new(arena: &'a Arena, mut state: LatchGuard<'a, State, LATCH>) -> Self {
-        state.tenancy.binding.drop_ended_capture();
+        state.tenancy.binding.drop_ended_scope();
         Self { arena, state }
     }
 
     fn refresh(&mut self) {
         self.state.gates = Gates::of(&self.context().settings, &self.state.tenancy, self.state.enlisted);
+        self.state.registered = self.binding().registered().map_or(LEGACY, |lane| lane.handle);
     }
 
     fn context(&self) -> &'a Context {
@@ -77,10 +76,6 @@ impl<'a> Locked<'a> {
 
     pub fn open(self) -> Result<Self> {
         if self.state.closed { Err(Error::Closed) } else { Ok(self) }
-    }
-
-    pub fn hold(&self) -> Option<Hold> {
-        self.binding().capture().map(|capture| capture.hold().clone())
     }
 
     pub fn enlist(&mut self, list: List) {
@@ -111,13 +106,13 @@ impl<'a> Locked<'a> {
 
     // The stream.
 
-    /// Gives the arena to a stream. What the last one had queued becomes owed, and its blocks orphans.
-    pub fn bind(&mut self, lane: Lane) -> DriverResult<()> {
-        let owed = self.fences_for_others(true)?.unwrap_or_default();
+    /// Gives the arena to a stream. What the last one had queued is `owed`, and its blocks become orphans.
+    pub fn bind(&mut self, lane: Lane, owed: Fences) {
+        self.stop_asking();
         self.state.blocks.flag_all(flag::ORPHANED);
         let tenancy = &mut self.state.tenancy;
-        (tenancy.binding, tenancy.robbed, tenancy.departing) = (Binding::to(lane, owed), false, false);
-        Ok(())
+        (tenancy.binding, tenancy.holds) = (Binding::to(lane, owed), Default::default());
+        (tenancy.robbed, tenancy.departing) = (false, false);
     }
 
     pub fn register(&mut self, handle: u64, token: u64) {
@@ -127,7 +122,8 @@ impl<'a> Locked<'a> {
     /// Returns once no call in flight has the stream's handle.
     pub fn unregister(&mut self) {
         let (order, id) = (self.order(), self.binding().lane().id);
-        self.fence_deferred(true);
+        self.catch_up();
+        self.fence_deferred();
         self.state.tenancy.binding.unregister(order);
         self.await_pins();
         if self.binding().lane().id == id && self.binding().registered().is_none() {
@@ -136,9 +132,9 @@ impl<'a> Locked<'a> {
     }
 
     /// Returns once no call is in flight that does not know of the scope.
-    pub fn attach(&mut self, capture: &Arc<Capture>) {
-        self.fence_deferred(true);
-        self.state.tenancy.binding.attach(capture);
+    pub fn attach(&mut self, scope: &Arc<Scope>) {
+        self.fence_deferred();
+        self.state.tenancy.binding.attach(scope);
         self.await_pins();
     }
 
@@ -177,36 +173,40 @@ impl<'a> Locked<'a> {
 
     /// Empties a departed arena, unless a graph, a call in flight or a long backlog still needs it.
     pub fn vacate(&mut self) -> Option<Parcel> {
-        let in_use = self.blocks().in_use();
-        let all_parked = || in_use <= RECLAIMED_AT_ONCE && in_use == self.state.tenancy.parking.len();
-        if !(self.is_departed() && self.is_unclaimed() && all_parked()) {
+        if !(self.is_departed() && self.is_unclaimed()) {
             return None;
         }
-        self.reclaim(Reach::All, true, |_, _, _| false).ok()?;
+        self.stop_asking();
+        let in_use = self.blocks().in_use();
+        if in_use > RECLAIMED_AT_ONCE || in_use != self.state.tenancy.parking.len() {
+            return None;
+        }
+        self.reclaim(Reach::All, |_, _, _| false).ok()?;
         let ranges: Vec<_> =
             Class::BOTH.iter().flat_map(|&class| self.blocks().heap(class).spans()).collect();
-        let fences =
-            if ranges.is_empty() { Fences::default() } else { self.fences_for_others(true).ok()?? };
+        let fences = if ranges.is_empty() { Fences::default() } else { self.fences_for_others().ok()?? };
         (self.state.blocks, *self.state.tenancy) = Default::default();
         Some(Parcel { ranges, fences })
     }
 
     /// Ends all service, and returns the blocks that the arena had.
     pub fn close(&mut self) -> Blocks {
+        let order = self.order();
+        self.state.tenancy.holds.pass_on(order, || Next::Nothing);
         (*self.state.tenancy, self.state.closed) = (Default::default(), true);
         std::mem::take(&mut self.state.blocks)
     }
 
     // Order.
 
-    pub fn fences_for_others(&mut self, may_promise: bool) -> DriverResult<Option<Fences>> {
+    pub fn fences_for_others(&mut self) -> DriverResult<Option<Fences>> {
         let order = self.order();
-        self.state.tenancy.binding.fences_for_others(order, may_promise)
+        self.state.tenancy.binding.fences_for_others(order)
     }
 
-    pub fn fence_for_block(&mut self, at_hand: Option<Lane>) -> Option<Fence> {
+    pub fn fence_for_block(&mut self, named: Option<Lane>) -> Option<Fence> {
         let order = self.order();
-        self.state.tenancy.binding.fence_for_block(order, at_hand)
+        self.state.tenancy.binding.fence_for_block(order, named)
     }
 
     pub fn count_sharer(&mut self, weight: Weight) {
@@ -215,12 +215,13 @@ impl<'a> Locked<'a> {
 
     /// Brings the fence up to date, with the handle that the call brought.
     pub fn refresh_fence(&mut self, lane: Lane) -> DriverResult<()> {
-        self.fence_deferred(false);
+        self.fence_deferred();
         let order = self.order();
         self.state.tenancy.binding.refresh_fence(order, lane)
     }
 
-    fn touch(&mut self, at_hand: Option<Lane>) {
+    /// Notes that free memory may have seen the stream's newest work, or is safe only because the stream waits.
+    pub fn touch(&mut self, at_hand: Option<Lane>) {
         let order = self.order();
         self.state.tenancy.binding.touch(order, at_hand);
     }
@@ -229,16 +230,15 @@ impl<'a> Locked<'a> {
     fn settle(&mut self, lane: Lane) -> Result<()> {
         while !self.binding().owed().is_empty() {
             let (order, owed) = (self.order(), self.binding().owed().clone());
-            let (in_scope, debts) = (self.binding().capture().is_some(), self.binding().debts());
+            let (for_graph, debts) = (self.is_captured(), self.binding().debts());
             self.refresh();
             let _pin = self.pin(lane);
-            let pending = LatchGuard::unlocked(&mut self.state, || order.follow(&owed, lane, in_scope));
+            let pending = LatchGuard::unlocked(&mut self.state, || order.follow(&owed, lane, for_graph));
             if self.state.closed {
                 return Err(Error::Closed);
             }
             if pending? {
-                self.note_wait();
-                self.secure_fence(lane);
+                self.touch(Some(lane));
             }
             self.state.tenancy.binding.clear_owed(debts);
         }
@@ -280,6 +280,10 @@ impl<'a> Locked<'a> {
             && let Some(block) = self.find_live(address, Class::of(size))
         {
             self.add_user(&block, None, Some(&hold));
+            // A capture has waited for the work on the free memory, unless no event marked that.
+            if !self.binding().is_stale() && self.binding().scope().is_none() {
+                self.state.tenancy.users.entry(address).or_default().origin = Some(hold);
+            }
         }
     }
 
@@ -323,7 +327,7 @@ impl<'a> Locked<'a> {
     pub fn note_unknown_work(&mut self, address: u64, class: Class) {
         if let Some(block) = self.find_live(address, class) {
             self.add_user(&block, None, None);
-            self.state.tenancy.users.entry(address).or_default().launched = true;
+            self.state.tenancy.users.entry(address).or_default().unknown_work = true;
         }
     }
 
@@ -340,17 +344,15 @@ impl<'a> Locked<'a> {
         let shared = block.record.flags & flag::SHARED != 0;
         let mut users =
             shared.then(|| self.state.tenancy.users.remove(&block.address)).flatten().unwrap_or_default();
-        users.add_hold(self.hold().as_ref());
+        users.add_hold(self.binding().scope().map(|scope| scope.hold()));
         users.drop_ended_holds();
-        let in_order = settings.reuses_in_stream_order() && freeing == Some(own) && users.holds.is_empty();
+        let is_own = freeing == Some(own) && users.holds.is_empty() && !self.is_captured();
+        let is_asked = at_hand.is_some() || self.binding().registered().is_some();
+        let in_order = is_own && is_asked && settings.reuses_in_stream_order();
         if in_order {
             users.streams.retain(|&id| id != own);
-            let (order, errands) = (self.order(), self.context().errands.load(Relaxed));
-            // Near the cap on idle bytes, the next free anywhere may want this memory.
-            let may_lag =
-                (still_live > 0 || self.state.holds_little()) && self.context().least_live.load(Relaxed) == 0;
-            self.state.tenancy.binding.note_free(order, at_hand, errands, may_lag);
-        } else if freeing == Some(own) && users.is_empty() && self.defers() {
+            self.touch(at_hand);
+        } else if is_own && users.is_empty() && self.defers(at_hand) {
             self.defer(block);
             return None;
         } else {
@@ -370,7 +372,8 @@ impl<'a> Locked<'a> {
             self.state.blocks.record_mut(block).state = placement::State::Parked;
         }
         let weight = self.weight(block.record.size);
-        Some(Departure { awaits_everything: freeing.is_none() || users.launched, users, weight })
+        users.unknown_work |= freeing.is_none();
+        Some(Departure { users, weight })
     }
 
     // Memory.
@@ -389,12 +392,11 @@ impl<'a> Locked<'a> {
         &mut self,
         class: Class,
         mut cuts: Vec<(NodeId, Range<u64>)>,
-        may_promise: bool,
     ) -> DriverResult<Option<Parcel>> {
         if cuts.is_empty() {
             return Ok(Some(Parcel::default()));
         }
-        let Some(fences) = self.fences_for_others(may_promise)? else { return Ok(None) };
+        let Some(fences) = self.fences_for_others()? else { return Ok(None) };
         // From the top down, because a cut leaves the block's node with what lies below it.
         cuts.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.start));
         cuts.iter().for_each(|(node, range)| self.state.blocks.remove(class, *node, range.clone()));
@@ -413,21 +415,6 @@ impl<'a> Locked<'a> {
     pub fn adopt(&mut self, class: Class, range: Range<u64>, origin: u64, extend: bool) {
         self.state.blocks.add(class, range, origin, extend);
         self.note_idle(List::of(class));
-    }
-
-    /// Notes that free memory is safe for the stream only because that waits for something.
-    pub fn note_wait(&mut self) {
-        self.touch(None);
-    }
-
-    /// Records an unregistered stream's fence while its handle is at hand, if others could use any memory.
-    pub fn secure_fence(&mut self, lane: Lane) {
-        if self.binding().registered().is_none()
-            && (self.blocks().may_have_idle() || self.has_parked())
-            && let Err(error) = self.refresh_fence(lane)
-        {
-            log::debug!("{}: freed memory will wait for the whole device: {error}", self.order().pool());
-        }
     }
 
     /// Gives back the host memory that a past crowd of blocks left behind.

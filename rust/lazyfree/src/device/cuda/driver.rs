@@ -16,7 +16,7 @@ const _: () = assert!(size_of::<usize>() == 8, "handles and sizes are passed as 
 
 const NO_DEVICE: u32 = 100;
 /// `CUDA_ERROR_NOT_FOUND`, which also stands for an entry point that the driver lacks.
-pub const NOT_FOUND: u32 = 500;
+const NOT_FOUND: u32 = 500;
 
 macro_rules! entry_points {
     ($(fn $name:ident($($argument:ty),*);)*) => {
@@ -51,7 +51,6 @@ entry_points! {
     fn cuCtxPushCurrent_v2(u64);
     fn cuCtxPopCurrent_v2(*mut u64);
     fn cuCtxSynchronize();
-    fn cuCtxRecordEvent(u64, u64);
     fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
     fn cuMemGetInfo_v2(*mut u64, *mut u64);
     fn cuMemGetAllocationGranularity(*mut u64, *const CUmemAllocationProp, c_uint);
@@ -77,6 +76,10 @@ entry_points! {
     fn cuStreamGetCtx(u64, *mut u64);
     fn cuStreamGetFlags(u64, *mut c_uint);
     fn cuStreamIsCapturing(u64, *mut c_uint);
+    fn cuStreamGetCaptureInfo_v2(u64, *mut c_uint, *mut u64, *mut u64, *mut c_void, *mut c_void);
+    fn cuUserObjectCreate(*mut u64, *mut c_void, unsafe extern "C" fn(*mut c_void), c_uint, c_uint);
+    fn cuUserObjectRelease(u64, c_uint);
+    fn cuGraphRetainUserObject(u64, u64, c_uint, c_uint);
     fn cuStreamWaitEvent(u64, u64, c_uint);
     fn cuStreamSynchronize(u64);
     fn cuEventCreate(*mut u64, c_uint);
@@ -154,6 +157,14 @@ impl Driver {
         let driver = Self::bind(library);
         call!(driver, cuInit(0))?;
         Ok(driver)
+    }
+
+    /// Builds no error, since warm frees ask this.
+    #[inline]
+    pub fn may_be_capturing(&self, stream: u64) -> bool {
+        let mut status = 0;
+        // SAFETY: as for `call!`.
+        self.cuStreamIsCapturing.is_none_or(|ask| unsafe { ask(stream, &mut status) } != 0) || status != 0
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod driver;
+mod graph;
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
@@ -9,18 +10,19 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
 pub use discovery::devices;
-use driver::{Driver, NOT_FOUND, call};
+use driver::{Driver, call};
 use parking_lot::Mutex;
 
 use super::host_memory::{HostAllocations, HostMemory};
-use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD};
+use super::{
+    Capture, Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD,
+};
 use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, GRANULE};
 
 const INVALID_DEVICE: u32 = 101;
 const INVALID_CONTEXT: u32 = 201;
 const NOT_READY: u32 = 600;
-const NOT_SUPPORTED: u32 = 801;
 const CAPTURE_IMPLICIT: u32 = 906;
 
 const CAPTURE_MODE_RELAXED: c_uint = 2;
@@ -272,7 +274,7 @@ impl Device for CudaDevice {
         // The view may outlast its pool, which a device does not know.
         let owner = Name::new("a host view");
         viewed.when_unused(move || {
-            shared.commons.dispose(owner, Box::new(move |_| heir.free_now(kind, address)))
+            shared.commons.dispose(owner, Box::new(move || heir.free_now(kind, address)))
         });
         Ok(())
     }
@@ -349,12 +351,21 @@ impl Device for CudaDevice {
         call!(self.driver, cuStreamGetId(stream, &mut id)).map(|()| id)
     }
 
-    fn is_capturing_at_hand(&self, stream: u64) -> DriverResult<bool> {
+    fn may_be_capturing(&self, stream: u64) -> bool {
         if stream <= PER_THREAD {
-            return self.is_capturing(stream);
+            return self.is_capturing(stream) != Ok(false);
         }
-        let mut status = 0;
-        call!(self.driver, cuStreamIsCapturing(stream, &mut status)).map(|()| status != 0)
+        self.driver.may_be_capturing(stream)
+    }
+
+    fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>> {
+        let mut capture = None;
+        self.enter(|| graph::capture_of(self.driver, stream).map(|found| capture = found))?;
+        Ok(capture)
+    }
+
+    fn when_graph_is_gone(&self, graph: u64, notify: Box<dyn FnOnce() + Send>) -> DriverResult<()> {
+        self.enter(|| graph::when_gone(self.driver, graph, notify))
     }
 
     fn create_event(&self) -> DriverResult<u64> {
@@ -372,14 +383,6 @@ impl Device for CudaDevice {
         in_context!(self, cuEventRecord(event, stream))
     }
 
-    fn record_all(&self, event: u64) -> DriverResult<()> {
-        match beside_captures!(self, cuCtxRecordEvent(self.context, event)) {
-            // Before CUDA 12.5 the host has to wait. An event that was never recorded counts as done.
-            Err(error) if matches!(error.code, NOT_FOUND | NOT_SUPPORTED) => self.synchronize(),
-            outcome => outcome,
-        }
-    }
-
     fn is_done(&self, event: u64) -> DriverResult<bool> {
         match beside_captures!(self, cuEventQuery(event)) {
             Err(error) if error.code == NOT_READY => Ok(false),
@@ -395,8 +398,14 @@ impl Device for CudaDevice {
         beside_captures!(self, cuEventSynchronize(event))
     }
 
+    /// `cuCtxSynchronize` invalidates every capture in the context. `cuMemFree` does not, and waits for the same
+    /// work, since the driver cannot know which kernels use the memory.
     fn synchronize(&self) -> DriverResult<()> {
-        beside_captures!(self, cuCtxSynchronize())
+        let mut address = 0;
+        match beside_captures!(self, cuMemAlloc_v2(&mut address, GRANULE)) {
+            Ok(()) => self.free_now(MemoryKind::Device, address),
+            Err(_) => beside_captures!(self, cuCtxSynchronize()),
+        }
     }
 
     fn synchronize_stream(&self, stream: u64) -> DriverResult<()> {

@@ -71,8 +71,27 @@ impl SimulatedDevice {
         self.state.lock().timeline.reissue(handle);
     }
 
-    pub fn set_capturing(&self, stream: u64, capturing: bool) {
-        self.state.lock().timeline.set_capturing(stream, capturing);
+    /// Returns the graph.
+    pub fn begin_capture(&self, stream: u64) -> u64 {
+        self.state.lock().timeline.begin_capture(stream, None)
+    }
+
+    pub fn join_capture(&self, stream: u64, graph: u64) {
+        self.state.lock().timeline.begin_capture(stream, Some(graph));
+    }
+
+    pub fn end_capture(&self, stream: u64) {
+        self.state.lock().timeline.end_capture(stream);
+    }
+
+    /// Stands for the end of a graph, its executables and its launches. During the capture, that fails.
+    pub fn destroy_graph(&self, graph: u64) {
+        self.state.lock().timeline.destroy_graph(graph);
+    }
+
+    /// How often the host has waited for the whole device.
+    pub fn device_waits(&self) -> u64 {
+        self.state.lock().device_waits
     }
 
     /// Makes a stream one whose capture any work on the default stream would break.

@@ -19,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 use timeline::Timeline;
 
 use super::host_memory::HostMemory;
-use super::{Commons, Device, DeviceInfo, DriverError, DriverResult, LEGACY, Memory, MemoryKind};
+use super::{Capture, Commons, Device, DeviceInfo, DriverError, DriverResult, LEGACY, Memory, MemoryKind};
 
 const ILLEGAL_STATE: u32 = 401;
 
@@ -55,6 +55,7 @@ struct State {
     pool_bytes: u64,
     release_threshold: u64,
     calls: u64,
+    device_waits: u64,
     /// Which calls fail, by number, and with what code.
     fault: Option<(Range<u64>, u32)>,
     violations: Vec<String>,
@@ -241,8 +242,6 @@ impl Device for SimulatedDevice {
 
     fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
         self.call("free", |state| {
-            // The driver may wait for the whole device here.
-            state.timeline.everything()?;
             state.require_unused(address, state.space.size_at(address)?)?;
             state.space.free(address)
         })
@@ -307,6 +306,19 @@ impl Device for SimulatedDevice {
         self.call("is_capturing", |state| Ok(state.timeline.is_capturing(state.timeline.stream(stream)?)))
     }
 
+    fn may_be_capturing(&self, stream: u64) -> bool {
+        // Only a test can begin a capture, and the device's lock would be most of a warm call.
+        cfg!(test) && self.is_capturing(stream) != Ok(false)
+    }
+
+    fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>> {
+        self.call("capture_of", |state| Ok(state.timeline.capture_of(state.timeline.stream(stream)?)))
+    }
+
+    fn when_graph_is_gone(&self, graph: u64, notify: Box<dyn FnOnce() + Send>) -> DriverResult<()> {
+        self.call("when_graph_is_gone", |state| state.timeline.watch_graph(graph, notify))
+    }
+
     fn create_event(&self) -> DriverResult<u64> {
         self.call("create_event", |state| Ok(state.timeline.create_event()))
     }
@@ -319,17 +331,7 @@ impl Device for SimulatedDevice {
     }
 
     fn record(&self, event: u64, stream: u64) -> DriverResult<()> {
-        self.call("record", |State { timeline, .. }| {
-            *timeline.event(event)? = timeline.history(timeline.uncaptured(stream)?);
-            Ok(())
-        })
-    }
-
-    fn record_all(&self, event: u64) -> DriverResult<()> {
-        self.call("record_all", |State { timeline, .. }| {
-            *timeline.event(event)? = timeline.everything()?;
-            Ok(())
-        })
+        self.call("record", |State { timeline, .. }| timeline.record(event, stream))
     }
 
     fn is_done(&self, event: u64) -> DriverResult<bool> {
@@ -352,7 +354,8 @@ impl Device for SimulatedDevice {
 
     fn synchronize(&self) -> DriverResult<()> {
         self.call("synchronize", |state| {
-            let history = state.timeline.everything()?;
+            let history = state.timeline.everything();
+            state.device_waits += 1;
             state.timeline.finish(&history);
             state.trim_pool(state.release_threshold)
         })

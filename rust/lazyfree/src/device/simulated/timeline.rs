@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::Extent;
 use super::{require, violation};
-use crate::device::{DriverResult, LEGACY, PER_THREAD};
+use crate::device::{Capture, DriverError, DriverResult, LEGACY, PER_THREAD};
 
 /// Nothing else would ever finish a fill that nobody waits for. Beyond this many, the oldest finishes.
 const QUEUED_FILLS: usize = 64;
@@ -47,17 +47,28 @@ pub struct Work {
     pub owner: Option<u64>,
 }
 
+/// Where an event was last recorded.
+enum Recorded {
+    After(History),
+    InCapture(u64),
+}
+
+/// A graph, which has the id of its capture, and who is to be told when it is gone.
+type Graphs = BTreeMap<u64, Vec<Box<dyn FnOnce() + Send>>>;
+
 #[derive(Default)]
 pub struct Timeline {
     /// By stream id, the oldest first.
     queues: BTreeMap<u64, VecDeque<Work>>,
     histories: BTreeMap<u64, History>,
-    events: BTreeMap<u64, History>,
+    events: BTreeMap<u64, Recorded>,
     /// The history up to each of the newest fills.
     fills: VecDeque<History>,
     /// For each handle whose stream was destroyed, the id of the one that has it now.
     successors: BTreeMap<u64, Option<u64>>,
-    capturing: BTreeSet<u64>,
+    /// For each stream that is being captured, the id of the capture.
+    capturing: BTreeMap<u64, u64>,
+    graphs: Graphs,
     blocking: BTreeSet<u64>,
     last_number: u64,
 }
@@ -83,7 +94,23 @@ impl Timeline {
     }
 
     pub fn is_capturing(&self, stream: u64) -> bool {
-        self.capturing.contains(&stream) || (stream == LEGACY && !self.capturing.is_disjoint(&self.blocking))
+        let bars_legacy = || self.capturing.keys().any(|other| self.blocking.contains(other));
+        self.capturing.contains_key(&stream) || (stream == LEGACY && bars_legacy())
+    }
+
+    pub fn capture_of(&self, stream: u64) -> Option<Capture> {
+        let id = *self.capturing.get(&stream)?;
+        Some(if self.graphs.contains_key(&id) {
+            Capture::Active { id, graph: id }
+        } else {
+            Capture::Invalidated
+        })
+    }
+
+    pub fn watch_graph(&mut self, graph: u64, notify: Box<dyn FnOnce() + Send>) -> DriverResult<()> {
+        let watchers = self.graphs.get_mut(&graph).ok_or_else(|| violation("touching a destroyed graph"))?;
+        watchers.push(notify);
+        Ok(())
     }
 
     pub fn uncaptured(&self, handle: u64) -> DriverResult<u64> {
@@ -101,9 +128,8 @@ impl Timeline {
         self.histories.get(&stream).map(|history| self.still_pending(history)).unwrap_or_default()
     }
 
-    pub fn everything(&self) -> DriverResult<History> {
-        require(self.capturing.is_empty(), "breaking a capture from outside")?;
-        Ok(History(self.queues.keys().map(|&stream| (stream, self.last_number)).collect()))
+    pub fn everything(&self) -> History {
+        History(self.queues.keys().map(|&stream| (stream, self.last_number)).collect())
     }
 
     pub fn follow(&mut self, stream: u64, earlier: &History) {
@@ -128,7 +154,7 @@ impl Timeline {
 
     pub fn create_event(&mut self) -> u64 {
         let event = self.next_number();
-        self.events.insert(event, History::default());
+        self.events.insert(event, Recorded::After(History::default()));
         event
     }
 
@@ -136,13 +162,26 @@ impl Timeline {
         self.events.remove(&event).is_some()
     }
 
-    pub fn event(&mut self, event: u64) -> DriverResult<&mut History> {
-        self.events.get_mut(&event).ok_or_else(|| violation("touching a destroyed event"))
+    pub fn record(&mut self, event: u64, handle: u64) -> DriverResult<()> {
+        let recorded = match self.capturing.get(&self.stream(handle)?).filter(|_| handle != LEGACY) {
+            Some(&capture) => Recorded::InCapture(capture),
+            None => Recorded::After(self.history(self.uncaptured(handle)?)),
+        };
+        *self.events.get_mut(&event).ok_or_else(|| violation("touching a destroyed event"))? = recorded;
+        Ok(())
     }
 
     pub fn pending_before(&self, event: u64) -> DriverResult<History> {
-        Ok(self
-            .still_pending(self.events.get(&event).ok_or_else(|| violation("touching a destroyed event"))?))
+        match self.events.get(&event).ok_or_else(|| violation("touching a destroyed event"))? {
+            Recorded::After(history) => Ok(self.still_pending(history)),
+            Recorded::InCapture(capture) => {
+                require(
+                    !self.capturing.values().any(|it| it == capture),
+                    "breaking a capture through its event",
+                )?;
+                Err(DriverError::new(1, "CUDA_ERROR_INVALID_VALUE", "the event was recorded in a capture"))
+            }
+        }
     }
 
     pub fn finish(&mut self, history: &History) {
@@ -189,13 +228,21 @@ impl Timeline {
             .and_modify(|successor| *successor = successor.or_else(|| Some(other_id())));
     }
 
-    pub fn set_capturing(&mut self, handle: u64, capturing: bool) {
-        let stream = self.stream(handle).unwrap();
-        if capturing {
-            self.capturing.insert(stream);
-        } else {
-            self.capturing.remove(&stream);
-        }
+    /// Begins a capture, or with `graph` joins one. Returns the graph.
+    pub fn begin_capture(&mut self, handle: u64, graph: Option<u64>) -> u64 {
+        let graph = graph.unwrap_or_else(|| self.next_number());
+        self.graphs.entry(graph).or_default();
+        self.capturing.insert(self.stream(handle).unwrap(), graph);
+        graph
+    }
+
+    pub fn end_capture(&mut self, handle: u64) {
+        self.capturing.remove(&self.stream(handle).unwrap());
+    }
+
+    /// During its capture, this invalidates the capture.
+    pub fn destroy_graph(&mut self, graph: u64) {
+        self.graphs.remove(&graph).unwrap().into_iter().for_each(|notify| notify());
     }
 
     pub fn set_blocking(&mut self, handle: u64) {

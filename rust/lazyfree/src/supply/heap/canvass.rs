@@ -20,19 +20,17 @@ const PATIENCE: usize = 8;
 pub struct Canvass<'a> {
     arenas: &'a Arenas,
     ledger: &'a mut Ledger,
-    /// Whether the caller will seal the fences that are promised.
-    may_promise: bool,
 }
 
 impl<'a> Canvass<'a> {
-    pub(super) fn new(arenas: &'a Arenas, ledger: &'a mut Ledger, may_promise: bool) -> Self {
-        Self { arenas, ledger, may_promise }
+    pub(super) fn new(arenas: &'a Arenas, ledger: &'a mut Ledger) -> Self {
+        Self { arenas, ledger }
     }
 
     /// Takes what a cut gives of one heap. Returns false if the work on it cannot be waited for now.
     fn collect(&mut self, arena: &mut Locked<'_>, class: Class, cut: Cut) -> DriverResult<bool> {
         let parts = arena.blocks().heap(class).parts(cut, class.grain());
-        Ok(arena.donate(class, parts, self.may_promise)?.map(|parcel| self.ledger.put(parcel)).is_some())
+        Ok(arena.donate(class, parts)?.map(|parcel| self.ledger.put(parcel)).is_some())
     }
 
     fn collect_granules(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
@@ -62,7 +60,7 @@ impl<'a> Canvass<'a> {
                 if arena.arena().index() != asker
                     && let Some(part) = arena.blocks().heap(Class::Large).granules_for(least, most)
                 {
-                    found = arena.donate(Class::Large, vec![part], false)?;
+                    found = arena.donate(Class::Large, vec![part])?;
                     found.is_some().then(|| arena.note_robbed());
                 }
                 Ok(!arena.blocks().heap(Class::Large).may_have_granules())
@@ -92,11 +90,8 @@ impl<'a> Canvass<'a> {
             for _ in 0..self.arenas.listed(list) {
                 let done = self.visit_next(list, |it, arena| match list {
                     _ if arena.arena().index() == asker => Ok(false),
-                    _ if arena.binding().is_lagging() && !full => Ok(false),
                     List::Parked => {
-                        arena.reclaim(reach, it.may_promise, |_, number, _| {
-                            !full && number >= RECLAIMED_AT_ONCE
-                        })?;
+                        arena.reclaim(reach, |_, number, _| !full && number >= RECLAIMED_AT_ONCE)?;
                         Ok(!arena.has_parked())
                     }
                     List::Small => {
@@ -113,7 +108,7 @@ impl<'a> Canvass<'a> {
                             .blocks()
                             .heap(Class::Small)
                             .holes_for(size.next_multiple_of(SLIVER), SLIVER);
-                        it.ledger.put(arena.donate(Class::Small, holes, it.may_promise)?.unwrap_or_default());
+                        it.ledger.put(arena.donate(Class::Small, holes)?.unwrap_or_default());
                         Ok(!arena.blocks().heap(Class::Small).has_holes(SLIVER))
                     }
                     _ => {
@@ -134,36 +129,27 @@ impl<'a> Canvass<'a> {
     }
 
     fn idle_pages(&mut self, wanted: u64) -> Vec<Range<u64>> {
-        let may_promise = self.may_promise;
-        self.ledger
-            .stock
-            .idle_pages(&self.ledger.pages, wanted, &|fences| may_promise || fences.are_recorded())
+        self.ledger.stock.idle_pages(&self.ledger.pages, wanted, &|_| true)
     }
 
     /// Every page that is wholly idle.
     pub fn for_trim(&mut self) -> Result<Vec<Range<u64>>> {
         for mut arena in self.arenas.each() {
-            arena.reclaim(Reach::All, self.may_promise, |_, _, _| false)?;
+            arena.reclaim(Reach::All, |_, _, _| false)?;
             self.collect_granules(&mut arena)?;
         }
         Ok(self.idle_pages(u64::MAX))
     }
 
     /// Wholly idle pages that add up to `wanted`, or all there are. Quarantine is the last to give way.
-    pub fn for_cap(&mut self, wanted: u64) -> Result<Option<Vec<Range<u64>>>> {
-        let capped = |even_lagging| (List::Capped, Reach::Pending, even_lagging);
-        for (list, reach, even_lagging) in [capped(false), capped(true), (List::Parked, Reach::All, true)] {
+    pub fn for_cap(&mut self, wanted: u64) -> Result<Vec<Range<u64>>> {
+        for (list, reach) in [(List::Capped, Reach::Pending), (List::Parked, Reach::All)] {
             let mut visits = self.arenas.listed(list);
             while visits > 0 && bytes_in(&self.idle_pages(wanted)) < wanted {
                 visits -= 1;
                 self.visit_next(list, |it, arena| {
-                    if arena.binding().is_lagging() && !even_lagging {
-                        return Ok(false);
-                    }
                     let before = arena.blocks().in_use();
-                    arena.reclaim(reach, it.may_promise, |_, _, bytes| {
-                        reach == Reach::All && bytes >= wanted
-                    })?;
+                    arena.reclaim(reach, |_, _, bytes| reach == Reach::All && bytes >= wanted)?;
                     let reached = !arena.blocks().is_loosened() || it.collect_granules(arena)?;
                     if reached {
                         arena.clear_loosened();
@@ -174,6 +160,6 @@ impl<'a> Canvass<'a> {
                 })?;
             }
         }
-        Ok(Some(self.idle_pages(wanted)).filter(|pages| !pages.is_empty()))
+        Ok(self.idle_pages(wanted))
     }
 }

@@ -10,7 +10,7 @@ use super::plans::Plan;
 use super::policy::Policy;
 use super::{HeapSupply, Ledger};
 use crate::arena::{Locked, Parcel};
-use crate::order::{Fences, Quiet};
+use crate::order::Fences;
 use crate::placement::{Class, bytes_in, padded};
 use crate::supply::Errand;
 use crate::units::GRANULE;
@@ -37,43 +37,23 @@ pub struct Delivery<'a> {
     supply: &'a HeapSupply,
     errand: &'a Errand<'a>,
     class: Class,
-    /// Held from a plan under pressure until the fences that it promised are sealed.
-    quiet: Option<Quiet<'a>>,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(supply: &'a HeapSupply, errand: &'a Errand<'a>) -> Self {
-        Self { supply, errand, class: Class::of(errand.record.size), quiet: None }
-    }
-
-    /// Lets fences be promised from now until `seal`, unless a capture forbids it.
-    pub fn allow_promises(&mut self) {
-        self.quiet = self.quiet.take().or_else(|| self.errand.arenas.order().outside_captures());
-    }
-
-    pub fn may_promise(&self) -> bool {
-        self.quiet.is_some()
-    }
-
-    pub fn seal(&mut self) -> Result<()> {
-        Ok(self.quiet.take().map_or(Ok(()), |quiet| self.errand.arenas.order().seal(&quiet))?)
-    }
-
-    /// Returns segments of the stock to the driver.
-    pub fn give_back(&mut self, ledger: MutexGuard<'_, Ledger>, segments: Vec<Range<u64>>) -> Result<u64> {
-        self.supply.give_back(self.errand.arenas, ledger, segments, self.quiet.take())
+        Self { supply, errand, class: Class::of(errand.record.size) }
     }
 
     /// Gives the arena one range of idle memory. `frontier` is where its heap ends.
     pub fn receive(
-        &mut self,
+        &self,
         mut ledger: MutexGuard<'_, Ledger>,
         parcel: Parcel,
         frontier: u64,
-        in_scope: bool,
+        for_graph: bool,
     ) -> Result<Option<u64>> {
-        let plan = ledger.plans.begin(self.plan(&parcel.fences, in_scope));
-        let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences, in_scope));
+        let plan = ledger.plans.begin(self.plan(&parcel.fences, for_graph));
+        let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences, for_graph));
         self.supply.end(&mut ledger, plan);
         match pending {
             Ok(pending) => {
@@ -88,17 +68,17 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn grow(
-        &mut self,
+        &self,
         mut ledger: MutexGuard<'_, Ledger>,
         Expansion { mut growth, moved, kept, policy }: Expansion,
-        in_scope: bool,
+        for_graph: bool,
     ) -> Result<Grown> {
         let (supply, began, fresh) = (self.supply, Instant::now(), growth.fresh);
         let (moved, heap) = (ledger.stock.take(moved), Some((self.errand.pin.index(), self.class)));
         let plan =
-            ledger.plans.begin(Plan { coming: growth.budget, heap, ..self.plan(&moved.fences, in_scope) });
+            ledger.plans.begin(Plan { coming: growth.budget, heap, ..self.plan(&moved.fences, for_graph) });
         let outcome = MutexGuard::unlocked(&mut ledger, || -> Result<bool> {
-            let pending = self.follow(&moved.fences, in_scope)?;
+            let pending = self.follow(&moved.fences, for_graph)?;
             Ok(supply.mapper.grow(&mut growth).map(|()| pending)?)
         });
         supply.end(&mut ledger, plan);
@@ -133,15 +113,14 @@ impl<'a> Delivery<'a> {
     }
 
     /// The plan of a request that waits for these fences.
-    fn plan(&self, fences: &Fences, in_scope: bool) -> Plan {
-        let blocks = !fences.is_empty() && (self.supply.settings.host_visible() || in_scope);
+    fn plan(&self, fences: &Fences, for_graph: bool) -> Plan {
+        let blocks = !fences.is_empty() && (self.supply.settings.host_visible() || for_graph);
         Plan { asked: self.errand.record.size, blocks, ..Plan::default() }
     }
 
     /// Puts the stream behind some fences. Returns whether work may still be pending.
-    fn follow(&mut self, fences: &Fences, in_scope: bool) -> Result<bool> {
-        self.seal()?;
-        self.errand.arenas.order().follow(fences, self.errand.pin.lane, in_scope)
+    fn follow(&self, fences: &Fences, for_graph: bool) -> Result<bool> {
+        Ok(self.errand.arenas.order().follow(fences, self.errand.pin.lane, for_graph)?)
     }
 
     /// Gives the arena a range, and places the block. That fails only if another thread has had the tail.
@@ -158,13 +137,9 @@ impl<'a> Delivery<'a> {
         arena.adopt(self.class, range, origin, extend);
         drop(ledger);
         if pending {
-            arena.note_wait();
+            arena.touch(Some(pin.lane));
         }
-        let placed = self.place(&mut arena, true);
-        if pending {
-            arena.secure_fence(pin.lane);
-        }
-        placed
+        self.place(&mut arena, true)
     }
 
     pub fn place(&self, arena: &mut Locked<'_>, anywhere: bool) -> Result<Option<u64>> {

@@ -11,7 +11,7 @@ use super::policy::{Policy, Pressure, Thrift};
 use super::sizing::{self, Sizing};
 use super::survey::Survey;
 use super::view::{Gap, View};
-use super::{HeapSupply, Ledger};
+use super::{HeapSupply, Ledger, park};
 use crate::Result;
 use crate::arena::{Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
 use crate::arenas::Level;
@@ -42,6 +42,8 @@ enum Step {
     Grow(Box<Expansion>),
     /// Give these segments or pages back, to make room for new ones where they are needed.
     Exchange(Vec<Range<u64>>),
+    /// Wait for the whole device, if freed memory needs that.
+    AwaitDevice,
     /// At least this many bytes must be freed first.
     Refuse(u64),
 }
@@ -64,6 +66,7 @@ pub struct Ladder<'a> {
     letdowns: u32,
     exchanges: u32,
     starving: bool,
+    has_awaited_device: bool,
 }
 
 impl<'a> Ladder<'a> {
@@ -82,6 +85,7 @@ impl<'a> Ladder<'a> {
             letdowns: 0,
             exchanges: 0,
             starving: false,
+            has_awaited_device: false,
         }
     }
 
@@ -94,8 +98,6 @@ impl<'a> Ladder<'a> {
             self.supply.ledger.lock().plans.set_starving(false);
             self.supply.progress.notify_all();
         }
-        // Other arenas may have come to owe promised fences. If this fails, they try again themselves.
-        let _ = self.delivery.seal();
         outcome.map(|attempt| attempt.expect("the loop ends with an answer"))
     }
 
@@ -106,9 +108,7 @@ impl<'a> Ladder<'a> {
         match self.plan(&mut ledger)? {
             Step::Retry => drop(ledger),
             Step::Wait => {
-                // Sleeping with a `Quiet` would keep a scope from opening.
                 let changes = ledger.plans.changes();
-                MutexGuard::unlocked(&mut ledger, || self.delivery.seal())?;
                 supply.progress.wait_while(&mut ledger, |it| it.plans.changes() == changes);
                 drop(ledger);
             }
@@ -144,11 +144,16 @@ impl<'a> Ladder<'a> {
             Step::Grow(expansion) => return self.grow(ledger, *expansion),
             Step::Exchange(segments) => {
                 (self.exchanges, self.measured) = (self.exchanges + 1, None);
-                self.delivery.give_back(ledger, segments)?;
+                supply.give_back(self.errand.arenas, ledger, segments)?;
+            }
+            Step::AwaitDevice => {
+                drop(ledger);
+                self.has_awaited_device = true;
+                self.errand.arenas.await_unknown_work(true)?;
+                park(self.errand.arenas, self.errand.arenas.take_released());
             }
             Step::Refuse(needed) => return Ok(Some(Err(needed))),
         }
-        self.delivery.seal()?;
         Ok(self.delivery.place(&mut self.errand.pin.lock(), self.pressure > Pressure::None)?.map(Ok))
     }
 
@@ -181,7 +186,7 @@ impl<'a> Ladder<'a> {
         let borrows = self.pressure > Pressure::None || !(self.view.robbed || self.crowded);
         if borrows && self.class == Class::Large && self.measured.is_none() {
             let least = self.size.next_multiple_of(GRANULE);
-            match Canvass::new(arenas, ledger, false).borrow(heap.0, least, self.portion(least))? {
+            match Canvass::new(arenas, ledger).borrow(heap.0, least, self.portion(least))? {
                 Some(parcel) if self.can_wait_for(&parcel.fences) => return Ok(Step::Receive(parcel)),
                 parcel => ledger.put(parcel.unwrap_or_default()),
             }
@@ -206,7 +211,7 @@ impl<'a> Ladder<'a> {
         let rising = self.view.trend.is_climbing || ledger.history.is_sprawling(level, demand);
         // A move would make a capturing stream wait on the host, and busy threads take each other's pages.
         let may_move =
-            settings.can_remap && self.class == Class::Large && !self.view.in_scope && !level.crowded;
+            settings.can_remap && self.class == Class::Large && !self.view.for_graph && !level.crowded;
         let thrift = match () {
             () if settings.frugal => Thrift::Frugal,
             () if rising && may_move => Thrift::Rising,
@@ -237,14 +242,12 @@ impl<'a> Ladder<'a> {
         if arena.binding().registered().is_none() {
             arena.refresh_fence(pin.lane)?;
         }
-        let may_promise = self.delivery.may_promise() || pin.lane.id == LEGACY_ID;
-        Ok(Some(Survey::of(arena, &ledger.stock, &ledger.pages, may_promise)?))
+        Ok(Some(Survey::of(arena, &ledger.stock, &ledger.pages)?))
     }
 
     /// Uses idle memory from anywhere in the pool before any new memory.
     fn squeeze(&mut self, ledger: &mut Ledger, policy: &Policy) -> Result<Step> {
         let (arenas, pin, full) = (self.errand.arenas, self.errand.pin, self.pressure == Pressure::Full);
-        self.delivery.allow_promises();
         let reach = match self.pressure {
             Pressure::Full => Reach::All,
             // Waiting would block the host, which only the last resort justifies.
@@ -253,7 +256,7 @@ impl<'a> Ladder<'a> {
         };
         let mut arena = pin.lock();
         let enough = |blocks: &Blocks, number, _| self.fits(blocks) || (!full && number >= RECLAIMED_AT_ONCE);
-        arena.reclaim(reach, self.delivery.may_promise(), enough)?;
+        arena.reclaim(reach, enough)?;
         if self.look(&arena) {
             return Ok(Step::Retry);
         }
@@ -261,7 +264,7 @@ impl<'a> Ladder<'a> {
 
         let mut found = self.find_in_stock(ledger);
         if found.is_none() {
-            let mut canvass = Canvass::new(arenas, ledger, self.delivery.may_promise());
+            let mut canvass = Canvass::new(arenas, ledger);
             found = canvass
                 .until((pin.index(), self.size), (self.pressure, reach), |it| self.find_in_stock(it))?;
         }
@@ -286,15 +289,7 @@ impl<'a> Ladder<'a> {
         };
         let mut moved = if !self.supply.settings.can_remap {
             // Segments cannot move, so the idle ones are exchanged for one that fits.
-            idle(
-                ledger,
-                0..0,
-                if moves_own && self.delivery.may_promise() && self.exchanges < EXCHANGES {
-                    u64::MAX
-                } else {
-                    0
-                },
-            )
+            idle(ledger, 0..0, if moves_own && self.exchanges < EXCHANGES { u64::MAX } else { 0 })
         } else if moves_own {
             idle(ledger, gap.tail.clone().unwrap_or_default(), gap.missing)
         } else {
@@ -307,6 +302,14 @@ impl<'a> Ladder<'a> {
             if whole.missing.saturating_sub(bytes_in(&all)) < gap.missing - bytes_in(&moved) {
                 (gap, moved) = (whole, all);
             }
+        }
+        let needed =
+            gap.missing.saturating_sub(if self.supply.settings.can_remap { bytes_in(&moved) } else { 0 });
+        let is_beyond_bound = policy.pressure(self.held(ledger), needed) == Pressure::Full;
+        let is_last_resort =
+            needed > 0 && (needed > self.room(ledger) || is_beyond_bound || self.letdowns > 0);
+        if is_last_resort && !self.has_awaited_device {
+            return Ok(Step::AwaitDevice);
         }
         self.move_pages(ledger, policy, survey, &gap, moved)
     }
@@ -399,13 +402,12 @@ impl<'a> Ladder<'a> {
     /// For this stream's own blocks that were last used on another.
     fn wait_for_parked(&self) -> Result<Option<u64>> {
         let mut arena = self.errand.pin.lock();
-        let would_block = self.supply.settings.host_visible() || arena.binding().capture().is_some();
+        let would_block = self.supply.settings.host_visible() || arena.is_captured();
         if !arena.has_waiting() || would_block || !self.errand.may_grow {
             return Ok(None);
         }
-        arena.reclaim(Reach::Pending, false, |blocks, number, _| {
-            self.fits(blocks) || number >= RECLAIMED_AT_ONCE
-        })?;
+        arena
+            .reclaim(Reach::Pending, |blocks, number, _| self.fits(blocks) || number >= RECLAIMED_AT_ONCE)?;
         self.delivery.place(&mut arena, true)
     }
 
@@ -425,19 +427,18 @@ impl<'a> Ladder<'a> {
     }
 
     fn can_wait_for(&self, fences: &Fences) -> bool {
-        if self.supply.settings.host_visible() && self.pressure < Pressure::Full {
-            return fences.are_done() == Ok(true);
-        }
-        self.delivery.may_promise() || fences.iter().all(|fence| fence.is_usable_by(self.errand.pin.lane.id))
+        !self.supply.settings.host_visible()
+            || self.pressure == Pressure::Full
+            || fences.are_done() == Ok(true)
     }
 
     fn receive(&mut self, ledger: MutexGuard<'_, Ledger>, parcel: Parcel) -> Result<Option<Attempt>> {
-        Ok(self.delivery.receive(ledger, parcel, self.view.tail.end, self.view.in_scope)?.map(Ok))
+        Ok(self.delivery.receive(ledger, parcel, self.view.tail.end, self.view.for_graph)?.map(Ok))
     }
 
     fn grow(&mut self, ledger: MutexGuard<'_, Ledger>, expansion: Expansion) -> Result<Option<Attempt>> {
         self.measured = None;
-        Ok(match self.delivery.grow(ledger, expansion, self.view.in_scope)? {
+        Ok(match self.delivery.grow(ledger, expansion, self.view.for_graph)? {
             Grown::Placed(address) => address.map(Ok),
             // The driver's figure for free memory is only a hint. Idle memory may still do.
             Grown::LetDown(bytes) => {

@@ -1,8 +1,8 @@
-//! The driver calls that get, map and release pages. They run with no lock held, and never wait for work.
+//! The driver calls that get, map and release pages. They run with no lock held, and only freeing a
+//! segment may wait for work.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::pages::{Chores, Growth, Page, Retired};
 use crate::device::{DriverError, DriverResult};
@@ -21,13 +21,11 @@ const RESERVATIONS: Range<u64> = 16 * GIB..1024 * GIB;
 pub struct Mapper {
     source: Arc<Source>,
     settings: Settings,
-    /// Whether the driver has given a segment that does not start at a granule.
-    misaligns: Arc<AtomicBool>,
 }
 
 impl Mapper {
     pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
-        Self { source: Arc::clone(source), settings: settings.clone(), misaligns: Arc::default() }
+        Self { source: Arc::clone(source), settings: settings.clone() }
     }
 
     pub fn reserve(&self, least: u64) -> DriverResult<Range<u64>> {
@@ -85,17 +83,8 @@ impl Mapper {
     /// Allocates the fresh bytes, or down to the least if aligning them would exceed the budget.
     fn add_segment(&self, growth: &mut Growth) -> DriverResult<()> {
         let allocate = |size| self.source.driver().allocate(self.settings.kind, size);
-        // During a capture a misaligned segment has to stay, so a driver that has given one is not tried again.
-        let captures = self.source.device().commons().captures();
-        let pads = self.misaligns.load(Relaxed) && captures.outside_captures().is_none();
-        if pads && growth.fresh == growth.budget {
-            return Err(no_room_to_align());
-        }
-        let mut page =
-            Page { size: growth.fresh, handle: 0, cost: growth.fresh + if pads { GRANULE } else { 0 } };
-        page.handle = allocate(page.cost)?;
-        if !pads && !page.handle.is_multiple_of(GRANULE) {
-            self.misaligns.store(true, Relaxed);
+        let mut page = Page { size: growth.fresh, handle: allocate(growth.fresh)?, cost: growth.fresh };
+        if !page.handle.is_multiple_of(GRANULE) {
             growth.chores.discarded.push(page.handle);
             self.sweep(&mut growth.chores)?;
             let cost = (growth.fresh + GRANULE).min(growth.budget);
@@ -124,33 +113,25 @@ impl Mapper {
             }
             !ranges.is_empty()
         });
-        discarded.retain(|&handle| !succeeds(self.release(handle)));
+        discarded.retain(|&handle| !succeeds(self.release(handle).map(|()| true)));
         outcome
     }
 
-    /// Returns whether the handle is gone.
-    fn release(&self, handle: u64) -> DriverResult<bool> {
-        let device = self.source.device();
+    fn release(&self, handle: u64) -> DriverResult<()> {
         if self.settings.can_remap {
-            return self.source.driver().release_page(handle).map(|()| true);
+            return self.source.driver().release_page(handle);
         }
         // A reset has freed the segment, and its address may be another's by now.
-        if device.was_reset() {
-            return Ok(true);
+        if self.source.device().was_reset() {
+            Ok(())
+        } else {
+            self.source.driver().free(self.settings.kind, handle)
         }
-        // Freeing a segment may wait for the whole device.
-        let Some(_quiet) = device.commons().captures().outside_captures() else { return Ok(false) };
-        self.source.driver().free(self.settings.kind, handle).map(|()| true)
     }
 
     /// Returns everything to the driver, once the device is idle. Can be repeated after a failure.
     pub fn close(&self, chores: &mut Chores, reservations: &mut Vec<Range<u64>>) -> DriverResult<()> {
         self.sweep(chores)?;
-        // What is left are segments, held up by a scope that waits for the caller's `Quiet` to open.
-        while let Some(&handle) = chores.discarded.last() {
-            self.source.driver().free(self.settings.kind, handle)?;
-            chores.discarded.pop();
-        }
         while let Some(range) = reservations.last() {
             self.source.driver().free_addresses(range.start, length(range))?;
             reservations.pop();

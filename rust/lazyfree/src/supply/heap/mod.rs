@@ -30,10 +30,10 @@ use policy::History;
 use stock::Stock;
 
 use super::{Attempt, Errand, Source};
-use crate::arena::{Parcel, Parked};
+use crate::arena::Parcel;
 use crate::arenas::Arenas;
 use crate::device::commons::Cleanup;
-use crate::order::{Fences, Quiet};
+use crate::order::{Fences, Parked};
 use crate::settings::Settings;
 use crate::units::Bytes;
 use crate::{Error, PoolEvent, Result};
@@ -53,10 +53,11 @@ impl Ledger {
     }
 }
 
-fn park(arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
+/// Gives freed blocks to their arenas. The caller holds no lock.
+pub fn park(arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
     for block in blocks {
-        if let Ok(arena) = arenas.lock(block.home) {
-            arenas.park(arena, block);
+        if let Ok(mut arena) = arenas.lock(block.home) {
+            arena.park(block);
         }
     }
 }
@@ -134,73 +135,46 @@ impl HeapSupply {
         Ladder::new(self, errand).climb()
     }
 
-    /// Follows a free. The caller holds no lock.
-    pub fn take_back(&self, arenas: &Arenas, parked: Option<Parked>) {
-        park(arenas, parked);
-        self.enforce_cap(arenas);
-    }
-
-    pub fn resume(&self, arenas: &Arenas, blocks: Vec<Parked>) {
-        if !blocks.is_empty() {
-            // Now, so that the blocks follow the last launch and nothing later.
-            arenas.order().try_seal();
-        }
-        park(arenas, blocks);
-        self.enforce_cap(arenas);
-    }
-
     pub fn retire(&self, arenas: &Arenas) {
         let mut ledger = self.ledger.lock();
         arenas.retire(|parcel| ledger.put(parcel));
     }
 
-    fn enforce_cap(&self, arenas: &Arenas) {
-        let Some(cap) = self.settings.max_idle else { return };
+    /// Follows a free. The caller holds no lock.
+    pub fn enforce_cap(&self, arenas: &Arenas) {
+        if let Some(Err(error)) = self.settings.max_idle.map(|cap| self.shrink_to(arenas, cap)) {
+            log::warn!("{}: could not get under the cap on idle memory: {error}", self.settings.name);
+        }
+    }
+
+    fn shrink_to(&self, arenas: &Arenas, cap: u64) -> Result<()> {
         let excess = || self.source.reserved().saturating_sub(arenas.live_bytes()).saturating_sub(cap);
+        let mut has_awaited = false;
         // A second round is for what other threads have done meanwhile.
         while excess() > 0 {
-            let Ok(_open) = arenas.keep_open() else { return };
-            match self.shrink(arenas, |canvass| canvass.for_cap(excess())) {
-                Ok(Some(_)) => {}
-                Ok(None) => return,
-                Err(error) => {
-                    return log::warn!(
-                        "{}: could not get under the cap on idle memory: {error}",
-                        self.settings.name
-                    );
-                }
+            let Ok(_open) = arenas.keep_open() else { break };
+            let mut ledger = self.ledger.lock();
+            let pages = Canvass::new(arenas, &mut ledger).for_cap(excess())?;
+            if !pages.is_empty() {
+                self.give_back(arenas, ledger, pages)?;
+                continue;
             }
+            drop(ledger);
+            if std::mem::replace(&mut has_awaited, true) || !arenas.has_unknown_work() {
+                break;
+            }
+            arenas.await_unknown_work(false)?;
+            park(arenas, arenas.take_released());
         }
+        Ok(())
     }
 
     pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
-        let released = self.shrink(arenas, |canvass| canvass.for_trim().map(Some))?;
-        self.ledger.lock().stock.drop_done_fences();
-        Ok(released.unwrap_or(0))
-    }
-
-    /// Gives back the pages that `choose` finds. `None` if it finds that there is nothing to do.
-    fn shrink(
-        &self,
-        arenas: &Arenas,
-        choose: impl FnOnce(&mut Canvass<'_>) -> Result<Option<Vec<Range<u64>>>>,
-    ) -> Result<Option<u64>> {
-        let quiet = arenas.order().outside_captures();
-        // Freeing a segment may wait for the whole device.
-        if quiet.is_none() && !self.settings.can_remap {
-            return Ok(None);
-        }
         let mut ledger = self.ledger.lock();
-        let chosen = choose(&mut Canvass::new(arenas, &mut ledger, quiet.is_some()));
-        match chosen {
-            Ok(Some(pages)) => self.give_back(arenas, ledger, pages, quiet).map(Some),
-            nothing => {
-                drop(ledger);
-                // Arenas may have come to owe promised fences.
-                quiet.map_or(Ok(()), |quiet| arenas.order().seal(&quiet))?;
-                nothing.map(|_| None)
-            }
-        }
+        let pages = Canvass::new(arenas, &mut ledger).for_trim()?;
+        let released = self.give_back(arenas, ledger, pages)?;
+        self.ledger.lock().stock.drop_done_fences();
+        Ok(released)
     }
 
     /// Returns pages of the stock to the driver, after the work on them. They stay in the stock during the
@@ -210,20 +184,11 @@ impl HeapSupply {
         arenas: &Arenas,
         mut ledger: MutexGuard<'_, Ledger>,
         mut pages: Vec<Range<u64>>,
-        quiet: Option<Quiet<'_>>,
     ) -> Result<u64> {
         let (mark, mut fences) = (ledger.stock.mark(), ledger.stock.fences_over(&pages));
-        let retired = ledger.pages.retired_fences().filter(|it| quiet.is_some() || it.are_recorded());
-        retired.for_each(|it| fences.add_all(it));
-        MutexGuard::unlocked(&mut ledger, || {
-            quiet.map_or(Ok(()), |quiet| arenas.order().seal(&quiet))?;
-            arenas.order().wait_on_host(&fences)
-        })?;
+        ledger.pages.retired_fences().for_each(|it| fences.add_all(it));
+        MutexGuard::unlocked(&mut ledger, || arenas.order().wait_on_host(&fences))?;
 
-        let quiet = (!self.settings.can_remap).then(|| arenas.order().outside_captures());
-        if matches!(quiet, Some(None)) {
-            return Ok(0);
-        }
         pages.retain(|page| ledger.stock.has_had(page, mark));
         let mut leaving = 0;
         for page in ledger.stock.take(pages).ranges {
@@ -254,7 +219,7 @@ impl HeapSupply {
     pub fn close(&self) -> Cleanup {
         let (mut chores, mut reservations) = std::mem::take(&mut *self.ledger.lock()).pages.dismantle();
         let mapper = self.mapper.clone();
-        Box::new(move |_| mapper.close(&mut chores, &mut reservations))
+        Box::new(move || mapper.close(&mut chores, &mut reservations))
     }
 
     /// Panics unless the heaps and the stock hold exactly the mapped pages, which it returns.

@@ -12,7 +12,6 @@ use crate::units::{GRANULE, round_down};
 
 pub struct Survey<'a> {
     arena: Locked<'a>,
-    may_promise: bool,
     /// For each class, what the arena could give, in order of address.
     own: [Vec<(NodeId, Range<u64>)>; 2],
     runs: Runs,
@@ -20,9 +19,9 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     /// The arena's own memory is left out if the work on it cannot be waited for.
-    pub fn of(mut arena: Locked<'a>, stock: &Stock, pages: &Pages, may_promise: bool) -> DriverResult<Self> {
+    pub fn of(mut arena: Locked<'a>, stock: &Stock, pages: &Pages) -> DriverResult<Self> {
         let mut own = Class::BOTH.map(|class| arena.blocks().heap(class).parts(Cut::Granules, class.grain()));
-        if own.iter().any(|parts| !parts.is_empty()) && arena.fences_for_others(may_promise)?.is_none() {
+        if own.iter().any(|parts| !parts.is_empty()) && arena.fences_for_others()?.is_none() {
             own = Default::default();
         }
         let parts = || own.iter().flatten().map(|(_, range)| range.clone());
@@ -34,7 +33,7 @@ impl<'a> Survey<'a> {
                 runs.insert(range.clone(), pages.origin(range.start));
             }
         }
-        Ok(Self { arena, may_promise, own, runs })
+        Ok(Self { arena, own, runs })
     }
 
     /// A portion of the shortest idle range that has one, whichever heaps it is in.
@@ -89,7 +88,7 @@ impl<'a> Survey<'a> {
                 overlapping
                     .map(move |(node, part)| (*node, part.start.max(range.start)..part.end.min(range.end)))
             });
-            let Some(parcel) = self.arena.donate(class, cuts.collect(), self.may_promise)? else {
+            let Some(parcel) = self.arena.donate(class, cuts.collect())? else {
                 return Ok(false);
             };
             stock.put(parcel, pages);

@@ -34,7 +34,7 @@ pub struct View {
     pub tail: Range<u64>,
     pub capacity: u64,
     pub robbed: bool,
-    pub in_scope: bool,
+    pub for_graph: bool,
     pub trend: Trend,
     /// Noted only where the heap may grow elsewhere than at its frontier. That changes where the next
     /// round's blocks land, so it is for frugal pools, and for blocks that outgrow their holes anyway.
@@ -54,7 +54,7 @@ impl View {
             tail: heap.tail_range(),
             capacity: heap.capacity(),
             robbed: arena.was_robbed(),
-            in_scope: arena.binding().capture().is_some(),
+            for_graph: arena.is_captured(),
             trend,
             near_misses,
         }

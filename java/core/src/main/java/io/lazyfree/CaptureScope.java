@@ -6,7 +6,10 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
 /**
- * Keeps the memory that a CUDA graph saw, for as long as the graph may be launched.
+ * Keeps the memory that a CUDA graph saw, until the scope is closed.
+ *
+ * <p>A capture needs no scope: a block that is freed in it stays out of use until the graph is gone. A scope also
+ * keeps the blocks that are freed after the capture, and lets you choose the moment at which all of them go.
  *
  * <pre>{@code
  * try (CaptureScope scope = pool.beginCapture(stream)) {
@@ -48,7 +51,7 @@ public final class CaptureScope implements AutoCloseable {
         }
     }
 
-    /** Lets the memory go. Its reuse waits for launches that are already queued; do not launch again. */
+    /** Lets the memory go, so do not launch the graph again. If there is any, this waits for the whole device. */
     @Override
     public synchronized void close() {
         long released = scope;

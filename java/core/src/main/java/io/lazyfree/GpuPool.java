@@ -414,7 +414,6 @@ public final class GpuPool implements AutoCloseable {
     /**
      * Waits for the device and returns all memory to the driver. Blocks that were still live are
      * logged by tag, as a warning of the logger {@code io.lazyfree}. It is harmless the second time.
-     * If another pool of the device has a capture scope open, the memory goes back when that ends.
      */
     @Override
     public void close() {

@@ -11,9 +11,8 @@ package io.lazyfree;
  * }
  * }</pre>
  *
- * <p>It is thread-safe. Creating it, reading its counters and closing it involve the whole device, so
- * they must not happen while a stream is being captured, and throw {@link IllegalStateException} until
- * a {@link CaptureScope}'s capture has ended.
+ * <p>It is thread-safe. Reading its counters and closing it wait for the whole device. Those and its creation use
+ * the default stream, and so may throw {@link IllegalStateException} while a blocking stream is being captured.
  */
 public final class KernelHeap implements AutoCloseable {
     private final GpuPool pool;

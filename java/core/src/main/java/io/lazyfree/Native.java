@@ -132,6 +132,16 @@ final class Native {
 
     static native void unregister(long pool, long stream);
 
+    /**
+     * Precedes a call that only the thread which opened a capture scope may make. Native code knows a virtual
+     * thread by its carrier otherwise, and that changes whenever the thread parks.
+     */
+    static void nameThread() {
+        mount(Thread.currentThread().getId());
+    }
+
+    private static native void mount(long thread);
+
     static native long beginCapture(long pool, long[] streams);
 
     static native void endCapture(long pool, long scope);

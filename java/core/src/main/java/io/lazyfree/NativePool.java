@@ -84,6 +84,7 @@ final class NativePool {
     }
 
     void fill(long address, byte value) {
+        Native.nameThread();
         Native.fill(handle, address, value);
         Reference.reachabilityFence(this);
     }
@@ -144,7 +145,10 @@ final class NativePool {
     }
 
     long beginCapture(long[] streams) {
-        return call(pool -> Native.beginCapture(pool, streams));
+        Native.nameThread();
+        long scope = Native.beginCapture(handle, streams);
+        Reference.reachabilityFence(this);
+        return scope;
     }
 
     void endCapture(long scope) {

@@ -18,18 +18,21 @@ final class NativeTransfers {
 
     void copyArray(DeviceBuffer buffer, long offset, Object array, char element, int index, int count,
             boolean toDevice) {
+        Native.nameThread();
         Native.copyArray(handle, buffer.block.address, buffer.offset() + offset, buffer.otherStream(), array, element,
                 index, count, toDevice);
         Reference.reachabilityFence(this);
     }
 
     void copyBuffer(DeviceBuffer buffer, long offset, ByteBuffer host, int position, int length, boolean toDevice) {
+        Native.nameThread();
         Native.copyBuffer(handle, buffer.block.address, buffer.offset() + offset, buffer.otherStream(), host, position,
                 length, toDevice);
         Reference.reachabilityFence(this);
     }
 
     void copyAddress(DeviceBuffer buffer, long offset, long host, long length, boolean toDevice) {
+        Native.nameThread();
         Native.copyAddress(
                 handle, buffer.block.address, buffer.offset() + offset, buffer.otherStream(), host, length, toDevice);
         Reference.reachabilityFence(this);
@@ -37,6 +40,7 @@ final class NativeTransfers {
 
     Transfer queueFill(DeviceBuffer target, byte value, GpuStream stream) {
         NativeTransfers owner = stream.transfersOr(this);
+        Native.nameThread();
         long ticket = Native.queueFill(owner.handle, stream.token,
                 handle, target.block.address, target.offset(), target.otherStream(), value, target.size());
         Reference.reachabilityFence(owner);
@@ -46,6 +50,7 @@ final class NativeTransfers {
     Transfer queueCopy(DeviceBuffer target, DeviceBuffer source, GpuStream stream) {
         NativeTransfers owner = stream.transfersOr(this);
         NativeTransfers from = source.pool.transfers();
+        Native.nameThread();
         long ticket = Native.queueCopy(owner.handle, stream.token,
                 handle, target.block.address, target.offset(), target.otherStream(),
                 from.handle, source.block.address, source.offset(), source.otherStream(), source.size());
@@ -66,12 +71,14 @@ final class NativeTransfers {
     }
 
     void awaitOn(long ticket, NativeTransfers owner, long stream) {
+        Native.nameThread();
         Native.awaitOn(handle, ticket, owner.handle, stream);
         Reference.reachabilityFence(owner);
         Reference.reachabilityFence(this);
     }
 
     void followUses(long address, long stream) {
+        Native.nameThread();
         Native.followUses(handle, address, stream);
         Reference.reachabilityFence(this);
     }

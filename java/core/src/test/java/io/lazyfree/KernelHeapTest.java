@@ -95,14 +95,12 @@ class KernelHeapTest {
     }
 
     @Test
-    void staysOpenWhenACaptureIsInTheWay() {
+    void canBeMadeAndClosedWhileAnotherStreamIsCaptured() {
         KernelHeap heap = KernelHeap.create(pool, MIB);
         try (GpuStream stream = pool.register(0x1000); CaptureScope scope = pool.beginCapture(stream)) {
-            assertThatIllegalStateException().isThrownBy(heap::close).withMessageContaining("capture scope");
-            assertThatIllegalStateException().isThrownBy(() -> KernelHeap.create(pool, MIB));
-            assertThat(pool.stats().liveBytes()).isEqualTo(pool.sizeOf(heap.handle()));
-            scope.endCapture();
+            KernelHeap.create(pool, MIB).close();
             heap.close();
+            scope.endCapture();
         }
         assertThat(pool.stats().liveBytes()).isZero();
     }

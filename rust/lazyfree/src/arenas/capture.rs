@@ -1,0 +1,149 @@
+//! Graph captures, announced by a scope or not, and the waits for the whole device.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Arenas;
+use crate::arena::{List, Locked};
+use crate::device::DriverResult;
+use crate::order::{Fences, Hold, Lane, Next, Parked, Scope};
+use crate::{Error, Result, Stream};
+
+/// Stands in for the id of a stream that is first met in a capture. The driver's ids stay far below.
+static PROVISIONAL_ID: AtomicU64 = AtomicU64::new(FIRST_PROVISIONAL_ID);
+pub(super) const FIRST_PROVISIONAL_ID: u64 = 1 << 63;
+
+/// So many freed blocks may wait for the whole device before a request that needs memory waits for it.
+const MOST_UNFENCED: usize = 1024;
+
+impl Arenas {
+    /// The arena of a stream that is being captured, and so may not be asked its id.
+    ///
+    /// The last stream that had the handle is this one, or else gone. Its arena will do in either case, since a
+    /// capture takes memory only once its work has finished, and a stream that is gone never records again.
+    pub(super) fn for_captured(&self, handle: u64) -> Result<(Locked<'_>, Lane)> {
+        let last = self.registry.lock().last_with(handle);
+        let is_usable = |it: &Locked<'_>| it.binding().registered().is_some() || !it.binding().is_stale();
+        let mut arena = match last.and_then(|id| self.for_id(id)).filter(is_usable) {
+            Some(arena) => arena,
+            None => self.bind(Lane { id: PROVISIONAL_ID.fetch_add(1, Relaxed), handle })?,
+        };
+        let lane = Lane { id: arena.binding().lane().id, handle };
+        arena.note_call();
+        if arena.binding().scope().is_none() {
+            // If the capture has just ended, nothing has proved that this is the arena's stream.
+            let graph = self.order().graph_on(lane)?.unwrap_or_else(Hold::ended);
+            arena.note_answer(lane, Some(graph));
+        }
+        Ok((arena, lane))
+    }
+
+    /// Opens a scope on registered streams, and returns the work on their free memory. If finding that
+    /// fails, the scope is still the caller's to release. With `may_be_late` a stream may be capturing already,
+    /// and the work is then `None`: asking for it would break the capture.
+    pub fn begin_scope(
+        &self,
+        streams: &[Stream],
+        may_be_late: bool,
+    ) -> Result<(Arc<Scope>, Result<Option<Fences>>)> {
+        let busy = || {
+            let why = "the stream is already being captured; open the scope before the capture begins";
+            Error::InvalidState(why.to_owned())
+        };
+        let (mut blocking, mut late) = (false, false);
+        for &stream in streams {
+            let mut arena = self.for_token(stream)?;
+            let handle = arena.binding().lane().handle;
+            late = late || self.device().is_capturing(handle)?;
+            if arena.binding().scope().is_some() || (late && !may_be_late) {
+                return Err(busy());
+            }
+            arena.catch_up();
+            blocking |= late || self.device().is_blocking(handle) != Ok(false);
+        }
+        if blocking {
+            // The default stream takes no event while such a scope is open.
+            self.lock(0)?.refresh_fence(Lane::LEGACY)?;
+        }
+        let mut streams = streams.to_vec();
+        streams.sort_unstable_by_key(|token| token.0);
+        streams.dedup();
+
+        let scope = Arc::new(Scope::open(self.order().device(), blocking));
+        self.scopes.add(&scope);
+        let attach = |mut earlier_work: Fences, &stream: &Stream| {
+            let mut arena = self.for_token(stream)?;
+            if arena.binding().scope().is_some() {
+                return Err(busy());
+            }
+            arena.attach(&scope);
+            // Nothing is freed into the arena during the scope, so these stay good throughout.
+            if !late {
+                earlier_work.add_all(&arena.fences_for_others()?.ok_or_else(busy)?);
+            }
+            Ok(earlier_work)
+        };
+        let earlier_work = streams.iter().try_fold(Fences::default(), attach);
+        Ok((scope, earlier_work.map(|fences| (!late).then_some(fences))))
+    }
+
+    /// Lets go of a scope's blocks. Its graph may have been launched on any stream, so this waits for all of them.
+    pub fn release_scope(&self, scope: &Scope) {
+        scope.end();
+        let (held, hold) = (self.order().held(), scope.hold());
+        let waits = hold.is_active() && hold.is_used() && self.require_open().is_ok();
+        let failed = waits && self.device().synchronize().is_err();
+        held.end(hold, if failed { Next::Hold(held.device_hold()) } else { Next::Nothing });
+    }
+
+    /// Ends the holds of the graphs that are gone. The caller holds no arena.
+    pub fn release_graphs(&self) {
+        let streams = self.order().release_graphs();
+        for mut arena in streams.into_iter().filter_map(|id| self.for_id(id)) {
+            arena.catch_up();
+            // A stream may be met in nothing but captures.
+            if arena.awaiting_event() >= MOST_UNFENCED {
+                arena.stop_asking();
+            }
+        }
+    }
+
+    /// The freed blocks that nothing holds any more. The caller holds no arena.
+    #[must_use]
+    pub fn take_released(&self) -> Vec<Parked> {
+        self.release_graphs();
+        self.order().held().take_released()
+    }
+
+    pub fn has_many_unfenced_blocks(&self) -> bool {
+        self.order().held().awaiting_device() >= MOST_UNFENCED
+    }
+
+    /// Whether `await_unknown_work` may find any. It visits no arena.
+    pub fn has_unknown_work(&self) -> bool {
+        self.held_bytes() > 0 || self.listed(List::Parked) > 0
+    }
+
+    /// Waits for the whole device if any freed memory may have seen work on a stream that cannot be asked. That
+    /// takes in the registered streams that are being captured only `as_last_resort`. Returns whether it waited.
+    pub fn await_unknown_work(&self, as_last_resort: bool) -> DriverResult<bool> {
+        let (_one_at_a_time, held) = (self.device_wait.lock(), self.order().held());
+        let mut awaiting = Vec::new();
+        for mut arena in self.each() {
+            arena.catch_up();
+            if (as_last_resort || arena.binding().registered().is_none()) && arena.begin_device_wait() {
+                awaiting.push(arena.arena().index());
+            }
+        }
+        let hold = held.take_device_hold();
+        if hold.is_none() && awaiting.is_empty() {
+            return Ok(false);
+        }
+        let outcome = self.device().synchronize();
+        let next = if outcome.is_ok() { Next::Nothing } else { Next::Hold(held.device_hold()) };
+        hold.inspect(|hold| held.end(hold, next));
+        outcome?;
+        awaiting.into_iter().flat_map(|index| self.lock(index)).for_each(|mut it| it.end_device_wait());
+        Ok(true)
+    }
+}

@@ -1,0 +1,119 @@
+//! One event of the driver, which threads take turns on. Only a stream's wait for it may overlap a thread's.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::events::Events;
+use crate::device::DriverResult;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Status {
+    #[default]
+    Recorded,
+    /// It may have been recorded in a capture, which any use of it would break. The whole device stands in for it.
+    Lost,
+    /// The device has been waited for since.
+    Finished,
+}
+
+#[derive(Default)]
+struct State {
+    status: Status,
+    /// How many threads block on the event.
+    sleepers: usize,
+}
+
+pub(super) struct Event {
+    events: Arc<Events>,
+    serial: u64,
+    handle: u64,
+    /// Held during a call on the event.
+    state: Mutex<State>,
+    /// Held by the one sleeper that is in the driver.
+    sleeping: Mutex<()>,
+}
+
+impl Event {
+    /// An event that has to be recorded before anything else is done with it.
+    pub fn new(events: &Arc<Events>) -> DriverResult<Arc<Self>> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Ok(Arc::new(Self {
+            handle: events.take()?,
+            serial: SERIAL.fetch_add(1, Relaxed),
+            events: Arc::clone(events),
+            state: Mutex::default(),
+            sleeping: Mutex::new(()),
+        }))
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// Has the turn, unless another thread uses the event. That one may be blocked, and the caller hold a lock.
+    fn if_unused(&self) -> Option<MutexGuard<'_, State>> {
+        self.state.try_lock().filter(|state| state.sleepers == 0)
+    }
+
+    /// Records the event, unless another thread uses it. Returns whether it now marks the stream's work.
+    ///
+    /// A stream that `may_begin_capture` is asked again afterwards. The record itself does a capture no harm.
+    pub fn record(&self, stream: u64, may_begin_capture: bool) -> DriverResult<bool> {
+        let Some(mut state) = self.if_unused().filter(|state| state.status == Status::Recorded) else {
+            return Ok(false);
+        };
+        let device = &self.events.device;
+        device.record(self.handle, stream)?;
+        // The driver refuses to query an event of a capture that has begun and ended meanwhile.
+        let is_sound = || device.is_capturing(stream) == Ok(false) && device.is_done(self.handle).is_ok();
+        if may_begin_capture && !is_sound() {
+            state.status = Status::Lost;
+        }
+        Ok(state.status == Status::Recorded)
+    }
+
+    pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
+        let state = self.state.lock();
+        if state.status == Status::Recorded {
+            return self.events.device.wait_on_stream(self.handle, stream);
+        }
+        drop(state);
+        self.wait_on_host()
+    }
+
+    pub fn wait_on_host(&self) -> DriverResult<()> {
+        self.state.lock().sleepers += 1;
+        let _first = self.sleeping.lock();
+        let status = self.state.lock().status;
+        let outcome = match status {
+            Status::Recorded => self.events.device.wait_on_host(self.handle),
+            Status::Lost => self.events.device.synchronize(),
+            Status::Finished => Ok(()),
+        };
+        let mut state = self.state.lock();
+        state.sleepers -= 1;
+        if status == Status::Lost && outcome.is_ok() {
+            state.status = Status::Finished;
+        }
+        outcome
+    }
+
+    /// While another thread uses it, it counts as not done.
+    pub fn is_done(&self) -> DriverResult<bool> {
+        match self.if_unused() {
+            Some(state) if state.status == Status::Recorded => self.events.device.is_done(self.handle),
+            other => Ok(other.is_some_and(|state| state.status == Status::Finished)),
+        }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        match self.state.get_mut().status {
+            Status::Recorded => self.events.give_back(self.handle),
+            Status::Lost | Status::Finished => self.events.device.destroy_event(self.handle),
+        }
+    }
+}

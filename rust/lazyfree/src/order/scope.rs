@@ -1,0 +1,53 @@
+//! One capture scope: its hold, and its place in the device's gate until its capture ends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Hold;
+use crate::device::Device;
+use crate::sync::Caller;
+
+pub struct Scope {
+    device: Arc<dyn Device>,
+    hold: Hold,
+    opener: Caller,
+    /// Whether one of its streams is a blocking one.
+    blocking: bool,
+    open: AtomicBool,
+}
+
+impl Scope {
+    /// Waits for the calls in flight that a capture would not survive.
+    pub fn open(device: &Arc<dyn Device>, blocking: bool) -> Self {
+        let opener = Caller::current();
+        if blocking {
+            device.commons().blocking_captures().open(opener);
+        }
+        Self {
+            device: Arc::clone(device),
+            hold: Hold::default(),
+            opener,
+            blocking,
+            open: AtomicBool::new(true),
+        }
+    }
+
+    pub fn hold(&self) -> &Hold {
+        &self.hold
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.load(Ordering::Acquire)
+    }
+
+    pub fn was_opened_here(&self) -> bool {
+        self.opener.is_current()
+    }
+
+    /// A second call does nothing.
+    pub fn end(&self) {
+        if self.open.swap(false, Ordering::AcqRel) && self.blocking {
+            self.device.commons().blocking_captures().end(self.opener);
+        }
+    }
+}
