@@ -4,7 +4,7 @@
 //! collects them when the native call has returned.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
@@ -19,11 +19,41 @@ static QUEUE: Queue = Queue::new();
 struct Queue {
     records: Mutex<VecDeque<(Level, String)>>,
     has_records: AtomicBool,
+    /// The warnings that found the queue full of others.
+    dropped: AtomicU64,
 }
 
 impl Queue {
     const fn new() -> Self {
-        Self { records: Mutex::new(VecDeque::new()), has_records: AtomicBool::new(false) }
+        Self {
+            records: Mutex::new(VecDeque::new()),
+            has_records: AtomicBool::new(false),
+            dropped: AtomicU64::new(0),
+        }
+    }
+
+    fn push(&self, level: Level, text: String) {
+        let mut records = self.records.lock();
+        if records.len() == KEPT {
+            let Some(milder) = records.iter().position(|(other, _)| *other > level) else {
+                self.dropped.fetch_add(u64::from(level <= Level::Warn), Relaxed);
+                return;
+            };
+            records.remove(milder);
+        }
+        records.push_back((level, text));
+        self.has_records.store(true, Relaxed);
+    }
+
+    fn take(&self) -> Option<(Level, String)> {
+        let mut records = self.records.lock();
+        let record = records.pop_front().or_else(|| {
+            let dropped = self.dropped.swap(0, Relaxed);
+            (dropped > 0)
+                .then(|| (Level::Warn, format!("{dropped} more warnings of native code were not logged")))
+        });
+        self.has_records.store(!records.is_empty(), Relaxed);
+        record
     }
 }
 
@@ -33,16 +63,9 @@ impl Log for Queue {
     }
 
     fn log(&self, record: &Record<'_>) {
-        if !self.enabled(record.metadata()) {
-            return;
+        if self.enabled(record.metadata()) {
+            self.push(record.level(), record.args().to_string());
         }
-        let mut records = self.records.lock();
-        if records.len() == KEPT {
-            let Some(milder) = records.iter().position(|(level, _)| *level > record.level()) else { return };
-            records.remove(milder);
-        }
-        records.push_back((record.level(), record.args().to_string()));
-        self.has_records.store(true, Relaxed);
     }
 
     fn flush(&self) {}
@@ -65,10 +88,12 @@ pub fn has_records() -> bool {
 }
 
 pub fn take_record() -> Option<(Level, String)> {
-    let mut records = QUEUE.records.lock();
-    let record = records.pop_front();
-    QUEUE.has_records.store(!records.is_empty(), Relaxed);
-    record
+    QUEUE.take()
+}
+
+/// Sends a warning to the JVM, even if the core's log goes to stderr.
+pub fn warn_java(text: &str) {
+    QUEUE.push(Level::Warn, text.to_owned());
 }
 
 #[cfg(test)]
@@ -85,5 +110,13 @@ mod tests {
 
         let records = queue.records.lock();
         assert_eq!((records.len(), records[KEPT - 1].0), (KEPT, Level::Warn));
+    }
+
+    #[test]
+    fn warnings_that_find_no_room_are_counted() {
+        let queue = Queue::new();
+        (0..KEPT + 7).for_each(|_| queue.push(Level::Warn, String::new()));
+        let (_, last) = std::iter::from_fn(|| queue.take()).last().unwrap();
+        assert_eq!(last, "7 more warnings of native code were not logged");
     }
 }

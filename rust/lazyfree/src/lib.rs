@@ -41,6 +41,8 @@ pub use cache::{Block, LazyFreeCache};
 pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
 pub use error::{Error, Failure, OutOfMemory, Result, Shortage, Verdict};
 pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Scene};
+#[doc(hidden)]
+pub use report::repeats;
 pub use settings::Strategy;
 pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
 pub use tag::Tag;

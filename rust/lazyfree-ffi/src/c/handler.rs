@@ -5,6 +5,8 @@
 
 use std::ffi::c_void;
 
+use lazyfree::repeats;
+
 use super::pool::CPool;
 use super::status::{OK, OUT_OF_MEMORY, Status, guard, last_message};
 use super::table::{Table, dispatch};
@@ -80,11 +82,10 @@ unsafe fn log_failure(pool: *const Table, verb: &str, status: Status) {
         // SAFETY: the caller's condition. A table of this copy is the first field of a `CPool`.
         let own =
             unsafe { Table::at(pool).filter(|it| it.is_of_this_copy()).map(|_| &*pool.cast::<CPool>()) };
-        match own {
-            // The pool has logged that itself.
-            Some(_) if status == OUT_OF_MEMORY => {}
-            Some(own) => log::warn!("{}: a memory handler could not {verb}: {why}", own.name()),
-            None => log::warn!("the pool at {pool:p}: a memory handler could not {verb}: {why}"),
+        // This copy's pool has logged a lack of room itself.
+        if own.is_none() || status != OUT_OF_MEMORY {
+            let name = own.map_or_else(|| format!("the pool at {pool:p}"), |own| own.name().to_string());
+            repeats::warn(&name, "memory handler", format_args!("a memory handler could not {verb}: {why}"));
         }
         Ok(())
     });

@@ -10,7 +10,7 @@ use lazyfree::{CaptureScope, Error, Pool};
 
 use super::boundary::{quickly, with_env};
 use super::pool::pool;
-use super::{cache, interop, transfer};
+use super::{cache, file, interop, transfer};
 
 /// Defines a class in a class loader of its own, which is of the JDK and sees only the JDK. Java cannot make
 /// such a loader: those that it may construct remember the classes on the stack.
@@ -59,6 +59,7 @@ extern "system" fn dispose(
                 "TRANSFERS" => transfer::dispose(handle),
                 "VIEW" => transfer::dispose_view(handle),
                 "CACHE" => cache::dispose(handle),
+                "FILE" => file::dispose(handle),
                 other => return Err(Error::InvalidArgument(format!("no handle is a {other}")).into()),
             }
         }

@@ -14,6 +14,7 @@ use crate::describe_panic;
 pub enum Failure {
     Core(Error),
     Jni(jni::errors::Error),
+    Io(std::io::Error),
     Panic(String),
 }
 
@@ -26,6 +27,12 @@ impl From<Error> for Failure {
 impl From<jni::errors::Error> for Failure {
     fn from(error: jni::errors::Error) -> Self {
         Self::Jni(error)
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Io(error)
     }
 }
 
@@ -65,6 +72,7 @@ pub fn exception<'a>(env: &mut Env<'a>, failure: &Failure) -> jni::errors::Resul
     let message = env.new_string(match failure {
         Failure::Core(error) => error.to_string(),
         Failure::Jni(error) => format!("JNI call failed: {error}"),
+        Failure::Io(error) => error.to_string(),
         Failure::Panic(text) => text.clone(),
     })?;
     let message = JValue::Object(&message);
@@ -88,6 +96,7 @@ pub fn exception<'a>(env: &mut Env<'a>, failure: &Failure) -> jni::errors::Resul
         }
         Failure::Core(Error::Driver(error)) => driver_exception(env, message, error),
         Failure::Core(Error::OutOfMemory(report)) => out_of_memory_exception(env, message, report),
+        Failure::Io(_) => plain(env, jni_str!("java/io/IOException")),
         _ => plain(env, jni_str!("java/lang/IllegalStateException")),
     }
 }

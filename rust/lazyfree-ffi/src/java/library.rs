@@ -1,9 +1,9 @@
 //! The native methods that belong to no pool or cache: the log, tags and the list of GPUs.
 
 use jni::objects::{JClass, JObject, JString, JValue};
-use jni::sys::jint;
+use jni::sys::{jboolean, jint};
 use jni::{Env, EnvUnowned, jni_sig};
-use lazyfree::{DeviceInfo, Tag};
+use lazyfree::{DeviceInfo, Tag, repeats};
 use log::Level;
 
 use super::afterlife;
@@ -28,6 +28,33 @@ pub extern "system" fn take_log<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'
         Some((level, text)) => Ok(env.new_string(format!("{level} {text}"))?),
         None => Ok(JString::null()),
     })
+}
+
+/// Returns whether Java is to log one of its own warnings. A `burst` of 0 stands for the usual one.
+pub extern "system" fn admit_warning(
+    env: EnvUnowned,
+    _: JClass,
+    pool: JString,
+    kind: JString,
+    burst: jint,
+    text: JString,
+) -> jboolean {
+    with_env(env, |env| {
+        let (pool, kind, text) =
+            (pool.try_to_string(env)?, kind.try_to_string(env)?, text.try_to_string(env)?);
+        Ok(repeats::admit(&pool, &kind, (burst > 0).then_some(burst as u32), &text, logging::warn_java))
+    })
+}
+
+pub extern "system" fn is_suppressing(env: EnvUnowned, _: JClass) -> jboolean {
+    quickly(env, || Ok(repeats::is_suppressing()))
+}
+
+pub extern "system" fn flush_summaries(env: EnvUnowned, _: JClass) {
+    quickly(env, || {
+        repeats::flush(None);
+        Ok(())
+    });
 }
 
 pub extern "system" fn tag_named(env: EnvUnowned, _: JClass, name: JString) -> jint {

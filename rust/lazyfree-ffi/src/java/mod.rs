@@ -13,6 +13,7 @@ macro_rules! methods {
 mod afterlife;
 mod boundary;
 mod cache;
+mod file;
 mod interop;
 mod kernel_heap;
 mod lender;
@@ -32,6 +33,9 @@ use lazyfree_resident::entry_points;
 entry_points!(&methods![
     c"start" c"(Ljava/lang/Class;)V" library::start,
     c"takeLog" c"()Ljava/lang/String;" library::take_log,
+    c"admitWarning" c"(Ljava/lang/String;Ljava/lang/String;ILjava/lang/String;)Z" library::admit_warning,
+    c"isSuppressing" c"()Z" library::is_suppressing,
+    c"flushSummaries" c"()V" library::flush_summaries,
     c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
     c"stackFingerprint" c"()J" stack::fingerprint,
     c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
@@ -51,6 +55,7 @@ entry_points!(&methods![
     c"freeGuarded" c"(JJ)Z" pool::free_guarded,
     c"sizeOf" c"(JJ)J" pool::size_of,
     c"useOn" c"(JJJ)V" pool::use_on,
+    c"isHeld" c"(JJ)Z" pool::is_held,
     c"register" c"(JJ)J" pool::register,
     c"unregister" c"(JJ)V" pool::unregister,
     c"beginCapture" c"(J[J)J" pool::begin_capture,
@@ -79,6 +84,12 @@ entry_points!(&methods![
     c"useAnywhere" c"(JJ)V" transfer::use_anywhere,
     c"viewCreate" c"(JJJI[J)Ljava/nio/ByteBuffer;" transfer::create_view,
     c"viewDispose" c"(J)V" afterlife::dispose_view,
+    c"fileCreate" c"(Ljava/lang/String;)J" file::create,
+    c"fileWrite" c"(JJ[BI)V" file::write,
+    c"fileRead" c"(JJ[BI)V" file::read,
+    c"fileDiscard" c"(JJJ)V" file::discard,
+    c"fileTruncate" c"(JJ)V" file::truncate,
+    c"fileClose" c"(J)V" file::close,
     c"cacheCreate" c"(J)J" cache::create,
     c"cacheAdd" c"(JJJ)Z" cache::add,
     c"cacheTakeExact" c"(JJ)J" cache::take_exact,

@@ -102,6 +102,10 @@ pub extern "system" fn use_on(env: EnvUnowned, _: JClass, handle: jlong, address
     quickly(env, || pool(handle).use_on(address as u64, stream(on)));
 }
 
+pub extern "system" fn is_held(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jboolean {
+    quickly(env, || pool(handle).is_held(address as u64))
+}
+
 pub extern "system" fn register(env: EnvUnowned, _: JClass, handle: jlong, raw: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).register(stream(raw))?.to_bits() as jlong))
 }

@@ -76,7 +76,11 @@ impl Commons {
     fn attempt(&self, owner: Name, mut cleanup: Cleanup, quiet: &Quiet<'_>) {
         // A call that failed once may succeed.
         let Err(error) = cleanup(quiet).or_else(|_| cleanup(quiet)) else { return };
-        log::warn!("{owner}: could not return memory to the driver: {error}");
+        crate::repeats::warn(
+            owner.as_str(),
+            "cleanup",
+            format_args!("could not return memory to the driver: {error}"),
+        );
         if !error.is_fatal() {
             self.postponed.lock().push((owner, cleanup));
         }

@@ -305,6 +305,16 @@ impl Pool {
         Ok(())
     }
 
+    /// Whether freeing a live block now would give no memory back, because a graph or a copy in flight holds it,
+    /// or because its own stream is being captured.
+    pub fn is_held(&self, address: u64) -> Result<bool> {
+        let (arena, _) = self.supply.find_live(&self.arenas, address)?;
+        let declared = arena.users(address).is_some_and(|users| users.holds.iter().any(|it| it.is_active()));
+        let own = arena.binding().registered().filter(|lane| lane.handle != crate::device::LEGACY);
+        let is_capturing = |handle| self.arenas.order().device().is_capturing_at_hand(handle);
+        Ok(declared || arena.hold().is_some() || own.map_or(Ok(false), |lane| is_capturing(lane.handle))?)
+    }
+
     /// Registers a stream, which then allocates and frees without events. Pass the result in its
     /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
     pub fn register(&self, stream: Stream) -> Result<Stream> {

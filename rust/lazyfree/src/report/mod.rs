@@ -8,6 +8,7 @@ mod files;
 mod flight;
 mod format;
 mod recording;
+pub mod repeats;
 mod ring;
 mod row;
 mod trace;
@@ -110,6 +111,7 @@ impl Observer {
 
     pub fn close(&self) {
         self.recording.iter().for_each(|recording| recording.finish());
+        repeats::flush(Some(self.settings.name.as_str()));
     }
 
     /// An attempt that began at that moment has found no room. The request's address means nothing.
@@ -134,7 +136,8 @@ impl Observer {
             Some(Err(error)) => format!("; {error}"),
             None => String::new(),
         };
-        log::warn!("{}: {}{}", self.settings.name, OneLine(failure.message), OneLine(&outcome));
+        let (name, message) = (self.settings.name.as_str(), OneLine(failure.message));
+        repeats::warn(name, "failure", format_args!("{message}{}", OneLine(&outcome)));
         dump?.ok()
     }
 

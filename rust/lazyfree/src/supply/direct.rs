@@ -233,9 +233,10 @@ impl Direct {
         let Ok(_open) = arenas.keep_open() else { return };
         self.book.lock().parked.extend(blocks.iter().map(|block| block.address));
         if let Err(error) = self.reap(arenas, if self.settings.delay_reuse { QUARANTINE } else { 0 }) {
-            log::warn!(
-                "{}: a freed block could not be returned to the driver yet: {error}",
-                self.settings.name
+            crate::repeats::warn(
+                self.settings.name.as_str(),
+                "free",
+                format_args!("a freed block could not be returned to the driver yet: {error}"),
             );
         }
     }

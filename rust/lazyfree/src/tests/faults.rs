@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Rig, S1, variants};
 use crate::device::simulated::SimulatedDevice;
+use crate::transfer::{Direction, Staging};
 use crate::units::{GIB, MIB};
 use crate::{Error, Pool, Stream};
 
@@ -61,6 +62,15 @@ fn after_a_reset_a_pool_hands_out_only_memory_that_is_there_and_closes_cleanly()
                 match rig.allocate_with(crate::Request::new(size).on(stream)) {
                     Ok(address) => rig.gpu.touch_from_host(address, size, 1),
                     Err(error) => assert!(error.to_string().contains("was reset"), "{error}"),
+                }
+            }
+            // Nothing may touch host memory that the reset has freed: not a view, and not staging.
+            for address in kept {
+                let mut host = |_, _| panic!("a piece was lent");
+                let place = rig.transfers().place(address, 0);
+                let copied = place.exchange(&Staging::default(), MIB, Direction::ToDevice, 1, &mut host);
+                for outcome in [rig.transfers().view(address, 0, MIB).map(drop), copied] {
+                    assert!(outcome.unwrap_err().to_string().contains("was reset"));
                 }
             }
             kept.into_iter().zip(streams).for_each(|(address, stream)| rig.free_on(address, stream).unwrap());

@@ -199,3 +199,24 @@ fn a_view_keeps_its_memory_when_the_pool_closes() {
     let rig = Rig::new(Pool::builder());
     assert!(matches!(rig.transfers().view(rig.take(1, Stream::DEFAULT), 0, 1), Err(Error::Unsupported(_))));
 }
+
+#[test]
+fn a_block_whose_uses_a_capture_follows_is_held_until_the_graph_is_gone() {
+    let rig = Rig::new(Pool::builder());
+    let stream = rig.stream(S1, true);
+    let (followed, own, other) =
+        (rig.allocate(MIB).unwrap(), rig.take(MIB, stream), rig.allocate(MIB).unwrap());
+    let held = || [followed, own, other].map(|address| rig.is_held(address).unwrap());
+    let scope = rig.begin_capture(&[stream]).unwrap();
+    for capturing in [false, false, true] {
+        rig.gpu.set_capturing(S1, capturing);
+        rig.transfers().follow_uses(followed, Some(stream)).unwrap();
+    }
+    assert_eq!(held(), [true, true, false]);
+    rig.gpu.set_capturing(S1, false);
+    rig.end_capture(&scope);
+    assert_eq!(held(), [true, false, false]);
+    rig.release_capture(&scope);
+    assert_eq!(held(), [false; 3]);
+    rig.finish();
+}

@@ -108,13 +108,14 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// The work queued so far on the block's stream, and on those declared for it.
-    pub fn work_so_far(&self) -> Fences {
+    /// The work queued so far on the block's stream, and on those declared for it. A graph that is still being
+    /// captured has queued none.
+    pub fn work_so_far(&self, in_capture: Option<&Hold>) -> Fences {
         let (arenas, order) = (self.pool.arenas, self.pool.arenas.order());
         let declared = self.home.lock().users(self.address).and_then(|users| {
             // Any hold but this claim's may be that of a graph, which runs on any stream.
-            let is_known =
-                !users.any_stream && !users.launched && users.holds.iter().all(|it| *it == self.hold);
+            let is_idle = |hold| hold == &self.hold || Some(hold) == in_capture;
+            let is_known = !users.any_stream && !users.launched && users.holds.iter().all(is_idle);
             is_known.then(|| users.streams.clone())
         });
         let behind = |mut fences: Fences, id| {

@@ -42,21 +42,21 @@ struct Exchange<'a> {
 
 impl Place<'_> {
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.require_apart(bytes)?;
+        self.require_apart(bytes.as_ptr().addr() as u64, bytes.len() as u64)?;
         let device = self.pool.device();
         self.pool.run(Work::Copy, *self, bytes.len() as u64, |at, stream| device.write(at, bytes, stream))
     }
 
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
-        self.require_apart(bytes)?;
+        self.require_apart(bytes.as_ptr().addr() as u64, bytes.len() as u64)?;
         let device = self.pool.device();
         self.pool.run(Work::Copy, *self, bytes.len() as u64, |at, stream| device.read(at, bytes, stream))
     }
 
     /// The caller's memory may be a view of the block, and the driver does not say what an overlap gives.
-    fn require_apart(&self, bytes: &[u8]) -> Result<()> {
+    pub fn require_apart(&self, host: u64, size: u64) -> Result<()> {
         let start = self.address.wrapping_add(self.offset);
-        let is_near = start.abs_diff(bytes.as_ptr().addr() as u64) < bytes.len() as u64;
+        let is_near = start.abs_diff(host) < size;
         if is_near && self.pool.device().host_memory(start).is_some() { Err(overlapping()) } else { Ok(()) }
     }
 

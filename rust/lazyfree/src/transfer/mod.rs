@@ -105,6 +105,9 @@ impl<'a> Transfers<'a> {
     /// Keeps the memory under a range of a pinned or managed block addressable, even once the pool has closed.
     pub fn view(&self, address: u64, offset: u64, size: u64) -> Result<Arc<HostMemory>> {
         let _claim = Claim::new(self.place(address, offset), size)?;
+        if self.device().was_reset() {
+            return Err(crate::DriverError::reset().into());
+        }
         let why = "the host cannot address device memory; use a pool of pinned or managed memory";
         let memory = self.device().host_memory(address).ok_or_else(|| Error::Unsupported(why.to_owned()))?;
         if memory.kind() == MemoryKind::Managed && !self.device().shares_managed_memory() {

@@ -3,7 +3,7 @@
 use super::{Claim, Place, Ticket, Tickets, Transfers, Work, overlapping, would_break_capture};
 use crate::arena::Pin;
 use crate::arenas::Open;
-use crate::device::DriverResult;
+use crate::device::{DriverResult, LEGACY};
 use crate::order::{Fences, Hold, Lane};
 use crate::units::GRANULE;
 use crate::{Error, Result, Stream};
@@ -84,10 +84,12 @@ impl<'a> Transfers<'a> {
     pub fn follow_uses(&self, address: u64, stream: Option<Stream>) -> Result<()> {
         let visit = stream.map(|stream| Visit::new(*self, stream)).transpose()?;
         let Some(claim) = Claim::of_block(*self, address)? else { return Ok(()) };
-        let work = claim.work_so_far();
+        let work = claim.work_so_far(visit.as_ref().and_then(|visit| visit.graph.as_ref()));
         let Some(visit) = visit else { return self.arenas.order().wait_on_host(&work) };
         claim.declare(visit.lane(), visit.graph.as_ref());
-        self.put_behind(visit.lane(), &work)
+        // A graph cannot wait for work outside it.
+        let is_captured = visit.lane().handle != LEGACY && self.device().is_capturing(visit.lane().handle)?;
+        if is_captured { Ok(()) } else { self.put_behind(visit.lane(), &work) }
     }
 
     /// Every simulated pool has a device of its own, and all of them count as one GPU.

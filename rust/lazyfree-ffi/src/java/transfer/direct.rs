@@ -10,20 +10,27 @@ use jni::{Env, jni_sig, jni_str};
 /// A JDK that has no such fields has no plain buffers either, as far as this can tell.
 static TIES: OnceLock<Option<[JFieldID; 2]>> = OnceLock::new();
 
-/// The address of a direct buffer that has neither tie.
-pub fn plain_address(env: &mut Env, buffer: &JByteBuffer) -> jni::errors::Result<Option<u64>> {
+/// Where a direct buffer starts, though the memory may be gone. A heap buffer has no address.
+pub fn address(env: &Env, buffer: &JByteBuffer) -> Option<u64> {
     // SAFETY: the environment is this thread's, and the reference is valid. A heap buffer gives null.
     let address = unsafe { ((**env.get_raw()).v1_4.GetDirectBufferAddress)(env.get_raw(), buffer.as_raw()) };
-    let ties = (!address.is_null())
-        .then(|| TIES.get_or_init(|| find_ties(env).inspect_err(|_| env.exception_clear()).ok()));
-    let Some(Some(ties)) = ties else { return Ok(None) };
+    (!address.is_null()).then_some(address as u64)
+}
+
+/// Whether a buffer has neither tie.
+///
+/// # Safety
+/// The buffer is direct.
+pub unsafe fn is_plain(env: &mut Env, buffer: &JByteBuffer) -> jni::errors::Result<bool> {
+    let ties = TIES.get_or_init(|| find_ties(env).inspect_err(|_| env.exception_clear()).ok());
+    let Some(ties) = ties else { return Ok(false) };
     for &tie in ties {
         // SAFETY: every direct buffer is a `MappedByteBuffer`, so it has both fields, and they hold objects.
         if !unsafe { env.get_field_unchecked(buffer, tie, JavaType::Object) }?.l()?.is_null() {
-            return Ok(None);
+            return Ok(false);
         }
     }
-    Ok(Some(address as u64))
+    Ok(true)
 }
 
 fn find_ties(env: &mut Env) -> jni::errors::Result<[JFieldID; 2]> {

@@ -140,22 +140,20 @@ pub extern "system" fn copy_buffer(
     };
     with_env(env, |env| {
         let (link, mut outcome) = (link(handle), Ok(()));
-        if let Some(start) = direct::plain_address(env, &buffer)? {
-            let place = link.place(address, offset, own);
-            // SAFETY: the reference keeps a plain buffer's memory, and Java has checked the range and the access.
-            return Ok(unsafe { copy_raw(place, start + position as u64, length as u64, to_device) }?);
+        let place = link.place(address, offset, own);
+        if let Some(start) = direct::address(env, &buffer).map(|first| first + position as u64) {
+            // SAFETY: only a direct buffer has an address.
+            if unsafe { direct::is_plain(env, &buffer) }? {
+                // SAFETY: the reference keeps a plain buffer's memory, and Java has checked the range and the access.
+                return Ok(unsafe { copy_raw(place, start, length as u64, to_device) }?);
+            }
+            place.require_apart(start, length as u64)?;
         }
         let mut host = |at, piece| {
             outcome = env.with_local_frame(4, |env| put(env, at, piece));
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        link.place(address, offset, own).exchange(
-            &link.staging,
-            length as u64,
-            direction(to_device),
-            1,
-            &mut host,
-        )?;
+        place.exchange(&link.staging, length as u64, direction(to_device), 1, &mut host)?;
         Ok(outcome?)
     });
 }

@@ -164,9 +164,10 @@ impl HeapSupply {
                 Ok(Some(_)) => {}
                 Ok(None) => return,
                 Err(error) => {
-                    return log::warn!(
-                        "{}: could not get under the cap on idle memory: {error}",
-                        self.settings.name
+                    return crate::repeats::warn(
+                        self.settings.name.as_str(),
+                        "idle cap",
+                        format_args!("could not get under the cap on idle memory: {error}"),
                     );
                 }
             }

@@ -1,7 +1,7 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.Logs;
-import java.lang.System.Logger.Level;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLongFieldUpdater;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
@@ -9,7 +9,8 @@ import org.jspecify.annotations.Nullable;
 /**
  * The allocation under a buffer and its slices, which whoever lets go of it last frees.
  *
- * <p>It watches the first buffer, which every slice refers to. So when that is collected, they all are.
+ * <p>It watches the first buffer, and a {@link Slice} watches each other one. It is reachable from a static field, so
+ * nothing that it refers to may lead to the pool.
  */
 final class Block extends Watchlist.Entry {
     /** The shares in the block, which one number counts. The first buffer's is set once that has closed. */
@@ -33,7 +34,10 @@ final class Block extends Watchlist.Entry {
     private static final class Extras {
         private final PendingTransfers pending = new PendingTransfers();
         private volatile @Nullable Throwable origin;
-        private volatile @Nullable IntConsumer watcher;
+        private final AtomicInteger storeViews = new AtomicInteger();
+        private final AtomicBoolean leakReported = new AtomicBoolean();
+        /** Whether the pool has a watcher for the block. */
+        private volatile boolean watched;
         private int hostViews;
     }
 
@@ -61,7 +65,7 @@ final class Block extends Watchlist.Entry {
                 return false;
             }
         }
-        released(pool, before | FIRST_CLOSED, true);
+        released(pool, before | FIRST_CLOSED);
         return true;
     }
 
@@ -77,40 +81,59 @@ final class Block extends Watchlist.Entry {
     }
 
     void release(GpuPool pool, long share) {
-        released(pool, SHARES.addAndGet(this, -share), share != COPY);
+        released(pool, SHARES.addAndGet(this, -share));
     }
 
-    private void released(GpuPool pool, long left, boolean wasView) {
-        IntConsumer watcher = watcher();
+    /** For an object that was collected, perhaps with its pool. */
+    void release(@Nullable GpuPool pool, NativePool core, long share) {
+        if (pool != null) {
+            release(pool, share);
+        } else if (SHARES.addAndGet(this, -share) == FIRST_CLOSED) {
+            unlist();
+            core.freeUnlessClosed(address);
+        }
+    }
+
+    private void released(GpuPool pool, long left) {
+        IntConsumer watcher = watcher(pool);
         if (left == FIRST_CLOSED) {
             unlist();
             try {
                 pool.freeBuffer(address);
             } finally {
                 if (watcher != null) {
+                    pool.watchers().remove(this);
                     watcher.accept(0);
                 }
             }
-        } else if (watcher != null && wasView && views(left) > 0) {
+        } else if (watcher != null) {
             watcher.accept(views(left));
         }
     }
 
-    private static long buffers(long shares) {
-        return shares % HOST_VIEWS / SLICE + 1 - (shares & FIRST_CLOSED);
-    }
-
+    /** The open buffers and the copies in progress, and one for all host views. */
     private static int views(long shares) {
-        return (int) Math.min(Integer.MAX_VALUE, buffers(shares) + Long.signum(shares % COPY / HOST_VIEWS));
+        long buffers = shares % HOST_VIEWS / SLICE + 1 - (shares & FIRST_CLOSED);
+        return (int) Math.min(Integer.MAX_VALUE, buffers + Long.signum(shares % COPY / HOST_VIEWS) + shares / COPY);
     }
 
     int views() {
         return views(shares);
     }
 
-    /** Whether only host views keep the block from being freed. */
+    /** Whether only host views keep the block from being freed or spilled. */
     boolean lingers() {
-        return shares == FIRST_CLOSED + HOST_VIEWS;
+        return shares == FIRST_CLOSED + HOST_VIEWS + (isInStore() ? SLICE : 0);
+    }
+
+    /** Counts a spill store's own view in (1) or out (-1). */
+    void countStoreView(int change) {
+        extras().storeViews.addAndGet(change);
+    }
+
+    boolean isInStore() {
+        Extras mine = extras;
+        return mine != null && mine.storeViews.get() > 0;
     }
 
     /** Counts a host view in (1) or out (-1), and returns whether it was the first or the last. */
@@ -123,20 +146,25 @@ final class Block extends Watchlist.Entry {
     }
 
     @Override
-    void collected(@Nullable GpuPool pool) {
-        if (buffers(shares) == 0) {
-            return;
+    void collected(@Nullable GpuPool pool, NativePool core) {
+        if (isFirstOpen() && reportLeak(pool, core) && pool != null) {
+            closeFirst(pool);
         }
+    }
+
+    /** Logs a block's first buffer or slice that was never closed. Returns whether the caller is to close it now. */
+    boolean reportLeak(@Nullable GpuPool pool, NativePool core) {
         boolean frees = pool != null && pool.freesLeaks();
-        if (size > 0) {
+        if (size > 0 && !extras().leakReported.getAndSet(true)) {
             String text = "a DeviceBuffer of " + ByteSize.format(size) + " (" + tag + ") was never closed";
-            Logs.log(Level.WARNING, frees && !pool.isClosed() ? text + ", and is freed now" : text, extras().origin);
+            Warnings.log(core.name(), Warnings.Kind.LEAK,
+                    frees && !pool.isClosed() ? text + ", and is freed now" : text, extras().origin);
         }
         if (frees) {
             // Nobody is left to say where it was used.
             pool.transfers().useAnywhere(address);
-            released(pool, SHARES.updateAndGet(this, all -> all - all % HOST_VIEWS + FIRST_CLOSED), true);
         }
+        return frees;
     }
 
     private Extras extras() {
@@ -158,13 +186,14 @@ final class Block extends Watchlist.Entry {
         extras().origin = origin;
     }
 
-    void watch(IntConsumer watcher) {
-        extras().watcher = watcher;
+    void watch(GpuPool pool, IntConsumer watcher) {
+        pool.watchers().put(this, watcher);
+        extras().watched = true;
     }
 
-    @Nullable IntConsumer watcher() {
+    @Nullable IntConsumer watcher(GpuPool pool) {
         Extras mine = extras;
-        return mine == null ? null : mine.watcher;
+        return mine == null || !mine.watched ? null : pool.watchers().get(this);
     }
 
     PendingTransfers pending() {

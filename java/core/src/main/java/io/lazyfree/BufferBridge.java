@@ -2,6 +2,8 @@ package io.lazyfree;
 
 import io.lazyfree.internal.buffers.Bridge;
 import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.spilling.UnnamedFile;
+import java.io.IOException;
 import java.nio.file.Path;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
@@ -17,12 +19,12 @@ final class BufferBridge extends Bridge {
 
     @Override
     public void watch(DeviceBuffer view, IntConsumer watcher) {
-        view.block.watch(watcher);
+        view.block.watch(view.pool, watcher);
     }
 
     @Override
     public @Nullable IntConsumer watcher(DeviceBuffer view) {
-        return view.block.watcher();
+        return view.block.watcher(view.pool);
     }
 
     @Override
@@ -47,17 +49,44 @@ final class BufferBridge extends Bridge {
 
     @Override
     public DeviceBuffer view(DeviceBuffer buffer, GpuStream stream) {
-        return buffer.view(0, buffer.size(), stream);
+        return buffer.view(0, buffer.size(), stream, Part.Role.ACQUIRED);
+    }
+
+    @Override
+    public DeviceBuffer storeView(DeviceBuffer buffer) {
+        return buffer.view(0, buffer.size(), buffer.stream(), Part.Role.STORED);
     }
 
     @Override
     public DeviceBuffer take(DeviceBuffer buffer) {
-        DeviceBuffer heir = view(buffer, buffer.stream());
+        DeviceBuffer heir = storeView(buffer);
         if (!buffer.closeOnce()) {
             heir.close();
             throw Block.closed();
         }
+        Part.declareOwnStream(heir);
         return heir;
+    }
+
+    @Override
+    public boolean isHeld(DeviceBuffer view) {
+        return view.pool.core().isHeld(view.block.address);
+    }
+
+    @Override
+    public void freeCollected(GpuPool pool) {
+        pool.watchlist().sweep();
+    }
+
+    @Override
+    public void reportDroppedStore(GpuPool pool) {
+        String text = pool.name() + ": a SpillStore was never closed, and is closed now";
+        Warnings.log(pool.name(), Warnings.Kind.DROPPED_STORE, text, null);
+    }
+
+    @Override
+    public UnnamedFile unnamedFile(Path directory) throws IOException {
+        return new NativeFile(directory);
     }
 
     @Override

@@ -1,9 +1,12 @@
 package io.lazyfree;
 
 import io.lazyfree.internal.buffers.Bridge;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Owns buffers, and closes them together.
@@ -29,10 +32,23 @@ public final class BufferScope implements AutoCloseable {
 
     private final GpuStream stream;
     private final Bridge.ScopeOwner owner;
-    /** The oldest first, with some that have been closed or kept. It is the lock too, and guards their scope. */
-    private final List<DeviceBuffer> members = new ArrayList<>();
+    /** The oldest first, with some that have been closed or kept. It is the lock too, and guards the members. */
+    private final List<Member> members = new ArrayList<>();
+    private final Reference<BufferScope> self = new WeakReference<>(this);
     private int nextSearch = FEW;
     private volatile boolean closed;
+
+    /** Ties a buffer to its scope, so that neither a kept buffer nor a dropped scope stays reachable through it. */
+    static final class Member {
+        private final Reference<BufferScope> scope;
+        /** Null once it has been kept. */
+        private @Nullable DeviceBuffer buffer;
+
+        private Member(Reference<BufferScope> scope, DeviceBuffer buffer) {
+            this.scope = scope;
+            this.buffer = buffer;
+        }
+    }
 
     BufferScope(GpuPool pool, GpuStream stream, Bridge.ScopeOwner owner) {
         pool.open();
@@ -77,16 +93,21 @@ public final class BufferScope implements AutoCloseable {
         return adopt(owner.allocate(bytes, stream, tag));
     }
 
+    static @Nullable BufferScope of(DeviceBuffer buffer) {
+        Member member = buffer.member;
+        return member == null ? null : member.scope.get();
+    }
+
     /** Takes in a new buffer, or closes it and throws if the scope has closed meanwhile. */
     DeviceBuffer adopt(DeviceBuffer buffer) {
         synchronized (members) {
             if (!closed) {
                 if (members.size() >= nextSearch) {
-                    members.removeIf(member -> member.scope != this || !member.isOpen());
+                    members.removeIf(member -> member.buffer == null || !member.buffer.isOpen());
                     nextSearch = Math.max(FEW, 2 * members.size());
                 }
-                members.add(buffer);
-                buffer.scope = this;
+                buffer.member = new Member(self, buffer);
+                members.add(buffer.member);
                 return buffer;
             }
         }
@@ -104,14 +125,16 @@ public final class BufferScope implements AutoCloseable {
      */
     public DeviceBuffer keep(DeviceBuffer buffer) {
         synchronized (members) {
+            Member member = buffer.member;
             if (closed) {
                 throw closedScope();
-            } else if (buffer.scope != this) {
+            } else if (member == null || member.scope != self) {
                 throw new IllegalArgumentException("the buffer is not of this scope, or has been kept already");
             } else if (!buffer.isOpen()) {
                 throw Block.closed();
             }
-            buffer.scope = null;
+            member.buffer = null;
+            buffer.member = null;
         }
         owner.kept(buffer);
         return buffer;
@@ -130,14 +153,14 @@ public final class BufferScope implements AutoCloseable {
             }
             closed = true;
         }
-        // Nothing else changes the list or its buffers' scope from here on.
+        // Nothing else changes the list or its members from here on.
         RuntimeException failure = null;
         try {
             while (!members.isEmpty()) {
-                DeviceBuffer member = members.remove(members.size() - 1);
+                DeviceBuffer buffer = members.remove(members.size() - 1).buffer;
                 try {
-                    if (member.scope == this) {
-                        member.close();
+                    if (buffer != null) {
+                        buffer.close();
                     }
                 } catch (RuntimeException e) {
                     if (failure == null) {

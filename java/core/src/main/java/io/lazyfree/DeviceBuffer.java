@@ -5,7 +5,6 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
@@ -25,14 +24,11 @@ public final class DeviceBuffer implements AutoCloseable {
     final GpuPool pool;
     final Block block;
     /** Only that scope changes it. */
-    @Nullable BufferScope scope;
+    BufferScope.@Nullable Member member;
 
     private final GpuStream stream;
     /** Null in the buffer that the block was allocated as. That one is kept small, and the block knows the rest. */
     private final @Nullable Part part;
-
-    /** A slice's place in its block. */
-    private record Part(DeviceBuffer first, long offset, long size, AtomicBoolean closed) {}
 
     DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag, Watchlist watchlist) {
         this.pool = pool;
@@ -42,12 +38,12 @@ public final class DeviceBuffer implements AutoCloseable {
         watchlist.add(block);
     }
 
-    private DeviceBuffer(DeviceBuffer parent, long offset, long size, GpuStream stream) {
-        DeviceBuffer first = parent.part == null ? parent : parent.part.first;
+    private DeviceBuffer(DeviceBuffer parent, long offset, long size, GpuStream stream, Part.Role role) {
         this.pool = parent.pool;
         this.stream = stream;
-        this.part = new Part(first, parent.offset() + offset, size, new AtomicBoolean());
         this.block = parent.block;
+        GpuStream home = parent.part == null ? parent.stream : parent.part.home;
+        this.part = new Part(this, parent, parent.offset() + offset, size, home, role);
     }
 
     /**
@@ -84,8 +80,8 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IndexOutOfBoundsException if the range is not within this buffer
      */
     public DeviceBuffer slice(long offset, long length) {
-        BufferScope owner = scope;
-        DeviceBuffer slice = view(offset, length, stream);
+        BufferScope owner = BufferScope.of(this);
+        DeviceBuffer slice = view(offset, length, stream, Part.Role.SLICE);
         return owner == null ? slice : owner.adopt(slice);
     }
 
@@ -113,6 +109,7 @@ public final class DeviceBuffer implements AutoCloseable {
      *
      * @return a direct buffer of the same bytes, in the device's byte order
      * @throws UnsupportedOperationException for device memory, or for 2 GiB or more, which take a view for each slice
+     * @throws GpuDriverException if the device has been reset, which frees such memory
      */
     public ByteBuffer hostView() {
         long size = size();
@@ -423,11 +420,11 @@ public final class DeviceBuffer implements AutoCloseable {
     }
 
     /** A slice that belongs to no scope. */
-    DeviceBuffer view(long start, long length, GpuStream own) {
+    DeviceBuffer view(long start, long length, GpuStream own, Part.Role role) {
         Copies.requireRange(this, start, length);
-        requireOpen();
-        DeviceBuffer view = new DeviceBuffer(this, start, length, own);
-        block.retain(Block.SLICE);
+        retain(Block.SLICE);
+        DeviceBuffer view = new DeviceBuffer(this, start, length, own, role);
+        Reference.reachabilityFence(this);
         return view;
     }
 
@@ -438,13 +435,22 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** The token of its stream, if that is not the one that the block was allocated on. */
     long otherStream() {
-        return part == null || stream == part.first.stream ? Native.NO_STREAM : stream.token;
+        return part == null || stream == part.home ? Native.NO_STREAM : stream.token;
     }
 
-    /** Keeps the block from being freed until {@link #unpin}. */
+    /** Keeps the block from being freed or spilled until {@link #unpin}. */
     void pin() {
+        retain(Block.COPY);
+    }
+
+    private void retain(long share) {
         requireOpen();
-        block.retain(Block.COPY);
+        block.retain(share);
+        // If it has closed in between, a store may have found the block idle, and be moving it.
+        if (!isOpen()) {
+            block.release(pool, share);
+            throw Block.closed();
+        }
     }
 
     void unpin() {
@@ -454,7 +460,7 @@ public final class DeviceBuffer implements AutoCloseable {
     }
 
     boolean isOpen() {
-        return part == null ? block.isFirstOpen() : !part.closed.get();
+        return part == null ? block.isFirstOpen() : part.isOpen();
     }
 
     private void requireOpen() {
@@ -475,10 +481,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Returns whether this call closed it. */
     boolean closeOnce() {
-        boolean wasOpen = part == null ? block.closeFirst(pool) : !part.closed.getAndSet(true);
-        if (wasOpen && part != null) {
-            block.release(pool, Block.SLICE);
-        }
+        boolean wasOpen = part == null ? block.closeFirst(pool) : part.close(this);
         Reference.reachabilityFence(this);
         return wasOpen;
     }

@@ -6,8 +6,10 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.IntConsumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -33,13 +35,17 @@ public final class GpuPool implements AutoCloseable {
     private final Onlookers onlookers;
     private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
     private final AtomicBoolean closed = new AtomicBoolean();
-    private final Watchlist watchlist = new Watchlist(this);
-    private final HostViews views = new HostViews(watchlist);
+    private final Watchlist watchlist;
+    private final HostViews views;
+    /** Kept here and not in their blocks, since they refer to the pool. */
+    private final Map<Block, IntConsumer> watchers = new ConcurrentHashMap<>();
     private final NativeTransfers transfers;
     private volatile boolean freesLeaks;
 
     GpuPool(NativePool core, boolean debug) {
         this.core = core;
+        this.watchlist = new Watchlist(this, core);
+        this.views = new HostViews(watchlist);
         this.transfers = new NativeTransfers(core);
         this.spiller = new Spiller(this);
         this.onlookers = new Onlookers(core, spiller, debug);
@@ -453,6 +459,14 @@ public final class GpuPool implements AutoCloseable {
 
     NativeTransfers transfers() {
         return transfers;
+    }
+
+    Watchlist watchlist() {
+        return watchlist;
+    }
+
+    Map<Block, IntConsumer> watchers() {
+        return watchers;
     }
 
     HostViews views() {

@@ -44,7 +44,7 @@ final class HostViews {
         return view.order(ByteOrder.nativeOrder());
     }
 
-    /** Whether collecting garbage might free a block. */
+    /** Whether collecting garbage might free a block, or let a store spill one. */
     boolean anyLingers() {
         return everUsed && watchlist.visitAll(entry -> entry instanceof Lease lease && lease.block.lingers());
     }
@@ -52,7 +52,7 @@ final class HostViews {
     /** Lets go of the blocks, so that a closing pool does not report those whose buffers were closed. */
     void giveUpShares(GpuPool pool) {
         if (everUsed) {
-            watchlist.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool));
+            watchlist.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool, pool.core()));
         }
     }
 
@@ -71,23 +71,21 @@ final class HostViews {
             this.will = Afterlife.dispose(view, Afterlife.Kind.VIEW, handle);
         }
 
-        boolean giveUpShare(GpuPool pool) {
+        boolean giveUpShare(@Nullable GpuPool pool, NativePool core) {
             boolean wasLast = hasShare.getAndSet(false) && block.countHostView(-1);
             if (wasLast) {
                 heldBytes.addAndGet(-block.size);
-                block.release(pool, Block.HOST_VIEWS);
+                block.release(pool, core, Block.HOST_VIEWS);
             }
             return wasLast;
         }
 
         @Override
-        void collected(@Nullable GpuPool pool) {
+        void collected(@Nullable GpuPool pool, NativePool core) {
             if (Afterlife.revoke(will)) {
                 Native.viewDispose(handle);
             }
-            if (pool != null) {
-                giveUpShare(pool);
-            }
+            giveUpShare(pool, core);
         }
     }
 }

@@ -1,9 +1,7 @@
 package io.lazyfree;
 
 import io.lazyfree.internal.observing.FlightEvents;
-import io.lazyfree.internal.observing.Logs;
 import io.lazyfree.internal.spilling.Wanted;
-import java.lang.System.Logger.Level;
 
 /**
  * A pool as lent to native code, which calls the private methods from any thread and refers to this object weakly.
@@ -41,7 +39,8 @@ final class Loan {
         } catch (RuntimeException e) {
             // Native code gets only the text.
             if (!pool.isClosed()) {
-                Logs.log(Level.WARNING, pool.name() + ": spilling for native code failed", e);
+                String text = pool.name() + ": spilling for native code failed";
+                Warnings.log(pool.name(), Warnings.Kind.FAILED_SPILL, text, e);
             }
             throw e;
         }

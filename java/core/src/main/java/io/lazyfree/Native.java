@@ -3,6 +3,7 @@ package io.lazyfree;
 import io.lazyfree.internal.loading.Afterlife;
 import io.lazyfree.internal.loading.NativeLoader;
 import io.lazyfree.internal.observing.Logs;
+import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
@@ -70,8 +71,16 @@ final class Native {
         }
     }
 
-    /** Logs what native code has queued. Each record begins with the name of its level and a space. */
+    /** Logs what native code has queued, and later any summary of repeated warnings that is to come. */
     static void passOnLog() {
+        if (isSuppressing()) {
+            Warnings.expectSummary();
+        }
+        drainLog();
+    }
+
+    /** Each record begins with the name of its level and a space. */
+    static void drainLog() {
         for (String record = takeLog(); record != null; record = takeLog()) {
             int space = record.indexOf(' ');
             Logs.log(Level.valueOf(record.substring(0, space)), record.substring(space + 1), null);
@@ -82,6 +91,14 @@ final class Native {
     private static native void start(Class<?> afterlife);
 
     private static native @Nullable String takeLog();
+
+    /** Returns whether to log a warning. Otherwise it is counted in a summary. */
+    static native boolean admitWarning(String pool, String kind, int burst, String text);
+
+    private static native boolean isSuppressing();
+
+    /** Queues the summaries that are not yet due. */
+    static native void flushSummaries();
 
     /** The names of a table's columns, parted by commas. */
     static native String columns(String table);
@@ -127,6 +144,8 @@ final class Native {
     static native long sizeOf(long pool, long address);
 
     static native void useOn(long pool, long address, long stream);
+
+    static native boolean isHeld(long pool, long address);
 
     static native long register(long pool, long stream);
 
@@ -190,6 +209,18 @@ final class Native {
     static native ByteBuffer viewCreate(long transfers, long address, long offset, int length, long[] lease);
 
     static native void viewDispose(long lease);
+
+    static native long fileCreate(String directory) throws IOException;
+
+    static native void fileWrite(long file, long position, byte[] bytes, int length) throws IOException;
+
+    static native void fileRead(long file, long position, byte[] bytes, int length) throws IOException;
+
+    static native void fileDiscard(long file, long position, long length);
+
+    static native void fileTruncate(long file, long length);
+
+    static native void fileClose(long file);
 
     static native long cacheCreate(long maxBytes);
 

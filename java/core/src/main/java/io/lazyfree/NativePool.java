@@ -21,6 +21,7 @@ final class NativePool {
     private final long handle;
     private final String settings;
     private final String name;
+    private volatile boolean closed;
 
     /** Takes the settings as names and values, each ended by a NUL. */
     NativePool(String settings) {
@@ -65,6 +66,13 @@ final class NativePool {
         freed(Native.freeGuarded(handle, address));
     }
 
+    /** For a pool whose Java side has been collected. */
+    void freeUnlessClosed(long address) {
+        if (!closed) {
+            freeGuarded(address);
+        }
+    }
+
     private void freed(boolean hasLogRecords) {
         Reference.reachabilityFence(this);
         if (hasLogRecords) {
@@ -81,6 +89,12 @@ final class NativePool {
     void useOn(long address, long stream) {
         Native.useOn(handle, address, stream);
         Reference.reachabilityFence(this);
+    }
+
+    boolean isHeld(long address) {
+        boolean held = Native.isHeld(handle, address);
+        Reference.reachabilityFence(this);
+        return held;
     }
 
     void fill(long address, byte value) {
@@ -197,6 +211,7 @@ final class NativePool {
     }
 
     void close() {
+        closed = true;
         Native.poolClose(handle);
         collectNews();
     }

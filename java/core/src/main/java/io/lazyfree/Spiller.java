@@ -97,7 +97,7 @@ final class Spiller implements Spilling {
                 return tasks.await(wanted, new Shortage(result).refusal(), () -> tryAgain(wanted));
             }
         }
-        result = collectIfShort(wanted, first, result);
+        result = collectIfShort(wanted, first, result, true);
         if (result < 0) {
             throw deliver(explain(wanted, new Shortage(result).refusal()));
         }
@@ -106,16 +106,21 @@ final class Spiller implements Spilling {
 
     /** Returns an address, or the bits of the last shortage. Native code records its own failures. */
     long recoverForNativeCode(Wanted wanted, Shortage first) {
-        return isInHandler() ? first.bits() : collectIfShort(wanted, first, spill(wanted, first, false));
+        return isInHandler() ? first.bits() : collectIfShort(wanted, first, spill(wanted, first, false), false);
     }
 
     private long retry(Wanted wanted) {
         return pool.core().allocate(wanted.bytes(), wanted.stream(), wanted.tag());
     }
 
-    private long collectIfShort(Wanted wanted, Shortage first, long result) {
+    private long collectIfShort(Wanted wanted, Shortage first, long result, boolean forJava) {
         boolean mayHelp = result < 0 && first.neededBytes() > 0 && !first.isInjected();
-        return mayHelp && pool.collectLeaks() ? retry(wanted) : result;
+        if (!mayHelp || !pool.collectLeaks()) {
+            return result;
+        }
+        // What was collected may have kept a store from spilling.
+        long again = retry(wanted);
+        return again < 0 && !isInHandler() ? spill(wanted, new Shortage(again), forJava) : again;
     }
 
     private long tryAgain(Wanted wanted) {

@@ -1,8 +1,6 @@
 package io.lazyfree;
 
 import io.lazyfree.internal.loading.Afterlife;
-import io.lazyfree.internal.observing.Logs;
-import java.lang.System.Logger.Level;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.WeakReference;
 import java.util.ArrayDeque;
@@ -37,10 +35,13 @@ final class Watchlist {
     private final Stripe[] stripes = new Stripe[STRIPES];
     /** Weak, since a pool's spill handlers may refer to its buffers. */
     private final WeakReference<GpuPool> pool;
+    /** It outlasts the pool by one sweep, which frees what a spill store had. */
+    private final NativePool core;
     private final AtomicBoolean started = new AtomicBoolean();
     private final ReentrantLock sweeping = new ReentrantLock();
 
-    Watchlist(GpuPool pool) {
+    Watchlist(GpuPool pool, NativePool core) {
+        this.core = core;
         this.pool = new WeakReference<>(pool);
         for (int i = 0; i < STRIPES; i++) {
             stripes[i] = new Stripe();
@@ -58,7 +59,7 @@ final class Watchlist {
         }
 
         /** Called once, with the pool unless that has been collected too. */
-        abstract void collected(@Nullable GpuPool pool);
+        abstract void collected(@Nullable GpuPool pool, NativePool core);
 
         @Override
         public final void run() {
@@ -193,6 +194,11 @@ final class Watchlist {
     /** Runs the garbage collector, and deals with what it found before returning. */
     void collectNow() {
         System.gc();
+        sweep();
+    }
+
+    /** Deals with what has been collected so far. */
+    void sweep() {
         try {
             if (sweeping.tryLock() || sweeping.tryLock(PATIENCE_SECONDS, TimeUnit.SECONDS)) {
                 sweepAndUnlock();
@@ -225,9 +231,9 @@ final class Watchlist {
         }
         entry.unlist();
         try {
-            entry.collected(pool.get());
+            entry.collected(pool.get(), core);
         } catch (RuntimeException e) {
-            Logs.log(Level.WARNING, "could not free a block that was collected", e);
+            Warnings.log(core.name(), Warnings.Kind.FAILED_FREE, "could not free a block that was collected", e);
         }
         return true;
     }

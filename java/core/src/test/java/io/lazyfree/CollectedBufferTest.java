@@ -7,6 +7,7 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.net.URL;
 import java.net.URLClassLoader;
@@ -15,6 +16,8 @@ import java.util.concurrent.Phaser;
 import java.util.logging.Level;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** What becomes of buffers that nobody closed, and of the records of those that somebody did. */
 class CollectedBufferTest {
@@ -92,6 +95,32 @@ class CollectedBufferTest {
         try (DeviceBuffer buffer = tagged(pool, 8, "sliced")) {
             buffer.slice(0, 4);
         }
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"closed slice", "closed parent", "open scope", "closed member"})
+    void whatIsStillReferencedHidesNoLeak(String holder) {
+        try (GpuPool pool = freeingLeaks()) {
+            Object held = leakBehind(pool, holder);
+            pool.buffer(4 * MIB).close();
+            Reference.reachabilityFence(held);
+        }
+    }
+
+    private static Object leakBehind(GpuPool pool, String holder) {
+        BufferScope scope = pool.scope();
+        DeviceBuffer buffer = scope.buffer(2 * MIB);
+        DeviceBuffer closed = switch (holder) {
+            case "closed slice" -> scope.keep(buffer).slice(0, 8);
+            case "closed parent" -> {
+                scope.keep(buffer).slice(0, 8);
+                yield buffer;
+            }
+            case "closed member" -> scope.buffer(8);
+            default -> scope.keep(buffer).slice(0, 0);
+        };
+        closed.close();
+        return holder.equals("open scope") ? scope : closed;
     }
 
     @Test

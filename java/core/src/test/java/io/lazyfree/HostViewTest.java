@@ -8,9 +8,11 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
 import java.util.logging.Level;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
@@ -48,6 +50,25 @@ class HostViewTest {
             assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyToAddress(buffer.address(), 2, 1))
                     .withMessageContaining("overlap");
             buffer.copyFrom(view.slice(0, 2), 2);
+            assertThat(view).isEqualTo(ByteBuffer.wrap(new byte[] {1, 2, 1, 2}));
+        }
+    }
+
+    @Tag("jdk24")
+    @ParameterizedTest
+    @EnumSource(names = {"PINNED_HOST", "MANAGED"})
+    void soIsOneWhoseViewHasPassedThroughAMemorySegment(MemoryKind kind) throws ReflectiveOperationException {
+        // The tests are compiled for Java 17, which has no segments.
+        Class<?> segments = Class.forName("java.lang.foreign.MemorySegment");
+        try (GpuPool pool = simulated().memory(kind).build(); DeviceBuffer buffer = pool.buffer(4)) {
+            Object segment = segments.getMethod("ofBuffer", Buffer.class).invoke(null, buffer.hostView());
+            ByteBuffer view = (ByteBuffer) segments.getMethod("asByteBuffer").invoke(segment);
+            view.put(0, new byte[] {1, 2, 3, 4});
+            assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyFrom(view.slice(0, 2), 1))
+                    .withMessageContaining("overlap");
+            assertThatIllegalArgumentException().isThrownBy(() -> buffer.copyTo(view.duplicate().position(2), 1))
+                    .withMessageContaining("overlap");
+            buffer.copyTo(view.duplicate().position(2), 0);
             assertThat(view).isEqualTo(ByteBuffer.wrap(new byte[] {1, 2, 1, 2}));
         }
     }

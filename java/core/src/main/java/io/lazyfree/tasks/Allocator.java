@@ -20,7 +20,7 @@ final class Allocator {
     private final Arbiter arbiter;
     private final GpuPool pool;
     private final Spilling spilling;
-    private final List<Tiers> stores = new CopyOnWriteArrayList<>();
+    private final List<StoreHandler> stores = new CopyOnWriteArrayList<>();
 
     Allocator(Arbiter arbiter, GpuPool pool, Spilling spilling) {
         this.arbiter = arbiter;
@@ -28,11 +28,11 @@ final class Allocator {
         this.spilling = spilling;
     }
 
-    void addStore(Tiers store) {
+    void addStore(StoreHandler store) {
         stores.add(store);
     }
 
-    void removeStore(Tiers store) {
+    void removeStore(StoreHandler store) {
         stores.remove(store);
     }
 
@@ -109,7 +109,7 @@ final class Allocator {
 
         /** A store spills only what counts against the full budget. */
         private boolean askStores(OverBudget over) {
-            for (Tiers store : stores) {
+            for (StoreHandler store : stores) {
                 if (store.spill(over.account, over.neededBytes())) {
                     spilling.countSpill();
                     return true;
@@ -125,7 +125,7 @@ final class Allocator {
                 return false;
             }
             handlersFailed = !spilling.askHandlers(
-                    over, handler -> !(handler instanceof Tiers), () -> over.account.kept() < kept);
+                    over, handler -> !(handler instanceof StoreHandler), () -> over.account.kept() < kept);
             return !handlersFailed;
         }
     }

@@ -2,7 +2,8 @@ package io.lazyfree.tasks;
 
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.internal.buffers.Bridge;
-import java.util.concurrent.atomic.AtomicReference;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
 
@@ -11,7 +12,8 @@ final class Block implements IntConsumer {
     final @Nullable Charge charge;
 
     private final Arbiter arbiter;
-    private final AtomicReference<@Nullable Runnable> store = new AtomicReference<>();
+    /** Weak, or the pool would keep a store that was dropped. */
+    private volatile @Nullable Reference<Runnable> store;
 
     Block(Arbiter arbiter, @Nullable Charge charge) {
         this.arbiter = arbiter;
@@ -34,17 +36,26 @@ final class Block implements IntConsumer {
     }
 
     /** Asks for a call whenever one view is left. It returns false if a store has the block already. */
-    boolean enterStore(Runnable onLastView) {
-        return store.compareAndSet(null, onLastView);
+    synchronized boolean enterStore(Runnable onLastView) {
+        if (listener() != null) {
+            return false;
+        }
+        store = new WeakReference<>(onLastView);
+        return true;
+    }
+
+    private @Nullable Runnable listener() {
+        Reference<Runnable> present = store;
+        return present == null ? null : present.get();
     }
 
     void leaveStore() {
-        store.set(null);
+        store = null;
     }
 
     @Override
     public void accept(int viewsLeft) {
-        Runnable onLastView = store.get();
+        Runnable onLastView = listener();
         if (viewsLeft == 1 && onLastView != null) {
             onLastView.run();
         } else if (viewsLeft == 0 && charge != null) {

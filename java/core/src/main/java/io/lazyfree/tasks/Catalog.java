@@ -51,7 +51,7 @@ final class Catalog {
     private void requireOpen(Entry entry) {
         requireOpen();
         if (entry.place == null) {
-            throw new IllegalStateException("the spillable buffer is closed");
+            throw Entry.closed();
         }
     }
 
@@ -67,9 +67,9 @@ final class Catalog {
         });
     }
 
-    /** Notes that the last holder may have let go. */
-    void touch(Entry entry) {
-        locked(() -> refile(entry));
+    /** Notes that the last holder may have let go, and returns whether the entry can be spilled now. */
+    boolean touch(Entry entry) {
+        return locked(() -> isIdleOnDevice(refile(entry)));
     }
 
     /** A view if the entry is on the device. Otherwise the caller must find room and then call {@link #claim}. */
@@ -117,16 +117,20 @@ final class Catalog {
         });
     }
 
-    /** Claims the least recently used of an account's idle buffers on the device. */
+    /** Claims the least recently used of an account's idle buffers on the device that no graph holds. */
     @Nullable Entry claimOnDevice(Account account) {
         return locked(() -> {
             Set<Entry> idle = idleOnDevice.get(account);
-            if (idle == null || closed) {
-                return null;
+            for (int left = idle == null || closed ? 0 : idle.size(); left > 0; left--) {
+                Entry oldest = idle.iterator().next();
+                if (!(oldest.place instanceof OnDevice home && Bridge.get().isHeld(home.buffer()))) {
+                    leavingDevice.add(oldest);
+                    return startMove(oldest);
+                }
+                // It goes last, so that the next search does not begin with it.
+                refile(oldest);
             }
-            Entry oldest = startMove(idle.iterator().next());
-            leavingDevice.add(oldest);
-            return oldest;
+            return null;
         });
     }
 
@@ -201,8 +205,7 @@ final class Catalog {
 
     /** Puts an entry last among the idle ones of its tier, or takes it out if it is not idle. */
     private Entry refile(Entry entry) {
-        boolean free = !entry.moving && entry.size > 0;
-        boolean idle = free && entry.place instanceof OnDevice home && Bridge.get().views(home.buffer()) == 1;
+        boolean idle = isIdleOnDevice(entry);
         for (Account at = entry.account; at != null; at = at.parent) {
             Set<Entry> entries = idleOnDevice.computeIfAbsent(at, key -> new LinkedHashSet<>());
             entries.remove(entry);
@@ -213,10 +216,15 @@ final class Catalog {
             }
         }
         idleOnHost.remove(entry);
-        if (free && entry.wanted == 0 && entry.place instanceof OnHost) {
+        if (!entry.moving && entry.wanted == 0 && entry.place instanceof OnHost) {
             idleOnHost.add(entry);
         }
         return entry;
+    }
+
+    private static boolean isIdleOnDevice(Entry entry) {
+        return !entry.moving && entry.size > 0 && entry.place instanceof OnDevice home
+                && Bridge.get().views(home.buffer()) == 1;
     }
 
     private <T extends @Nullable Object> T locked(Supplier<T> action) {

@@ -3,6 +3,7 @@ package io.lazyfree.tasks;
 import io.lazyfree.AllocationTag;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuStream;
+import io.lazyfree.tasks.FreeRanges.Range;
 import org.jspecify.annotations.Nullable;
 
 /** Where one buffer of a store is. The lock of the {@link Catalog} guards it, or else the thread that is moving it. */
@@ -22,17 +23,22 @@ final class Entry {
     /** One copy of the bytes. */
     sealed interface Place {}
 
-    record OnDevice(DeviceBuffer buffer, Block block) implements Place {}
+    /** The block refers to the listener only weakly. */
+    record OnDevice(DeviceBuffer buffer, Block block, Runnable onLastView) implements Place {}
 
     record OnHost(DeviceBuffer buffer) implements Place {}
 
-    /** The checksum stays in memory, so that no other file can pass for this one. */
-    record OnDisk(long number, long size, int checksum) implements Place {}
+    /** The checksum stays in memory, so that no other bytes can pass for these. */
+    record OnDisk(SpillFile file, Range range, int checksum) implements Place {}
 
     Entry(DeviceBuffer buffer, Account account) {
         this.size = buffer.size();
         this.stream = buffer.stream();
         this.tag = buffer.tag();
         this.account = account;
+    }
+
+    static IllegalStateException closed() {
+        return new IllegalStateException("the spillable buffer is closed");
     }
 }

@@ -34,7 +34,7 @@ final class HostMemory {
         }
         DeviceBuffer buffer = null;
         try {
-            buffer = Bridge.get().spiller(pool).tryOnce(() -> pool.buffer(bytes));
+            buffer = Bridge.get().take(Bridge.get().spiller(pool).tryOnce(() -> pool.buffer(bytes)));
             return buffer;
         } catch (NoRoom fragmented) {
             return null;
@@ -53,6 +53,8 @@ final class HostMemory {
 
     void close() {
         if (pinned != null) {
+            // The buffers of a store that was collected are no leaks.
+            Bridge.get().freeCollected(pinned);
             pinned.close();
         }
     }

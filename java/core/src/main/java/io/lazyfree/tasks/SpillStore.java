@@ -22,7 +22,11 @@ import java.util.Objects;
  * <p>When the pool, or a {@link Budget} that they count against, has no room, idle buffers move to pinned host memory
  * and from there to disk, the least recently used first. A move follows the work queued on the buffer's stream and on
  * those declared for it. If a file cannot be written, the allocation that needed the room throws
- * {@link UncheckedIOException}, and every buffer stays where it was.
+ * {@link UncheckedIOException}, and every buffer stays where it was. A buffer that a copy is using, or that a graph
+ * holds, is not moved.
+ *
+ * <p>Spilled data does not outlast the process, however that ends. A store that is collected with all its
+ * {@link Spillable}s is closed, with a warning.
  */
 public final class SpillStore implements AutoCloseable {
     private static final long MORE_THAN_ANY_HOST = 1L << 56;
@@ -38,9 +42,9 @@ public final class SpillStore implements AutoCloseable {
      *
      * @param pool whose buffers it holds
      * @param hostBytes the pinned memory to spill to, which is taken at once; with 0, buffers go straight to disk
-     * @param directory where it makes a folder that only this user can read; it is created if it is missing
+     * @param directory where it makes its files, which have no name; it is created whenever it is missing
      * @return a store, which the caller closes
-     * @throws UncheckedIOException if the folder cannot be made
+     * @throws UncheckedIOException if no file can be made there
      * @throws io.lazyfree.GpuOutOfMemoryException if so much host memory cannot be pinned
      */
     public static SpillStore create(GpuPool pool, long hostBytes, Path directory) {
@@ -53,16 +57,12 @@ public final class SpillStore implements AutoCloseable {
             throw new IllegalArgumentException(
                     "the host memory is pinned at once, so its size cannot be " + ByteSize.format(hostBytes));
         }
+        SpillFiles files = new SpillFiles(directory);
         HostMemory host = new HostMemory(pool, hostBytes);
-        SpillFiles files = null;
         try {
-            files = new SpillFiles(pool.name(), directory);
             return new SpillStore(Tiers.open(pool, host, files));
         } catch (RuntimeException e) {
             host.close();
-            if (files != null) {
-                files.close();
-            }
             throw e;
         }
     }
@@ -92,10 +92,8 @@ public final class SpillStore implements AutoCloseable {
     }
 
     /**
-     * Closes every {@link Spillable}, frees the host memory, and deletes the store's folder. A buffer that is acquired
-     * stays valid until it is closed. It is harmless the second time.
-     *
-     * @throws UncheckedIOException if the folder cannot be deleted; the rest is done all the same
+     * Closes every {@link Spillable}, frees the host memory, and deletes the store's files. A buffer that is acquired
+     * stays valid until it is closed. Calling it again does nothing.
      */
     @Override
     public void close() {

@@ -3,10 +3,12 @@ package io.lazyfree.tasks;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuStream;
 import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /** A buffer in a {@link SpillStore}: on the device, in host memory or on disk. It is thread-safe. */
 public final class Spillable implements AutoCloseable {
-    private final Tiers tiers;
+    /** Null once this is closed, so that it keeps no dropped store. */
+    private volatile @Nullable Tiers tiers;
     private final Entry entry;
 
     Spillable(Tiers tiers, Entry entry) {
@@ -27,14 +29,15 @@ public final class Spillable implements AutoCloseable {
      * @see #acquire(GpuStream)
      */
     public DeviceBuffer acquire() {
-        return tiers.acquire(entry, null);
+        return openTiers().acquire(entry, null);
     }
 
     /**
      * Brings the buffer to the device if it is not there, and keeps it there until the view and its slices are closed.
      * Several threads may hold it at once. What is written to it is kept, but its address may differ each time.
      *
-     * <p>In a task, this waits for room like any other request of a {@link Budget}.
+     * <p>In a task, this waits for room like any other request of a {@link Budget}. If the stream is being captured,
+     * the buffer stays at this address for as long as the graph exists. It must be on the device by then.
      *
      * @param stream where it will be used; work queued there from now on follows all earlier uses of the buffer
      * @return a view on that stream, which the caller may close as soon as the work is queued
@@ -43,12 +46,24 @@ public final class Spillable implements AutoCloseable {
      * @throws IllegalStateException if this, its store or its pool is closed
      */
     public DeviceBuffer acquire(GpuStream stream) {
-        return tiers.acquire(entry, Objects.requireNonNull(stream, "stream"));
+        return openTiers().acquire(entry, Objects.requireNonNull(stream, "stream"));
+    }
+
+    private Tiers openTiers() {
+        Tiers open = tiers;
+        if (open == null) {
+            throw Entry.closed();
+        }
+        return open;
     }
 
     /** Frees the buffer wherever it is. A view that is open stays valid. It is harmless the second time. */
     @Override
     public void close() {
-        tiers.remove(entry);
+        Tiers open = tiers;
+        tiers = null;
+        if (open != null) {
+            open.remove(entry);
+        }
     }
 }

@@ -3,12 +3,12 @@ package io.lazyfree.tasks;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
-import io.lazyfree.SpillHandler;
 import io.lazyfree.internal.buffers.Bridge;
 import io.lazyfree.tasks.Entry.OnDevice;
 import io.lazyfree.tasks.Entry.OnDisk;
 import io.lazyfree.tasks.Entry.OnHost;
 import io.lazyfree.tasks.Entry.Place;
+import java.lang.ref.Reference;
 import java.util.List;
 import java.util.Objects;
 import java.util.function.Supplier;
@@ -16,25 +16,26 @@ import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
 /** Moves a store's buffers between the device, the host and the disk. A move that fails changes nothing. */
-final class Tiers implements SpillHandler {
+final class Tiers {
     private final Bridge bridge = Bridge.get();
     private final Catalog catalog = new Catalog();
     private final GpuPool pool;
     private final Arbiter arbiter;
     private final HostMemory host;
     private final SpillFiles files;
+    private final StoreHandler handler;
 
     private Tiers(GpuPool pool, HostMemory host, SpillFiles files) {
         this.pool = pool;
         this.arbiter = Arbiter.of(pool);
         this.host = host;
         this.files = files;
+        this.handler = new StoreHandler(this, pool, host);
     }
 
     static Tiers open(GpuPool pool, HostMemory host, SpillFiles files) {
         Tiers tiers = new Tiers(pool, host, files);
-        pool.addSpillHandler(tiers);
-        tiers.arbiter.allocator().addStore(tiers);
+        tiers.handler.install();
         return tiers;
     }
 
@@ -68,10 +69,10 @@ final class Tiers implements SpillHandler {
     private Entry file(DeviceBuffer buffer, DeviceBuffer added) {
         Block block = Block.adopt(buffer, arbiter);
         Entry entry = new Entry(added, block.charge == null ? arbiter.root() : block.charge.account);
-        follow(block, entry);
+        Runnable onLastView = follow(block, entry);
         OnDevice place;
         try {
-            place = new OnDevice(bridge.take(buffer), block);
+            place = new OnDevice(bridge.take(buffer), block, onLastView);
         } catch (RuntimeException e) {
             block.leaveStore();
             throw e;
@@ -87,14 +88,16 @@ final class Tiers implements SpillHandler {
         return entry;
     }
 
-    private void follow(Block block, Entry entry) {
-        boolean entered = block.enterStore(() -> {
-            catalog.touch(entry);
-            arbiter.hint(entry.account);
-        });
-        if (!entered) {
+    private Runnable follow(Block block, Entry entry) {
+        Runnable onLastView = () -> {
+            if (catalog.touch(entry)) {
+                arbiter.hint(entry.account);
+            }
+        };
+        if (!block.enterStore(onLastView)) {
             throw new IllegalArgumentException("the buffer's block is in a spill store already");
         }
+        return onLastView;
     }
 
     DeviceBuffer acquire(Entry entry, @Nullable GpuStream named) {
@@ -117,11 +120,18 @@ final class Tiers implements SpillHandler {
                 bridge.useAnywhere(view);
             } else {
                 bridge.followUses(view, stream);
+                if (stream != GpuStream.DEFAULT) {
+                    // A graph that is being captured there holds the block from now on.
+                    view.useOn(stream);
+                }
             }
             return view;
         } catch (Throwable e) {
             view.close();
             throw e;
+        } finally {
+            // Its host memory goes once it is collected.
+            Reference.reachabilityFence(this);
         }
     }
 
@@ -150,13 +160,7 @@ final class Tiers implements SpillHandler {
             files.read((OnDisk) from, target);
         }
         Block block = Block.adopt(target, arbiter);
-        follow(block, entry);
-        return new OnDevice(bridge.view(target, target.stream()), block);
-    }
-
-    @Override
-    public boolean spill(long bytesNeeded) {
-        return spill(arbiter.root(), bytesNeeded);
+        return new OnDevice(bridge.storeView(target), block, follow(block, entry));
     }
 
     /** Spills buffers that count against an account, and returns whether that has more room now. */
@@ -208,7 +212,8 @@ final class Tiers implements SpillHandler {
 
     private void queueCopy(DeviceBuffer buffer, DeviceBuffer copy, GpuStream stream) {
         bridge.followUses(buffer, stream);
-        copy.copyFrom(buffer, stream);
+        // This throws if a capture that has just begun took the copy in, which then moves nothing.
+        copy.copyFrom(buffer, stream).isDone();
     }
 
     /** Null if the buffer must go straight to disk. */
@@ -259,8 +264,7 @@ final class Tiers implements SpillHandler {
         if (entries == null) {
             return;
         }
-        pool.removeSpillHandler(this);
-        arbiter.allocator().removeStore(this);
+        handler.remove();
         RuntimeException failure = null;
         for (Entry entry : entries) {
             try {
@@ -269,11 +273,7 @@ final class Tiers implements SpillHandler {
                 failure = failure == null ? e : failure;
             }
         }
-        try {
-            host.close();
-        } finally {
-            files.close();
-        }
+        host.close();
         if (failure != null) {
             throw failure;
         }

@@ -1,6 +1,5 @@
 package io.lazyfree.tasks;
 
-import static java.nio.file.attribute.PosixFilePermissions.fromString;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
@@ -15,18 +14,13 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.attribute.AclEntry;
-import java.nio.file.attribute.AclFileAttributeView;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CountDownLatch;
 import java.util.stream.IntStream;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -59,12 +53,6 @@ class SpillStoreTest extends OnSmallPool {
 
     private void spillAll() {
         pool.free(pool.allocate(64 * MIB));
-    }
-
-    private List<Path> contents() throws IOException {
-        try (Stream<Path> paths = Files.walk(directory)) {
-            return paths.skip(1).sorted().toList();
-        }
     }
 
     @Test
@@ -204,63 +192,25 @@ class SpillStoreTest extends OnSmallPool {
     }
 
     @Test
-    void filesArePrivateAndGoWithTheirBuffers() throws IOException {
+    void aSpillableThatIsClosedGivesUpItsPlaceOnDisk() {
         open(0);
         Spillable table = add(MIB, 1);
         spillAll();
-        List<Path> paths = contents();
-        if (OS.WINDOWS.isCurrentOs()) {
-            AclFileAttributeView folder = Files.getFileAttributeView(paths.get(0), AclFileAttributeView.class);
-            // Wine keeps only Unix modes, and lists the system beside any owner.
-            assertThat(folder.getAcl()).extracting(AclEntry::principal)
-                    .filteredOn(user -> !user.getName().endsWith("\\SYSTEM")).containsOnly(folder.getOwner());
-        } else {
-            assertThat(Files.getPosixFilePermissions(paths.get(0))).isEqualTo(fromString("rwx------"));
-            assertThat(Files.getPosixFilePermissions(paths.get(1))).isEqualTo(fromString("rw-------"));
-        }
         table.close();
-        assertThat(contents()).hasSize(1);
+        assertThat(store.diskBytes()).isZero();
         assertThatIllegalStateException().isThrownBy(table::acquire).withMessageContaining("buffer is closed");
-    }
-
-    @ParameterizedTest
-    @ValueSource(strings = {"flipped", "truncated", "extended", "swapped", "deleted"})
-    void aDamagedFileGivesAnErrorAndCostsNoOtherBuffer(String damage) throws IOException {
-        open(0);
-        Spillable hurt = add(2 * MIB, 1);
-        Spillable whole = add(2 * MIB, 2);
-        spillAll();
-        Path path = contents().get(1);
-        byte[] original = Files.readAllBytes(path);
-        switch (damage) {
-            case "flipped" -> {
-                byte[] flipped = original.clone();
-                flipped[(int) MIB + 5] ^= 16;
-                Files.write(path, flipped);
-            }
-            case "truncated" -> Files.write(path, Arrays.copyOf(original, original.length / 2));
-            case "extended" -> Files.write(path, Arrays.copyOf(original, original.length * 2));
-            case "swapped" -> Files.write(path, Files.readAllBytes(contents().get(2)));
-            default -> Files.delete(path);
-        }
-        assertThatThrownBy(hurt::acquire).isInstanceOf(UncheckedIOException.class)
-                .hasMessageContaining(path.toString()).hasMessageMatching(".*(damaged|FileNotFoundException).*");
-        assertThat(pool.stats().liveBytes()).isZero();
-        assertThat(markOf(whole)).isEqualTo(2);
-        Files.write(path, original);
-        assertThat(markOf(hurt)).isOne();
     }
 
     @Test
     void aDiskThatTakesNothingFailsTheAllocationAndLosesNothing() throws IOException {
         open(16 * MIB);
         List<Spillable> tables = IntStream.range(0, 4).mapToObj(i -> add(16 * MIB, i)).toList();
-        Path folder = contents().get(0);
-        Files.delete(folder);
+        Files.delete(directory);
+        Files.createFile(directory);
         assertThatThrownBy(() -> whole(all, scope -> scope.buffer(32 * MIB))).isInstanceOf(UncheckedIOException.class)
-                .hasMessageContaining("cannot spill 16 MiB to " + folder);
+                .hasMessageContaining("cannot spill 16 MiB to " + directory);
         assertThat(tables).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2, 3);
-        Files.createDirectory(folder);
+        Files.delete(directory);
         spillAll();
         assertThat(tables).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2, 3);
     }

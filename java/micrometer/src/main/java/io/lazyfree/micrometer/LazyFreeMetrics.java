@@ -14,6 +14,8 @@ import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.binder.BaseUnits;
 import io.micrometer.core.instrument.binder.MeterBinder;
 import io.micrometer.core.instrument.noop.NoopMeter;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.IdentityHashMap;
 import java.util.List;
@@ -33,8 +35,8 @@ import org.jspecify.annotations.Nullable;
  * }</pre>
  *
  * <p>Meters are read when the registry asks, and cost an allocation nothing. Once the pool or the cache is
- * closed, what it held reads 0, and counts and peaks stay as they were last read. A registry keeps the pool
- * or the cache reachable until this binder is closed.
+ * closed, what it held reads 0, and counts and peaks stay as they were last read. The same goes for one that
+ * is collected, which a registry does not prevent.
  *
  * <p>A pool has a gauge for each tag and each budget that holds memory. One scrape finds it, the next shows it, and it
  * is removed after five in which it was empty. Those of the tags cost each scrape one visit of every block.
@@ -62,7 +64,7 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
      * @return a binder
      */
     public static LazyFreeMetrics of(GpuPool pool, String name) {
-        Readings<PoolStats> read = new Readings<>(pool::stats);
+        Readings<PoolStats> read = new Readings<>(weakly(pool, GpuPool::stats));
         LazyFreeMetrics meters = new LazyFreeMetrics("lazyfree.pool.", name);
         meters.bytes("live", "Requested by the live blocks", () -> read.level(PoolStats::liveBytes));
         meters.bytes("reserved", "Held from the driver", () -> read.level(PoolStats::reservedBytes));
@@ -80,16 +82,30 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
         meters.count("spills", "Times that a spill handler freed something", () -> read.total(PoolStats::spills));
         double limit = pool.limit() == Long.MAX_VALUE ? Double.NaN : pool.limit();
         meters.bytes("limit", "The most that the pool may hold", () -> limit);
-        meters.bytes("device.free", "Free on the device", () -> deviceFreeBytes(pool));
-        meters.breakdown("tag", "live", "Requested by the live blocks of a tag",
-                () -> pool.liveByTag().stream().collect(Collectors.toMap(TagUsage::tag, TagUsage::bytes, Long::sum)));
-        meters.breakdown("budget", "used", "Counted against a budget, its children's included", pool::usedByBudget);
+        Supplier<Long> free = weakly(pool, GpuPool::deviceFreeBytes);
+        meters.bytes("device.free", "Free on the device", () -> orNaN(free));
+        meters.breakdown("tag", "live", "Requested by the live blocks of a tag", weakly(pool,
+                it -> it.liveByTag().stream().collect(Collectors.toMap(TagUsage::tag, TagUsage::bytes, Long::sum))));
+        meters.breakdown("budget", "used", "Counted against a budget, its children's included",
+                weakly(pool, GpuPool::usedByBudget));
         return meters;
     }
 
-    private static double deviceFreeBytes(GpuPool pool) {
+    /** Once the source has been collected, the reading throws as if it were closed. */
+    private static <S, T> Supplier<T> weakly(S source, Function<S, T> reading) {
+        Reference<S> weak = new WeakReference<>(Objects.requireNonNull(source));
+        return () -> {
+            S present = weak.get();
+            if (present == null) {
+                throw new IllegalStateException("it has been collected");
+            }
+            return reading.apply(present);
+        };
+    }
+
+    private static double orNaN(Supplier<Long> reading) {
         try {
-            return pool.deviceFreeBytes();
+            return reading.get();
         } catch (GpuDriverException | IllegalStateException faultedOrClosed) {
             return Double.NaN;
         }
@@ -103,7 +119,7 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
      * @return a binder
      */
     public static LazyFreeMetrics of(LazyFreeCache cache, String name) {
-        Readings<CacheStats> read = new Readings<>(cache::stats);
+        Readings<CacheStats> read = new Readings<>(weakly(cache, LazyFreeCache::stats));
         LazyFreeMetrics meters = new LazyFreeMetrics("lazyfree.cache.", name);
         meters.bytes("held", "Memory in the cache", () -> read.level(CacheStats::bytesHeld));
         meters.gauge("blocks", "Blocks in the cache", null, () -> read.level(CacheStats::pointersHeld));

@@ -20,6 +20,7 @@ import io.micrometer.core.instrument.Measurement;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.composite.CompositeMeterRegistry;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import java.lang.ref.WeakReference;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Collectors;
@@ -34,6 +35,19 @@ class LazyFreeMetricsTest {
     @AfterEach
     void closePool() {
         pool.close();
+    }
+
+    @Test
+    void aRegistryKeepsNoPoolThatWasDropped() {
+        GpuPool dropped = GpuPool.builder().simulated(1L << 30).build();
+        dropped.free(dropped.allocate(8));
+        LazyFreeMetrics.of(dropped, "dropped").bindTo(registry);
+        WeakReference<GpuPool> weak = new WeakReference<>(dropped);
+        dropped = null;
+        System.gc();
+        assertThat(weak.get()).isNull();
+        assertThat(values("lazyfree.pool.", "dropped"))
+                .contains(entry("reserved", 0L), entry("allocations", 1L), entry("tags", 0L));
     }
 
     @Test

@@ -8,6 +8,8 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
 import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.spilling.UnnamedFile;
+import java.io.IOException;
 import java.lang.invoke.MethodHandles;
 import java.nio.file.Path;
 import java.util.Objects;
@@ -51,22 +53,35 @@ public abstract class Bridge {
     public abstract BufferScope scope(GpuPool pool, GpuStream stream, ScopeOwner owner);
 
     /**
-     * Sets the one watcher of an open view's block. With no lock held, it is told how many views are left after
-     * each has closed, and 0 once the block has gone back to the pool. It must not refer to any of them, or a leak
-     * would go unnoticed.
+     * Sets the one watcher of an open view's block. With no lock held, it is told how many {@link #views} are left
+     * after each has ended, and 0 once the block has gone back to the pool. It must not refer to any of them, or a
+     * leak would go unnoticed.
      */
     public abstract void watch(DeviceBuffer view, IntConsumer watcher);
 
     public abstract @Nullable IntConsumer watcher(DeviceBuffer view);
 
-    /** The open views of the block. Its host views count as one, until they are collected. */
+    /** The block's open views and copies in progress. Its host views count as one, until they are collected. */
     public abstract int views(DeviceBuffer view);
 
     /** A new view of the same range, in no scope, whose own stream is this one. */
     public abstract DeviceBuffer view(DeviceBuffer buffer, GpuStream stream);
 
-    /** A new view of the same range, in no scope. It closes the old one, and throws if that was not open. */
+    /** A new view of the same range, for a store that shows it to nobody. It closes itself if it is collected. */
+    public abstract DeviceBuffer storeView(DeviceBuffer buffer);
+
+    /** Like {@link #storeView}, but it closes the old one, and throws if that was not open. */
     public abstract DeviceBuffer take(DeviceBuffer buffer);
+
+    /** Whether a graph holds the block of an open view that is not empty, or would if it were freed now. */
+    public abstract boolean isHeld(DeviceBuffer view);
+
+    /** Deals with the pool's views that have been collected, without waiting for the thread that would. */
+    public abstract void freeCollected(GpuPool pool);
+
+    public abstract void reportDroppedStore(GpuPool pool);
+
+    public abstract UnnamedFile unnamedFile(Path directory) throws IOException;
 
     public abstract int id(AllocationTag tag);
 

@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  */
 public final class Afterlife {
     /** What a native handle stands for. {@code afterlife.rs} knows the names. */
-    public enum Kind { POOL, SCOPE, LOAN, TRANSFERS, VIEW, CACHE }
+    public enum Kind { POOL, SCOPE, LOAN, TRANSFERS, VIEW, CACHE, FILE }
 
     private static final ReferenceQueue<Object> QUEUE = new ReferenceQueue<>();
     private static final Map<Reference<?>, Object> WILLS = new ConcurrentHashMap<>();
@@ -42,7 +42,7 @@ public final class Afterlife {
         return will(owner, Map.entry(kind.name(), handle));
     }
 
-    /** Runs an action, whose class was defined {@link #apart}, once an object is unreachable. Returns the will. */
+    /** Runs an action once an object is unreachable. Its class is {@link #apart} or never dropped. Returns the will. */
     public static Reference<?> run(Object owner, Runnable action) {
         return will(owner, action);
     }

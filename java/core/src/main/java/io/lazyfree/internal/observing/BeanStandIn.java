@@ -15,7 +15,7 @@ import javax.management.MBeanServer;
 import javax.management.ObjectName;
 import javax.management.ReflectionException;
 
-/** What the MBean server holds in place of a bean. It is defined apart, and so keeps no class loader of an app. */
+/** What the MBean server holds in place of a bean. It keeps no pool and, if defined apart, no class loader. */
 public final class BeanStandIn implements DynamicMBean, MBeanRegistration, Runnable {
     private final Reference<DynamicMBean> bean;
     private final MBeanServer server;
@@ -61,7 +61,7 @@ public final class BeanStandIn implements DynamicMBean, MBeanRegistration, Runna
     private DynamicMBean bean() {
         DynamicMBean present = bean.get();
         if (present == null) {
-            throw new IllegalStateException("the pool's class loader has been collected");
+            throw new IllegalStateException("the pool has been collected");
         }
         return present;
     }

@@ -1,0 +1,114 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static io.lazyfree.Fixtures.collectGarbageUntil;
+import static io.lazyfree.Fixtures.simulated;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lazyfree.tasks.Budget;
+import io.lazyfree.tasks.SpillStore;
+import io.lazyfree.tasks.Spillable;
+import java.io.IOException;
+import java.lang.management.ManagementFactory;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import java.util.logging.Level;
+import java.util.stream.IntStream;
+import javax.management.JMException;
+import javax.management.ObjectName;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** A store or a pool that nobody closed is collected, whatever it was used for. */
+class DroppedOwnerTest {
+    private final Fixtures.Log log = new Fixtures.Log(Level.WARNING);
+    @TempDir
+    Path directory;
+
+    @AfterEach
+    void stopListening() {
+        log.close();
+    }
+
+    /** In a pool of 4 MiB, it leaves buffers on the device, on the host and on disk. */
+    private List<Spillable> fillAStore(GpuPool pool, Budget budget) {
+        SpillStore store = SpillStore.create(pool, 2 * MIB, directory);
+        try (BufferScope scope = budget.scope()) {
+            return IntStream.range(0, 5).mapToObj(index -> store.add(scope.buffer(2 * MIB))).toList();
+        }
+    }
+
+    private static WeakReference<GpuPool> drop(GpuPoolBuilder builder, Consumer<GpuPool> use) {
+        GpuPool pool = builder.limit(4 * MIB).build();
+        use.accept(pool);
+        return new WeakReference<>(pool);
+    }
+
+    @Test
+    void aStoreLastsAsLongAsAnOpenSpillableAndThenFreesAllButWhatIsAcquired() throws InterruptedException {
+        try (GpuPool pool = simulated().name("dropping").limit(4 * MIB).build()) {
+            Budget budget = Budget.of(pool, "all", Long.MAX_VALUE);
+            Spillable last = fillAStore(pool, budget).get(0);
+            System.gc();
+            try (DeviceBuffer view = last.acquire()) {
+                last.close();
+                assertThat(collectGarbageUntil(() -> log.has("dropping: a SpillStore was never closed"))).isTrue();
+                assertThat(List.of(pool.stats().liveBytes(), budget.usedBytes())).containsOnly(view.size());
+            }
+            assertThat(budget.usedBytes()).isZero();
+            assertThat(log.has("dropping-spill")).isFalse();
+            Reference.reachabilityFence(last);
+        }
+    }
+
+    @Test
+    void aRequestFindsTheMemoryOfAStoreThatHasJustBeenCollected() {
+        try (GpuPool pool = simulated().limit(4 * MIB).build()) {
+            for (int round = 0; round < 3; round++) {
+                fillAStore(pool, Budget.of(pool, "all", Long.MAX_VALUE));
+                System.gc();
+                pool.buffer(4 * MIB).close();
+            }
+        }
+    }
+
+    @Test
+    void aPoolThatIsDroppedWithItsStoreGivesAllItsMemoryBack() throws InterruptedException {
+        Path trace = directory.resolve("trace.csv");
+        drop(simulated().name("both").recordTrace(trace), pool -> {
+            List<Spillable> tables = fillAStore(pool, Budget.of(pool, "all", Long.MAX_VALUE));
+            pool.addSpillHandler(bytes -> tables.isEmpty());
+        });
+        assertThat(collectGarbageUntil(() -> hasEnded(trace))).isTrue();
+        assertThat(log.messages()).noneMatch(text -> text.startsWith("both"));
+    }
+
+    private static boolean hasEnded(Path trace) {
+        try {
+            return Files.readString(trace).endsWith("#lazyfree end\n");
+        } catch (IOException e) {
+            throw new AssertionError(e);
+        }
+    }
+
+    @Test
+    void aPoolIsCollectedWithATasksBufferStillOpen() throws InterruptedException {
+        WeakReference<GpuPool> dropped = drop(simulated(), pool -> CompletableFuture
+                .runAsync(() -> Budget.of(pool, "all", MIB).scope().buffer(8), it -> new Thread(it).start()).join());
+        assertThat(collectGarbageUntil(() -> dropped.refersTo(null))).isTrue();
+    }
+
+    @Test
+    void aPoolLeavesJmxWhenItIsCollected() throws InterruptedException, JMException {
+        ObjectName name = new ObjectName("io.lazyfree:type=GpuPool,name=dropped");
+        drop(simulated().jmxName("dropped"), pool -> { });
+        drop(simulated().jmxName("dropped"), pool -> { });
+        assertThat(collectGarbageUntil(() -> !ManagementFactory.getPlatformMBeanServer().isRegistered(name))).isTrue();
+    }
+}

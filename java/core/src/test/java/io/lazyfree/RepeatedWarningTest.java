@@ -1,0 +1,64 @@
+package io.lazyfree;
+
+import static io.lazyfree.Fixtures.MIB;
+import static io.lazyfree.Fixtures.collectGarbageUntil;
+import static io.lazyfree.Fixtures.simulated;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.File;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.logging.Level;
+import java.util.regex.Pattern;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** A warning that repeats takes few lines, which account for every time that it came. */
+class RepeatedWarningTest {
+    private static final Pattern SUMMARY = Pattern.compile("the latest of (\\d+) such warnings");
+
+    private static void assertSummarised(List<String> log, String text, int mostLines, int total) {
+        List<String> lines = log.stream().filter(line -> line.contains(text)).toList();
+        assertThat(lines).hasSizeLessThanOrEqualTo(mostLines);
+        assertThat(lines.stream().map(SUMMARY::matcher).mapToInt(it -> it.find() ? Integer.parseInt(it.group(1)) : 1)
+                .sum()).isEqualTo(total);
+    }
+
+    @Test
+    void failuresAndLeaksAreSummarisedByTheTimeThatTheirPoolHasClosed() throws InterruptedException {
+        try (Fixtures.Log log = new Fixtures.Log(Level.WARNING)) {
+            try (GpuPool pool = simulated().name("flood").limit(2 * MIB).freeLeaks(true).build()) {
+                for (int i = 0; i < 1000; i++) {
+                    assertThatThrownBy(() -> pool.allocate(4 * MIB)).isInstanceOf(GpuOutOfMemoryException.class);
+                    pool.buffer(8, GpuStream.DEFAULT, AllocationTag.of("flood"));
+                }
+                assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+                assertThat(pool.stats().failures()).isEqualTo(1000);
+            }
+            assertSummarised(log.messages(), "flood: out of GPU memory", 20, 1000);
+            assertSummarised(log.messages(), "(flood) was never closed", 266, 1000);
+        }
+    }
+
+    @Test
+    void aJobThatEndsWithItsPoolOpenStillGivesTheCount(@TempDir Path root) throws Exception {
+        String output = LoadingJvm.finish(new LoadingJvm(root).start("--enable-native-access=ALL-UNNAMED",
+                "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName()));
+        assertSummarised(output.lines().toList(), "out of GPU memory", 20, 500);
+    }
+
+    static final class Job {
+        private static final GpuPool POOL = GpuPool.builder().simulated(1 << 30).build();
+
+        public static void main(String[] args) {
+            for (int i = 0; i < 500; i++) {
+                try {
+                    POOL.allocate(1L << 31);
+                } catch (GpuOutOfMemoryException expected) {
+                    continue;
+                }
+            }
+        }
+    }
+}
