@@ -10,7 +10,7 @@ use lazyfree::{CaptureScope, Error, Pool};
 
 use super::boundary::{quickly, with_env};
 use super::pool::pool;
-use super::{cache, interop, transfer};
+use super::{cache, file, interop, transfer};
 
 /// Defines a class in a class loader of its own, which is of the JDK and sees only the JDK. Java cannot make
 /// such a loader: those that it may construct remember the classes on the stack.
@@ -59,6 +59,7 @@ extern "system" fn dispose(
                 "TRANSFERS" => transfer::dispose(handle),
                 "VIEW" => transfer::dispose_view(handle),
                 "CACHE" => cache::dispose(handle),
+                "FILE" => file::dispose(handle),
                 other => return Err(Error::InvalidArgument(format!("no handle is a {other}")).into()),
             }
         }
@@ -74,7 +75,7 @@ pub extern "system" fn dispose_view(env: EnvUnowned, _: JClass, lease: jlong) {
     });
 }
 
-/// A pool that was never closed keeps its live blocks while code remains that may have their addresses.
+/// A pool that was never closed keeps its live blocks, and its graphs', while code remains that may use them.
 fn keeps_its_blocks(pool: &Pool) -> bool {
     let blocks: u64 = pool.live_by_tag().iter().map(|holder| holder.blocks).sum();
     if blocks > 0 {
@@ -83,5 +84,5 @@ fn keeps_its_blocks(pool: &Pool) -> bool {
             "{name}: the pool became unreachable without close(); its {blocks} live blocks stay allocated"
         );
     }
-    blocks > 0
+    blocks > 0 || pool.has_graphs()
 }

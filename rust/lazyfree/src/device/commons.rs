@@ -59,7 +59,11 @@ impl Commons {
     pub fn dispose(&self, owner: Name, mut cleanup: Cleanup) {
         // A call that failed once may succeed.
         let Err(error) = cleanup().or_else(|_| cleanup()) else { return };
-        log::warn!("{owner}: could not return memory to the driver: {error}");
+        crate::repeats::warn(
+            owner.as_str(),
+            "cleanup",
+            format_args!("could not return memory to the driver: {error}"),
+        );
         if !error.is_fatal() {
             self.postponed.lock().push((owner, cleanup));
         }

@@ -50,6 +50,10 @@ impl Graphs {
         gone.iter().filter_map(|id| self.known.lock().remove(id)).collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.known.lock().is_empty()
+    }
+
     pub fn take_all(&self) -> Vec<Graph> {
         std::mem::take(&mut *self.known.lock()).into_values().collect()
     }

@@ -85,6 +85,10 @@ impl Order {
         Ok(Some(hold))
     }
 
+    pub fn has_graphs(&self) -> bool {
+        !self.graphs.is_empty()
+    }
+
     /// Ends the holds of the graphs that are gone, and gives the ids of the streams that they were captured on.
     pub fn release_graphs(&self) -> Vec<u64> {
         let gone = self.graphs.take_gone();

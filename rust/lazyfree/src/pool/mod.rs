@@ -305,6 +305,23 @@ impl Pool {
         Ok(())
     }
 
+    /// Whether freeing a live block now would give no memory back, because a graph or a copy in flight holds it,
+    /// or because its own stream is being captured.
+    pub fn is_held(&self, address: u64) -> Result<bool> {
+        self.arenas.release_graphs();
+        let (mut arena, _) = self.supply.find_live(&self.arenas, address)?;
+        arena.ask()?;
+        let declared = arena.users(address).is_some_and(|users| users.holds.iter().any(|it| it.is_active()));
+        Ok(declared || arena.hold().is_some_and(|it| it.is_active()))
+    }
+
+    /// Whether a graph that was captured without a scope may still use the pool's memory.
+    #[doc(hidden)]
+    pub fn has_graphs(&self) -> bool {
+        self.arenas.release_graphs();
+        self.arenas.order().has_graphs()
+    }
+
     /// Registers a stream, which then frees without an event. Pass the result in its
     /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
     pub fn register(&self, stream: Stream) -> Result<Stream> {

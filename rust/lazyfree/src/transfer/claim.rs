@@ -122,8 +122,8 @@ impl<'a> Claim<'a> {
         let (arenas, order) = (self.pool.arenas, self.pool.arenas.order());
         let declared = self.home.lock().users(self.address).and_then(|users| {
             // Any hold but this claim's may be that of a graph, which runs on any stream.
-            let is_known =
-                !users.any_stream && !users.unknown_work && users.holds.iter().all(|it| *it == self.hold);
+            let is_idle = |hold: &Hold| *hold == self.hold || hold.is_over();
+            let is_known = !users.any_stream && !users.unknown_work && users.holds.iter().all(is_idle);
             is_known.then(|| users.streams.clone())
         });
         let behind = |mut fences: Fences, id| {

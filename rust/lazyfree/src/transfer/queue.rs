@@ -86,12 +86,15 @@ impl<'a> Transfers<'a> {
     pub fn follow_uses(&self, address: u64, stream: Option<Stream>) -> Result<()> {
         let visit = stream.map(|stream| Visit::new(*self, stream)).transpose()?;
         let Some(claim) = Claim::of_block(*self, address)? else { return Ok(()) };
-        let work = claim
-            .work_so_far()
-            .map_or_else(|| self.device().synchronize().map(|()| Fences::default()), Ok)?;
-        let Some(visit) = visit else { return Ok(self.arenas.order().wait_on_host(&work)?) };
+        let work_so_far = || {
+            claim.work_so_far().map_or_else(|| self.device().synchronize().map(|()| Fences::default()), Ok)
+        };
+        let Some(visit) = visit else { return Ok(self.arenas.order().wait_on_host(&work_so_far()?)?) };
+        // A graph cannot wait for work outside it.
+        let is_captured = visit.graph.is_some() && self.device().is_capturing(visit.lane().handle)?;
+        let work = (!is_captured).then(work_so_far).transpose()?;
         claim.declare(visit.lane(), visit.graph.as_ref());
-        self.put_behind(visit.lane(), &work)
+        work.map_or(Ok(()), |work| self.put_behind(visit.lane(), &work))
     }
 
     /// Every simulated pool has a device of its own, and all of them count as one GPU.

@@ -143,7 +143,11 @@ impl HeapSupply {
     /// Follows a free. The caller holds no lock.
     pub fn enforce_cap(&self, arenas: &Arenas) {
         if let Some(Err(error)) = self.settings.max_idle.map(|cap| self.shrink_to(arenas, cap)) {
-            log::warn!("{}: could not get under the cap on idle memory: {error}", self.settings.name);
+            crate::repeats::warn(
+                self.settings.name.as_str(),
+                "idle cap",
+                format_args!("could not get under the cap on idle memory: {error}"),
+            );
         }
     }
 
