@@ -165,7 +165,7 @@ impl Arena {
     ) -> Option<()> {
         let (mut state, order) = (self.state.lock(), &self.context.order);
         let open = Class::BOTH.map(|class| state.gates.let_free(named, class));
-        if state.registered != LEGACY && order.device().may_be_capturing(state.registered) {
+        if state.registered != LEGACY && order.may_be_capturing(state.registered) {
             return None;
         }
         if self.gauge.is_due() {

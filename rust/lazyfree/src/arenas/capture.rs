@@ -90,6 +90,7 @@ impl Arenas {
     /// Lets go of a scope's blocks. Its graph may have been launched on any stream, so this waits for all of them.
     pub fn release_scope(&self, scope: &Scope) {
         scope.end();
+        self.scopes.remove(scope);
         let (held, hold) = (self.order().held(), scope.hold());
         let waits = hold.is_active() && hold.is_used() && self.require_open().is_ok();
         let failed = waits && self.device().synchronize().is_err();

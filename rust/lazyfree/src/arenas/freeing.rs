@@ -2,7 +2,7 @@
 
 use super::{Arenas, is_raw};
 use crate::arena::{Departure, Locked, Pin};
-use crate::order::{Fence, Fences, Held, Lane, Parked};
+use crate::order::{Fence, Fences, Lane, Parked};
 use crate::placement::{Found, flag};
 use crate::settings::Strategy;
 use crate::{Error, Result, Stream};
@@ -12,7 +12,7 @@ use crate::{Error, Result, Stream};
 pub enum Freeing {
     /// None, which means that of the allocation.
     Own,
-    /// One that the driver could not tell about.
+    /// One that the driver could not tell about, or that has long since made the free.
     Unknown,
     /// A registered one, whose handle may be used only under its arena's lock.
     Registered(Lane),
@@ -70,7 +70,8 @@ impl Arenas {
     ) -> Option<Parked> {
         let (home, own) = (arena.arena().index(), arena.binding().lane().id);
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
-        let id = freeing.lane().map(|lane| lane.id).or((is_own && arena.ask().is_ok()).then_some(own));
+        let named_id = freeing.lane().map(|lane| lane.id);
+        let id = named_id.or((is_own && arena.ask().is_ok()).then_some(own));
         self.report(&arena);
         let Departure { mut users, weight } = arena.take_back(block, id, freeing.at_hand(own))?;
         let mut block =
@@ -95,7 +96,7 @@ impl Arenas {
                     users.add_hold(user.hold().as_ref());
                 }
                 Some(mut user) => {
-                    let registered = user.binding().registered().filter(|_| id == Some(user_id));
+                    let registered = user.binding().registered().filter(|_| named_id == Some(user_id));
                     user.cover(freeing.at_hand(user_id).or(registered), &mut users, &mut block.fences);
                     user.count_sharer(weight);
                 }
@@ -103,7 +104,10 @@ impl Arenas {
             }
         }
         if users.any_stream {
-            users.holds.extend(self.scopes.holds());
+            for mut other in self.each() {
+                let _ = other.ask();
+                users.add_hold(other.hold().as_ref());
+            }
         }
         if !is_covered && !is_eager {
             users.holds.push(self.order().held().device_hold());
@@ -111,12 +115,16 @@ impl Arenas {
         if users.holds.is_empty() {
             return Some(block);
         }
-        self.order().held().add(Held { block, holds: users.holds })
+        self.order().held().add(block, users.holds);
+        None
     }
 
     /// The stream on which the driver's pool may take back a block, if one is known to exist.
     pub fn pin_for_free(&self, home: usize, freeing: Freeing) -> Option<Pin<'_>> {
-        let arena = freeing.lane().map_or_else(|| self.lock(home).ok(), |lane| self.for_id(lane.id))?;
+        let arena = match freeing {
+            Freeing::Own => self.lock(home).ok(),
+            other => self.for_id(other.lane()?.id),
+        }?;
         let lane = freeing.at_hand(arena.binding().lane().id).or(arena.binding().registered())?;
         (!arena.is_captured()).then(|| arena.pin(lane))
     }

@@ -361,6 +361,10 @@ impl Arenas {
         Traffic { peak_live_bytes: traffic.peak_live_bytes.max(self.demand.peak()), ..traffic }
     }
 
+    pub fn graph_bytes(&self) -> u64 {
+        self.order().held().graph_bytes()
+    }
+
     pub fn held_bytes(&self) -> u64 {
         self.order().held().bytes()
     }
@@ -380,7 +384,7 @@ impl Arenas {
         }
         self.directory.clear();
         self.context.roster.clear();
-        self.scopes.end_all();
+        self.scopes.take_all().for_each(|scope| self.release_scope(&scope));
         self.order().close();
         (alone, first)
     }

@@ -1,27 +1,31 @@
-//! The capture scopes that are open in one pool.
+//! The capture scopes of one pool that have not been released.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::order::{Hold, Scope};
+use crate::order::Scope;
 
+/// By their addresses.
 #[derive(Default)]
-pub struct Scopes(Mutex<Vec<Arc<Scope>>>);
+pub struct Scopes(Mutex<HashMap<usize, Arc<Scope>>>);
 
 impl Scopes {
     pub fn add(&self, scope: &Arc<Scope>) {
         let mut scopes = self.0.lock();
-        scopes.retain(|other| other.is_open());
-        scopes.push(Arc::clone(scope));
+        if scopes.len() == scopes.capacity() {
+            // Scopes that were dropped, and hold nothing.
+            scopes.retain(|_, other| Arc::strong_count(other) > 1 || other.hold().is_used());
+        }
+        scopes.insert(Arc::as_ptr(scope).addr(), Arc::clone(scope));
     }
 
-    pub fn holds(&self) -> Vec<Hold> {
-        self.0.lock().iter().filter(|scope| scope.is_open()).map(|scope| scope.hold().clone()).collect()
+    pub fn remove(&self, scope: &Scope) {
+        self.0.lock().remove(&std::ptr::from_ref(scope).addr());
     }
 
-    pub fn end_all(&self) {
-        let scopes = std::mem::take(&mut *self.0.lock());
-        scopes.iter().for_each(|scope| scope.end());
+    pub fn take_all(&self) -> impl Iterator<Item = Arc<Scope>> {
+        std::mem::take(&mut *self.0.lock()).into_values()
     }
 }

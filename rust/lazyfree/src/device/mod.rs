@@ -195,7 +195,8 @@ pub trait Device: Send + Sync {
     fn stream_id_at_hand(&self, stream: u64) -> DriverResult<u64> {
         self.stream_id(stream)
     }
-    /// The warm paths' form of `is_capturing`, for any stream but the default one. It is true after an error too.
+    /// The warm paths' form of `is_capturing`, for a stream that exists and is not the default one. It is true after
+    /// an error too.
     fn may_be_capturing(&self, stream: u64) -> bool;
     fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>>;
     /// Has `notify` called, on any thread, once a graph is gone with its clones, executables and launches. It may
@@ -208,7 +209,8 @@ pub trait Device: Send + Sync {
     fn is_done(&self, event: u64) -> DriverResult<bool>;
     fn wait_on_stream(&self, event: u64, stream: u64) -> DriverResult<()>;
     fn wait_on_host(&self, event: u64) -> DriverResult<()>;
-    /// Blocks until the work queued on all streams has finished. It breaks no capture.
+    /// Blocks until the work queued on all streams has finished. It breaks no capture, unless the device
+    /// has no memory left at all.
     fn synchronize(&self) -> DriverResult<()>;
     fn synchronize_stream(&self, stream: u64) -> DriverResult<()>;
 

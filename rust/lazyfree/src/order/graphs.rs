@@ -9,7 +9,6 @@ use super::Hold;
 use crate::device::{Capture, Device, DriverResult};
 
 /// A graph, from the moment that its capture is noticed.
-#[derive(Default)]
 pub struct Graph {
     pub hold: Hold,
     /// The ids of the streams that it was seen on.
@@ -31,7 +30,11 @@ impl Graphs {
     pub fn hold(&self, device: &dyn Device, capture: Capture, stream_id: u64) -> (Hold, DriverResult<()>) {
         let Capture::Active { id, graph } = capture else { return (Hold::ended(), Ok(())) };
         let mut known = self.known.lock();
-        let entry = known.entry(id).or_default();
+        let entry = known.entry(id).or_insert_with(|| Graph {
+            hold: Hold::for_graph(),
+            streams: Vec::new(),
+            watched: false,
+        });
         if !entry.streams.contains(&stream_id) {
             entry.streams.push(stream_id);
         }

@@ -16,16 +16,18 @@ pub struct Parked {
 }
 
 /// A freed block that waits for its holds.
-pub struct Held {
+pub(super) struct Held {
     pub block: Parked,
     pub holds: Vec<Hold>,
+    /// Whether a graph had it when it was freed.
+    pub for_graph: bool,
 }
 
 impl Held {
     /// Leaves the block with a hold that is still active. Gives it back if there is none.
-    pub(super) fn lodge(mut self) -> Option<Parked> {
+    pub(super) fn lodge(mut self) -> Option<Self> {
         while let Some(hold) = self.holds.pop() {
-            match &mut *hold.0.lock() {
+            match &mut *hold.state.lock() {
                 State::Active(blocks) => {
                     blocks.push(self);
                     return None;
@@ -35,7 +37,7 @@ impl Held {
                 State::Ended(Next::Hold(next)) => self.holds.push(next.clone()),
             }
         }
-        Some(self.block)
+        Some(self)
     }
 }
 
@@ -54,27 +56,39 @@ enum State {
 }
 
 #[derive(Clone)]
-pub struct Hold(Arc<Mutex<State>>);
+pub struct Hold {
+    state: Arc<Mutex<State>>,
+    is_for_graph: bool,
+}
 
 impl Default for Hold {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(State::Active(Vec::new()))))
+        Self { state: Arc::new(Mutex::new(State::Active(Vec::new()))), is_for_graph: false }
     }
 }
 
 impl Hold {
+    /// For a graph or a capture scope, whose blocks no wait brings back.
+    pub fn for_graph() -> Self {
+        Self { is_for_graph: true, ..Self::default() }
+    }
+
     /// A hold that keeps nothing.
     pub fn ended() -> Self {
-        Self(Arc::new(Mutex::new(State::Ended(Next::Nothing))))
+        Self { state: Arc::new(Mutex::new(State::Ended(Next::Nothing))), is_for_graph: false }
+    }
+
+    pub(super) fn is_for_graph(&self) -> bool {
+        self.is_for_graph
     }
 
     pub fn is_active(&self) -> bool {
-        matches!(*self.0.lock(), State::Active(_))
+        matches!(*self.state.lock(), State::Active(_))
     }
 
     /// Whether it has ended, and leaves its blocks nothing to wait for.
     pub fn is_over(&self) -> bool {
-        match &*self.0.lock() {
+        match &*self.state.lock() {
             State::Ended(Next::Nothing) => true,
             State::Ended(Next::Hold(next)) => next.is_over(),
             State::Active(_) | State::Ended(Next::Fence(_)) => false,
@@ -83,19 +97,19 @@ impl Hold {
 
     /// How many freed blocks wait for this hold first.
     pub fn blocks(&self) -> usize {
-        if let State::Active(blocks) = &*self.0.lock() { blocks.len() } else { 0 }
+        if let State::Active(blocks) = &*self.state.lock() { blocks.len() } else { 0 }
     }
 
     /// Whether any block has this hold. Its owner asks, who keeps no other clone.
     pub fn is_used(&self) -> bool {
         // In this order, since a block lets go of its clone only after it has lodged.
-        Arc::strong_count(&self.0) > 1 || self.blocks() > 0
+        Arc::strong_count(&self.state) > 1 || self.blocks() > 0
     }
 
     /// Ends the claim, and returns the freed blocks that nothing else holds. A second call does nothing.
     #[must_use]
-    pub(super) fn end(&self, next: Next) -> Vec<Parked> {
-        let mut state = self.0.lock();
+    pub(super) fn end(&self, next: Next) -> Vec<Held> {
+        let mut state = self.state.lock();
         let State::Active(blocks) = &mut *state else { return Vec::new() };
         let blocks = std::mem::take(blocks);
         *state = State::Ended(next);
@@ -110,6 +124,6 @@ impl Hold {
 
 impl PartialEq for Hold {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.state, &other.state)
     }
 }

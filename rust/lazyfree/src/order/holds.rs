@@ -4,13 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Held, Hold, Next, Parked};
+use super::hold::Held;
+use super::{Hold, Next, Parked};
 
 #[derive(Default)]
 pub struct HeldBlocks {
     bytes: AtomicU64,
+    graph_bytes: AtomicU64,
     /// Holds end under an arena's lock, so their blocks wait here for a caller that has none.
-    released: Mutex<Vec<Parked>>,
+    released: Mutex<Vec<Held>>,
     /// For the blocks whose work only a wait for the whole device covers.
     device: Mutex<Hold>,
 }
@@ -20,18 +22,18 @@ impl HeldBlocks {
         self.bytes.load(Relaxed)
     }
 
-    /// Gives the block back if none of its holds is active.
-    #[must_use]
-    pub fn add(&self, held: Held) -> Option<Parked> {
-        self.bytes.fetch_add(held.block.size, Relaxed);
-        held.lodge().inspect(|block| _ = self.bytes.fetch_sub(block.size, Relaxed))
+    /// The part of `bytes` that graphs hold, and that is therefore not idle.
+    pub fn graph_bytes(&self) -> u64 {
+        self.graph_bytes.load(Relaxed)
     }
 
-    /// Like `add`, for a caller that cannot park the block.
-    pub fn add_or_release(&self, held: Held) {
-        self.bytes.fetch_add(held.block.size, Relaxed);
-        let released = held.lodge();
-        self.released.lock().extend(released);
+    pub fn add(&self, block: Parked, holds: Vec<Hold>) {
+        let for_graph = holds.iter().any(Hold::is_for_graph);
+        self.bytes.fetch_add(block.size, Relaxed);
+        self.graph_bytes.fetch_add(if for_graph { block.size } else { 0 }, Relaxed);
+        if let Some(released) = (Held { block, holds, for_graph }).lodge() {
+            self.released.lock().push(released);
+        }
     }
 
     pub fn end(&self, hold: &Hold, next: Next) {
@@ -45,10 +47,12 @@ impl HeldBlocks {
     #[must_use]
     pub fn take_released(&self) -> Vec<Parked> {
         let released = std::mem::take(&mut *self.released.lock());
-        if !released.is_empty() {
-            self.bytes.fetch_sub(released.iter().map(|block| block.size).sum(), Relaxed);
-        }
-        released
+        let uncount = |Held { block, for_graph, .. }| {
+            self.bytes.fetch_sub(block.size, Relaxed);
+            self.graph_bytes.fetch_sub(if for_graph { block.size } else { 0 }, Relaxed);
+            block
+        };
+        released.into_iter().map(uncount).collect()
     }
 
     /// The hold that ends after the next wait for the whole device.

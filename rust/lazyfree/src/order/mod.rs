@@ -14,7 +14,7 @@ use event::Event;
 use events::Events;
 pub use fence::{Fence, Fences};
 use graphs::Graphs;
-pub use hold::{Held, Hold, Next, Parked};
+pub use hold::{Hold, Next, Parked};
 use holds::HeldBlocks;
 pub use scope::Scope;
 
@@ -72,9 +72,15 @@ impl Order {
         self.events.close();
     }
 
+    /// For a handle that the pool has kept, whose stream a reset may have destroyed. It is true after an error too.
+    #[inline]
+    pub fn may_be_capturing(&self, handle: u64) -> bool {
+        self.device.was_reset() || self.device.may_be_capturing(handle)
+    }
+
     /// The hold of the graph that a stream is being captured into, if it is.
     pub fn graph_on(&self, lane: Lane) -> DriverResult<Option<Hold>> {
-        if lane.handle == LEGACY || !self.device.may_be_capturing(lane.handle) {
+        if lane.handle == LEGACY || !self.may_be_capturing(lane.handle) {
             return Ok(None);
         }
         let Some(capture) = self.device.capture_of(lane.handle)? else { return Ok(None) };

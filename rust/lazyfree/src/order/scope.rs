@@ -25,7 +25,7 @@ impl Scope {
         }
         Self {
             device: Arc::clone(device),
-            hold: Hold::default(),
+            hold: Hold::for_graph(),
             opener,
             blocking,
             open: AtomicBool::new(true),

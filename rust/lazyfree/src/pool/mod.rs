@@ -62,7 +62,7 @@ impl Pool {
             settings,
             serial: SERIAL.fetch_add(1, Relaxed),
         };
-        pool.supply.start(&|event| pool.observer.note(event))?;
+        pool.supply.start(&pool.arenas, &|event| pool.observer.note(event))?;
         // Last, so that a pool that cannot be built leaves no file.
         pool.observer.record_to(destinations)?;
         Ok(pool)
@@ -296,6 +296,7 @@ impl Pool {
     /// Declares that a live block is also used on another stream. When the block is freed, its reuse
     /// waits for the work queued there by then.
     pub fn use_on(&self, address: u64, stream: Stream) -> Result<()> {
+        self.arenas.release_graphs();
         let (hold, id) = self.arenas.for_stream(stream).map(|(arena, lane)| (arena.hold(), lane.id))?;
         if address != 0 {
             let (mut arena, block) = self.supply.find_live(&self.arenas, address)?;

@@ -11,8 +11,8 @@ use crate::Result;
 use crate::arena::QUARANTINE;
 use crate::arenas::{Arenas, Freeing};
 use crate::device::commons::Cleanup;
-use crate::device::{DriverResult, LEGACY, MemoryKind};
-use crate::order::{Fences, Lane, Parked};
+use crate::device::{DriverResult, LEGACY};
+use crate::order::{Fences, Lane, Order, Parked};
 use crate::placement::padded;
 use crate::settings::{Settings, Strategy};
 
@@ -69,15 +69,6 @@ impl DirectBook {
     }
 }
 
-/// Frees a block that no queued work uses.
-fn free_idle(source: &Source, kind: MemoryKind, address: u64, entry: Entry) -> DriverResult<()> {
-    if entry.pooled {
-        source.driver().free_async(address, LEGACY)
-    } else {
-        source.driver().free(kind, address)
-    }
-}
-
 pub struct Direct {
     settings: Settings,
     source: Arc<Source>,
@@ -101,7 +92,7 @@ impl Direct {
         self.settings.strategy == Strategy::DriverPool
     }
 
-    pub fn start(&self) -> DriverResult<()> {
+    pub fn start(&self, order: &Order) -> DriverResult<()> {
         if !self.uses_driver_pool() {
             return Ok(());
         }
@@ -109,13 +100,15 @@ impl Direct {
         device.commons().wish_threshold(device, threshold)?;
         self.book.lock().threshold = Some(threshold);
         // The default stream is not to be used during a capture, and the driver's pool can grow later.
-        if let Some(_guard) =
-            device.commons().blocking_captures().outside_captures().filter(|_| self.settings.initial > 0)
-        {
+        let fill = || {
             let address = self.source.driver().allocate_async(self.settings.initial, LEGACY)?;
             self.book.lock().add(address, Entry { home: 0, size: 0, pooled: true });
             self.source.driver().free_async(address, LEGACY)?;
             self.book.lock().blocks.clear();
+            Ok(())
+        };
+        if self.settings.initial > 0 {
+            order.if_uncaptured(Lane::LEGACY, fill)?;
         }
         drop(self.measure());
         Ok(())
@@ -141,7 +134,7 @@ impl Direct {
         }
         let arenas = errand.arenas;
         arenas.await_unknown_work(true)?;
-        arenas.take_released().into_iter().for_each(|block| self.take_back(arenas, block, Freeing::Own));
+        arenas.take_released().into_iter().for_each(|block| self.take_back(arenas, block, Freeing::Unknown));
         self.trim(arenas)?;
         self.ask_driver(errand, true)
     }
@@ -215,15 +208,15 @@ impl Direct {
         let (order, pin) = (arenas.order(), arenas.pin_for_free(block.home, freeing));
         let lane = pin.as_ref().map_or(Lane::LEGACY, |pin| pin.lane);
         let free =
-            || self.hand_over(block.address, |_| self.source.driver().free_async(block.address, lane.handle));
+            || self.hand_over(block.address, || self.source.driver().free_async(block.address, lane.handle));
         Ok(order.wait_on_stream(&block.fences, lane)? && order.if_uncaptured(lane, free)?.is_some())
     }
 
     /// Gives a block to the driver. If that fails, the book keeps it.
-    fn hand_over(&self, address: u64, free: impl FnOnce(Entry) -> DriverResult<()>) -> DriverResult<()> {
+    fn hand_over(&self, address: u64, free: impl FnOnce() -> DriverResult<()>) -> DriverResult<()> {
         let mut book = self.book.lock();
         let Some(entry) = book.strike(address) else { return Ok(()) };
-        let outcome = MutexGuard::unlocked(&mut book, || free(entry));
+        let outcome = MutexGuard::unlocked(&mut book, free);
         book.settle(entry);
         if outcome.is_err() {
             book.add(address, entry);
@@ -259,17 +252,10 @@ impl Direct {
         }
         for _ in 0..due {
             let Some((address, fences)) = self.book.lock().parked.pop_front() else { break };
-            let free = || {
-                self.hand_over(address, |entry| free_idle(&self.source, self.settings.kind, address, entry))
-            };
-            let pooled = self.book.lock().blocks[&address].pooled;
-            let freed = arenas.order().wait_on_host(&fences).and_then(|()| match pooled {
-                true => arenas.order().if_uncaptured(Lane::LEGACY, free),
-                false => free().map(Some),
-            });
-            if freed != Ok(Some(())) {
+            let free = || self.hand_over(address, || self.source.driver().free(self.settings.kind, address));
+            if let Err(error) = arenas.order().wait_on_host(&fences).and_then(|()| free()) {
                 self.book.lock().parked.push_front((address, fences));
-                return freed.map(drop);
+                return Err(error);
             }
         }
         Ok(())
@@ -292,8 +278,8 @@ impl Direct {
         Box::new(move || {
             // After a reset the addresses may be another's.
             let (device, lost) = (source.device(), source.device().was_reset());
-            while let Some((&address, &entry)) = blocks.first_key_value().filter(|_| !lost) {
-                free_idle(&source, kind, address, entry)?;
+            while let Some((&address, _)) = blocks.first_key_value().filter(|_| !lost) {
+                source.driver().free(kind, address)?;
                 blocks.remove(&address);
             }
             if let Some(bytes) = threshold {

@@ -67,10 +67,10 @@ impl Supply {
     }
 
     /// Takes the initial memory.
-    pub fn start(&self, note: &dyn Fn(PoolEvent)) -> Result<()> {
+    pub fn start(&self, arenas: &Arenas, note: &dyn Fn(PoolEvent)) -> Result<()> {
         match &self.kind {
             Kind::Heap(heap) => heap.start(note),
-            Kind::Direct(direct) => Ok(direct.start()?),
+            Kind::Direct(direct) => Ok(direct.start(arenas.order())?),
         }
     }
 
@@ -105,7 +105,9 @@ impl Supply {
     /// Tells the warm frees how far they may go under the cap on idle bytes.
     fn follow_cap(&self, arenas: &Arenas) {
         if let Some(cap) = self.max_idle {
-            arenas.keep_live(|| self.source.reserved().saturating_sub(cap));
+            arenas.keep_live(|| {
+                self.source.reserved().saturating_sub(cap.saturating_add(arenas.graph_bytes()))
+            });
         }
     }
 
@@ -183,7 +185,7 @@ impl Supply {
         match &self.kind {
             Kind::Heap(_) => heap::park(arenas, blocks),
             Kind::Direct(direct) => {
-                blocks.into_iter().for_each(|it| direct.take_back(arenas, it, Freeing::Own))
+                blocks.into_iter().for_each(|it| direct.take_back(arenas, it, Freeing::Unknown))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use super::waits::while_blocked;
 use super::{Rig, S1, S2, out_of_memory, variants};
+use crate::device::simulated::SimulatedDevice;
 use crate::device::{LEGACY, PER_THREAD};
 use crate::units::MIB;
 use crate::{Error, Pool, Request, Stream};
@@ -245,6 +246,60 @@ fn graphs_that_are_gone_leave_nothing_behind() {
         let host = allocation_counter::measure(|| (0..6000).for_each(capture));
         assert!(host.bytes_current < 512 << 10, "{kind:?}, named {is_named}: {host:?}");
         assert!(rig.stats().reserved_bytes <= 16 * MIB, "{kind:?}, named {is_named}");
+        rig.finish();
+    }
+}
+
+#[test]
+fn graphs_that_only_declare_a_block_leave_nothing_behind() {
+    let rig = Rig::new(Pool::builder());
+    let (stream, weights) = (rig.stream(S1, true), rig.allocate(256).unwrap());
+    let capture = |_| {
+        let graph = rig.gpu.begin_capture(S1);
+        rig.use_on(weights, stream).unwrap();
+        rig.gpu.end_capture(S1);
+        rig.gpu.destroy_graph(graph);
+    };
+    assert!(allocation_counter::measure(|| (0..2000).for_each(capture)).bytes_current < 4096);
+    rig.finish();
+}
+
+#[test]
+fn a_block_of_too_many_streams_to_remember_is_held_all_the_same() {
+    let rig = Rig::limited(2 * SIZE);
+    let (streams, address) = (rig.streams(40, true), rig.allocate(SIZE).unwrap());
+    streams.iter().for_each(|&(_, stream)| rig.use_on(address, stream).unwrap());
+    rig.gpu.begin_capture(streams[0].0);
+    rig.free(address).unwrap();
+    rig.gpu.end_capture(streams[0].0);
+    assert_holds(&rig, Stream::DEFAULT, 2, &[address]);
+    rig.finish();
+}
+
+#[test]
+fn what_graphs_hold_is_not_taken_for_waste() {
+    let rig = Rig::new(Pool::builder().max_idle(2 * SIZE));
+    let stream = rig.stream(S1, true);
+    for _ in 0..20 {
+        rig.free(rig.take(SIZE, stream)).unwrap();
+        rig.gpu.begin_capture(S1);
+        rig.free(rig.take(128 * MIB, stream)).unwrap();
+        rig.gpu.end_capture(S1);
+    }
+    assert_eq!(rig.gpu.device_waits(), 0);
+    rig.finish();
+}
+
+#[test]
+fn pools_come_and_go_beside_a_capture_on_a_blocking_stream() {
+    for builder in variants() {
+        let gpu = SimulatedDevice::new(1024 * MIB);
+        gpu.set_blocking(S1);
+        gpu.begin_capture(S1);
+        let rig = Rig::on(gpu, builder.initial_size(SIZE));
+        rig.free(rig.allocate(SIZE).unwrap()).unwrap();
+        rig.free_on(rig.take(SIZE, Stream(S2)), Stream(S2)).and(rig.trim()).unwrap();
+        rig.take(SIZE, Stream(S2));
         rig.finish();
     }
 }

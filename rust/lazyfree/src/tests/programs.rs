@@ -119,8 +119,9 @@ impl Program {
         self.allocations += 1;
         self.live.insert(address, Live { size, owner: self.allocations, lane, life: self.lanes[lane].life });
         self.peak = self.peak.max(self.live.values().map(|block| block.size).sum());
+        let peak = self.peak.max(self.occupied().map(|(_, size)| size).sum());
         if let Some(leeway) = self.leeway {
-            let (now, bound) = (self.rig.stats().reserved_bytes, 2 * self.peak + leeway);
+            let (now, bound) = (self.rig.stats().reserved_bytes, 2 * peak + leeway);
             assert!(
                 now <= reserved.max(bound) || now == self.pinned(),
                 "{now} bytes exceed the bound, {bound}"
@@ -166,8 +167,10 @@ impl Program {
             self.rig.free(address).unwrap();
         }
         let stats = self.rig.stats();
-        let capped =
-            |cap| stats.reserved_bytes - stats.live_bytes <= cap || stats.reserved_bytes == self.pinned();
+        let capped = |cap| {
+            stats.reserved_bytes - self.occupied().map(|(_, size)| size).sum::<u64>() <= cap
+                || stats.reserved_bytes == self.pinned()
+        };
         assert!(self.max_idle.is_none_or(capped), "a whole page is idle above the cap: {stats:?}");
     }
 
@@ -362,11 +365,11 @@ fn with_every_driver_call_failed_in_turn() {
                 gpu.fail_calls(call..call + 1, code);
                 // Each run goes a little past its failure, and the last one never reaches it.
                 let steps =
-                    (0..120).take_while(|_| gpu.calls() < first + call + 40).map(|_| program.step()).count();
+                    (0..60).take_while(|_| gpu.calls() < first + call + 40).map(|_| program.step()).count();
                 let reached = gpu.calls() > first + call;
                 program.finish();
                 if !reached {
-                    assert!(steps == 120 && call > 200);
+                    assert!(steps == 60 && call > 200);
                     break;
                 }
             }

@@ -131,7 +131,7 @@ impl<'a> Transfers<'a> {
         call: impl FnOnce(u64, u64) -> DriverResult<()>,
     ) -> Result<()> {
         let Some(claim) = Claim::new(place, size)? else { return Ok(()) };
-        if work == Work::Copy && claim.is_in_foreign_scope() {
+        if claim.is_in_foreign_scope() {
             return Err(would_break_capture());
         }
         let call = |stream| call(claim.start(), stream);

@@ -25,6 +25,7 @@ pub struct Visit<'a> {
 impl<'a> Visit<'a> {
     pub fn new(pool: Transfers<'a>, stream: Stream) -> Result<Self> {
         let open = pool.arenas.keep_open()?;
+        pool.arenas.release_graphs();
         let (arena, lane) = pool.arenas.for_stream(stream)?;
         if arena.binding().scope().is_some_and(|scope| !scope.was_opened_here()) {
             return Err(would_break_capture());
@@ -63,6 +64,9 @@ impl<'a> Transfers<'a> {
         }
         let (lane, claims) = (visit.lane(), || std::iter::once(&to).chain(&from));
         let is_captured = self.device().is_capturing(lane.handle)?;
+        if is_captured && visit.graph.is_none() {
+            return Err(would_break_capture());
+        }
         let _visits = claims().map(|claim| prepare(claim, lane, is_captured)).collect::<Result<Vec<_>>>()?;
 
         let pool = target.pool;

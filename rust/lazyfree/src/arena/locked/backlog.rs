@@ -4,7 +4,7 @@ use super::Locked;
 use crate::arena::List;
 use crate::arena::parking::{Batch, Weight};
 use crate::device::DriverResult;
-use crate::order::{Fence, Fences, Held, Hold, Lane, Parked};
+use crate::order::{Fence, Fences, Hold, Lane, Parked};
 use crate::placement::{self, Blocks, Class, Found};
 use crate::settings::Strategy;
 
@@ -143,7 +143,7 @@ impl Locked<'_> {
     pub(super) fn hold_deferred(&mut self, holds: &[Hold]) {
         for (address, size) in self.state.tenancy.deferred.take() {
             let block = Parked { home: self.arena.index, address, size, fences: Fences::default() };
-            self.order().held().add_or_release(Held { block, holds: holds.to_vec() });
+            self.order().held().add(block, holds.to_vec());
         }
     }
 }

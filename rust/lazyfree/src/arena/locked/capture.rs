@@ -80,7 +80,9 @@ impl Locked<'_> {
         users.add_hold(hold.as_ref());
         // A scope waits for the device before it lets go. And outside its graph, no stream has had a block that
         // was allocated and freed in one capture.
-        if self.binding().scope().is_some() || (is_asked && hold.is_some() && hold == users.origin) {
+        if self.binding().scope().is_some_and(|scope| scope.is_open())
+            || (is_asked && hold.is_some() && hold == users.origin)
+        {
             return;
         }
         match (is_asked && hold.is_none()).then(|| self.fence_for_block(named)).flatten() {

@@ -295,6 +295,7 @@ impl<'a> Locked<'a> {
         self.state.blocks.record_mut(block).flags |= flag::SHARED;
         let users = self.state.tenancy.users.entry(block.address).or_default();
         stream_id.into_iter().for_each(|id| users.add_stream(id));
+        users.origin.take_if(|origin| stream_id.is_some() && hold != Some(origin));
         users.add_hold(hold);
     }
 

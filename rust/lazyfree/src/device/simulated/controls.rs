@@ -107,7 +107,7 @@ impl SimulatedDevice {
     /// Does what `cudaDeviceReset` does: work, events and plain allocations go, and pages stay.
     pub fn reset(&self) {
         let mut state = self.state.lock();
-        (state.timeline, state.pooled, state.pool_bytes) = Default::default();
+        (state.timeline, state.pooled, state.from_pool, state.pool_bytes) = Default::default();
         state.space.free_plain_allocations();
         self.reset.store(true, Relaxed);
     }

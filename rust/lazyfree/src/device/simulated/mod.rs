@@ -10,6 +10,7 @@ mod real;
 mod stalls;
 mod timeline;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -52,6 +53,8 @@ struct State {
     space: Space,
     timeline: Timeline,
     pooled: Vec<Pooled>,
+    /// The addresses of all that the pool has, whether in use or not, and their bytes.
+    from_pool: BTreeSet<u64>,
     pool_bytes: u64,
     release_threshold: u64,
     calls: u64,
@@ -96,6 +99,7 @@ impl State {
         for block in std::mem::take(&mut self.pooled) {
             if self.pool_bytes > keep && self.require_unused(block.address, block.size).is_ok() {
                 self.space.free(block.address)?;
+                self.from_pool.remove(&block.address);
                 self.pool_bytes -= block.size;
             } else {
                 self.pooled.push(block);
@@ -243,7 +247,11 @@ impl Device for SimulatedDevice {
     fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
         self.call("free", |state| {
             state.require_unused(address, state.space.size_at(address)?)?;
-            state.space.free(address)
+            if !state.from_pool.contains(&address) {
+                return state.space.free(address);
+            }
+            state.pooled.push(Pooled { address, size: state.space.size_at(address)?, stream: LEGACY });
+            Ok(())
         })
     }
 
@@ -259,6 +267,7 @@ impl Device for SimulatedDevice {
                 state.trim_pool(0)?;
                 state.space.allocate(size)
             })?;
+            state.from_pool.insert(address);
             state.pool_bytes += size;
             Ok(address)
         })

@@ -207,7 +207,8 @@ impl<'a> Ladder<'a> {
 
     fn policy(&mut self, ledger: &Ledger, level: Level) -> Policy {
         let (settings, reserved) = (&self.supply.settings, self.supply.source.reserved());
-        let demand = level.live.min(reserved) + ledger.plans.sum(|plan| plan.asked) + self.errand.record.size;
+        let in_use = (level.live + self.errand.arenas.graph_bytes()).min(reserved);
+        let demand = in_use + ledger.plans.sum(|plan| plan.asked) + self.errand.record.size;
         let rising = self.view.trend.is_climbing || ledger.history.is_sprawling(level, demand);
         // A move would make a capturing stream wait on the host, and busy threads take each other's pages.
         let may_move =

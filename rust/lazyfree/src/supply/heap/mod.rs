@@ -152,7 +152,12 @@ impl HeapSupply {
     }
 
     fn shrink_to(&self, arenas: &Arenas, cap: u64) -> Result<()> {
-        let excess = || self.source.reserved().saturating_sub(arenas.live_bytes()).saturating_sub(cap);
+        let excess = || {
+            self.source
+                .reserved()
+                .saturating_sub(arenas.live_bytes() + arenas.graph_bytes())
+                .saturating_sub(cap)
+        };
         let mut has_awaited = false;
         // A second round is for what other threads have done meanwhile.
         while excess() > 0 {
