@@ -1,4 +1,4 @@
-//! Every public item of release 0.1.0, with its type. Nothing here runs: the test is that it compiles.
+//! Every public item of the latest release, with its type. Nothing here runs: the test is that it compiles.
 //! A new release adds lines, and none is ever changed.
 
 #![allow(dead_code)]
@@ -89,9 +89,19 @@ items! {
     PoolBuilder::record_trace => fn(PoolBuilder, PathBuf) -> PoolBuilder;
     PoolBuilder::record_trace => fn(PoolBuilder, &'static Path) -> PoolBuilder;
     PoolBuilder::record_trace => fn(PoolBuilder, String) -> PoolBuilder;
+    PoolBuilder::frugal => fn(PoolBuilder, bool) -> PoolBuilder;
+    PoolBuilder::plain_segments => fn(PoolBuilder, bool) -> PoolBuilder;
+    PoolBuilder::peer_access => fn(PoolBuilder, bool) -> PoolBuilder;
+    PoolBuilder::poison => fn(PoolBuilder, bool) -> PoolBuilder;
+    PoolBuilder::name => fn(PoolBuilder, &str) -> PoolBuilder;
+    PoolBuilder::flight_recorder => fn(PoolBuilder, PathBuf) -> PoolBuilder;
+    PoolBuilder::flight_recorder => fn(PoolBuilder, &'static Path) -> PoolBuilder;
+    PoolBuilder::flight_recorder => fn(PoolBuilder, String) -> PoolBuilder;
     PoolBuilder::build => fn(&PoolBuilder) -> Result<Pool>;
 
     Pool::builder => fn() -> PoolBuilder;
+    Pool::name => fn(&Pool) -> &str;
+    Pool::dump => fn(&Pool, Option<&Path>) -> Result<PathBuf>;
     Pool::device => fn(&Pool) -> &DeviceInfo;
     Pool::limit => fn(&Pool) -> Option<u64>;
     Pool::device_free_bytes => fn(&Pool) -> Result<u64>;
@@ -132,7 +142,8 @@ fields! {
     CacheStats { exact_hits, min_size_hits, misses, evictions, bytes_held, pointers_held, double_frees: u64 }
     DeviceInfo { name: String }
     DeviceInfo { total_bytes: u64 }
-    DeviceInfo { driver_version: u32 }
+    DeviceInfo { driver_version, ordinal: u32 }
+    DeviceInfo { uuid: [u8; 16] }
     DeviceInfo { virtual_memory, stream_ordered: bool }
     DriverError { code: u32 }
     DriverError { name, context: String }
@@ -143,10 +154,11 @@ fields! {
     OutOfMemory { limit_bytes: Option<u64> }
     OutOfMemory { verdict: Verdict }
     OutOfMemory { holders: Vec<Holder> }
+    OutOfMemory { dump: Option<PathBuf> }
     PoolEvent { grown_bytes, remapped_bytes, reserved_bytes: u64 }
     PoolEvent { duration: Duration }
     PoolStats { live_bytes, reserved_bytes, peak_live_bytes, peak_reserved_bytes, allocations, frees: u64 }
-    PoolStats { reuses, driver_calls, remaps, out_of_memory_errors, double_frees, invalid_frees: u64 }
+    PoolStats { reuses, driver_calls, remaps, out_of_memory_errors, failures, double_frees, invalid_frees: u64 }
 }
 
 traits! {

@@ -4,12 +4,16 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.codahale.metrics.MetricRegistry;
+import io.lazyfree.AllocationTag;
+import io.lazyfree.BufferScope;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.GpuStream;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.micrometer.LazyFreeMetrics;
 import io.lazyfree.spark.LazyFreePlugin;
+import io.lazyfree.tasks.Budget;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import java.lang.management.ManagementFactory;
 import java.lang.reflect.Proxy;
@@ -17,6 +21,8 @@ import java.nio.file.Path;
 import java.util.Map;
 import java.util.stream.Stream;
 import javax.management.MBeanAttributeInfo;
+import javax.management.MBeanInfo;
+import javax.management.MBeanOperationInfo;
 import javax.management.ObjectName;
 import jdk.jfr.Recording;
 import jdk.jfr.consumer.RecordingFile;
@@ -26,7 +32,7 @@ import org.apache.spark.api.plugin.PluginContext;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What dashboards know of release 0.1.0. A new release adds names, and none is ever changed. */
+/** What dashboards know of the latest release. A new one adds names, and none is ever changed. */
 class MetricNamesTest {
     private final GpuPoolBuilder builder = GpuPool.builder().simulated(1 << 30);
 
@@ -37,16 +43,21 @@ class MetricNamesTest {
     @Test
     void micrometer() {
         SimpleMeterRegistry registry = new SimpleMeterRegistry();
-        try (GpuPool pool = builder.build(); LazyFreeCache cache = LazyFreeCache.create(0, (address, size) -> { })) {
+        try (GpuPool pool = builder.build(); LazyFreeCache cache = LazyFreeCache.create(0, (address, size) -> { });
+                BufferScope scope = Budget.of(pool, "job", 8).scope()) {
+            scope.buffer(8, GpuStream.DEFAULT, AllocationTag.of("weights"));
             LazyFreeMetrics.of(pool, "x").bindTo(registry);
             LazyFreeMetrics.of(cache, "x").bindTo(registry);
         }
         assertThat(registry.get("lazyfree.pool.live").tag("name", "x").gauge().getId().getBaseUnit())
                 .isEqualTo("bytes");
+        assertThat(registry.find("lazyfree.pool.tag.live").tag("tag", "weights").gauge()).isNotNull();
+        assertThat(registry.find("lazyfree.pool.budget.used").tag("budget", "job").gauge()).isNotNull();
         assertThat(registry.getMeters()).extracting(meter -> meter.getId().getType() + " " + meter.getId().getName())
-                .contains(names("GAUGE lazyfree.pool.%s", "live reserved live.peak reserved.peak"))
+                .contains(names("GAUGE lazyfree.pool.%s", "live reserved live.peak reserved.peak limit device.free"
+                        + " tags budgets"))
                 .contains(names("COUNTER lazyfree.pool.%s", "allocations frees reuses driver.calls remaps"
-                        + " out.of.memory double.frees invalid.frees spills"))
+                        + " out.of.memory double.frees invalid.frees spills failures"))
                 .contains(names("GAUGE lazyfree.cache.%s", "held blocks"))
                 .contains(names("COUNTER lazyfree.cache.%s", "exact.hits min.size.hits misses evictions double.frees"));
     }
@@ -55,11 +66,13 @@ class MetricNamesTest {
     void jmx() throws Exception {
         GpuPool pool = builder.jmxName("x").build();
         try (pool) {
-            assertThat(ManagementFactory.getPlatformMBeanServer()
-                    .getMBeanInfo(new ObjectName("io.lazyfree:type=GpuPool,name=x")).getAttributes())
-                    .extracting(MBeanAttributeInfo::getName)
+            MBeanInfo bean = ManagementFactory.getPlatformMBeanServer()
+                    .getMBeanInfo(new ObjectName("io.lazyfree:type=GpuPool,name=x"));
+            assertThat(bean.getOperations()).extracting(MBeanOperationInfo::getName).contains("trim", "dump");
+            assertThat(bean.getAttributes()).extracting(MBeanAttributeInfo::getName)
                     .contains(names("%s", "LiveBytes ReservedBytes PeakLiveBytes PeakReservedBytes Allocations Frees"
-                            + " Reuses DriverCalls Remaps OutOfMemoryErrors DoubleFrees InvalidFrees Spills"));
+                            + " Reuses DriverCalls Remaps OutOfMemoryErrors DoubleFrees InvalidFrees Spills"
+                            + " Failures LimitBytes DeviceFreeBytes LiveBytesByTag UsedBytesByBudget"));
         }
     }
 
@@ -80,16 +93,17 @@ class MetricNamesTest {
         }
         assertThat(RecordingFile.readAllEvents(file).stream().flatMap(event -> event.getFields().stream()
                 .map(field -> event.getEventType().getName() + " " + field.getName())))
-                .contains(names("io.lazyfree.Growth %s", "bytes reservedBytes driverTime"))
-                .contains(names("io.lazyfree.Remap %s", "bytes reservedBytes driverTime"))
-                .contains(names("io.lazyfree.Spill %s", "neededBytes freedSomething handlerTime"))
-                .contains(names("io.lazyfree.OutOfMemory %s", "requestedBytes liveBytes verdict report"));
+                .contains(names("io.lazyfree.Growth %s", "pool bytes reservedBytes driverTime"))
+                .contains(names("io.lazyfree.Remap %s", "pool bytes reservedBytes driverTime"))
+                .contains(names("io.lazyfree.Spill %s", "pool neededBytes freedSomething handlerTime"))
+                .contains(names("io.lazyfree.OutOfMemory %s", "pool requestedBytes liveBytes verdict report"));
     }
 
     @Test
     void sparkWithItsProperties() {
         MetricRegistry registry = new MetricRegistry();
-        SparkConf conf = new SparkConf(false).set("spark.lazyfree.simulated", "1g").set("spark.lazyfree.device", "3");
+        SparkConf conf = new SparkConf(false).set("spark.lazyfree.simulated", "1g").set("spark.lazyfree.device", "3")
+                .set("spark.lazyfree.maxWait", "10min").set("spark.lazyfree.name", "etl");
         Map<String, Object> answers =
                 Map.of("conf", conf, "executorID", "driver", "resources", Map.of(), "metricRegistry", registry);
         ExecutorPlugin plugin = new LazyFreePlugin().executorPlugin();
@@ -98,6 +112,6 @@ class MetricNamesTest {
         plugin.shutdown();
         assertThat(registry.getGauges()).containsKeys(names("gpu3.%s", "liveBytes reservedBytes peakLiveBytes"
                 + " peakReservedBytes allocations frees reuses driverCalls remaps outOfMemoryErrors doubleFrees"
-                + " invalidFrees spills reclaimedBlocks reclaimedBytes"));
+                + " invalidFrees spills failures reclaimedBlocks reclaimedBytes"));
     }
 }

@@ -16,7 +16,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** What scripts and configuration files know of release 0.1.0. A new release adds names, and none is ever changed. */
+/** What scripts and configuration files know of the latest release. A new one adds names, and changes none. */
 class SettingNamesTest {
     @TempDir
     private Path folder;
@@ -45,7 +45,9 @@ class SettingNamesTest {
     @ParameterizedTest
     @CsvSource({"device, 1", "simulated, 1g", "strategy, pool", "strategy, driver_pool", "strategy, eager",
         "memory, device", "memory, managed", "memory, pinned_host", "limit, 8g", "limit, 80%", "initialSize, 1g",
-        "initialSize, 10%", "headroom, 512MB", "maxIdle, 1 GiB", "debug, true", "trace, run.csv", "jmxName, x"})
+        "initialSize, 10%", "headroom, 512MB", "maxIdle, 1 GiB", "debug, true", "trace, run.csv", "jmxName, x",
+        "frugal, true", "plainSegments, true", "peerAccess, true", "freeLeaks, true", "poison, true", "name, x",
+        "flightRecorder, dumps/"})
     void thePoolsOptions(String name, String value) {
         assertThatNoException().isThrownBy(() -> GpuPool.builder().option(name, value));
     }
@@ -53,8 +55,9 @@ class SettingNamesTest {
     @ParameterizedTest
     @CsvSource({"pool, true", "cache, false"})
     void theAgentsOptions(String mode, boolean zero) throws Exception {
-        Run run = java("-javaagent:AGENT=mode=" + mode + ",zero=" + zero + ",limit=80%,cacheLimit=1g,initialSize=1g,"
-                + "headroom=1g,maxIdle=1g,debug=true,trace=run.csv,jmxName=x -version");
+        Run run = java("-javaagent:AGENT=mode=" + mode + ",zero=" + zero + ",poison=" + !zero + ",repairs=" + zero
+                + ",limit=80%,cacheLimit=1g,initialSize=1g,headroom=1g,maxIdle=1g,frugal=true,debug=true,trace=run.csv,"
+                + "flightRecorder=dump.csv,jmxName=x,name=x -version");
         assertThat(run.code()).as(run.err()).isZero();
     }
 
@@ -73,25 +76,38 @@ class SettingNamesTest {
     void replaysFlagsAndJsonAndTheLogsVariable() throws Exception {
         Files.writeString(folder.resolve("t.csv"), "Action,Pointer,Size\nallocate,256,1\nallocate,512,99000000\n");
         Run run = java("-jar TOOLS replay t.csv --simulated 1g --limit 8m --initial-size 2m --headroom 1m --max-idle 1g"
-                + " --strategy pool --memory device --find-limit --html page.html --quiet --json");
+                + " --strategy pool --memory device --frugal=false --plain-segments --find-limit"
+                + " --html page.html --quiet --json");
         assertThat(run.code()).as(run.err()).isOne();
         assertThat(run.err()).contains("DEBUG");
         JsonNode json = new ObjectMapper().readTree(run.out());
-        assertMembers(json, "completed notes");
-        assertMembers(json.get("trace"), "file rows allocations streams peakLiveBytes sizeKeyedCacheBytes");
+        assertMembers(json, "completed notes job failures");
+        assertMembers(json.get("trace"),
+                "file format rows allocations streams peakLiveBytes sizeKeyedCacheBytes cutOff began seconds");
         assertMembers(json.get("device"), "name simulated totalBytes limitBytes");
         assertMembers(json.get("outOfMemory"),
-                "line verdict requestedBytes neededBytes liveBytes idleBytes deviceFreeBytes message");
-        assertMembers(json.get("recordedFailures"), "inTrace reproduced served reports");
-        assertMembers(json.get("pool"),
-                "allocations frees reuses driverCalls remaps liveBytes reservedBytes peakLiveBytes peakReservedBytes");
-        assertMembers(json.get("smallestLimit"), "toCompleteBytes toServeFailuresBytes");
+                "line time verdict requestedBytes neededBytes liveBytes idleBytes deviceFreeBytes message holders");
+        assertMembers(json.get("recordedFailures"), "inTrace reproduced served rescued reachedCaller inferred reports");
+        assertMembers(json.get("pool"), "allocations frees reuses driverCalls remaps liveBytes reservedBytes"
+                + " peakLiveBytes peakReservedBytes leftOut");
+        assertMembers(json.get("peak"), "line time liveBytes holders");
+        assertMembers(json.get("smallestLimit"), "toCompleteBytes toAvoidRealFailuresBytes toServeFailuresBytes");
+    }
+
+    @Test
+    void replaysJsonForADump() throws Exception {
+        Files.copy(Path.of(System.getProperty("project.root"),
+                "java/tools/src/test/resources/recorded/format-2-dump.csv"), folder.resolve("dump.csv"));
+        JsonNode json = new ObjectMapper().readTree(java("-jar TOOLS replay dump.csv --no-find-limit --json").out());
+        assertMembers(json.get("job"), "pool options device");
+        assertMembers(json.at("/failures/0"), "line time requestedBytes tag verdict budget reproduced holders");
+        assertMembers(json.at("/failures/0/holders/0"), "tag bytes blocks");
     }
 
     @Test
     void theRemainingFlags() throws Exception {
         // Picocli refuses an unknown flag before the command can look for the trace or the GPU.
-        Run run = java("-jar TOOLS replay missing.csv --device 0 --no-find-limit -q");
+        Run run = java("-jar TOOLS replay missing.csv --device 0 --snapshot-device 0 --no-find-limit -q");
         assertThat(run.err()).containsAnyOf("no GPU to replay on", "missing.csv: ").doesNotContain("Usage");
         assertThat(java("-jar TOOLS --help").out()).contains("-h, --help", "-V, --version");
     }
