@@ -48,6 +48,12 @@ the_log_goes_to_stderr_when_asked() {
     [[ $(LAZYFREE_LOG=debug "$build/example" simulated 2>&1 >/dev/null) == *DEBUG*mapped* ]]
 }
 
+repeated_failures_are_summarised_by_the_end_of_the_process() {
+    local log
+    compile flood && log=$(LAZYFREE_LOG=warn "$build/flood" 2>&1) &&
+        [[ $(grep -c 'out of GPU memory' <<<"$log") == 11 && $log == *"the latest of 490 such warnings"* ]]
+}
+
 the_header_is_strict_c99() {
     cc -std=c99 -pedantic "${strict[@]}" -fsyntax-only "$include/lazyfree.h"
 }
@@ -105,6 +111,7 @@ one_case the_library_exports_what_the_header_declares
 one_case the_library_looks_up_none_of_its_own_exports
 one_case the_example_runs_and_logs_nothing
 one_case the_log_goes_to_stderr_when_asked
+one_case repeated_failures_are_summarised_by_the_end_of_the_process
 cases "$build/pool"
 cases "$build/arguments"
 cases "$build/spilling"

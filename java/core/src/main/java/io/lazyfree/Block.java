@@ -1,7 +1,5 @@
 package io.lazyfree;
 
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLongFieldUpdater;
 import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
@@ -9,8 +7,8 @@ import org.jspecify.annotations.Nullable;
 /**
  * The allocation under a buffer and its slices, which whoever lets go of it last frees.
  *
- * <p>It watches the first buffer, and a {@link Slice} watches each other one. It is reachable from a static field, so
- * nothing that it refers to may lead to the pool.
+ * <p>It watches the first buffer, and each other one's {@link Part} watches that. It is reachable from a static field,
+ * so nothing that it refers to may lead to the pool.
  */
 final class Block extends Watchlist.Entry {
     /** The shares in the block, which one number counts. The first buffer's is set once that has closed. */
@@ -34,8 +32,9 @@ final class Block extends Watchlist.Entry {
     private static final class Extras {
         private final PendingTransfers pending = new PendingTransfers();
         private volatile @Nullable Throwable origin;
-        private final AtomicInteger storeViews = new AtomicInteger();
-        private final AtomicBoolean leakReported = new AtomicBoolean();
+        private volatile int storeViews;
+        /** Guarded by the lock of the watchlist's sweep. */
+        private boolean leakReported;
         /** Whether the pool has a watcher for the block. */
         private volatile boolean watched;
         private int hostViews;
@@ -128,12 +127,15 @@ final class Block extends Watchlist.Entry {
 
     /** Counts a spill store's own view in (1) or out (-1). */
     void countStoreView(int change) {
-        extras().storeViews.addAndGet(change);
+        Extras mine = extras();
+        synchronized (mine) {
+            mine.storeViews += change;
+        }
     }
 
     boolean isInStore() {
         Extras mine = extras;
-        return mine != null && mine.storeViews.get() > 0;
+        return mine != null && mine.storeViews > 0;
     }
 
     /** Counts a host view in (1) or out (-1), and returns whether it was the first or the last. */
@@ -152,10 +154,11 @@ final class Block extends Watchlist.Entry {
         }
     }
 
-    /** Logs a block's first buffer or slice that was never closed. Returns whether the caller is to close it now. */
+    /** Logs a buffer or slice that was never closed, once for the block. Returns whether to close it now. */
     boolean reportLeak(@Nullable GpuPool pool, NativePool core) {
         boolean frees = pool != null && pool.freesLeaks();
-        if (size > 0 && !extras().leakReported.getAndSet(true)) {
+        if (size > 0 && !extras().leakReported) {
+            extras().leakReported = true;
             String text = "a DeviceBuffer of " + ByteSize.format(size) + " (" + tag + ") was never closed";
             Warnings.log(core.name(), Warnings.Kind.LEAK,
                     frees && !pool.isClosed() ? text + ", and is freed now" : text, extras().origin);

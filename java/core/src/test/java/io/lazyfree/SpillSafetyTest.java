@@ -65,6 +65,7 @@ class SpillSafetyTest {
         Spillable table = store.add(pool.buffer(SIZE));
         byte[] written = new byte[SIZE];
         byte[] back = new byte[SIZE];
+        byte stored = 0;
         for (byte round = 1; round <= 10; round++) {
             Arrays.fill(written, round);
             DeviceBuffer view = table.acquire();
@@ -75,16 +76,13 @@ class SpillSafetyTest {
             }
             view.close();
             CompletableFuture.runAsync(this::spill).exceptionally(stillInUse -> null).join();
-            assertThat(write.join() ? written : back).isEqualTo(contents(table, back));
+            stored = write.join() ? round : stored;
+            Arrays.fill(written, stored);
+            try (DeviceBuffer again = table.acquire()) {
+                again.copyTo(back);
+            }
+            assertThat(Arrays.mismatch(written, back)).as("the first wrong byte").isNegative();
         }
-    }
-
-    private static byte[] contents(Spillable table, byte[] latest) {
-        try (DeviceBuffer view = table.acquire()) {
-            view.copyTo(latest);
-        }
-        assertThat(Arrays.mismatch(latest, 1, SIZE, latest, 0, SIZE - 1)).as("where it is torn").isNegative();
-        return latest;
     }
 
     @ParameterizedTest

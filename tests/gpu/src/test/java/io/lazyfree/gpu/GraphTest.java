@@ -16,6 +16,9 @@ import io.lazyfree.CaptureScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
+import io.lazyfree.tasks.SpillStore;
+import io.lazyfree.tasks.Spillable;
+import java.nio.file.Path;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
@@ -25,6 +28,7 @@ import jcuda.driver.CUgraphExec;
 import jcuda.driver.CUstream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledIf;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -72,6 +76,32 @@ class GraphTest {
             }
             pool.trim();
             assertThat(pool.stats().reservedBytes()).isZero();
+            assertThat(gpu.wrongWords()).isZero();
+        }
+    }
+
+    @Test
+    void aSpillableThatWasAcquiredInACaptureStaysWhereTheGraphWrites(@TempDir Path directory) {
+        CUstream on = gpu.stream();
+        try (GpuPool pool = GpuPool.builder().limit(3 * SIZE).build();
+                GpuStream stream = pool.register(Gpu.handle(on));
+                SpillStore store = SpillStore.create(pool, 0, directory);
+                Spillable table = store.add(pool.buffer(SIZE, stream));
+                CaptureScope scope = pool.beginCapture(stream)) {
+            cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+            try (DeviceBuffer view = table.acquire(stream)) {
+                gpu.fill(on, view.address(), SIZE, 1);
+            }
+            CUgraphExec graph = endCapture(on);
+            scope.endCapture();
+
+            store.add(pool.buffer(SIZE, stream));
+            pool.buffer(2 * SIZE, stream).close();
+            assertThat(store.diskBytes()).isEqualTo(SIZE);
+            cuGraphLaunch(graph, on);
+            try (DeviceBuffer view = table.acquire(stream)) {
+                gpu.check(on, view.address(), SIZE, 1);
+            }
             assertThat(gpu.wrongWords()).isZero();
         }
     }

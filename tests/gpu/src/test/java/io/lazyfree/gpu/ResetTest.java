@@ -5,6 +5,7 @@ import static jcuda.driver.JCudaDriver.cuCtxSynchronize;
 import static jcuda.driver.JCudaDriver.cuMemcpyDtoH;
 import static jcuda.driver.JCudaDriver.cuMemsetD8;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lazyfree.AllocationStrategy;
 import io.lazyfree.DeviceBuffer;
@@ -76,6 +77,8 @@ class ResetTest {
             GpuPoolBuilder builder = GpuPool.builder()
                     .strategy(AllocationStrategy.valueOf(args[0])).memory(MemoryKind.valueOf(args[1]));
             Reset test = new Reset(builder.build());
+            DeviceBuffer old = test.pool.buffer(8 * MIB);
+            old.copyFrom(new byte[8 << 20]);
             JCuda.cudaDeviceReset();
             if (args[2].equals("pool")) {
                 test.allocate(GpuStream.DEFAULT);
@@ -84,6 +87,9 @@ class ResetTest {
             test.allocate(GpuStream.DEFAULT);
             test.allocate(GpuStream.of(Gpu.handle(Gpu.newStream())));
             test.handedOut.forEach(Reset::assertUsable);
+            assertThatThrownBy(old::hostView).isInstanceOf(GpuDriverException.class).hasMessageContaining("reset");
+            assertThatThrownBy(() -> old.copyFrom(new byte[8 << 20])).hasMessageContaining("reset");
+            old.close();
             test.finish();
             System.out.println("reset, " + String.join(" ", args) + ": " + test.outcomes);
             try (GpuPool fresh = builder.build(); DeviceBuffer buffer = fresh.buffer(8 * MIB)) {
