@@ -18,12 +18,8 @@ for platform in "${@:5}"; do
         "not add it. Give Gradle -Pplatforms with those that you need, such as -Pplatforms=linux-x86_64."
     prefix=lib suffix=.so
     [[ $platform != windows-* ]] || prefix='' suffix=.dll
-    # Three libraries that are optimised for speed would not fit the jar. LLVM's outliner shrinks a library, but
-    # leaves it larger once it is compressed.
-    for_size=(--config 'profile.release.opt-level="z"' -- -C llvm-args=-enable-machine-outliner=never)
-    [[ $platform != linux-x86_64 ]] || for_size=()
-    cargo-zigbuild rustc --release --locked --package "$crate" --target "$(zig_target "$platform")" \
-        --target-dir "$target_dir" "${for_size[@]}"
+    cargo-zigbuild build --release --locked --package "$crate" --target "$(zig_target "$platform")" \
+        --target-dir "$target_dir"
     mkdir -p "$output/$platform"
     cp "$target_dir/$target/release/$prefix${crate//-/_}$suffix" "$output/$platform/$prefix$name$suffix"
 done
