@@ -4,10 +4,11 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use super::seat::{self, NOBODY, Seat, this_thread};
+use super::barrier::{self, this_thread};
+use super::seat::{NOBODY, Seat};
 use super::wait_until;
 
 /// A thread becomes the favourite after taking the lock this often in a row. By then the favour would have
@@ -76,7 +77,7 @@ impl<T, const KIND: usize> Latch<T, KIND> {
             return None;
         }
         mark.store(self.address(), Release);
-        compiler_fence(SeqCst);
+        barrier::light();
         // In this order: whoever has ended the favour has let go of `taken` only afterwards.
         if self.taken.load(Acquire) == 0 && ptr::eq(self.favourite(), seat) {
             return Some(mark);
@@ -120,7 +121,7 @@ impl<T, const KIND: usize> Latch<T, KIND> {
     fn warn_favourite(&self) -> Option<&AtomicUsize> {
         let seat = Some(self.favourite()).filter(|&seat| !ptr::eq(seat, &NOBODY))?;
         if !seat.is_mine() {
-            seat::barrier();
+            barrier::heavy();
         }
         Some(seat.mark(KIND))
     }
@@ -128,15 +129,18 @@ impl<T, const KIND: usize> Latch<T, KIND> {
     /// Ends another thread's favour, or begins this one's. The caller has the value to itself.
     #[inline]
     fn count_turn(&self) {
+        // The seat is asked, and not `last_thread`: an ended thread's seat and number go to different threads.
+        if !ptr::eq(self.favourite(), &NOBODY) && !self.favourite().is_mine() {
+            self.favour(&NOBODY);
+        }
         if self.last_thread.load(Relaxed) != this_thread() {
             self.last_thread.store(this_thread(), Relaxed);
             self.streak.store(0, Relaxed);
-            self.favour(&NOBODY);
         } else if self.streak.load(Relaxed) < STREAK {
             self.streak.store(self.streak.load(Relaxed) + 1, Relaxed);
         } else {
             self.streak.store(0, Relaxed);
-            self.favour(Seat::mine().unwrap_or(&NOBODY));
+            self.favour(Seat::mine().filter(|_| barrier::is_quick()).unwrap_or(&NOBODY));
         }
     }
 

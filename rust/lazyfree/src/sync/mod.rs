@@ -4,6 +4,7 @@
 //! welcome. Another thread withdraws the welcome, has the kernel put a barrier into every running thread,
 //! and then reads the mark. So either it sees the mark, or the first thread sees that it must keep out.
 
+mod barrier;
 mod latch;
 mod published;
 mod seat;
@@ -12,9 +13,10 @@ mod thread_key;
 use std::thread;
 use std::time::Duration;
 
+pub(crate) use barrier::{prepare, this_thread};
 pub(crate) use latch::{Latch, LatchGuard};
 pub use published::{Published, Reading};
-pub(crate) use seat::{Mark, prepare, this_thread};
+pub(crate) use seat::Mark;
 pub use thread_key::{Caller, ThreadKey};
 
 /// A waiter pauses this many times, twice as long each time, and then yields as often, before it naps.

@@ -5,10 +5,10 @@ use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use super::seat::{self, Mark, Seat};
-use super::wait_until;
+use super::seat::{Mark, Seat};
+use super::{barrier, wait_until};
 
 const KIND: usize = Mark::Published as usize;
 
@@ -36,7 +36,7 @@ impl<T> Published<T> {
     pub fn read(&self) -> Option<Reading<'_, T>> {
         let mark = Some(Seat::mine()?.mark(KIND)).filter(|mark| mark.load(Relaxed) == 0)?;
         mark.store(ptr::from_ref(self).addr(), Release);
-        compiler_fence(SeqCst);
+        barrier::light();
         let Some(value) = NonNull::new(self.value.load(Acquire)) else {
             mark.store(0, Release);
             return None;
@@ -48,7 +48,7 @@ impl<T> Published<T> {
     pub fn withdraw(&self) {
         let value = self.value.swap(ptr::null_mut(), SeqCst);
         if !value.is_null() {
-            seat::barrier();
+            barrier::heavy();
             for seat in Seat::all() {
                 wait_until(|| seat.mark(KIND).load(Acquire) != ptr::from_ref(self).addr());
             }
