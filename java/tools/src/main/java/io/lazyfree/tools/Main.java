@@ -3,6 +3,7 @@ package io.lazyfree.tools;
 import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.tools.text.Text;
+import io.lazyfree.tools.trace.TimeLimit;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.util.Objects;
@@ -80,7 +81,7 @@ public final class Main {
 
     private static int failure(Exception e, CommandLine command, ParseResult parsed) throws Exception {
         int code;
-        if (e instanceof IOException || e instanceof IllegalArgumentException) {
+        if (e instanceof IOException || e instanceof IllegalArgumentException || e instanceof TimeLimit.Exceeded) {
             code = BAD_INPUT;
         } else if (e instanceof GpuDriverException || e instanceof UnsupportedOperationException) {
             code = NO_DEVICE;

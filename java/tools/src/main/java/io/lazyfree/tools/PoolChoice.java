@@ -27,7 +27,8 @@ final class PoolChoice {
         this.flags = flags;
         this.trace = trace;
         this.recorded = trace.recording().options();
-        this.device = recorded.isEmpty() ? null : trace.recording().device().orElse(null);
+        this.device = recorded.isEmpty() ? null
+                : trace.recording().device().map(Recording.Device::simulated).orElse(null);
     }
 
     boolean knowsJob() {

@@ -9,6 +9,7 @@ import io.lazyfree.tools.report.HtmlPage;
 import io.lazyfree.tools.report.Json;
 import io.lazyfree.tools.report.Report;
 import io.lazyfree.tools.text.Progress;
+import io.lazyfree.tools.trace.TimeLimit;
 import io.lazyfree.tools.trace.Trace;
 import java.io.IOException;
 import java.io.PrintWriter;
@@ -37,12 +38,15 @@ final class ReplayCommand implements Callable<Integer> {
     private Path file;
 
     @Option(names = "--snapshot-device", paramLabel = "N",
-            description = "Which device of a PyTorch snapshot. Default: one that ran out of memory, or the busiest.")
+            description = "Which device of a PyTorch snapshot. Default: one that ran out of memory, or that used most.")
     private @Nullable Integer snapshotDevice;
 
     @Option(names = "--find-limit", negatable = true, defaultValue = "true", fallbackValue = "true",
             description = "Search for the smallest limit at which the trace completes. On by default.")
     private boolean findLimit;
+
+    @Option(names = "--no-time-limit", description = "Let a file of less than 1 MiB take any time.")
+    private boolean noTimeLimit;
 
     @Option(names = "--json", description = "Print the result as JSON.")
     private boolean json;
@@ -61,7 +65,8 @@ final class ReplayCommand implements Callable<Integer> {
             HtmlPage.checkTarget(html);
         }
         Progress progress = quiet ? Progress.silent() : new Progress(err, System::nanoTime);
-        try (Trace trace = Trace.load(file, snapshotDevice, progress)) {
+        TimeLimit timeLimit = noTimeLimit ? TimeLimit.none() : TimeLimit.forThisThread();
+        try (Trace trace = Trace.load(file, snapshotDevice, timeLimit, progress)) {
             PoolChoice choice = new PoolChoice(flags, trace);
             Optional<String> noGpu = choice.isSimulated() ? Optional.empty() : Gpus.whyUnavailable();
             if (noGpu.isPresent()) {
@@ -69,6 +74,10 @@ final class ReplayCommand implements Callable<Integer> {
                 err.println(choice.knowsJob() ? "To replay without one, leave out --device."
                         : "To replay without one, add --simulated SIZE, such as --simulated 80g.");
                 return Main.NO_DEVICE;
+            }
+            if (!choice.isSimulated()) {
+                // A real driver takes as long as it took in the job.
+                timeLimit.lift();
             }
             return replay(trace, choice, progress).ranOutOfMemory() ? Main.OUT_OF_MEMORY : Main.OK;
         }

@@ -123,7 +123,7 @@ class MarksTest {
     @ParameterizedTest
     @CsvSource(delimiter = '|', textBlock = """
             2097152*8     | 2097152*x           | line 12: the comment #lazyfree pages is damaged: the count "x"
-            2097152*8     | 1*99999999999       | the limit of 4,194,304 pages
+            2097152*8     | 1*99999999999       | the limit of 262,144 pages
             liveBytes=    | live=               | line 13: the comment #lazyfree failed is damaged: it lacks liveBytes=
             tag w%2C      | tag w%z             | is not percent-encoded
             strategy=pool | strategy=best       | the recorded option strategy

@@ -11,6 +11,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
@@ -79,6 +80,23 @@ class SnapshotTest {
     }
 
     @Test
+    void takesTheDeviceThatHoldsMemory() throws IOException {
+        // PyTorch notes each snapshot in the history of every device.
+        List<Object> marks = List.of(entry("snapshot", 0, 0), entry("snapshot", 0, 0));
+        for (List<Object> other : List.of(marks, List.<Object>of(entry("alloc", 1, 1), entry("free", 1, 1)))) {
+            byte[] pickle = new Pickler().dumps(
+                    Map.of("segments", SEGMENTS, "device_traces", List.of(other, marks.subList(0, 1), other)));
+            assertThat(replay(pickle).out()).contains("This is device 1").containsPattern("Peak live +9 MiB");
+        }
+    }
+
+    @Test
+    void keysThatAreNoNamesArePassedOver() throws IOException {
+        Map<Object, Object> root = Map.of("segments", SEGMENTS, 1, 1, 1.5, 1, "k".repeat(1000), 1);
+        assertThat(replay(new Pickler().dumps(root)).out()).containsPattern("Peak live +9 MiB");
+    }
+
+    @Test
     void withoutAHistoryTheLiveBlocksAreAll() throws IOException {
         for (Object root : List.of(SEGMENTS, Map.of("segments", SEGMENTS, "device_traces", List.of(List.of())))) {
             assertThat(replay(new Pickler().dumps(root)).out()).contains("has no history")
@@ -98,6 +116,8 @@ class SnapshotTest {
                 arguments(raw("}]q\0h\0aNs."), "stands as a key"),
                 arguments(raw("}(]q\0h\0aNu."), "stands as a key"),
                 arguments(raw("N" + "\u0085".repeat(200_000) + "."), "not a PyTorch memory snapshot"),
+                arguments(new Pickler().dumps(Map.of("device_traces",
+                        Collections.nCopies(200, Collections.nCopies(1000, HISTORY.get(1))))), "repeats its entries"),
                 arguments(Arrays.copyOf(twoDevices(), 300), "cut short"),
                 arguments(new Pickler().dumps(Map.of("weights", 1)), "not a PyTorch memory snapshot"),
                 arguments(new Pickler().dumps(Map.of("segments", 1)), "in place of a list"),

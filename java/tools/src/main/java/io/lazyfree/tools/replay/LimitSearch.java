@@ -7,11 +7,14 @@ import io.lazyfree.tools.text.Text;
 import io.lazyfree.tools.trace.Account;
 import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Holdings;
+import io.lazyfree.tools.trace.TimeLimit;
 import io.lazyfree.tools.trace.Trace;
 import java.io.IOException;
+import java.time.Duration;
 import java.util.OptionalLong;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /** Finds the smallest limit that is enough for a trace, by replaying it on a simulated device that never fills. */
 public final class LimitSearch {
@@ -26,6 +29,9 @@ public final class LimitSearch {
      */
     private static final int MOST_IN_TURN = 64;
     private static final long STEPS_IN_TURN = 4_000_000;
+    /** Each trial maps every page, so a few rows that fill a real GPU can take seconds. */
+    private static final Duration EXTRA_TIME = Duration.ofSeconds(10);
+    private static final long LARGEST_REAL_GPU = 512L << 30;
 
     /**
      * The smallest limits, each empty if none up to {@link #LARGEST} is enough.
@@ -56,7 +62,16 @@ public final class LimitSearch {
         this.progress = progress;
     }
 
-    public Limits run() throws IOException {
+    /** Null if the trace's time limit ends the search. */
+    public @Nullable Limits run() throws IOException {
+        try {
+            return searchAll();
+        } catch (TimeLimit.Exceeded e) {
+            return null;
+        }
+    }
+
+    private Limits searchAll() throws IOException {
         Holdings held = trace.holdings();
         Failures failures = trace.failures();
         OptionalLong toComplete = search(held.peakBytes(), outcome -> true);
@@ -71,7 +86,9 @@ public final class LimitSearch {
 
     private OptionalLong search(long peak, Predicate<Replay.Outcome> goal) throws IOException {
         long inTurn = Math.min(MOST_IN_TURN, STEPS_IN_TURN / Math.max(1, trace.steps().count()));
-        return smallest(Math.max(peak, initialSize), inTurn, limit -> {
+        long least = Math.max(peak, initialSize);
+        trace.timeLimit().allowExtra(least <= LARGEST_REAL_GPU ? EXTRA_TIME : Duration.ZERO);
+        return smallest(least, inTurn, limit -> {
             GpuPoolBuilder options =
                     settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit);
             Stage stage = mode.stage() == null ? null : new Stage(options, LARGEST, false);

@@ -1,19 +1,17 @@
 package io.lazyfree.tools.replay;
 
 import io.lazyfree.tools.trace.Account;
-import java.util.ArrayList;
-import java.util.HashSet;
-import java.util.List;
 import java.util.Map;
-import java.util.Set;
+import java.util.SortedMap;
 import java.util.TreeMap;
 
 /** The pages under some blocks. A block whose pages had moved on when they were listed counts the smallest ones. */
 final class PinnedPages {
-    private static final long SMALLEST_PAGE = 2 << 20;
+    private static final Account.Run SMALLEST_PAGES = new Account.Run(0, 2 << 20, 0);
 
     private final TreeMap<Long, Account.Run> runs = new TreeMap<>();
-    private final Set<Long> pinned = new HashSet<>();
+    /** The ends of ranges that do not overlap, by their starts. */
+    private final TreeMap<Long, Long> pinned = new TreeMap<>();
     private long room;
 
     PinnedPages(Account.State state) {
@@ -23,25 +21,34 @@ final class PinnedPages {
 
     /** Adds the block's pages, unless that would make more than the job had reserved. */
     boolean pin(long address, long size) {
-        List<Long> added = new ArrayList<>();
-        long left = room;
-        for (long at = address; at < address + size && left >= 0;) {
-            Map.Entry<Long, Account.Run> below = runs.floorEntry(at);
-            Account.Run run = below == null ? null : below.getValue();
-            if (run == null || at - run.address() >= run.size() * run.count()) {
-                run = new Account.Run(0, SMALLEST_PAGE, 0);
-            }
-            long page = at - Math.floorMod(at - run.address(), run.size());
-            if (!pinned.contains(page)) {
-                added.add(page);
-                left -= run.size();
-            }
-            at = page + run.size();
+        long last = address + size - 1;
+        long start = pageAt(address);
+        long end = pageAt(last) + runAt(last).size();
+        if (size == 0 || end <= start) {
+            return false;
         }
-        if (left >= 0) {
-            pinned.addAll(added);
-            room = left;
+        Map.Entry<Long, Long> below = pinned.lowerEntry(start);
+        start = below != null && below.getValue() > start ? below.getKey() : start;
+        SortedMap<Long, Long> overlapping = pinned.subMap(start, end);
+        end = overlapping.isEmpty() ? end : Math.max(end, overlapping.get(overlapping.lastKey()));
+        long added = end - start - overlapping.entrySet().stream().mapToLong(it -> it.getValue() - it.getKey()).sum();
+        if (added > room) {
+            return false;
         }
-        return left >= 0;
+        room -= added;
+        overlapping.clear();
+        pinned.put(start, end);
+        return true;
+    }
+
+    private long pageAt(long address) {
+        Account.Run run = runAt(address);
+        return address - Math.floorMod(address - run.address(), run.size());
+    }
+
+    private Account.Run runAt(long address) {
+        Map.Entry<Long, Account.Run> below = runs.floorEntry(address);
+        Account.Run run = below == null ? SMALLEST_PAGES : below.getValue();
+        return Long.compareUnsigned(address - run.address(), run.size() * run.count()) < 0 ? run : SMALLEST_PAGES;
     }
 }

@@ -117,18 +117,21 @@ public final class Replay {
     public static Outcome run(Trace trace, GpuPool pool, Mode mode, Observer observer, Progress progress,
             String activity) throws IOException {
         Replay replay = new Replay(trace, pool, mode, observer);
-        trace.steps().visit(step -> {
-            replay.take(step);
-            progress.step(activity, step.line(), ++replay.done, trace.steps().count());
-            return replay.stop == null;
-        });
-        Outcome outcome = new Outcome(pool.stats(), replay.peakLive, replay.stop, replay.reproduced,
-                replay.realReproduced, List.copyOf(replay.reports), replay.served, replay.leftOut, replay.unstaged);
-        // The pool would report these as leaks of this program.
-        for (long address : replay.addresses) {
-            pool.free(address);
+        try {
+            trace.steps().visit(step -> {
+                trace.timeLimit().check();
+                replay.take(step);
+                progress.step(activity, step.line(), ++replay.done, trace.steps().count());
+                return replay.stop == null;
+            });
+            return new Outcome(pool.stats(), replay.peakLive, replay.stop, replay.reproduced, replay.realReproduced,
+                    List.copyOf(replay.reports), replay.served, replay.leftOut, replay.unstaged);
+        } finally {
+            // The pool would report these as leaks of this program.
+            for (long address : replay.addresses) {
+                pool.free(address);
+            }
         }
-        return outcome;
     }
 
     static long handle(Step step) {

@@ -42,16 +42,22 @@ public record Stage(GpuPoolBuilder options, long deviceBytes, boolean shared) {
         }
         long stream = Replay.handle(failure.step());
         List<Account.Run> held = state.pages().isEmpty()
-                ? heldWithin(trace.holdings().peakBytes(), live, state) : heldOnPages(live, state);
+                ? heldWithin(trace.holdings().peakBytes(), live, state) : heldOnPages(trace, live, state);
         held.forEach(block -> scene.block(block.address(), block.size(), stream, AllocationTag.of(HELD)));
         return scene.retry(options, failure.step().size(), stream);
     }
 
     /** Blocks that other threads freed during the attempt stood in its way, but were not all live at once. */
-    private static List<Account.Run> heldOnPages(List<Step> live, Account.State state) {
+    private static List<Account.Run> heldOnPages(Trace trace, List<Step> live, Account.State state) {
         PinnedPages pages = new PinnedPages(state);
-        live.forEach(block -> pages.pin(block.pointer(), block.size()));
-        return state.held().stream().filter(block -> pages.pin(block.address(), block.size())).toList();
+        for (Step block : live) {
+            trace.timeLimit().check();
+            pages.pin(block.pointer(), block.size());
+        }
+        return state.held().stream().filter(block -> {
+            trace.timeLimit().check();
+            return pages.pin(block.address(), block.size());
+        }).toList();
     }
 
     /** Where the driver places blocks, only bytes count. */

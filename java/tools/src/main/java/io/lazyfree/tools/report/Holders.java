@@ -13,16 +13,21 @@ final class Holders {
 
     private Holders() {}
 
-    /** Takes the largest first. The smallest share the last row. */
+    /** Takes the largest first. Those beyond {@code count} share one more entry. */
+    static List<TagUsage> largest(List<TagUsage> holders, int count) {
+        if (holders.size() <= count + 1) {
+            return holders;
+        }
+        List<TagUsage> rest = holders.subList(count, holders.size());
+        List<TagUsage> listed = new ArrayList<>(holders.subList(0, count));
+        listed.add(new TagUsage("(" + Text.count(rest.size(), "other tag") + ")",
+                rest.stream().mapToLong(TagUsage::bytes).sum(), rest.stream().mapToLong(TagUsage::blocks).sum()));
+        return listed;
+    }
+
     static List<Row> rows(List<TagUsage> holders) {
         long all = holders.stream().mapToLong(TagUsage::bytes).sum();
-        List<TagUsage> listed = holders;
-        if (holders.size() > LISTED + 1) {
-            List<TagUsage> rest = holders.subList(LISTED, holders.size());
-            listed = new ArrayList<>(holders.subList(0, LISTED));
-            listed.add(new TagUsage("(" + Text.count(rest.size(), "other tag") + ")",
-                    rest.stream().mapToLong(TagUsage::bytes).sum(), rest.stream().mapToLong(TagUsage::blocks).sum()));
-        }
+        List<TagUsage> listed = largest(holders, LISTED);
         return listed.stream().map(holder -> new Row(Text.printable(holder.tag()), Text.size(holder.bytes()),
                 Text.percent(holder.bytes(), all), holder.blocks())).toList();
     }

@@ -14,14 +14,16 @@ import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Recording;
 import io.lazyfree.tools.trace.Step;
 import io.lazyfree.tools.trace.Trace;
+import java.util.HexFormat;
 import java.util.List;
 import java.util.Locale;
 import java.util.OptionalLong;
-import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /** What {@code --json} prints. Scripts depend on these names, so they are spelt out and only ever added to. */
 public final class Json {
+    /** Each of a dozen lists could otherwise have 65,000. */
+    private static final int LISTED_HOLDERS = 1000;
     private static final Gson GSON =
             new GsonBuilder().setPrettyPrinting().serializeNulls().disableHtmlEscaping().create();
 
@@ -126,7 +128,7 @@ public final class Json {
     }
 
     private static List<JsonObject> holders(List<TagUsage> holders) {
-        return holders.stream().map(holder -> new Json()
+        return Holders.largest(holders, LISTED_HOLDERS).stream().map(holder -> new Json()
                 .put("tag", holder.tag())
                 .put("bytes", holder.bytes())
                 .put("blocks", holder.blocks()).object).toList();
@@ -172,8 +174,14 @@ public final class Json {
     /** Only ASCII, so that the encoding of standard output cannot spoil it. */
     @Override
     public String toString() {
-        return GSON.toJson(object).chars()
-                .mapToObj(c -> c <= '~' ? Character.toString(c) : String.format("\\u%04x", c))
-                .collect(Collectors.joining());
+        StringBuilder ascii = new StringBuilder();
+        for (char c : GSON.toJson(object).toCharArray()) {
+            if (c <= '~') {
+                ascii.append(c);
+            } else {
+                ascii.append("\\u").append(HexFormat.of().toHexDigits(c));
+            }
+        }
+        return ascii.toString();
     }
 }

@@ -5,6 +5,7 @@ import io.lazyfree.tools.replay.Replay;
 import io.lazyfree.tools.text.Text;
 import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Failures.Evidence;
+import io.lazyfree.tools.trace.Recording;
 import io.lazyfree.tools.trace.Trace;
 import java.util.ArrayList;
 import java.util.List;
@@ -52,6 +53,14 @@ final class Notes {
         }
         if (failures.rescued() > 0 && report.limits() != null) {
             notes.add("The limits count on the frees that the job's spills made. To spill nothing, it may need more.");
+        }
+        if (trace.timeLimit().wasExceeded()) {
+            notes.add("The search for the smallest limits took too long for so small a file, and was stopped."
+                    + " --no-time-limit lets it finish.");
+        }
+        if (trace.recording().device().filter(Recording.Device::isTooLarge).isPresent()) {
+            notes.add("Of the job's device, a replay simulates only " + Text.size(Recording.Device.LARGEST)
+                    + " unless --simulated gives more.");
         }
         beyondDevice(report).ifPresent(notes::add);
         return notes;

@@ -28,7 +28,7 @@ final class CallSites {
                 && path.length() + function.length() <= LONGEST_NAME
                 && PYTHON.matcher(path).find() && !TORCH.matcher(path).find()) {
             int folder = Math.max(path.lastIndexOf('/'), path.lastIndexOf('\\'));
-            return path.substring(folder + 1) + ":" + line + " " + function;
+            return Mark.shorten(path.substring(folder + 1) + ":" + line + " " + function);
         }
         return "";
     }

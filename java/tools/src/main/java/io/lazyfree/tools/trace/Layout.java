@@ -3,15 +3,18 @@ package io.lazyfree.tools.trace;
 import io.lazyfree.tools.text.Text;
 import io.lazyfree.tools.trace.Account.Run;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 
 /** Gathers the marks {@code pages} and {@code held} for the mark {@code failed} that follows them. */
 final class Layout {
-    /** Enough for 8 TiB in the smallest pages. */
-    private static final long MOST_PAGES = 1 << 22;
+    /** Enough for 512 GiB in the smallest pages, and for 8 TiB in the usual ones. */
+    private static final long MOST_PAGES = 1 << 18;
 
     private final List<Run> pages = new ArrayList<>();
-    private final List<Run> held = new ArrayList<>();
+    /** By address. Of two blocks that overlap, only the first counts. */
+    private final Map<Long, Run> held = new LinkedHashMap<>();
     private long pageCount;
 
     void addPages(Mark mark) {
@@ -22,14 +25,17 @@ final class Layout {
             if (run.count() > MOST_PAGES - pageCount) {
                 throw new IllegalArgumentException("it passes the limit of " + Text.count(MOST_PAGES, "page"));
             }
-            pages.add(run);
+            if (run.count() > 0) {
+                pages.add(run);
+            }
             pageCount += run.count();
             address += run.size() * run.count();
         }
     }
 
     void addHeld(Mark mark) {
-        held.add(new Run(TraceCells.handle("the address", mark.word(0), ','), size(mark.word(1)), 1));
+        long address = TraceCells.handle("the address", mark.word(0), ',');
+        held.putIfAbsent(address, new Run(address, size(mark.word(1)), 1));
     }
 
     private static long size(String word) {
@@ -41,7 +47,7 @@ final class Layout {
         boolean brief = pages.isEmpty() && !failed.values().containsKey("reservedBytes");
         Account account = new Account(failed.text("verdict"), failed.values().get("budget"), brief ? null
                 : new Account.State(failed.amount("liveBytes"), failed.amount("reservedBytes"),
-                        failed.amount("freeBytes"), List.copyOf(pages), List.copyOf(held)));
+                        failed.amount("freeBytes"), List.copyOf(pages), List.copyOf(held.values())));
         pages.clear();
         held.clear();
         pageCount = 0;

@@ -27,6 +27,7 @@ final class Lines {
     record Line(long number, String text, boolean clipped, boolean ended) {}
 
     private final String file;
+    private final TimeLimit timeLimit;
     private final Reader decoded;
     private final char[] buffer = new char[1 << 14];
     private final StringBuilder text = new StringBuilder();
@@ -38,6 +39,7 @@ final class Lines {
 
     Lines(TraceFile file) throws IOException {
         this.file = file.name();
+        this.timeLimit = file.timeLimit();
         this.decoded = new EncodingAwareReaderFactory().createReader(file.bytes());
     }
 
@@ -75,6 +77,7 @@ final class Lines {
     }
 
     private boolean hasMore() throws IOException {
+        timeLimit.check();
         if (position == limit) {
             position = 0;
             limit = Math.max(0, decoded.read(buffer));

@@ -17,6 +17,9 @@ record Mark(long line, String kind, List<String> words) {
     /** Users' text is percent-encoded, so a separator or a quote is a spreadsheet's, and ends the comment. */
     private static final Pattern MARK = Pattern.compile("#lazyfree\\h+([^,;\t|\"\\\\]+)");
 
+    /** Above what a recording keeps of a name. */
+    private static final int LONGEST_NAME = 200;
+
     interface Listener {
         void take(Mark mark) throws IOException;
     }
@@ -38,6 +41,12 @@ record Mark(long line, String kind, List<String> words) {
         }
     }
 
+    /** Thousands of tags are kept, and each is shown many times. */
+    static String shorten(String name) {
+        return name.length() <= LONGEST_NAME || name.codePointCount(0, name.length()) <= LONGEST_NAME
+                ? name : name.substring(0, name.offsetByCodePoints(0, LONGEST_NAME));
+    }
+
     /** A size, a count or a time. One beyond 63 bits counts as the most that there can be. */
     static long amount(String name, String word) {
         long bits = TraceCells.handle(name, word, ',');
@@ -55,7 +64,7 @@ record Mark(long line, String kind, List<String> words) {
     Map<String, String> values() {
         Map<String, String> values = new LinkedHashMap<>();
         words.stream().map(word -> word.split("=", 2)).filter(pair -> pair.length == 2)
-                .forEach(pair -> values.put(pair[0], decode(pair[1])));
+                .forEach(pair -> values.put(pair[0], shorten(decode(pair[1]))));
         return values;
     }
 

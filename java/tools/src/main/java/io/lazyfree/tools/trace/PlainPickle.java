@@ -23,7 +23,19 @@ final class PlainPickle extends Unpickler {
     /** Values that wait for their container, which each level of nesting adds to. Python lets 2,000 wait in each. */
     private static final int MOST_WAITING = 100_000;
 
+    /** A snapshot's keys are short names. Any other key could be slow to compare, or collide with all the rest. */
+    private static final int LONGEST_KEY = 256;
+    /** The heap that gzipped data may take: this much, and so much more for each stored byte. */
+    private static final long LEAST_HEAP = 48 << 20;
+    private static final long HEAP_PER_BYTE = 250;
+
     private final TraceFile file;
+    /** An estimate, without the characters of strings. */
+    private long heapBytes;
+    private long dictionaries;
+
+    /** The content, and how many dictionaries it has. It may name each any number of times. */
+    record Loaded(@Nullable Object root, long dictionaries) {}
 
     private PlainPickle(TraceFile file) {
         this.file = file;
@@ -34,10 +46,11 @@ final class PlainPickle extends Unpickler {
         return head.length() > 1 && head.charAt(0) == Opcodes.PROTO && head.charAt(1) >= 2 && head.charAt(1) <= 5;
     }
 
-    static @Nullable Object read(TraceFile file) throws IOException {
+    static Loaded read(TraceFile file) throws IOException {
         try {
-            return new PlainPickle(file).load(file.bytes());
-        } catch (TraceException e) {
+            PlainPickle pickle = new PlainPickle(file);
+            return new Loaded(pickle.load(file.bytes()), pickle.dictionaries);
+        } catch (TraceException | TimeLimit.Exceeded e) {
             throw e;
         } catch (IOException | RuntimeException e) {
             throw new TraceException(file.name(),
@@ -53,6 +66,12 @@ final class PlainPickle extends Unpickler {
         if (file.bytesUnpacked() > LARGEST_FILE) {
             throw refuse("is larger than the limit of " + Text.size(LARGEST_FILE) + "; lower PyTorch's max_entries");
         }
+        file.timeLimit().check();
+        heapBytes += heapFor(opcode);
+        dictionaries += opcode == Opcodes.EMPTY_DICT ? 1 : 0;
+        if (heapBytes + 2 * file.bytesUnpacked() > LEAST_HEAP + HEAP_PER_BYTE * file.bytesRead()) {
+            throw refuse("unpacks to far more than a snapshot of its size does; if it is one, gunzip it first");
+        }
         if (stack.size() > MOST_WAITING) {
             throw refuse("is nested beyond the limit of " + Text.count(MOST_WAITING, "open value"));
         }
@@ -60,20 +79,25 @@ final class PlainPickle extends Unpickler {
             case Opcodes.BINUNICODE, Opcodes.BINBYTES, Opcodes.BINSTRING -> checkLength();
             case Opcodes.SETITEM -> {
                 Object value = stack.pop();
-                checkKey(stack.peek());
+                stack.add(checkKey(stack.pop()));
                 stack.add(value);
             }
             case Opcodes.SETITEMS -> {
                 List<Object> items = stack.pop_all_since_marker();
+                heapBytes += 16L * items.size();
                 stack.add_mark();
                 for (int i = 0; i < items.size(); i++) {
                     stack.add(i % 2 == 0 ? checkKey(items.get(i)) : items.get(i));
                 }
             }
+            case Opcodes.APPENDS -> {
+                appendAll();
+                return NO_RETURN_VALUE;
+            }
             case Opcodes.PROTO, Opcodes.FRAME, Opcodes.STOP, Opcodes.MARK, Opcodes.NONE, Opcodes.NEWTRUE,
                     Opcodes.NEWFALSE, Opcodes.BININT, Opcodes.BININT1, Opcodes.BININT2, Opcodes.LONG1, Opcodes.BINFLOAT,
                     Opcodes.SHORT_BINUNICODE, Opcodes.SHORT_BINBYTES, Opcodes.SHORT_BINSTRING, Opcodes.EMPTY_DICT,
-                    Opcodes.EMPTY_LIST, Opcodes.APPEND, Opcodes.APPENDS, Opcodes.EMPTY_TUPLE, Opcodes.TUPLE,
+                    Opcodes.EMPTY_LIST, Opcodes.APPEND, Opcodes.EMPTY_TUPLE, Opcodes.TUPLE,
                     Opcodes.TUPLE1, Opcodes.TUPLE2, Opcodes.TUPLE3, Opcodes.MEMOIZE, Opcodes.BINPUT,
                     Opcodes.LONG_BINPUT, Opcodes.BINGET, Opcodes.LONG_BINGET -> { }
             case Opcodes.GLOBAL, Opcodes.STACK_GLOBAL, Opcodes.INST, Opcodes.BINPERSID, Opcodes.EXT1, Opcodes.EXT2,
@@ -82,6 +106,23 @@ final class PlainPickle extends Unpickler {
             default -> throw refuse("is damaged, or holds more than the plain data of a memory snapshot");
         }
         return super.dispatch(opcode);
+    }
+
+    /** No more than {@link #HEAP_PER_BYTE}, so that a pickle which is not gzipped always passes. */
+    private static int heapFor(short opcode) {
+        return switch (opcode) {
+            case Opcodes.BINGET, Opcodes.LONG_BINGET -> 6;
+            case Opcodes.EMPTY_DICT, Opcodes.SETITEM, Opcodes.APPEND -> 128;
+            case Opcodes.BININT, Opcodes.BININT1, Opcodes.BININT2, Opcodes.MARK -> 24;
+            default -> 64;
+        };
+    }
+
+    /** The library would copy the whole list for each batch. */
+    @SuppressWarnings("unchecked")
+    private void appendAll() {
+        List<Object> items = stack.pop_all_since_marker();
+        ((List<Object>) stack.peek()).addAll(items);
     }
 
     /** The library makes room for a string before it reads it. */
@@ -94,12 +135,12 @@ final class PlainPickle extends Unpickler {
         }
     }
 
-    /** Hashing a container walks all of it, which need never end. Nothing else follows the nesting. */
-    private @Nullable Object checkKey(@Nullable Object key) throws TraceException {
+    /** Returns the key to file a value under, which is empty for those that nothing looks up. */
+    private String checkKey(@Nullable Object key) throws TraceException {
         if (key instanceof Collection || key instanceof Map) {
             throw refuse("is damaged: a list or a dictionary stands as a key");
         }
-        return key;
+        return key instanceof String name && name.length() <= LONGEST_KEY ? name : "";
     }
 
     private TraceException refuse(String why) {

@@ -14,7 +14,19 @@ public final class Recording {
     private static final String HEADROOM = PoolOption.HEADROOM.toString();
 
     /** The job's device, or its host for pinned memory, before the pool took any. */
-    public record Device(String name, long totalBytes, long freeBytes) {}
+    public record Device(String name, long totalBytes, long freeBytes) {
+        /** The simulated device keeps a record of every page, so a file cannot choose a larger one. */
+        public static final long LARGEST = 4L << 40;
+
+        public boolean isTooLarge() {
+            return Math.max(totalBytes, freeBytes) > LARGEST;
+        }
+
+        /** As much of it as a replay simulates. */
+        public Device simulated() {
+            return new Device(name, Math.min(totalBytes, LARGEST), Math.min(freeBytes, LARGEST));
+        }
+    }
 
     private long format = 1;
     private @Nullable String pool;

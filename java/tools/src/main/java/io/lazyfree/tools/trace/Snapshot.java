@@ -6,11 +6,10 @@ import java.io.IOException;
 import java.math.BigInteger;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.Comparator;
 import java.util.Deque;
+import java.util.HashMap;
 import java.util.HashSet;
-import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -22,15 +21,21 @@ import org.jspecify.annotations.Nullable;
 final class Snapshot implements Rows {
     private static final int MOST_DEVICES = 256;
 
+    /** PyTorch lists each entry, segment and block once. A pickle can name one any number of times. */
+    private static final int MOST_REPEATS = 100_000;
+
     private final String file;
+    private final TimeLimit timeLimit;
     private final List<?> history;
     private final CallSites sites = new CallSites();
     private final Deque<TraceRow> earlier = new ArrayDeque<>();
     private final List<String> notes = new ArrayList<>();
     private int position;
 
-    private Snapshot(String file, List<?> histories, List<?> segments, @Nullable Integer wanted) throws IOException {
-        this.file = file;
+    private Snapshot(TraceFile source, List<?> histories, List<?> segments, @Nullable Integer wanted)
+            throws IOException {
+        this.file = source.name();
+        this.timeLimit = source.timeLimit();
         SortedSet<Long> devices = new TreeSet<>();
         segments.forEach(segment -> devices.add(number(map(segment), "device", 0)));
         for (int device = 0; device < histories.size(); device++) {
@@ -44,7 +49,7 @@ final class Snapshot implements Rows {
         if (wanted != null && !devices.contains((long) wanted)) {
             throw new TraceException(file, "the snapshot has nothing of device " + wanted + "; it has " + devices);
         }
-        long device = wanted != null ? wanted : likeliest(devices, histories);
+        long device = wanted != null ? wanted : likeliest(devices, histories, segments);
         this.history = historyOf(histories, device);
         notes.add(history.isEmpty()
                 ? "This PyTorch snapshot has no history, only the blocks that were live when it was taken. To record"
@@ -59,7 +64,8 @@ final class Snapshot implements Rows {
     }
 
     static Snapshot read(TraceFile file, @Nullable Integer device) throws IOException {
-        Object root = PlainPickle.read(file);
+        PlainPickle.Loaded pickle = PlainPickle.read(file);
+        Object root = pickle.root();
         // torch.cuda.memory_snapshot() gives the segments alone.
         boolean bare = root instanceof List<?> list && !list.isEmpty() && list.get(0) instanceof Map<?, ?> first
                 && first.containsKey("blocks");
@@ -69,7 +75,15 @@ final class Snapshot implements Rows {
                     "this is a Python pickle, but not a PyTorch memory snapshot: it has no segments or device_traces");
         }
         try {
-            return new Snapshot(file.name(), list(parts.get("device_traces")), list(parts.get("segments")), device);
+            List<?> histories = list(parts.get("device_traces"));
+            List<?> segments = list(parts.get("segments"));
+            long listed = segments.size() + histories.stream().mapToLong(history -> list(history).size()).sum()
+                    + segments.stream().mapToLong(segment -> list(map(segment).get("blocks")).size()).sum();
+            if (listed > pickle.dictionaries() + MOST_REPEATS) {
+                throw new IllegalArgumentException(
+                        "it repeats its entries more than the limit of " + Text.count(MOST_REPEATS, "time"));
+            }
+            return new Snapshot(file, histories, segments, device);
         } catch (IllegalArgumentException e) {
             throw new TraceException(file.name(), "the snapshot cannot be read: " + e.getMessage());
         }
@@ -79,13 +93,37 @@ final class Snapshot implements Rows {
         return device >= 0 && device < histories.size() ? list(histories.get((int) device)) : List.of();
     }
 
-    /** The device that ran out of memory, or else the busiest. */
-    private static long likeliest(SortedSet<Long> devices, List<?> histories) {
-        Set<Long> failed = new HashSet<>(devices);
-        failed.removeIf(device -> historyOf(histories, device).stream()
-                .noneMatch(entry -> "oom".equals(map(entry).get("action"))));
+    /** The device that ran out of memory, or else the one with the most bytes, allocated in its history or live. */
+    private static long likeliest(SortedSet<Long> devices, List<?> histories, List<?> segments) {
+        Set<Long> failed = new HashSet<>();
+        Map<Long, Double> bytes = new HashMap<>();
+        for (long device : devices) {
+            for (Object each : historyOf(histories, device)) {
+                Object action = map(each).get("action");
+                if ("oom".equals(action)) {
+                    failed.add(device);
+                } else if ("alloc".equals(action)) {
+                    bytes.merge(device, claimedSize(map(each)), Double::sum);
+                }
+            }
+        }
+        for (Object segment : segments) {
+            double live = list(map(segment).get("blocks")).stream().map(Snapshot::map).filter(Snapshot::isLive)
+                    .mapToDouble(Snapshot::claimedSize).sum();
+            bytes.merge(number(map(segment), "device", 0), live, Double::sum);
+        }
         return devices.stream().max(Comparator.<Long, Boolean>comparing(failed::contains)
+                .thenComparingDouble(device -> bytes.getOrDefault(device, 0.0))
                 .thenComparingInt(device -> historyOf(histories, device).size())).orElse(0L);
+    }
+
+    /** Only the sizes of the device that is chosen have to be right. */
+    private static double claimedSize(Map<?, ?> owner) {
+        return owner.get("size") instanceof Number size ? size.doubleValue() : 0;
+    }
+
+    private static boolean isLive(Map<?, ?> block) {
+        return block.get("state") instanceof String state && state.startsWith("active");
     }
 
     /** Those are the blocks that the history frees, or that are live at its end, without its having made them. */
@@ -99,11 +137,9 @@ final class Snapshot implements Rows {
                 addEarlier(row.pointer(), row.size(), row.stream(), "");
             }
         }
-        // A pickle can name one list many times over.
-        Set<Object> walked = Collections.newSetFromMap(new IdentityHashMap<>());
         for (Object each : segments) {
             Map<?, ?> segment = map(each);
-            if (number(segment, "device", 0) == device && walked.add(segment.get("blocks"))) {
+            if (number(segment, "device", 0) == device) {
                 addUnseenBlocks(segment, seen);
             }
         }
@@ -116,10 +152,11 @@ final class Snapshot implements Rows {
     private void addUnseenBlocks(Map<?, ?> segment, Set<Long> seen) {
         long next = number(segment, "address");
         for (Object each : list(segment.get("blocks"))) {
+            timeLimit.check();
             Map<?, ?> block = map(each);
             long address = number(block, "address", next);
             next = address + number(block, "size");
-            if (block.get("state") instanceof String state && state.startsWith("active") && seen.add(address)) {
+            if (isLive(block) && seen.add(address)) {
                 String key = number(block, "requested_size", 0) == 0 ? "size" : "requested_size";
                 addEarlier(address, size(block, key, Action.ALLOCATE), number(segment, "stream", 0), sites.of(block));
             }
@@ -141,6 +178,7 @@ final class Snapshot implements Rows {
 
     /** Null for what concerns only PyTorch's own allocator. A block counts until other streams are done with it. */
     private @Nullable TraceRow row(int index) throws TraceException {
+        timeLimit.check();
         try {
             Map<?, ?> entry = map(history.get(index));
             if (!(entry.get("action") instanceof String name)) {

@@ -21,6 +21,7 @@ public final class Trace implements Closeable {
     private final Recording recording = new Recording();
     private final Clock clock = new Clock();
     private final List<String> notes = new ArrayList<>();
+    private final TimeLimit timeLimit;
     private final Holdings holdings;
     private final List<String> tags;
     private final int otherStreams;
@@ -32,6 +33,7 @@ public final class Trace implements Closeable {
             throws IOException {
         this.path = path;
         this.steps = steps;
+        this.timeLimit = file.timeLimit();
         Pairing pairing = new Pairing(steps, demand, failures);
         Rows source = open(file, device, pairing);
         long length = Files.isRegularFile(path) ? Files.size(path) : 0;
@@ -55,12 +57,13 @@ public final class Trace implements Closeable {
     }
 
     public static Trace load(Path path, Progress progress) throws IOException {
-        return load(path, null, progress);
+        return load(path, null, TimeLimit.none(), progress);
     }
 
     /** The device is the one to take from a PyTorch snapshot, or null for the likeliest. */
-    public static Trace load(Path path, @Nullable Integer device, Progress progress) throws IOException {
-        try (TraceFile file = TraceFile.open(path)) {
+    public static Trace load(Path path, @Nullable Integer device, TimeLimit timeLimit, Progress progress)
+            throws IOException {
+        try (TraceFile file = TraceFile.open(path, timeLimit)) {
             StepFile steps = new StepFile();
             try {
                 return new Trace(path, file, device, steps, progress);
@@ -172,6 +175,11 @@ public final class Trace implements Closeable {
 
     public Recording recording() {
         return recording;
+    }
+
+    /** For all work on this trace. */
+    public TimeLimit timeLimit() {
+        return timeLimit;
     }
 
     public Clock clock() {

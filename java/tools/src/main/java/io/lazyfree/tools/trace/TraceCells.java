@@ -15,6 +15,8 @@ final class TraceCells {
     static final long LARGEST_BLOCK = 1L << 46;
 
     private static final int SAFE_DIGITS = 18;
+    /** Converting digits takes quadratic time. */
+    private static final int LONGEST_NUMBER = 1000;
     private static final Pattern WHOLE = Pattern.compile("\\+?(\\d+)(?:[.,](0+))?");
     private static final Pattern GROUPED =
             Pattern.compile("\\+?[1-9]\\d{0,2}([.,'_\\h\\u2019])(?:\\d{2,3}\\1){0,8}\\d{3}(?:(?!\\1)([.,]0+))?");
@@ -125,6 +127,9 @@ final class TraceCells {
 
     /** A whole number as a spreadsheet may have formatted it. */
     private static BigInteger number(String column, String cell, char separator, String otherwise) {
+        if (cell.length() > LONGEST_NUMBER) {
+            throw refuse(column, cell, "is longer than the limit of " + Text.count(LONGEST_NUMBER, "character"));
+        }
         Matcher whole = WHOLE.matcher(cell);
         Matcher grouped = GROUPED.matcher(cell);
         if (grouped.matches()) {

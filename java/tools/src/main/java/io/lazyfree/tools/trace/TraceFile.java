@@ -21,19 +21,21 @@ final class TraceFile implements Closeable {
     private final String name;
     private final InputStream bytes;
     private final String head;
+    private final TimeLimit timeLimit;
     private long bytesRead;
     private long bytesInflated;
     private boolean archiveIsCut;
 
-    private TraceFile(String name, InputStream raw) throws IOException {
+    private TraceFile(String name, InputStream raw, TimeLimit timeLimit) throws IOException {
         this.name = name;
+        this.timeLimit = timeLimit;
         InputStream stored = new BufferedInputStream(new Counted(raw), BUFFER);
         this.bytes = peek(stored).startsWith("\u001f\u008b")
                 ? new BufferedInputStream(new Unpacked(stored), BUFFER) : stored;
         this.head = peek(bytes);
     }
 
-    static TraceFile open(Path path) throws IOException {
+    static TraceFile open(Path path, TimeLimit timeLimit) throws IOException {
         String name = Text.printable(path.toString());
         if (Files.isDirectory(path)) {
             throw new TraceException(name, "this is a directory, not a trace");
@@ -45,7 +47,8 @@ final class TraceFile implements Closeable {
             throw new TraceException(name, Text.reason(e));
         }
         try {
-            return new TraceFile(name, raw);
+            timeLimit.allowFor(name, Files.size(path));
+            return new TraceFile(name, raw, timeLimit);
         } catch (IOException e) {
             raw.close();
             throw e instanceof ZipException || e instanceof EOFException ? damaged(name, e) : e;
@@ -89,6 +92,10 @@ final class TraceFile implements Closeable {
         return Math.max(bytesRead, bytesInflated);
     }
 
+    TimeLimit timeLimit() {
+        return timeLimit;
+    }
+
     /** Whether gzip data stopped short. Known once everything has been read. */
     boolean archiveIsCut() {
         return archiveIsCut;
@@ -108,6 +115,7 @@ final class TraceFile implements Closeable {
         public int read(byte[] target, int offset, int length) throws IOException {
             int count = in.read(target, offset, length);
             bytesRead += Math.max(count, 0);
+            timeLimit.allowFor(name, bytesRead);
             return count;
         }
 

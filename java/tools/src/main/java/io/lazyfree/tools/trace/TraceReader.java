@@ -17,7 +17,7 @@ import org.jspecify.annotations.Nullable;
 final class TraceReader implements Rows {
     private static final TraceHeader USUAL = TraceHeader.usual();
     /** A note may span lines, but one that holds rows is a stray quote that has swallowed them. */
-    private static final Pattern SWALLOWED = Pattern.compile("(?is)\n.*?\\b((de)?allocate|free)\\b[^\n]*0x");
+    private static final Pattern SWALLOWED = Pattern.compile("(?i)\n(?>[^\n]*?\\b((de)?allocate|free)\\b)[^\n]*0x");
     /** A spreadsheet shows a cell that is too narrow as a run of #, and that row is no comment. */
     private static final Pattern SPOILT_CELL = Pattern.compile("#+|#[A-Z/0]+[!?]?");
     /** A whole file may end with one of these, and an editor may have taken its line break. */
@@ -209,7 +209,7 @@ final class TraceReader implements Rows {
         hasMarks = true;
         try {
             if (opens || mark.kind().equals("tag")) {
-                tag = opens ? "" : Mark.decode(String.join(" ", mark.words()));
+                tag = opens ? "" : Mark.shorten(Mark.decode(String.join(" ", mark.words())));
             }
             marks.take(mark);
         } catch (IllegalArgumentException e) {

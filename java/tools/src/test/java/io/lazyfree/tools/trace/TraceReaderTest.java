@@ -39,7 +39,7 @@ class TraceReaderTest {
     private List<String> notes = List.of();
 
     private List<TraceRow> read(Path file) throws IOException {
-        try (TraceFile bytes = TraceFile.open(file)) {
+        try (TraceFile bytes = TraceFile.open(file, TimeLimit.none())) {
             TraceReader reader = new TraceReader(bytes, mark -> { });
             List<TraceRow> rows = new ArrayList<>();
             for (TraceRow row = reader.next(); row != null; row = reader.next()) {
