@@ -2,9 +2,21 @@
 
 use std::mem::MaybeUninit;
 
+use super::cgroup;
+
+/// The available and total memory of this process: the host's, within the limits of its container.
+pub fn pinnable_memory() -> Option<(u64, u64)> {
+    memory().map(cgroup::confine)
+}
+
+/// What is free on a GPU that uses the host's memory. Its driver counts the page cache as used.
+pub fn free_on_integrated_gpu(reported: u64, total: u64) -> u64 {
+    memory().map_or(reported, |(available, _)| available.min(total).max(reported))
+}
+
 /// The host's available and total memory, where the system tells.
 #[cfg(not(windows))]
-pub fn memory() -> Option<(u64, u64)> {
+fn memory() -> Option<(u64, u64)> {
     let report = std::fs::read_to_string("/proc/meminfo").ok()?;
     let bytes = |key| {
         let line = report.lines().find_map(|line| line.strip_prefix(key))?;
@@ -15,7 +27,7 @@ pub fn memory() -> Option<(u64, u64)> {
 
 /// The host's available and total memory, where the system tells.
 #[cfg(windows)]
-pub fn memory() -> Option<(u64, u64)> {
+fn memory() -> Option<(u64, u64)> {
     use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
     let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
     // SAFETY: the structure is ours, and states its length.
@@ -62,7 +74,8 @@ pub fn at_exit(hook: extern "C" fn()) {
 mod tests {
     #[test]
     fn the_host_tells_its_memory_in_bytes() {
-        let (available, total) = super::memory().unwrap();
-        assert!(0 < available && available <= total && total > 256 << 20, "{available} of {total}");
+        for (available, total) in [super::memory().unwrap(), super::pinnable_memory().unwrap()] {
+            assert!(0 < available && available <= total && total > 256 << 20, "{available} of {total}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What the pool needs from a GPU, and the two devices that provide it.
 
+mod cgroup;
 pub mod commons;
 pub mod cuda;
 pub mod gate;

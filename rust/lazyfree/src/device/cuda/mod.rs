@@ -194,9 +194,12 @@ impl Device for CudaDevice {
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory> {
         let (mut free, mut total) = (0, 0);
         if kind == MemoryKind::PinnedHost {
-            (free, total) = super::host::memory().unwrap_or((ADDRESS_LIMIT, ADDRESS_LIMIT));
+            (free, total) = super::host::pinnable_memory().unwrap_or((ADDRESS_LIMIT, ADDRESS_LIMIT));
         } else {
             beside_captures!(self, cuMemGetInfo_v2(&mut free, &mut total))?;
+            if discovery::has(self.driver, self.device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) {
+                free = super::host::free_on_integrated_gpu(free, total);
+            }
         }
         Ok(Memory { free, total })
     }
