@@ -40,10 +40,28 @@ static void a_reset_ends_the_default_pool_and_the_next_handler_has_a_new_one(voi
   CHECK(stats_of(after.ctx).live_bytes == 2 * MIB);
 }
 
+static uint64_t largest_block_on(int device) {
+  lazyfree_pool_options options = {.device = device, .headroom_bytes = LAZYFREE_ZERO_BYTES};
+  lazyfree_pool *pool;
+  uint64_t bytes;
+  OK(lazyfree_pool_create(&pool, &options, sizeof options));
+  OK(lazyfree_pool_get_largest_block(pool, &bytes));
+  OK(lazyfree_pool_close(pool));
+  return bytes;
+}
+
+static void only_an_integrated_gpu_has_the_hosts_available_memory(void) {
+  uint64_t *free_bytes = dlsym(dlopen("libcuda.so", RTLD_NOW), "mock_free_bytes");
+  *free_bytes = 4 * MIB;
+  CHECK(largest_block_on(1) == 4 * MIB);
+  CHECK(largest_block_on(0) > 64 * MIB && largest_block_on(0) <= 1024 * MIB);
+}
+
 int main(void) {
   RUN(a_gpu_without_stream_ordered_allocation_is_named);
   RUN(a_missing_gpu_is_an_error_and_not_the_simulated_device);
   RUN(a_gpu_has_one_default_pool_which_stays_open);
   RUN(a_reset_ends_the_default_pool_and_the_next_handler_has_a_new_one);
+  RUN(only_an_integrated_gpu_has_the_hosts_available_memory);
   return 0;
 }

@@ -34,6 +34,8 @@ struct table {
   int (*handler_remove)(void *pool, int (*handler)(void *, uint64_t), void *context);
   /* From version 3. */
   int (*dump)(void *pool, const char *path, char *written, size_t written_size);
+  /* From version 4. */
+  int (*largest_block)(void *pool, uint64_t *bytes);
 };
 
 static void *other_copy;
@@ -71,7 +73,8 @@ static void the_table_keeps_its_layout(void) {
   lazyfree_heap_stats heap_stats;
   void *block;
   uint64_t heap, released;
-  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 3);
+  CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 4);
+  OK(table->largest_block(pool, &released));
   OK(table->stream_register(pool, simulated_stream(1)));
   OK(table->stream_unregister(pool, simulated_stream(1)));
   OK(table->require_open(pool));
@@ -143,6 +146,8 @@ static void a_pool_of_the_first_release_refuses_what_its_table_lacks(void) {
   FAILS(lazyfree_stream_register((lazyfree_pool *)&first, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
   first.version = 2;
   FAILS(lazyfree_pool_dump((lazyfree_pool *)&first, NULL, NULL, 0), LAZYFREE_UNSUPPORTED, "earlier release");
+  first.version = 3;
+  FAILS(lazyfree_pool_get_largest_block((lazyfree_pool *)&first, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
 }
 
 static void pools_and_handlers_outlast_dlclose(void) {

@@ -52,3 +52,6 @@ class Pool:
 
     def reserved_bytes(self) -> int:
         return self._counter(1)
+
+    def out_of_memory_errors(self) -> int:
+        return self._counter(9)

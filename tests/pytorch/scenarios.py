@@ -194,6 +194,21 @@ class Scenarios(unittest.TestCase):
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             torch.testing.assert_close(layer.cuda()(images.cuda()).cpu(), expected, atol=1e-3, rtol=1e-3)
 
+    def test_cudnn_looks_for_its_workspace_within_the_limit(self) -> None:
+        layer, images = torch.nn.Conv2d(64, 64, 5, padding=2), torch.randn(16, 64, 128, 128)
+        expected = layer(images)
+        layer, images = layer.cuda(), images.cuda()
+        # That leaves room for the output, and not for the largest workspaces.
+        others = everything_else()[10:]
+        before = self.pool.out_of_memory_errors()
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            torch.testing.assert_close(layer(images).cpu(), expected, atol=1e-3, rtol=1e-3)
+        self.assertEqual(self.pool.out_of_memory_errors(), before)
+        self.assert_all(others[0], 7)
+
+    def test_a_copy_goes_through_the_allocator(self) -> None:
+        self.assert_all(filled(0).copy_(filled(5)), 5)
+
     def test_running_out_and_emptying_the_cache(self) -> None:
         held = filled(1, 1024)
         with self.assertRaisesRegex(torch.OutOfMemoryError, "(?s)CUDA out of memory.*PyTorch"):

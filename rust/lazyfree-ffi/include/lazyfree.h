@@ -163,6 +163,11 @@ typedef struct lazyfree_pool_stats {
 lazyfree_status lazyfree_pool_get_stats(lazyfree_pool *pool, lazyfree_pool_stats *stats,
                                         size_t stats_size);
 
+/* Gives a size that can be allocated now without a spill, within the limit and the headroom, as for
+ * a workspace. A larger block may fit too, and other threads may take the room first. It visits
+ * every block. */
+lazyfree_status lazyfree_pool_get_largest_block(lazyfree_pool *pool, uint64_t *bytes);
+
 /* Writes the live blocks, and the recent operations if there is a flight recorder, as a trace for
  * `replay`. A NULL `path` stands for the recorder's. `written` receives the name of the file that
  * was made, cut to `written_size` as by snprintf; it may be NULL if that is 0. */

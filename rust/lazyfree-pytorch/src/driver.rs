@@ -1,4 +1,4 @@
-//! The two questions that the adapter asks the CUDA driver.
+//! The one question that the adapter asks the CUDA driver.
 
 use std::ptr::null_mut;
 use std::sync::LazyLock;
@@ -8,17 +8,13 @@ use crate::pool::Handle;
 
 struct Driver {
     capture_info: unsafe extern "C" fn(Handle, *mut u32, *mut u64, *mut usize, *mut usize, *mut usize) -> u32,
-    memory_info: unsafe extern "C" fn(*mut usize, *mut usize) -> u32,
 }
 
 /// libtorch has loaded the driver by the time that it has a stream to ask about.
 static DRIVER: LazyLock<Option<Driver>> = LazyLock::new(|| {
     let cuda = Library::loaded(c"libcuda.so.1")?;
-    // SAFETY: the signatures are those of cuda.h.
-    unsafe {
-        let capture_info = cuda.get(c"cuStreamGetCaptureInfo_v2").ok()?;
-        Some(Driver { capture_info, memory_info: cuda.get(c"cuMemGetInfo_v2").ok()? })
-    }
+    // SAFETY: the signature is that of cuda.h.
+    Some(Driver { capture_info: unsafe { cuda.get(c"cuStreamGetCaptureInfo_v2") }.ok()? })
 });
 
 pub fn is_loaded() -> bool {
@@ -33,12 +29,4 @@ pub fn capture_of(stream: Handle) -> Option<u64> {
     let result =
         unsafe { (driver.capture_info)(stream, &mut status, &mut id, null_mut(), null_mut(), null_mut()) };
     (result == 0 && status != 0).then_some(id)
-}
-
-/// What is free on the thread's current GPU, or 0 if the driver will not say.
-pub fn free_bytes() -> usize {
-    let (mut free, mut total) = (0, 0);
-    // SAFETY: both outputs are valid.
-    let result = DRIVER.as_ref().map(|driver| unsafe { (driver.memory_info)(&mut free, &mut total) });
-    if result == Some(0) { free } else { 0 }
 }

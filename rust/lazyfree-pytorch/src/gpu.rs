@@ -234,8 +234,8 @@ impl Gpu {
         self.pool.trim();
     }
 
-    /// A guess. cuDNN's benchmark asks for less until it gets its workspace.
-    pub fn largest_block(&self) -> usize {
-        self.pool.idle_bytes() + driver::free_bytes()
+    /// cuDNN's benchmark tries no algorithm with a larger workspace, so it causes no spill and no failure.
+    pub fn largest_block(&self) -> Outcome<usize> {
+        self.pool.largest_block()
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! That class's callbacks would not do. It has none for `cacheInfo`, without which cuDNN's benchmark
 //! throws. In 2.7 it never forgets the address of a tensor, and its `raw_deleter` cannot take what
-//! `raw_alloc` gave. The order of the table differs between releases, so a slot is found by its contents.
+//! `raw_alloc` gave. Its copies between GPUs work only on memory from `cudaMalloc`.
+//! The order of the table differs between releases, so a slot is found by its contents.
 //!
 //! C++ exceptions pass through these methods, thrown by an unwinder that may not be Rust's. So they own
 //! nothing that needs dropping, and leave their work to [`or_throw`].
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -31,12 +32,15 @@ struct Installed {
 
 static INSTALLED: OnceLock<Installed> = OnceLock::new();
 
+/// `cudaMemcpyDeviceToDevice`.
+const DEVICE_TO_DEVICE: c_int = 3;
+
 const TABLE: &CStr = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
 const INITIALIZED: &CStr = c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator11initializedEv";
 
 /// Each method, with the names that it has in one release or another.
 #[rustfmt::skip]
-const METHODS: [(*const (), &[&CStr]); 11] = [
+const METHODS: [(*const (), &[&CStr]); 12] = [
     (allocate as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator8allocateEm"]),
     (raw_deleter as _, &[c"_ZNK5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator11raw_deleterEv"]),
     (raw_alloc as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator9raw_allocEm"]),
@@ -45,6 +49,7 @@ const METHODS: [(*const (), &[&CStr]); 11] = [
     (record_stream as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator12recordStreamERKN3c107DataPtrENS3_4cuda10CUDAStreamE"]),
     (empty_cache as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator10emptyCacheEv", c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator10emptyCacheESt4pairIyyE"]),
     (cache_info as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator9cacheInfoEaPm"]),
+    (memcpy_async as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator11memcpyAsyncEPviPKvimP11CUstream_stb"]),
     (begin_capture as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator19beginAllocateToPoolEaSt4pairIyyESt8functionIFbP11CUstream_stEE"]),
     (end_capture as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator17endAllocateToPoolEaSt4pairIyyE"]),
     (release_graph as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator11releasePoolEaSt4pairIyyE"]),
@@ -157,7 +162,29 @@ extern "C-unwind" fn empty_cache(_: This) {
 }
 
 extern "C-unwind" fn cache_info(_: This, ordinal: Ordinal, largest_block: &mut usize) {
-    *largest_block = or_throw(|allocator| Ok(allocator.gpu(ordinal)?.largest_block()));
+    *largest_block = or_throw(|allocator| allocator.gpu(ordinal)?.largest_block());
+}
+
+/// Without peer access, only the runtime's peer copy can move pages or the driver's pool between two GPUs.
+extern "C" fn memcpy_async(
+    _: This,
+    to: usize,
+    to_gpu: c_int,
+    from: usize,
+    from_gpu: c_int,
+    bytes: usize,
+    stream: Handle,
+    has_peer_access: bool,
+) -> c_int {
+    let torch = &installed().torch;
+    // SAFETY: libtorch vouches for the memory, the GPUs and the stream.
+    unsafe {
+        if has_peer_access || to_gpu == from_gpu {
+            (torch.memcpy)(to, from, bytes, DEVICE_TO_DEVICE, stream)
+        } else {
+            (torch.memcpy_peer)(to, to_gpu, from, from_gpu, bytes, stream)
+        }
+    }
 }
 
 /// libtorch also passes a filter for streams. That points into the graph, which a failed capture outlives.

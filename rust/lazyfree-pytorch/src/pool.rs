@@ -36,15 +36,7 @@ pub struct Pool {
     end_capture: unsafe extern "C" fn(usize, Scope) -> c_int,
     release_capture: unsafe extern "C" fn(usize, Scope) -> c_int,
     trim: unsafe extern "C" fn(usize, *mut u64) -> c_int,
-    stats: unsafe extern "C" fn(usize, *mut Stats, usize) -> c_int,
-}
-
-#[derive(Default)]
-#[repr(C)]
-struct Stats {
-    live_bytes: usize,
-    reserved_bytes: usize,
-    others: [u64; 10],
+    largest_block: unsafe extern "C" fn(usize, *mut usize) -> c_int,
 }
 
 impl Pool {
@@ -69,7 +61,7 @@ impl Pool {
                 end_capture: library.get(c"lazyfree_capture_end")?,
                 release_capture: library.get(c"lazyfree_capture_release")?,
                 trim: library.get(c"lazyfree_pool_trim")?,
-                stats: library.get(c"lazyfree_pool_get_stats")?,
+                largest_block: library.get(c"lazyfree_pool_get_largest_block")?,
             };
             let tag_named: unsafe extern "C" fn(usize, *mut u32, *const c_char) -> c_int =
                 library.get(c"lazyfree_tag_named")?;
@@ -141,10 +133,9 @@ impl Pool {
         unsafe { (self.trim)(self.pointer, null_mut()) };
     }
 
-    pub fn idle_bytes(&self) -> usize {
-        let mut stats = Stats::default();
-        // SAFETY: the output has the size given.
-        unsafe { (self.stats)(self.pointer, &mut stats, size_of::<Stats>()) };
-        stats.reserved_bytes.saturating_sub(stats.live_bytes)
+    pub fn largest_block(&self) -> Outcome<usize> {
+        let mut bytes = 0;
+        // SAFETY: the output is valid.
+        self.check(unsafe { (self.largest_block)(self.pointer, &mut bytes) }).map(|()| bytes)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `tests/pytorch/symbols.py` looks for each mangled name of this crate in real releases.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::mem::{MaybeUninit, transmute};
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicUsize;
@@ -15,6 +15,9 @@ use crate::streams::Stream;
 
 /// A mangled name does not fix the layouts here, so only releases that have been checked are accepted.
 const KNOWN: RangeInclusive<(u32, u32)> = (2, 7)..=(2, 13);
+
+/// One function's names in the C++11 ABI and in the old one, whose strings have another layout.
+const BUILD_OPTIONS: [&CStr; 2] = [c"_ZN6caffe215GetBuildOptionsB5cxx11Ev", c"_ZN6caffe215GetBuildOptionsEv"];
 
 /// `DeviceType::CUDA`.
 pub const CUDA: i8 = 1;
@@ -104,6 +107,9 @@ pub struct Exception {
 pub struct Torch {
     /// Where libtorch finds its allocator, at each call.
     pub allocator: &'static AtomicUsize,
+    /// `cudaMemcpyAsync` and `cudaMemcpyPeerAsync`, of the CUDA runtime that libtorch uses.
+    pub memcpy: unsafe extern "C" fn(usize, usize, usize, c_int, Handle) -> c_int,
+    pub memcpy_peer: unsafe extern "C" fn(usize, c_int, usize, c_int, usize, Handle) -> c_int,
     create_allocator: unsafe extern "C" fn(*mut StdFunction, *mut StdFunction) -> SharedPtr,
     set_allocator: unsafe extern "C" fn(i8, usize, u8),
     get_device: unsafe extern "C-unwind" fn(*mut Ordinal) -> c_int,
@@ -130,13 +136,18 @@ pub fn find() -> Outcome<Library> {
     })?;
     let cuda = Library::loaded(c"libtorch_cuda.so")
         .ok_or_else(|| unsupported("this libtorch is for the CPU only: libtorch_cuda.so is not loaded"))?;
+    let ((major, minor), (last_major, last_minor)) = KNOWN.into_inner();
+    let known = format!("lazyfree-pytorch knows libtorch {major}.{minor} to {last_major}.{last_minor}");
+    if BUILD_OPTIONS.map(|name| cpu.address(name).is_ok()) == [false, true] {
+        return Err(unsupported(&format!(
+            "this libtorch is built with the old C++ ABI (_GLIBCXX_USE_CXX11_ABI=0, or DJL's precxx11 flavor); \
+             {known}, built with the C++11 ABI"
+        )));
+    }
     let version = version(&cpu)?;
     let mut numbers = version.split('.').map_while(|part| part.parse().ok());
     if !numbers.next().zip(numbers.next()).is_some_and(|release| KNOWN.contains(&release)) {
-        let ((major, minor), (last_major, last_minor)) = KNOWN.into_inner();
-        return Err(unsupported(&format!(
-            "lazyfree-pytorch knows libtorch {major}.{minor} to {last_major}.{last_minor}, and this is {version}"
-        )));
+        return Err(unsupported(&format!("{known}, and this is {version}")));
     }
     Ok(cuda)
 }
@@ -144,8 +155,7 @@ pub fn find() -> Outcome<Library> {
 fn version(cpu: &Library) -> Outcome<String> {
     // SAFETY: the names fix the signatures and the string's ABI, and the map is a constant.
     unsafe {
-        let options: unsafe extern "C" fn() -> &'static StdMap =
-            cpu.get(c"_ZN6caffe215GetBuildOptionsB5cxx11Ev")?;
+        let options: unsafe extern "C" fn() -> &'static StdMap = cpu.get(BUILD_OPTIONS[0])?;
         let next: unsafe extern "C" fn(*const MapNode) -> *const MapNode =
             cpu.get(c"_ZSt18_Rb_tree_incrementPKSt18_Rb_tree_node_base")?;
         let bytes = |text: &StdString| std::slice::from_raw_parts(text.data, text.length);
@@ -167,6 +177,8 @@ impl Torch {
         unsafe {
             Ok(Self {
                 allocator: library.get(c"_ZN3c104cuda20CUDACachingAllocator9allocatorE")?,
+                memcpy: library.get(c"cudaMemcpyAsync")?,
+                memcpy_peer: library.get(c"cudaMemcpyPeerAsync")?,
                 create_allocator: library.get(
                     c"_ZN5torch4cuda22CUDAPluggableAllocator21createCustomAllocatorESt8functionIFPvmiP11CUstream_stEES2_IFvS3_miS5_EE",
                 )?,

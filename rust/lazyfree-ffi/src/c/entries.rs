@@ -109,6 +109,16 @@ pub unsafe extern "C" fn stats(pool: *const Table, stats: *mut c_void, size: usi
     }
 }
 
+pub unsafe extern "C" fn largest_block(pool: *const Table, bytes: *mut u64) -> Status {
+    // SAFETY: the table's contract, and the header's for the output.
+    unsafe {
+        enter(pool, |it| {
+            let bytes = Output::new(bytes, "bytes")?;
+            it.while_open(|pool| pool.largest_block()).map(|largest| bytes.set(largest))
+        })
+    }
+}
+
 pub unsafe extern "C" fn dump(
     pool: *const Table,
     path: *const c_char,

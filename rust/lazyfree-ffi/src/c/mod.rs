@@ -25,7 +25,7 @@ use handler::Handler;
 pub use pool::CPool;
 pub use spill::{Attempt, Lender, Wanted};
 use status::{Status, guard};
-use table::{SecondTable, Table, ThirdTable, dispatch, dispatch_later};
+use table::{FourthTable, SecondTable, Table, ThirdTable, dispatch, dispatch_later};
 
 use crate::logging;
 
@@ -97,6 +97,11 @@ through_table! {
 through_table! {
     dispatch_later::<ThirdTable> =>
     fn lazyfree_pool_dump(path: *const c_char, written: *mut c_char, written_size: usize) => dump;
+}
+
+through_table! {
+    dispatch_later::<FourthTable> =>
+    fn lazyfree_pool_get_largest_block(bytes: *mut u64) => largest_block;
 }
 
 #[unsafe(no_mangle)]

@@ -14,7 +14,7 @@ use super::handler::Handler;
 use super::scopes::Scopes;
 use super::spill::{Attempt, Callback, Lender, Spiller, Wanted};
 use super::status::{Failure, Outcome};
-use super::table::{self, Table, ThirdTable};
+use super::table::{self, FourthTable, Table};
 
 /// Names the blocks that C allocates, in out-of-memory and leak reports.
 const TAG: &str = "native code";
@@ -36,7 +36,7 @@ enum State {
 /// has dropped its last handler.
 #[repr(C)]
 pub struct CPool {
-    table: ThirdTable,
+    table: FourthTable,
     /// The pool while it serves, for calls that would otherwise spend most of their time on the lock.
     serving: Published<Pool>,
     state: RwLock<State>,

@@ -13,7 +13,7 @@ use super::status::{self, Failure, OK, Status, guard};
 use super::{entries, warm};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
-const VERSION: u64 = 3;
+const VERSION: u64 = 4;
 
 /// Apart from `last_error`, an entry takes the pool that it was found in.
 #[repr(C)]
@@ -58,6 +58,13 @@ pub struct ThirdTable {
     pub dump: unsafe extern "C" fn(*const Table, *const c_char, *mut c_char, usize) -> Status,
 }
 
+/// A table of version 4 or later.
+#[repr(C)]
+pub struct FourthTable {
+    third: ThirdTable,
+    pub largest_block: unsafe extern "C" fn(*const Table, *mut u64) -> Status,
+}
+
 /// The type of a table that has more entries than the first release's.
 pub trait LaterTable {
     const SINCE: u64;
@@ -69,6 +76,10 @@ impl LaterTable for SecondTable {
 
 impl LaterTable for ThirdTable {
     const SINCE: u64 = 3;
+}
+
+impl LaterTable for FourthTable {
+    const SINCE: u64 = 4;
 }
 
 impl Table {
@@ -90,7 +101,9 @@ impl Table {
 }
 
 /// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: ThirdTable = ThirdTable { second: SECOND, dump: entries::dump };
+pub const OF_THIS_COPY: FourthTable = FourthTable { third: THIRD, largest_block: entries::largest_block };
+
+const THIRD: ThirdTable = ThirdTable { second: SECOND, dump: entries::dump };
 
 const SECOND: SecondTable = SecondTable {
     first: FIRST,

@@ -4,6 +4,7 @@ mod builder;
 mod capture;
 mod kernel_heap;
 mod request;
+mod room;
 mod scene;
 
 use std::path::{Path, PathBuf};

@@ -15,4 +15,5 @@ library libtorch_cpu.so cpu.cpp
 needs=("$output/libtorch_cpu.so" "$output/libcuda.so.1")
 library older/libtorch_cuda.so cuda.cpp "${needs[@]}"
 library newer/libtorch_cuda.so cuda.cpp -DNEWER "${needs[@]}"
+library old-abi/libtorch_cpu.so cpu.cpp -D_GLIBCXX_USE_CXX11_ABI=0
 library incomplete/libtorch_cuda.so cpu.cpp

@@ -82,6 +82,7 @@ struct CUDAPluggableAllocator : c10::Allocator {
   virtual void beginAllocateToPool(int8_t, GraphPool, std::function<bool(CUstream_st *)>);
   virtual void endAllocateToPool(int8_t, GraphPool);
   virtual void releasePool(int8_t, GraphPool);
+  virtual int memcpyAsync(void *, int, const void *, int, size_t, CUstream_st *, bool);
   virtual const char *name();
   bool used = false;
 };
@@ -109,6 +110,7 @@ void Pluggable::recordStream(const c10::DataPtr &, c10::cuda::CUDAStream) { orig
 void Pluggable::beginAllocateToPool(int8_t, GraphPool, std::function<bool(CUstream_st *)>) { original(); }
 void Pluggable::endAllocateToPool(int8_t, GraphPool) { original(); }
 void Pluggable::releasePool(int8_t, GraphPool) { original(); }
+int Pluggable::memcpyAsync(void *, int, const void *, int, size_t, CUstream_st *, bool) { original(); }
 const char *Pluggable::name() { return "pluggable"; }
 
 std::shared_ptr<Pluggable> createCustomAllocator(std::function<void *(size_t, int, CUstream_st *)> allocate,
@@ -177,6 +179,9 @@ METHOD(jlong, largestBlock) {
   size_t bytes = 0;
   guarded(env, [&] { allocator().cacheInfo(current.device.index, &bytes); });
   return bytes;
+}
+METHOD(jint, copy, jint to, jint from, jboolean peer_access) {
+  return allocator().memcpyAsync((void *)10, to, (void *)20, from, 30, (CUstream_st *)40, peer_access);
 }
 METHOD(jstring, name) { return env->NewStringUTF(allocator().name()); }
 METHOD(jboolean, servesAnyDeviceCode) { return c10::for_any_device == &allocator(); }

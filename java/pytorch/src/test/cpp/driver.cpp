@@ -1,4 +1,4 @@
-// Stands in for libcuda.so.1. It knows only which streams are being captured.
+// Stands in for libcuda.so.1, which knows only which streams are being captured, and for the runtime's copies.
 #include <map>
 #include <mutex>
 
@@ -26,7 +26,11 @@ extern "C" int cuStreamGetCaptureInfo_v2(CUstream_st *stream, int *status, uint6
   return 0;
 }
 
-extern "C" int cuMemGetInfo_v2(size_t *free, size_t *total) {
-  *free = *total = 1000;
-  return 0;
+// Each returns a code that tells which it is, if it got the arguments that StandIn.copy passes.
+extern "C" int cudaMemcpyAsync(size_t to, size_t from, size_t bytes, int kind, size_t stream) {
+  return to == 10 && from == 20 && bytes == 30 && kind == 3 && stream == 40 ? 1000 : -1;
+}
+
+extern "C" int cudaMemcpyPeerAsync(size_t to, int to_gpu, size_t from, int from_gpu, size_t bytes, size_t stream) {
+  return to == 10 && from == 20 && bytes == 30 && stream == 40 ? 2000 + 10 * to_gpu + from_gpu : -1;
 }

@@ -132,6 +132,12 @@ class InstallTest {
     }
 
     @Test
+    void theOldAbiIsNamed() throws Exception {
+        assertThat(run("2.5.1", "old-abi/libtorch_cpu.so", "incomplete/libtorch_cuda.so", "install").get(2))
+                .contains("UnsupportedOperationException", "old C++ ABI", "2.7 to 2.13").doesNotContain("_ZN");
+    }
+
+    @Test
     void aMissingSymbolIsNamed() throws Exception {
         assertThat(run("2.7.1", "libtorch_cpu.so", "incomplete/libtorch_cuda.so", "install").get(2))
                 .contains("UnsupportedOperationException", "libtorch_cuda.so", "it lacks _ZN3c10");

@@ -47,6 +47,9 @@ final class StandIn {
 
     static native long largestBlock();
 
+    /** Returns 1000 for the runtime's plain copy, and 2000 plus the two ordinals as digits for its peer copy. */
+    static native int copy(int toGpu, int fromGpu, boolean peerAccess);
+
     static native String name();
 
     static native boolean servesAnyDeviceCode();

@@ -159,9 +159,22 @@ abstract class TensorContract extends Installed {
     }
 
     @Test
-    void theLargestBlockCountsIdleAndFreeMemory() {
+    void aWorkspaceOfTheLargestBlockFitsUnderTheLimit() {
+        long tensor = StandIn.allocate(61 * MIB);
         StandIn.temporary(10 * MIB);
-        assertThat(StandIn.largestBlock()).isEqualTo(pool.stats().reservedBytes() + 1000).isGreaterThan(10 * MIB);
+        long shortages = pool.stats().outOfMemoryErrors();
+        assertThat(StandIn.largestBlock()).isEqualTo(38 * MIB);
+        StandIn.temporary(StandIn.largestBlock());
+        assertThat(pool.stats().outOfMemoryErrors()).isEqualTo(shortages);
+        StandIn.free(tensor);
+    }
+
+    @Test
+    void onlyGpusWithoutPeerAccessGetThePeerCopy() {
+        assertThat(StandIn.copy(2, 0, false)).isEqualTo(2020);
+        assertThat(StandIn.copy(0, 2, false)).isEqualTo(2002);
+        assertThat(StandIn.copy(2, 0, true)).isEqualTo(1000);
+        assertThat(StandIn.copy(2, 2, false)).isEqualTo(1000);
     }
 
     @Test
