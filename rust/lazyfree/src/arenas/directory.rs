@@ -130,3 +130,25 @@ impl Drop for Directory {
         self.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Class, Directory, GRANULE, SLIVER};
+
+    #[test]
+    fn a_reader_finds_its_owner_while_the_granule_is_split_and_nothing_worse_while_it_is_cleared() {
+        let (directory, start) = (Directory::default(), 7 * GRANULE);
+        directory.assign(&(start..start + GRANULE), Some((1, Class::Small)));
+        std::thread::scope(|scope| {
+            scope.spawn(|| directory.assign(&(start..start + SLIVER), Some((2, Class::Small))));
+            (0..50).for_each(|_| assert_eq!(directory.owner(start + SLIVER), Some((1, Class::Small))));
+        });
+        assert_eq!(directory.owner(start), Some((2, Class::Small)));
+        std::thread::scope(|scope| {
+            scope.spawn(|| directory.clear());
+            // Another pool may have the tables by now, so any answer will do.
+            (0..50).for_each(|_| _ = directory.owner(start));
+        });
+        assert_eq!(directory.owner(start), None);
+    }
+}

@@ -1,4 +1,4 @@
-//! The locks that favour a thread.
+//! The locks that favour a thread. `./dev check-unsafe` runs this file under Miri.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,9 +11,12 @@ use crate::sync::{Latch, Mark, Published};
 
 type Counter = Latch<u64, { Mark::Arena as usize }>;
 
+/// Miri is thousands of times slower, and makes up for it by trying other orders of threads and of stores.
+const SCALE: u32 = if cfg!(miri) { 10 } else { 1 };
+
 fn favouring_this_thread() -> Counter {
     let latch = Counter::new(0);
-    (0..100).for_each(|_| drop(latch.lock()));
+    (0..20).for_each(|_| drop(latch.lock()));
     latch
 }
 
@@ -22,9 +25,9 @@ fn no_count_is_lost_while_the_favour_passes_between_threads_that_come_and_go() {
     let latches = [Counter::new(0), Counter::new(0)];
     let count = |seed| {
         let (mut rng, mut counted) = (Rng::with_seed(seed), 0);
-        for _ in 0..150 {
+        for _ in 0..150 / SCALE {
             let (latch, patient) = (&latches[rng.usize(..2)], rng.bool());
-            for _ in 0..rng.u32(1..200) {
+            for _ in 0..rng.u32(1..200 / SCALE) {
                 let Some(mut guard) = (if patient { Some(latch.lock()) } else { latch.try_lock() }) else {
                     continue;
                 };
@@ -41,7 +44,7 @@ fn no_count_is_lost_while_the_favour_passes_between_threads_that_come_and_go() {
             threads.map(|thread| thread.join().unwrap()).iter().sum::<u64>()
         })
     };
-    let counted: u64 = (0..20).map(|number| round(3 * number)).sum();
+    let counted: u64 = (0..u64::from(20 / SCALE)).map(|number| round(3 * number)).sum();
     assert_eq!(latches.iter().map(|latch| *latch.lock()).sum::<u64>(), counted);
 }
 
@@ -74,4 +77,15 @@ fn a_published_value_outlasts_its_readers_and_no_more() {
         assert!(!is_reading || reader_left.load(SeqCst));
     });
     assert!(published.read().is_none() && Arc::strong_count(&value) == 1);
+}
+
+#[test]
+fn a_reader_that_races_with_the_withdrawal_never_sees_a_dropped_value() {
+    for _ in 0..100 / SCALE {
+        let published = Published::new(Arc::new(vec![7]));
+        thread::scope(|scope| {
+            scope.spawn(|| (0..10).map_while(|_| published.read()).for_each(|it| assert_eq!(*it, [7])));
+            scope.spawn(|| published.withdraw());
+        });
+    }
 }
