@@ -14,10 +14,11 @@ rustup component add --toolchain nightly miri rust-src 2>/dev/null ||
 host=$(rustc +nightly --print host-tuple)
 readonly core=(--locked --package lazyfree --lib --target "$host" --target-dir "${CARGO_TARGET_DIR:-target}/nightly")
 
-readonly orders="-Zmiri-many-seeds=0..${MIRI_SEEDS:-2} -Zmiri-preemption-rate=0.05"
-MIRIFLAGS=$orders cargo +nightly miri test "${core[@]}" -- --quiet tests::exclusion
+# parking_lot keeps pointers in integers.
+readonly flags="-Zmiri-many-seeds=0..${MIRI_SEEDS:-2} -Zmiri-permissive-provenance"
+MIRIFLAGS="$flags -Zmiri-preemption-rate=0.05" cargo +nightly miri test "${core[@]}" -- --quiet tests::exclusion
 # Tracking borrows would be too slow on tables of thousands of atomics, to which no reference is ever unique.
-MIRIFLAGS="$orders -Zmiri-disable-stacked-borrows" \
+MIRIFLAGS="$flags -Zmiri-disable-stacked-borrows" \
     cargo +nightly miri test "${core[@]}" -- --quiet tests::lock_free arenas::directory
 RUSTFLAGS=-Zsanitizer=address cargo +nightly test "${core[@]}" -- --quiet
 echo "dev: Miri and the address sanitizer found nothing"

@@ -22,7 +22,6 @@ final class PlainPickle extends Unpickler {
     private static final long LONGEST_STRING = 1 << 24;
     /** Values that wait for their container, which each level of nesting adds to. Python lets 2,000 wait in each. */
     private static final int MOST_WAITING = 100_000;
-
     /** A snapshot's keys are short names. Any other key could be slow to compare, or collide with all the rest. */
     private static final int LONGEST_KEY = 256;
     /** The heap that gzipped data may take: this much, and so much more for each stored byte. */
