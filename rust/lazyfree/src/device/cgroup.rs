@@ -71,7 +71,8 @@ fn measure(version: &Version, group: &Path, host_total: u64) -> Option<(u64, u64
     (limit < host_total).then(|| (limit.saturating_sub(used), limit))
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::fs;
 
