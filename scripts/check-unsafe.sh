@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the locks and lock-free tables under Miri, and the core's tests under the address sanitizer.
-#   MIRI_SEEDS  how many orders of threads and stores Miri tries; 2 by default
+#   MIRI_SEEDS      how many orders of threads and stores Miri tries; 2 by default
+#   LAZYFREE_SEEDS  how many random programs of each kind the sanitizer runs; 2 by default
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/tools.sh
@@ -18,7 +19,8 @@ readonly core=(--locked --package lazyfree --lib --target "$host" --target-dir "
 readonly flags="-Zmiri-many-seeds=0..${MIRI_SEEDS:-2} -Zmiri-permissive-provenance"
 MIRIFLAGS="$flags -Zmiri-preemption-rate=0.05" cargo +nightly miri test "${core[@]}" -- --quiet tests::exclusion
 # Tracking borrows would be too slow on tables of thousands of atomics, to which no reference is ever unique.
-MIRIFLAGS="$flags -Zmiri-disable-stacked-borrows" \
+# A pool reads the time of day, which isolation forbids.
+MIRIFLAGS="$flags -Zmiri-disable-stacked-borrows -Zmiri-disable-isolation" \
     cargo +nightly miri test "${core[@]}" -- --quiet tests::lock_free arenas::directory
-RUSTFLAGS=-Zsanitizer=address cargo +nightly test "${core[@]}" -- --quiet
+LAZYFREE_SEEDS=${LAZYFREE_SEEDS:-2} RUSTFLAGS=-Zsanitizer=address cargo +nightly test "${core[@]}" -- --quiet
 echo "dev: Miri and the address sanitizer found nothing"
