@@ -130,7 +130,7 @@ final class Installation {
     static boolean mayBePatched(String name) {
         return name.contains("GPU") || name.contains("gpu/") || name.contains("Cu") || name.contains("CUDA")
                 || name.contains("/Dnn") || name.endsWith("/InstructionParser")
-                || name.endsWith("/ParForProgramBlock");
+                || name.endsWith("/ParForProgramBlock") || name.endsWith("/BinaryOp") || name.endsWith("/AggBinaryOp");
     }
 
     private ClassLoader loader() {

@@ -21,18 +21,21 @@ final class Names {
     static final String KERNELS = PACKAGE + "LazyFreeKernels";
     static final String LINEAGE = PACKAGE + "LazyFreeLineage";
     static final String LOOPS = PACKAGE + "LazyFreeLoops";
+    static final String MAGNITUDES = PACKAGE + "LazyFreeMagnitudes";
     static final String OPERANDS = PACKAGE + "LazyFreeOperands";
+    static final String PLANS = PACKAGE + "LazyFreePlans";
     static final String PRODUCTS = PACKAGE + "LazyFreeProducts";
+    static final String SHAPES = PACKAGE + "LazyFreeShapes";
     static final String SOLVER = PACKAGE + "LazyFreeSolver";
     static final String TRANSFERS = PACKAGE + "LazyFreeTransfers";
-    static final String ZEROS = PACKAGE + "LazyFreeZeros";
+    static final String VALUES = PACKAGE + "LazyFreeValues";
     /** Building the agent's jar moves the class, and changes this name with it. */
     static final String POINTERS = "io/lazyfree/jcuda/internal/Fields";
     static final String REPORTS = "io/lazyfree/systemds/internal/Reports";
 
     /** Our classes that must see SystemDS or its JCuda, apart from the one that takes a stock class's name. */
-    static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, LOOPS, OPERANDS,
-            POINTERS, PRODUCTS, SOLVER, TRANSFERS, ZEROS);
+    static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, LOOPS,
+            MAGNITUDES, OPERANDS, PLANS, POINTERS, PRODUCTS, SHAPES, SOLVER, TRANSFERS, VALUES);
 
     private Names() {}
 }

@@ -8,10 +8,10 @@ import static io.lazyfree.systemds.Names.KERNELS;
 import static io.lazyfree.systemds.Names.LINEAGE;
 import static io.lazyfree.systemds.Names.LOOPS;
 import static io.lazyfree.systemds.Names.OPERANDS;
+import static io.lazyfree.systemds.Names.PLANS;
 import static io.lazyfree.systemds.Names.PRODUCTS;
 import static io.lazyfree.systemds.Names.SOLVER;
 import static io.lazyfree.systemds.Names.TRANSFERS;
-import static io.lazyfree.systemds.Names.ZEROS;
 import static io.lazyfree.systemds.Site.THIS;
 
 import java.util.ArrayList;
@@ -19,8 +19,8 @@ import java.util.List;
 import java.util.stream.Stream;
 import org.objectweb.asm.Opcodes;
 import org.objectweb.asm.Type;
-import org.objectweb.asm.tree.AbstractInsnNode;
 import org.objectweb.asm.tree.FieldInsnNode;
+import org.objectweb.asm.tree.InsnList;
 import org.objectweb.asm.tree.InsnNode;
 import org.objectweb.asm.tree.MethodInsnNode;
 import org.objectweb.asm.tree.MethodNode;
@@ -39,6 +39,7 @@ final class Patches {
     private static final String CSR = Names.PACKAGE + "CSRPointer";
     private static final String OBJECT = Names.PACKAGE + "GPUObject";
     private static final String LAUNCHER = Names.PACKAGE + "JCudaKernels";
+    private static final String HOPS = ENGINE + "hops/";
     private static final String CODEGEN = ENGINE + "runtime/codegen/SpoofCUDA";
 
     /** The descriptors by which overloads are told apart begin with these. */
@@ -51,7 +52,7 @@ final class Patches {
     private Patches() {}
 
     static List<Patch> all() {
-        return Stream.of(clearing(), sparse(), values(), dnn(), bookkeeping(), savings())
+        return Stream.of(clearing(), sparse(), values(), sizes(), dnn(), bookkeeping(), savings())
                 .flatMap(List::stream).toList();
     }
 
@@ -76,7 +77,7 @@ final class Patches {
         return List.of(
                 Patch.of("sparse-products",
                         process("AggregateBinary").redirect("matmult", PRODUCTS + ".multiply"),
-                        in(CUDA, "matmultTSMM").redirect("matmult", PRODUCTS + ".multiply"),
+                        process("MMTSJ").redirect("matmultTSMM", PRODUCTS + ".timesOwnTranspose"),
                         in(CUDNN, "conv2d").redirect("sparseDenseMatMult", PRODUCTS + ".sparseTimesDense")),
                 Patch.of("empty-sparse",
                         in(CUDA, "dgeam").redirect("cusparsecsr2csc", OPERANDS + ".transpose"),
@@ -104,26 +105,46 @@ final class Patches {
 
     private static List<Patch> values() {
         return List.of(
+                Patch.of("gpu-rewrites",
+                        in(HOPS + "rewrite/RewriteGPUSpecificOps", "rule_GPUKernels")
+                                .replace(PLANS + ".rewriteNothing"),
+                        in(HOPS + "BinaryOp", "constructLopsBinaryDefault").custom(Patches::findNoSoftmax)),
                 Patch.of("cpu-fallback",
                         in(INSTRUCTION, "preprocessInstruction").after(FALLBACK + ".choose", 0),
                         in(ENGINE + "runtime/instructions/InstructionParser", "parseSingleInstruction")
-                                .custom(Patches::parseWithFallback)),
-                Patch.of("scalar-powers",
-                        process("ScalarMatrixArithmetic").redirect("matrixScalarArithmetic", OPERANDS + ".withScalar")),
+                                .custom(Patches::parseWithFallback),
+                        in(HOPS + "AggBinaryOp", "constructCPLopsMM").custom(Patches::planProductAsForCpu),
+                        in(HOPS + "AggBinaryOp", "constructCPLopsMM").after(PLANS + ".moveToGpu", THIS),
+                        // Its kernel comes with the patch below, which is made whenever this method is recognised.
+                        in(LAUNCHER, "initKernels").custom(code -> {})).withKernels(),
                 Patch.of("kernel-values",
                         in(LAUNCHER, "initKernels").redirect("getResourceAsStream", KERNELS + ".source")).withKernels(),
-                Patch.of("skipped-zeros",
-                        // Its kernel comes with the patch above, which is made whenever this method is recognised.
-                        in(LAUNCHER, "initKernels").custom(code -> {}),
-                        in(LIBRARY + "LibMatrixCuMatMult", "matmult").after(ZEROS + ".inProduct", 1, 3, 4, 6, 7),
-                        in(CUDA, "matrixMatrixArithmetic").after(ZEROS + ".inCells", 0, 1, 3, 4, 5, 8)).withKernels(),
+                Patch.of("solve-workspace",
+                        in(CUDA, "solve").redirect("cusolverDngeqrf_bufferSize", SOLVER + ".workspaceSize")));
+    }
+
+    /** What "cpu-fallback" leaves on the GPU, and the engine then counts in 32 bits. */
+    private static List<Patch> sizes() {
+        return List.of(
                 Patch.of("large-reductions",
                         in(CUDA, "getKernelParamsForReduceAll").redirect("getMaxBlocks", KERNELS + ".reductionBlocks"))
                         .withKernels(),
                 Patch.of("large-copies",
-                        in(CUDA, "deviceCopy(" + NAMED).replace(OPERANDS + ".copy", 1, 2, 3, 4)),
-                Patch.of("solve-workspace",
-                        in(CUDA, "solve").redirect("cusolverDngeqrf_bufferSize", SOLVER + ".workspaceSize")));
+                        in(CUDA, "deviceCopy(" + NAMED).replace(OPERANDS + ".copy", 1, 2, 3, 4),
+                        in(CUDA, "sliceDenseDense").widened()),
+                Patch.of("large-transfers",
+                        in(OBJECT, "copyFromHostToDevice").redirect("getDenseBlockValues", TRANSFERS + ".firstArray"),
+                        // The other arrays are uploaded by "self-eviction", which is made if this one is recognised.
+                        in(OBJECT, "acquireDeviceRead").custom(code -> {}),
+                        in(OBJECT, "copyFromDeviceToHost")
+                                .redirect("getDenseBlockValues", TRANSFERS + ".downloadOtherArrays", THIS, 0, 1),
+                        in(OBJECT, "copyFromDeviceToHost")
+                                .redirect("isEligibleForBuffering", TRANSFERS + ".fitsShadowBuffer")),
+                Patch.of("large-lstm",
+                        in(DNN_INSTRUCTION, "processLstmInstruction").widened(),
+                        in(DNN_INSTRUCTION, "processLstmBackwardInstruction").widened(),
+                        in(CUDNN, "singleLayerUnidirectionalRNNForward").widened(),
+                        in(CUDNN, "lstmBackward").widened()));
     }
 
     private static List<Patch> dnn() {
@@ -136,9 +157,7 @@ final class Patches {
                         in(CUDNN, "lstmBackward").redirect("cudnnSetRNNDataDescriptor", lengths)),
                 Patch.of("batch-norm-test",
                         in(DNN_INSTRUCTION, "processBatchNorm2dInstruction").after(DNN + ".passOnStatistics", THIS, 0)),
-                Patch.of("convolution-by-rows", in(CUDNN, "conv2dBackwardData").custom(Patches::swapRowAndFilter)),
-                Patch.of("nesterov",
-                        in(DNN_INSTRUCTION, "processNesterovUpdateInstruction").custom(Patches::keepFraction)));
+                Patch.of("convolution-by-rows", in(CUDNN, "conv2dBackwardData").custom(Patches::swapRowAndFilter)));
     }
 
     private static List<Patch> bookkeeping() {
@@ -181,8 +200,7 @@ final class Patches {
                 "deviceCopy" + ON_GPU + MATRIX + NAMED + ")", "rbind", "cumulativeScan", "unaryOp", "axpy", "solve")) {
             edits.add(in(CUDA, method).uncleared());
         }
-        for (String layer : List.of("Bias", "ReLUBackward", "ChannelSums", "NesterovUpdate", "BatchNorm2d",
-                "BatchNorm2dTest", "BatchNorm2dBackward")) {
+        for (String layer : List.of("Bias", "ReLUBackward", "BatchNorm2d", "BatchNorm2dBackward")) {
             edits.add(in(DNN_INSTRUCTION, "process" + layer + "Instruction").uncleared());
         }
         return edits;
@@ -229,11 +247,27 @@ final class Patches {
         backward.instructions.insert(Site.calls(backward, "getNthRow").get(0).getNext(), new InsnNode(Opcodes.SWAP));
     }
 
-    /** Takes out the conversion of the momentum to an integer and back. */
-    private static void keepFraction(MethodNode update) {
-        AbstractInsnNode momentum = Site.calls(update, "getDoubleValue").get(0);
-        update.instructions.remove(momentum.getNext());
-        update.instructions.remove(momentum.getNext());
+    /** The first direction that the method asks for is that of a softmax's sum. */
+    private static void findNoSoftmax(MethodNode planner) {
+        MethodInsnNode call = Site.calls(planner, "getDirection").get(0);
+        planner.instructions.set(call, new MethodInsnNode(
+                Opcodes.INVOKESTATIC, PLANS, "neverByRow", call.desc.replace("()", "(L" + call.owner + ";)")));
+    }
+
+    /** Lets the helper change the parameter that names the device. It is told the answer of a private method. */
+    private static void planProductAsForCpu(MethodNode planner) {
+        MethodInsnNode test = Site.calls(planner, "isLeftTransposeRewriteApplicable").get(0);
+        Type device = Type.getArgumentTypes(planner.desc)[0];
+        InsnList first = new InsnList();
+        first.add(new VarInsnNode(Opcodes.ALOAD, 0));
+        first.add(new InsnNode(Opcodes.ICONST_1));
+        first.add(new MethodInsnNode(test.getOpcode(), test.owner, test.name, test.desc));
+        first.add(new VarInsnNode(Opcodes.ALOAD, 0));
+        first.add(new VarInsnNode(Opcodes.ALOAD, 1));
+        first.add(new MethodInsnNode(Opcodes.INVOKESTATIC, PLANS, "planFor",
+                Type.getMethodDescriptor(device, Type.BOOLEAN_TYPE, Type.getObjectType(test.owner), device)));
+        first.add(new VarInsnNode(Opcodes.ASTORE, 1));
+        planner.instructions.insert(first);
     }
 
     private static Site process(String instruction) {

@@ -83,6 +83,22 @@ record Site(String owner, String method) {
         }));
     }
 
+    /** Makes each product of two {@code int}s in 64 bits if it is then used as a {@code long}, and else checks it. */
+    Edit widened() {
+        return custom(code -> {
+            for (AbstractInsnNode instruction : code.instructions.toArray()) {
+                if (instruction.getOpcode() == Opcodes.IMUL) {
+                    boolean wide = instruction.getNext().getOpcode() == Opcodes.I2L;
+                    if (wide) {
+                        code.instructions.remove(instruction.getNext());
+                    }
+                    code.instructions.set(instruction, new MethodInsnNode(Opcodes.INVOKESTATIC, Names.SHAPES,
+                            wide ? "wideProduct" : "checkedProduct", wide ? "(II)J" : "(II)I"));
+                }
+            }
+        });
+    }
+
     Edit custom(Consumer<MethodNode> change) {
         return new Edit(owner, method, (self, code) -> change.accept(code));
     }

@@ -26,16 +26,13 @@ class PtxTest {
         String module = new String(file, StandardCharsets.ISO_8859_1);
         Map<String, String> stock = kernels(module);
         Map<String, String> mended = kernels(Ptx.mend(module));
-        assertThat(mended.keySet().removeIf(name -> name.startsWith("skip_zeros_"))).isTrue();
+        assertThat(mended.keySet().removeIf(name -> name.startsWith("magnitudes_"))).isTrue();
         assertThat(mended).containsOnlyKeys(stock.keySet());
         mended.forEach((name, text) -> {
-            boolean faulty = name.matches("matrix_(round|sign|sigmoid|.*_op)_.|.*_(min|max)_.*|.*prod_up_sweep_f");
+            boolean faulty = name.matches("matrix_(round|sigmoid)_.|.*prod_up_sweep_f");
             assertThat(text.equals(stock.get(name))).as(name).isEqualTo(!faulty);
             if (!name.matches("double2float_f|float2double_f")) {
                 assertThat(text).as(name).doesNotContain(name.endsWith("_f") ? "global.f64" : "global.f32");
-            }
-            if (name.matches(".*_(min|max)_.*")) {
-                assertThat(text).doesNotContainPattern("\t(min|max)\\.f|FEFFFFFFFFFFFFF|F7FFFFF");
             }
         });
     }

@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
@@ -13,37 +14,45 @@ import java.util.stream.Collectors;
  *
  * @param agent the agent's jar
  * @param logs where each JVM gets a folder for its scripts and its output
+ * @param worker the JVMs' main class
  */
-record Runner(Path agent, Path logs) {
+record Runner(Path agent, Path logs, Class<?> worker) {
     private static final int SECONDS_TO_START = 60;
     private static final int SECONDS_FOR_A_SCRIPT = 10;
+    private static final int MOST_FAILED_STARTS = 5;
 
-    /** Returns an outcome for each script. After a failure, which may have ruined CUDA's context, a new JVM goes on. */
+    /** Returns an outcome for each script. If a JVM ends early, a new one goes on. */
     List<Outcome> run(Setting setting, List<Script> scripts) throws IOException, InterruptedException {
         List<Outcome> outcomes = new ArrayList<>();
-        while (outcomes.size() < scripts.size()) {
+        int failedStarts = 0;
+        while (outcomes.size() < scripts.size() && failedStarts < MOST_FAILED_STARTS) {
             List<Script> rest = scripts.subList(outcomes.size(), scripts.size());
-            outcomes.addAll(split(runJvm(setting, rest), rest.size()));
+            List<Outcome> more = split(runJvm(setting, rest), rest.size());
+            failedStarts = more.get(0).error() == null ? 0 : failedStarts + 1;
+            outcomes.addAll(more);
         }
+        outcomes.addAll(Collections.nCopies(scripts.size() - outcomes.size(),
+                Outcome.of(List.of(), "it was not run, because " + failedStarts + " JVMs in a row failed at once")));
         return outcomes;
     }
 
     private static List<Outcome> split(List<String> output, int scripts) {
         List<Outcome> outcomes = new ArrayList<>();
         List<String> lines = new ArrayList<>();
-        String error = "the JVM crashed or took too long";
         for (String line : output) {
             if (line.equals(Worker.PASSED)) {
                 outcomes.add(Outcome.of(lines, null));
                 lines.clear();
             } else if (line.startsWith(Worker.FAILED)) {
-                error = line.substring(Worker.FAILED.length());
+                outcomes.add(Outcome.of(List.of(), line.substring(Worker.FAILED.length())));
+                lines.clear();
             } else {
                 lines.add(line);
             }
         }
-        if (outcomes.size() < scripts) {
-            outcomes.add(Outcome.of(List.of(), error));
+        boolean gaveUp = !output.isEmpty() && output.get(output.size() - 1).startsWith(Worker.FAILED);
+        if (outcomes.size() < scripts && !gaveUp) {
+            outcomes.add(Outcome.of(List.of(), "the JVM crashed or took too long"));
         }
         return outcomes;
     }
@@ -54,14 +63,16 @@ record Runner(Path agent, Path logs) {
                 .map(entry -> "<%s>%s</%1$s>".formatted(entry.getKey(), entry.getValue()))
                 .collect(Collectors.joining("", "<root>", "</root>")));
         List<String> command = new ArrayList<>(List.of(
-                Path.of(System.getProperty("java.home"), "bin", "java").toString(), "-Xmx4g", "-XX:+UseSerialGC",
-                "-XX:TieredStopAtLevel=1", "--add-modules", "jdk.incubator.vector", "-Duser.language=en",
+                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "--add-modules", "jdk.incubator.vector", "-Duser.language=en",
                 // JCuda unpacks its libraries under fixed names, and JVMs that share them crash each other.
                 "-Djava.io.tmpdir=" + folder));
+        command.addAll(scripts.get(0).isLarge() ? List.of("-Xmx48g")
+                : List.of("-Xmx4g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"));
         if (setting.agent() != null) {
             command.add("-javaagent:" + agent.toAbsolutePath() + "=" + setting.agent());
         }
-        command.addAll(List.of("-cp", System.getProperty("java.class.path"), Worker.class.getName(),
+        command.addAll(List.of("-cp", System.getProperty("java.class.path"), worker.getName(),
                 "-exec", "singlenode", "-config", "config.xml"));
         command.addAll(setting.flags());
         command.add("--");

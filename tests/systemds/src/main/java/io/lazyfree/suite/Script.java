@@ -21,6 +21,7 @@ import java.util.stream.Stream;
  */
 record Script(String name, String onGpu, String onCpu) {
     static final String RESULT = "@result ";
+    private static final String GENERATED = "generated/";
     private static final String SPARSITY = "$sparsity";
     private static final String REFERENCE = "$reference";
     private static final Pattern RESULT_NAME = Pattern.compile("\\br_\\w+");
@@ -37,6 +38,26 @@ record Script(String name, String onGpu, String onCpu) {
             }
         }
         return scripts;
+    }
+
+    /** Its name holds all that is needed to make it again. */
+    static Script generated(long seed, int index) {
+        String dml = printing(Generator.script(seed, index));
+        return new Script(GENERATED + seed + "/" + index, dml, dml);
+    }
+
+    boolean isGenerated() {
+        return name.startsWith(GENERATED);
+    }
+
+    /** Such a script has matrices of many gigabytes. */
+    boolean isLarge() {
+        return name.startsWith("large/");
+    }
+
+    /** The DML without the statements that print its results. */
+    String source() {
+        return onGpu.substring(0, onGpu.indexOf("print(\"" + RESULT));
     }
 
     /** A comment in the script names each setting under which it meets a limit that the manual states. */

@@ -15,15 +15,14 @@ import org.jspecify.annotations.Nullable;
 record Setting(String name, @Nullable String agent, List<String> flags, Map<String, String> configuration) {
     static final Setting CPU = new Setting("cpu", null, List.of(), Map.of());
 
-    private static final List<String> GPU = List.of("-gpu");
     private static final List<String> FORCE = List.of("-gpu", "force");
     private static final String POISON = "poison=true";
     private static final String PRECISION = "sysds.floating.point.precision";
 
     static final List<Setting> ON_GPU = List.of(
-            new Setting("gpu", "", GPU, Map.of()),
-            new Setting("force", "", FORCE, Map.of()),
-            new Setting("gpu-poison", POISON, GPU, Map.of()),
+            new Setting("gpu", "", List.of("-gpu", "-stats"), Map.of()),
+            new Setting("force", "", List.of("-gpu", "force", "-stats"), Map.of()),
+            new Setting("gpu-poison", POISON, List.of("-gpu"), Map.of()),
             new Setting("force-poison", POISON, FORCE, Map.of()),
             new Setting("cache", POISON + ",mode=cache", FORCE, Map.of()),
             new Setting("eager", POISON, FORCE, Map.of("sysds.gpu.eager.cudaFree", "true")),
@@ -32,9 +31,16 @@ record Setting(String name, @Nullable String agent, List<String> flags, Map<Stri
             new Setting("single", POISON, FORCE, Map.of(PRECISION, "single")),
             new Setting("stock", null, FORCE, Map.of()));
 
-    /** Stock is there for comparison, and its failures are not the suite's. */
     boolean isRepaired() {
         return agent != null;
+    }
+
+    /** Large scripts run in the two default settings. Generated ones compare for equality, and so need doubles. */
+    boolean runs(Script script) {
+        if (script.isLarge()) {
+            return this == CPU || "".equals(agent);
+        }
+        return !script.isGenerated() || this == CPU || isRepaired() && !configuration.containsKey(PRECISION);
     }
 
     double tolerance() {

@@ -15,6 +15,8 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.regex.Pattern;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -30,6 +32,12 @@ public final class Suite implements Callable<Integer> {
 
     @Option(names = "--only", description = "a regular expression, to be found in a script's name")
     private Pattern only = Pattern.compile("");
+
+    @Option(names = "--expressions", description = "how many scripts to generate, of one expression each")
+    private int expressions = 2000;
+
+    @Option(names = "--seed", description = "of the generated scripts")
+    private long seed = 1;
 
     @Option(names = "--settings", split = ",", description = "how to run them")
     private List<String> settings = new ArrayList<>(Setting.ON_GPU.stream().map(Setting::name).toList());
@@ -55,25 +63,35 @@ public final class Suite implements Callable<Integer> {
 
     @Override
     public Integer call() throws IOException, InterruptedException, ExecutionException {
-        List<Script> scripts = Script.under(folder).stream().filter(each -> only.matcher(each.name()).find()).toList();
+        List<Script> scripts = Stream.concat(Script.under(folder).stream(),
+                        IntStream.range(0, expressions).mapToObj(index -> Script.generated(seed, index)))
+                .filter(each -> only.matcher(each.name()).find()).toList();
         if (scripts.isEmpty()) {
             throw new IllegalArgumentException("no script under " + folder + " matches \"" + only + "\"");
         }
         List<Setting> chosen = settings.stream().map(Suite::setting).toList();
-        Runner runner = new Runner(agent, Files.createDirectories(logs));
+        Runner runner = new Runner(agent, Files.createDirectories(logs), Worker.class);
         ExecutorService threads = Executors.newFixedThreadPool(jobs);
+        // Large scripts take turns, because two may not fit the GPU.
+        ExecutorService oneThread = Executors.newSingleThreadExecutor();
         try {
-            List<Batch> onCpu = start(Setting.CPU, scripts, runner, threads);
-            Map<Setting, List<Batch>> onGpu = new LinkedHashMap<>();
-            chosen.forEach(setting -> onGpu.put(setting, start(setting, scripts, runner, threads)));
-            Map<Script, Outcome> references = collect(onCpu);
-            boolean passed = report(Setting.CPU, references, references);
-            for (Setting setting : chosen) {
-                passed &= report(setting, collect(onGpu.get(setting)), references) || !setting.isRepaired();
+            Map<Setting, List<Batch>> started = new LinkedHashMap<>();
+            for (Setting setting : Stream.concat(Stream.of(Setting.CPU), chosen.stream()).toList()) {
+                started.put(setting, batches(setting, scripts).stream().map(batch -> new Batch(batch,
+                        (batch.get(0).isLarge() ? oneThread : threads).submit(() -> runner.run(setting, batch))))
+                        .toList());
+            }
+            Map<Script, Outcome> references = collect(started.get(Setting.CPU));
+            boolean passed = true;
+            for (Setting setting : started.keySet()) {
+                Score score = new Score(setting, collect(started.get(setting)), references);
+                System.out.print(score);
+                passed &= score.passes();
             }
             return passed ? 0 : 1;
         } finally {
             threads.shutdownNow();
+            oneThread.shutdownNow();
         }
     }
 
@@ -82,19 +100,15 @@ public final class Suite implements Callable<Integer> {
                 new IllegalArgumentException("no setting is called \"" + name + "\"; --help lists them"));
     }
 
-    /** Without the repairs, one script can harm the next, so each then gets a JVM of its own. */
-    private List<Batch> start(Setting setting, List<Script> scripts, Runner runner, ExecutorService threads) {
+    /** The scripts for each JVM. Without the repairs, one script can harm the next, so each then gets its own. */
+    private List<List<Script>> batches(Setting setting, List<Script> scripts) {
+        List<Script> small = scripts.stream().filter(each -> setting.runs(each) && !each.isLarge()).toList();
+        List<Script> large = scripts.stream().filter(each -> setting.runs(each) && each.isLarge()).toList();
         boolean shares = setting == Setting.CPU || setting.isRepaired();
-        int count = shares ? Math.min(Math.max(jobs / 4, 1), scripts.size()) : scripts.size();
-        List<Batch> batches = new ArrayList<>();
-        for (int batch = 0; batch < count; batch++) {
-            List<Script> share = new ArrayList<>();
-            for (int i = batch; i < scripts.size(); i += count) {
-                share.add(scripts.get(i));
-            }
-            batches.add(new Batch(share, threads.submit(() -> runner.run(setting, share))));
-        }
-        return batches;
+        int count = shares ? Math.max(jobs / Math.min(settings.size() + 1, 4), 1) : small.size();
+        Stream<List<Script>> dealt = IntStream.range(0, count).mapToObj(first ->
+                IntStream.iterate(first, i -> i < small.size(), i -> i + count).mapToObj(small::get).toList());
+        return Stream.concat(Stream.of(large), dealt).filter(batch -> !batch.isEmpty()).toList();
     }
 
     private static Map<Script, Outcome> collect(List<Batch> batches) throws InterruptedException, ExecutionException {
@@ -105,26 +119,5 @@ public final class Suite implements Callable<Integer> {
             }
         }
         return outcomes;
-    }
-
-    private static boolean report(Setting setting, Map<Script, Outcome> outcomes, Map<Script, Outcome> references) {
-        List<String> stopped = new ArrayList<>();
-        List<String> wrong = new ArrayList<>();
-        outcomes.forEach((script, outcome) -> {
-            if (outcome.error() != null) {
-                stopped.add("  stopped " + script.name() + ": " + outcome.error());
-                return;
-            }
-            List<String> differences = outcome.differences(references.get(script), setting.tolerance());
-            if (!differences.isEmpty()) {
-                wrong.add("  wrong " + script.name() + ": " + String.join("; ", differences));
-            }
-        });
-        int right = outcomes.size() - wrong.size() - stopped.size();
-        System.out.printf("%s: %d right, %d wrong, %d stopped%n", setting.name(), right, wrong.size(), stopped.size());
-        wrong.forEach(System.out::println);
-        stopped.forEach(System.out::println);
-        return wrong.isEmpty() && outcomes.entrySet().stream()
-                .allMatch(each -> each.getValue().error() == null || each.getKey().isKnownToStop(setting));
     }
 }

@@ -2,12 +2,17 @@ package io.lazyfree.suite;
 
 import java.util.ArrayList;
 import java.util.List;
+import jcuda.CudaException;
 import org.apache.sysds.api.DMLScript;
 
-/** Runs scripts one after another in one JVM, which spares each the start of CUDA. It stops at the first failure. */
+/** Runs scripts one after another in one JVM, which spares each the start of CUDA. */
 public final class Worker {
     static final String PASSED = "@finished";
     static final String FAILED = "@failed ";
+
+    interface Engine {
+        void execute(String[] arguments) throws Exception;
+    }
 
     private Worker() {}
 
@@ -17,22 +22,30 @@ public final class Worker {
      * @param arguments SystemDS's, then {@code --}, then the files
      */
     public static void main(String[] arguments) {
+        run(arguments, DMLScript::executeScript);
+    }
+
+    /** It stops after an error of CUDA's, which may have ruined the context. */
+    static void run(String[] arguments, Engine engine) {
         List<String> all = List.of(arguments);
         int divider = all.indexOf("--");
-        try {
-            for (String file : all.subList(divider + 1, all.size())) {
-                List<String> command = new ArrayList<>(List.of("-f", file));
-                command.addAll(all.subList(0, divider));
-                DMLScript.executeScript(command.toArray(String[]::new));
+        for (String file : all.subList(divider + 1, all.size())) {
+            List<String> command = new ArrayList<>(List.of("-f", file));
+            command.addAll(all.subList(0, divider));
+            try {
+                engine.execute(command.toArray(String[]::new));
                 System.out.println(PASSED);
+            } catch (Exception | LinkageError e) {
+                e.printStackTrace(System.out);
+                Throwable cause = e;
+                while (cause.getCause() != null) {
+                    cause = cause.getCause();
+                }
+                System.out.println(FAILED + cause.toString().strip().lines().findFirst().orElseThrow());
+                if (cause instanceof CudaException) {
+                    break;
+                }
             }
-        } catch (Exception | LinkageError e) {
-            e.printStackTrace(System.out);
-            Throwable cause = e;
-            while (cause.getCause() != null) {
-                cause = cause.getCause();
-            }
-            System.out.println(FAILED + cause.toString().strip().lines().findFirst().orElseThrow());
         }
         // SystemDS leaves threads running.
         System.exit(0);

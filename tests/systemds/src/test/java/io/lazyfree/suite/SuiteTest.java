@@ -24,7 +24,7 @@ class SuiteTest {
         "1x2 1 2, 2x1 1 2, r_x is 2x1",
     })
     void cellsAreComparedWithinTheTolerance(String onCpu, String onGpu, String difference) {
-        String found = String.join("", printed(onGpu).differences(printed(onCpu), 1e-7));
+        String found = String.join("", printed(onGpu).differences(printed(onCpu), 1e-7, 0));
         assertThat(found).startsWith(difference);
         assertThat(found.isEmpty()).isEqualTo(difference.isEmpty());
     }
@@ -34,7 +34,8 @@ class SuiteTest {
         Files.writeString(folder.resolve("a.dml"), "r_x = matrix(1 / 3 + $sparsity, 1, 2)\n");
         Files.writeString(folder.resolve("b.dml"), "r_x = matrix(1, 1, 1)\nif ($reference) { stop('it broke') }\n");
         Files.writeString(folder.resolve("c.dml"), "x = 1\n");
-        List<Outcome> outcomes = new Runner(Path.of("unused"), folder).run(Setting.CPU, Script.under(folder));
+        List<Outcome> outcomes =
+                new Runner(Path.of("unused"), folder, Worker.class).run(Setting.CPU, Script.under(folder));
         assertThat(outcomes).hasSize(4);
         assertThat(outcomes.get(0).results().get("r_x").cells()).containsExactly(1 / 3.0 + 1, 1 / 3.0 + 1);
         assertThat(outcomes.get(1).results().get("r_x").cells()).containsOnly(1 / 3.0 + 0.15);

@@ -1,14 +1,17 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
+import io.lazyfree.systemds.internal.Reports;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.atomic.LongAdder;
+import org.apache.sysds.api.DMLScript;
 import org.apache.sysds.common.Types.ExecType;
 import org.apache.sysds.common.Types.OpOp1;
 import org.apache.sysds.hops.OptimizerUtils;
 import org.apache.sysds.lops.Lop;
 import org.apache.sysds.lops.Unary;
 import org.apache.sysds.runtime.DMLRuntimeException;
-import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
 import org.apache.sysds.runtime.instructions.CPInstructionParser;
 import org.apache.sysds.runtime.instructions.GPUInstructionParser;
@@ -16,24 +19,35 @@ import org.apache.sysds.runtime.instructions.Instruction;
 import org.apache.sysds.runtime.instructions.InstructionUtils;
 import org.apache.sysds.runtime.instructions.cp.CPOperand;
 import org.apache.sysds.runtime.instructions.cp.Data;
-import org.apache.sysds.runtime.instructions.gpu.ArithmeticBinaryGPUInstruction;
-import org.apache.sysds.runtime.instructions.gpu.DnnGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.GPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.GPUInstruction.GPUINSTRUCTION_TYPE;
 import org.apache.sysds.runtime.instructions.gpu.MatrixBuiltinGPUInstruction;
-import org.apache.sysds.runtime.instructions.gpu.RelationalBinaryGPUInstruction;
+import org.apache.sysds.runtime.instructions.gpu.SpoofCUDAInstruction;
 import org.jspecify.annotations.NullMarked;
-import org.jspecify.annotations.Nullable;
 
-/** Runs on the CPU what the engine compiles for the GPU but cannot do there. Not an API: the patches call it. */
+/** Runs on the CPU what the engine compiles for the GPU but may get wrong there. Not an API: the patches call it. */
 @NullMarked
 public final class LazyFreeFallback {
+    /** The CPU has none of these in the same form, or a wrong one. */
+    private static final Set<String> ONLY_ON_GPU = Set.of("lstm", "lstm_backward", "batch_norm2d",
+            "batch_norm2d_backward", "maxpooling_backward", "avgpooling_backward");
+
+    private static final LongAdder ON_GPU = new LongAdder();
+    private static final LongAdder ON_CPU = new LongAdder();
+
+    static {
+        Reports.add(LazyFreeFallback::report);
+    }
+
     private LazyFreeFallback() {}
 
     /** Stands in for the GPU's parser, which refuses some forms, such as {@code lstm} with five results. */
     public static Instruction parse(GPUINSTRUCTION_TYPE type, String text) {
         try {
-            return GPUInstructionParser.parseSingleInstruction(type, text);
+            // A product that was planned as for the CPU does not say that neither operand is transposed.
+            boolean lacksFlags = type == GPUINSTRUCTION_TYPE.AggregateBinary && !text.endsWith("false");
+            return GPUInstructionParser.parseSingleInstruction(
+                    type, lacksFlags ? String.join(Lop.OPERAND_DELIMITOR, text, "false", "false") : text);
         } catch (DMLRuntimeException refusal) {
             try {
                 return onCpu(text, false);
@@ -46,76 +60,51 @@ public final class LazyFreeFallback {
 
     /** Returns the instruction to run for the operands that it has now. */
     public static Instruction choose(Instruction instruction, ExecutionContext variables) {
-        return instruction instanceof GPUInstruction gpu && !suits(gpu, variables) ? onCpu(gpu) : instruction;
+        if (!(instruction instanceof GPUInstruction gpu)) {
+            return instruction;
+        }
+        if (suits(gpu, variables)) {
+            ON_GPU.increment();
+            return gpu;
+        }
+        ON_CPU.increment();
+        return onCpu(gpu);
     }
 
     private static boolean suits(GPUInstruction instruction, ExecutionContext variables) {
         String opcode = instruction.getOpcode();
-        if (instruction instanceof DnnGPUInstruction && !isCellwiseLayer(opcode) || opcode.equals("softmax")) {
+        if (ONLY_ON_GPU.contains(opcode) || instruction instanceof SpoofCUDAInstruction) {
             return true;
         }
-        Data first = operand(instruction._input1, variables);
-        Data second = operand(instruction._input2, variables);
-        if (!fits(first, instruction) || !fits(second, instruction)) {
-            return false;
-        }
-        if (first instanceof MatrixObject left && second instanceof MatrixObject right) {
-            return suitsShapes(instruction, left, right);
-        }
-        return !(first instanceof MatrixObject matrix) || switch (opcode) {
-            // Its kernel is launched with too few arguments, and reads carries that it never wrote.
-            case "ucumk+*" -> false;
-            // The variance of one value is 0 on the CPU, and 0 / 0 in the kernels.
-            case "uavar" -> matrix.getNumRows() * matrix.getNumColumns() > 1;
-            case "uarvar" -> matrix.getNumColumns() > 1;
-            case "uacvar" -> matrix.getNumRows() > 1;
-            default -> true;
+        GPUContext context = variables.getGPUContext(0);
+        List<Data> operands = operands(instruction, variables);
+        return context != null && LazyFreeShapes.suit(context, instruction, operands)
+                && LazyFreeValues.suit(context, opcode, operands, variables.getVariable(instruction._output.getName()));
+    }
+
+    /** Those whose values make up the result, and not such as the bounds of a slice. */
+    private static List<Data> operands(GPUInstruction instruction, ExecutionContext variables) {
+        List<CPOperand> operands = switch (instruction.getOpcode()) {
+            case "+*", "-*", "conv2d_bias_add" -> {
+                String[] fields = InstructionUtils.getInstructionPartsWithValueType(instruction.toString());
+                yield List.of(instruction._input1, new CPOperand(fields[2]), new CPOperand(fields[3]));
+            }
+            default -> instruction._input2 == null
+                    ? List.of(instruction._input1) : List.of(instruction._input1, instruction._input2);
         };
-    }
-
-    /** Null for a scalar. */
-    private static @Nullable Data operand(@Nullable CPOperand operand, ExecutionContext variables) {
-        return operand == null || operand.isScalar() ? null : variables.getVariable(operand.getName());
-    }
-
-    /** The GPU takes no frame and no matrix without cells, and its kernels count cells in an {@code int}. */
-    private static boolean fits(@Nullable Data operand, GPUInstruction instruction) {
-        if (!(operand instanceof MatrixObject matrix)) {
-            return operand == null;
+        List<Data> values = new ArrayList<>();
+        for (CPOperand each : operands) {
+            values.add(each.isScalar() ? variables.getScalarInput(each) : variables.getVariable(each.getName()));
         }
-        long rows = matrix.getNumRows();
-        long columns = matrix.getNumColumns();
-        return rows > 0 && columns > 0 && (rows * columns < Integer.MAX_VALUE || switch (instruction.getOpcode()) {
-            case "ba+*", "tsmm", "r'" -> true;
-            default -> false;
-        });
+        return values;
     }
 
-    /** The kernels check no shapes, and take a single cell for a column. */
-    private static boolean suitsShapes(GPUInstruction instruction, MatrixObject left, MatrixObject right) {
-        long rows = left.getNumRows();
-        long columns = left.getNumColumns();
-        boolean sameRows = rows == right.getNumRows();
-        boolean sameColumns = columns == right.getNumColumns();
-        boolean broadcasts = sameRows && (sameColumns || right.getNumColumns() == 1)
-                || sameColumns && right.getNumRows() == 1 && columns > 1;
-        return switch (instruction.getOpcode()) {
-            case "solve" -> right.getNumColumns() == 1 && rows >= columns;
-            case "+*", "-*" -> broadcasts;
-            case "relu_backward" -> sameRows && sameColumns;
-            case "append" -> rows * columns + right.getNumRows() * right.getNumColumns() < Integer.MAX_VALUE;
-            default -> broadcasts || isOuter(left, right) || !(instruction instanceof ArithmeticBinaryGPUInstruction
-                    || instruction instanceof RelationalBinaryGPUInstruction);
-        };
-    }
-
-    private static boolean isOuter(MatrixObject left, MatrixObject right) {
-        return left.getNumColumns() == 1 && right.getNumRows() == 1 && right.getNumColumns() > 1
-                && left.getNumRows() * right.getNumColumns() < Integer.MAX_VALUE;
-    }
-
-    private static boolean isCellwiseLayer(String opcode) {
-        return opcode.equals("relu_backward") || opcode.equals("bias_add") || opcode.equals("bias_multiply");
+    /** The counts since the last report, which the engine asks for at the end of each script. */
+    private static String report() {
+        long onCpu = ON_CPU.sumThenReset();
+        long all = onCpu + ON_GPU.sumThenReset();
+        return DMLScript.STATISTICS && all > 0
+                ? "lazyfree CPU fallbacks:\t\t" + onCpu + " of " + all + " GPU instructions.\n" : "";
     }
 
     static Instruction onCpu(GPUInstruction instruction) {
@@ -132,7 +121,7 @@ public final class LazyFreeFallback {
         String threads = String.valueOf(OptimizerUtils.getConstrainedNumThreads(-1));
         if (opcode.equals("ba+*")) {
             fields.set(fields.size() - 3, threads);
-        } else if (isCellwiseLayer(opcode)) {
+        } else if (opcode.matches("relu_backward|bias_.*|conv2d.*|...pooling")) {
             fields.add(fields.size() - 1, threads);
         } else if (!List.of("append", "rshape", "rightIndex").contains(opcode)) {
             fields.add(threads);

@@ -7,14 +7,12 @@ import jcuda.jcusparse.cusparseStatus;
 import jcuda.runtime.JCuda;
 import jcuda.runtime.cudaMemcpyKind;
 import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
-import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
 import org.apache.sysds.runtime.functionobjects.Minus;
 import org.apache.sysds.runtime.functionobjects.Plus;
 import org.apache.sysds.runtime.functionobjects.Power;
 import org.apache.sysds.runtime.matrix.data.CudaSupportFunctions;
 import org.apache.sysds.runtime.matrix.data.LibMatrixCUDA;
 import org.apache.sysds.runtime.matrix.operators.BinaryOperator;
-import org.apache.sysds.runtime.matrix.operators.ScalarOperator;
 import org.jspecify.annotations.NullMarked;
 
 /**
@@ -31,16 +29,6 @@ public final class LazyFreeOperands {
         boolean mixed = LibMatrixCUDA.isInSparseFormat(context, left) != LibMatrixCUDA.isInSparseFormat(context, right);
         if (adds && mixed || op.fn instanceof Power) {
             makeDense(context, left, right);
-        }
-    }
-
-    /** Stands in for {@code matrixScalarArithmetic}, whose shortcuts take 0 ^ X and 1 ^ X for X ^ 0 and X ^ 1. */
-    public static void withScalar(ExecutionContext variables, GPUContext context, String opcode, MatrixObject matrix,
-            String output, boolean transposed, ScalarOperator op) {
-        if (op.fn instanceof Power) {
-            LibMatrixCUDA.matrixScalarOp(variables, context, opcode, matrix, output, transposed, op);
-        } else {
-            LibMatrixCUDA.matrixScalarArithmetic(variables, context, opcode, matrix, output, transposed, op);
         }
     }
 

@@ -101,6 +101,17 @@ public final class LazyFreeProducts implements AutoCloseable {
         }
     }
 
+    /** Stands in for {@code matmultTSMM}, which mirrors half of its result with a kernel that counts in 32 bits. */
+    public static void timesOwnTranspose(ExecutionContext variables, GPUContext context, String opcode,
+            MatrixObject matrix, String output, boolean leftTransposed) {
+        long side = leftTransposed ? matrix.getNumColumns() : matrix.getNumRows();
+        if (matrix.getGPUObject(context).isSparse() || side * side >= LazyFreeShapes.MOST_CELLS) {
+            multiply(variables, context, opcode, matrix, matrix, output, leftTransposed, !leftTransposed);
+        } else {
+            LibMatrixCUDA.matmultTSMM(variables, context, opcode, matrix, output, leftTransposed);
+        }
+    }
+
     /** Stands in for the engine's {@code sparseDenseMatMult}, which a convolution with a sparse filter calls. */
     public static void sparseTimesDense(GPUContext context, String opcode, Pointer result, CSRPointer left,
             Pointer right, long leftRows, long leftColumns, long rightRows, long rightColumns, long rows, long columns,

@@ -3,6 +3,7 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import java.util.List;
 import org.apache.sysds.runtime.DMLRuntimeException;
 import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
 import org.apache.sysds.runtime.instructions.Instruction;
@@ -12,6 +13,7 @@ import org.apache.sysds.runtime.instructions.gpu.GPUInstruction;
 import org.apache.sysds.runtime.lineage.Lineage;
 import org.apache.sysds.runtime.lineage.LineageItem;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
+import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -19,6 +21,11 @@ import org.junit.jupiter.params.provider.CsvSource;
 /** The engine's real instructions, on operands A and B that hold twos and threes, with the result in C. */
 class FallbackTest {
     private final ExecutionContext variables = Engine.variables();
+
+    @BeforeEach
+    void giveItAGpu() throws ReflectiveOperationException {
+        variables.setGPUContexts(List.of(Engine.context(Engine.manager("cuda"))));
+    }
 
     /** Fields are written with spaces, matrices by their letter and literals after a #. */
     private static Instruction parse(String fields) {
