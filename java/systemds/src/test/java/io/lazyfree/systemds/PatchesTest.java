@@ -70,7 +70,7 @@ class PatchesTest {
             assertThat(engine.unrecognised()).containsExactly("empty-sparse", "uncleared-outputs");
             assertThat(engine.isComplete()).isFalse();
             assertThat(engine.edits()).extracting(Edit::method)
-                    .contains("matmultTSMM").doesNotContain("dgeam", "cbind");
+                    .contains("sliceDenseDense").doesNotContain("dgeam", "cbind");
         }
     }
 
@@ -97,6 +97,27 @@ class PatchesTest {
                         .contains(call.name + call.desc);
             }
         }
+    }
+
+    /**
+     * An int product that becomes a long is how a size in bytes overflows. Those that are left are in code that is out
+     * of reach, or count cells that the fallback has limited.
+     */
+    @Test
+    void noSizeInBytesIsCountedInThirtyTwoBits() throws IOException {
+        Set<String> left = new TreeSet<>();
+        for (String name : List.of(CUDA, Names.ENGINE + "runtime/instructions/gpu/DnnGPUInstruction")) {
+            ClassNode type = new ClassNode();
+            new ClassReader(Edit.apply(ClassFiles.theirs(ENGINE, name), PatchedEngine.of(ENGINE).edits()))
+                    .accept(type, 0);
+            type.methods.forEach(method -> method.instructions.forEach(instruction -> {
+                if (instruction.getOpcode() == Opcodes.IMUL && instruction.getNext().getOpcode() == Opcodes.I2L) {
+                    left.add(method.name);
+                }
+            }));
+        }
+        assertThat(left).containsExactly(
+                "processChannelSumsInstruction", "processInstruction", "processNesterovUpdateInstruction", "solve");
     }
 
     @Test

@@ -28,13 +28,13 @@ record Outcome(Map<String, Matrix> results, @Nullable String error, long planned
         long fallbacks = 0;
         for (String line : lines) {
             Matcher counts = FALLBACKS.matcher(line);
-            if (counts.lookingAt()) {
-                fallbacks = Long.parseLong(counts.group(1));
-                planned = Long.parseLong(counts.group(2));
-            } else if (line.startsWith(Script.RESULT)) {
+            if (line.startsWith(Script.RESULT)) {
                 String[] fields = line.split(" +");
                 double[] cells = Arrays.stream(fields).skip(3).mapToDouble(Double::parseDouble).toArray();
                 results.put(fields[1], new Matrix(fields[2], cells));
+            } else if (counts.find()) {
+                fallbacks = Long.parseLong(counts.group(1));
+                planned = Long.parseLong(counts.group(2));
             }
         }
         return new Outcome(

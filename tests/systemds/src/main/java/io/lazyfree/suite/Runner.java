@@ -78,7 +78,7 @@ record Runner(Path agent, Path logs, Class<?> worker) {
         command.add("--");
         for (Script script : scripts) {
             String file = script.name().replaceAll("\\W", "-") + ".dml";
-            Files.writeString(folder.resolve(file), setting == Setting.CPU ? script.onCpu() : script.onGpu());
+            Files.writeString(folder.resolve(file), setting.isOnCpu() ? script.onCpu() : script.onGpu());
             command.add(file);
         }
         Path log = folder.resolve("output.txt");

@@ -14,6 +14,8 @@ import org.jspecify.annotations.Nullable;
  */
 record Setting(String name, @Nullable String agent, List<String> flags, Map<String, String> configuration) {
     static final Setting CPU = new Setting("cpu", null, List.of(), Map.of());
+    /** The compiler's rewrites change some results on the CPU too. This is the expression as it was written. */
+    static final Setting UNOPTIMISED = new Setting("cpu-unoptimised", null, List.of(), Map.of("sysds.optlevel", "1"));
 
     private static final List<String> FORCE = List.of("-gpu", "force");
     private static final String POISON = "poison=true";
@@ -31,6 +33,10 @@ record Setting(String name, @Nullable String agent, List<String> flags, Map<Stri
             new Setting("single", POISON, FORCE, Map.of(PRECISION, "single")),
             new Setting("stock", null, FORCE, Map.of()));
 
+    boolean isOnCpu() {
+        return flags.isEmpty();
+    }
+
     boolean isRepaired() {
         return agent != null;
     }
@@ -40,7 +46,8 @@ record Setting(String name, @Nullable String agent, List<String> flags, Map<Stri
         if (script.isLarge()) {
             return this == CPU || "".equals(agent);
         }
-        return !script.isGenerated() || this == CPU || isRepaired() && !configuration.containsKey(PRECISION);
+        return script.isGenerated() ? isOnCpu() || isRepaired() && !configuration.containsKey(PRECISION)
+                : this != UNOPTIMISED;
     }
 
     double tolerance() {

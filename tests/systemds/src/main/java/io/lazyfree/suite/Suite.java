@@ -70,21 +70,23 @@ public final class Suite implements Callable<Integer> {
             throw new IllegalArgumentException("no script under " + folder + " matches \"" + only + "\"");
         }
         List<Setting> chosen = settings.stream().map(Suite::setting).toList();
+        List<Setting> all = Stream.concat(Stream.of(Setting.CPU, Setting.UNOPTIMISED), chosen.stream()).toList();
         Runner runner = new Runner(agent, Files.createDirectories(logs), Worker.class);
         ExecutorService threads = Executors.newFixedThreadPool(jobs);
         // Large scripts take turns, because two may not fit the GPU.
         ExecutorService oneThread = Executors.newSingleThreadExecutor();
         try {
             Map<Setting, List<Batch>> started = new LinkedHashMap<>();
-            for (Setting setting : Stream.concat(Stream.of(Setting.CPU), chosen.stream()).toList()) {
+            for (Setting setting : all) {
                 started.put(setting, batches(setting, scripts).stream().map(batch -> new Batch(batch,
                         (batch.get(0).isLarge() ? oneThread : threads).submit(() -> runner.run(setting, batch))))
                         .toList());
             }
             Map<Script, Outcome> references = collect(started.get(Setting.CPU));
+            Map<Script, Outcome> unoptimised = collect(started.remove(Setting.UNOPTIMISED));
             boolean passed = true;
             for (Setting setting : started.keySet()) {
-                Score score = new Score(setting, collect(started.get(setting)), references);
+                Score score = new Score(setting, collect(started.get(setting)), references, unoptimised);
                 System.out.print(score);
                 passed &= score.passes();
             }
@@ -104,8 +106,8 @@ public final class Suite implements Callable<Integer> {
     private List<List<Script>> batches(Setting setting, List<Script> scripts) {
         List<Script> small = scripts.stream().filter(each -> setting.runs(each) && !each.isLarge()).toList();
         List<Script> large = scripts.stream().filter(each -> setting.runs(each) && each.isLarge()).toList();
-        boolean shares = setting == Setting.CPU || setting.isRepaired();
-        int count = shares ? Math.max(jobs / Math.min(settings.size() + 1, 4), 1) : small.size();
+        boolean shares = setting.isOnCpu() || setting.isRepaired();
+        int count = shares ? Math.max(jobs / Math.min(settings.size() + 2, 4), 1) : small.size();
         Stream<List<Script>> dealt = IntStream.range(0, count).mapToObj(first ->
                 IntStream.iterate(first, i -> i < small.size(), i -> i + count).mapToObj(small::get).toList());
         return Stream.concat(Stream.of(large), dealt).filter(batch -> !batch.isEmpty()).toList();

@@ -3,8 +3,11 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.systemds.internal.Magnitudes;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.apache.sysds.runtime.DMLRuntimeException;
+import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
 import org.apache.sysds.runtime.instructions.Instruction;
 import org.apache.sysds.runtime.instructions.InstructionUtils;
@@ -35,8 +38,12 @@ class FallbackTest {
     }
 
     private Instruction choose(String fields, String shapeOfA, String shapeOfB) {
-        Engine.define(variables, "A", filled(shapeOfA, 2));
-        Engine.define(variables, "B", filled(shapeOfB, 3));
+        return choose(fields, filled(shapeOfA, 2), filled(shapeOfB, 3));
+    }
+
+    private Instruction choose(String fields, MatrixBlock a, MatrixBlock b) {
+        Engine.define(variables, "A", a);
+        Engine.define(variables, "B", b);
         Engine.define(variables, "C", new MatrixBlock(1, 1, true));
         return LazyFreeFallback.choose(parse(fields), variables);
     }
@@ -55,6 +62,7 @@ class FallbackTest {
         "uack+ A C, 0x3, 1x1, 1x3, 0", "relu_backward A B C 0.0, 0x3, 0x3, 0x3, 0",
         "* A B C, 4x1, 1x1, 4x1, 24", "< A B C, 4x1, 1x1, 4x1, 4", "+* A #2 B C, 4x1, 1x1, 4x1, 32",
         "uarvar A C, 4x1, 1x1, 4x1, 0", "ucumk+* A C, 3x2, 1x1, 3x1, 22", "solve A B C, 1x1, 1x2, 1x2, 3",
+        "%% B A C, 2x2, 2x2, 2x2, 4", "^ #1 A C, 2x2, 1x1, 2x2, 4",
     })
     void whatTheGpuCannotDoIsDoneOnTheCpu(String fields, String shapeOfA, String shapeOfB, String shape, double sum) {
         Instruction chosen = choose(fields, shapeOfA, shapeOfB);
@@ -73,6 +81,65 @@ class FallbackTest {
     })
     void theRestStaysOnTheGpu(String fields, String shapeOfA, String shapeOfB) {
         assertThat(choose(fields, shapeOfA, shapeOfB)).isInstanceOf(GPUInstruction.class);
+    }
+
+    /** A and B are 2 x 2, with the given value in one cell and ones in the others. */
+    @ParameterizedTest
+    @CsvSource({
+        "* A B C, -Infinity, 0, false", "* A B C, 5, 0, true", "* A B C, 1e200, 1e200, false", "+ A B C, 1, NaN, false",
+        "* A #Infinity C, 0, 1, false", "+* A #NaN B C, 1, 0, false", "+* A #2 B C, 1, Infinity, false",
+        "/ A B C, 1, 0, false", "/ A B C, 0, 0.5, true", "/ A #0 C, 1, 1, false", "^ A #-1 C, 0, 1, false",
+        "^ A #-1 C, 4, 1, true", "^ A #0.5 C, 0, 1, true", "^ A B C, 0, -1, false", "log A C, 0, 1, true",
+        "ba+* A B C 2, 0, Infinity, false", "ba+* A B C 2, 0, 7, true", "tsmm A C LEFT, NaN, 1, false",
+        "uarmean A C, 1e308, 1, false", "ucum* A C, 1e200, 1, false", "ucum* A C, 1e20, 1, true",
+        "conv2d A B #1 #1 #0 #0 #2 #1 #1 #2 #2 #1 #1 #2 C 1e9, Infinity, 0, false",
+        "conv2d_bias_add A A B #1 #1 #0 #0 #2 #1 #1 #2 #2 #1 #1 #2 C 1e9, 1, NaN, false",
+        "maxpooling A #1 #1 #0 #0 #2 #1 #1 #2 #1 #1 #1 #2 C 1e9, NaN, 1, false",
+    })
+    void theGpuIsGivenNoValueOnWhichSkippingAZeroWouldShow(String fields, double a, double b, boolean onGpu) {
+        Instruction chosen = choose(fields,
+                new MatrixBlock(2, 2, new double[] {1, 1, 1, a}), new MatrixBlock(2, 2, new double[] {1, b, 1, 1}));
+        assertThat(chosen).isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
+    }
+
+    @Test
+    void theZerosThatASparseMatrixDoesNotStoreAreSeen() {
+        MatrixBlock sparse = MatrixBlock.randOperations(30, 40, 0.05, 1, 2, "uniform", 1);
+        assertThat(choose("/ A B C", filled("30x40", 2), sparse)).isInstanceOf(CPInstruction.class);
+        assertThat(choose("/ B A C", filled("30x40", 2), sparse)).isInstanceOf(GPUInstruction.class);
+    }
+
+    /** C's block stays empty, so a look at it would find a bound of zero. */
+    @Test
+    void aResultIsNotLookedAtUntilItsBoundIsTooLarge() {
+        choose("* A B C", filled("2x2", 1e60), filled("2x2", 1e60));
+        MatrixObject product = variables.getMatrixObject("C");
+        Engine.define(variables, "D", filled("2x2", 1));
+        LazyFreeFallback.choose(parse("* C C D"), variables);
+        assertThat(LazyFreeMagnitudes.known(product)).isEqualTo(Magnitudes.atMost(1e60 * 1e60));
+        assertThat(LazyFreeFallback.choose(parse("^ C #3 D"), variables)).isInstanceOf(GPUInstruction.class);
+        assertThat(LazyFreeMagnitudes.known(product)).isEqualTo(Magnitudes.of(0));
+    }
+
+    /** Each operand is sparse, with its first row full. */
+    @ParameterizedTest
+    @CsvSource({
+        "* A #3 C, 30000x20000, false", "* A #3 C, 3000x20000, true", "rightIndex A #1 #1 #1 #1 C, 50000x50000, false",
+        "'r'' A C', 50000x50000, true", "tsmm A C LEFT, 20000x20000, false", "tsmm A C RIGHT, 20000x20000, true",
+        "tsmm A C LEFT, 20000x2000, true", "ba+* A B C 2, 20000x20000, true",
+    })
+    void largeSparseMatricesAreNeitherMadeDenseNorMultipliedWithTooManyTerms(String fields, String shape, boolean onGpu) {
+        int columns = Integer.parseInt(shape.split("x")[1]);
+        MatrixBlock sparse = new MatrixBlock(Integer.parseInt(shape.split("x")[0]), columns, true);
+        IntStream.range(0, columns).forEach(column -> sparse.appendValue(0, column, 1));
+        assertThat(choose(fields, sparse, sparse)).isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
+    }
+
+    @ParameterizedTest
+    @CsvSource({"+ A B C, 40000, true", "+ A B C, 50000, false", "ba+* A B C 2, 50000, true"})
+    void onlyCublasMakesAResultOfTwoBillionCells(String fields, int side, boolean onGpu) {
+        assertThat(choose(fields, side + "x1", "1x" + side))
+                .isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
     }
 
     @Test

@@ -48,6 +48,15 @@ class TransfersTest {
     }
 
     @Test
+    void aDownloadGetsTheFormatThatTheCpuWouldHaveChosen() {
+        MatrixObject matrix = holding(new MatrixBlock(2, 100, true));
+        MatrixBlock dense = new MatrixBlock(2, 100, false);
+        dense.set(1, 7, 4);
+        LazyFreeTransfers.downloaded(matrix, dense, new GPUObject(null, matrix));
+        assertThat(dense.isInSparseFormat()).isTrue();
+    }
+
+    @Test
     void aDownloadDropsTheCellsThatHaveBecomeZero() {
         MatrixObject matrix = holding(new MatrixBlock(2, 100, true));
         GPUObject source = new GPUObject(null, matrix);
