@@ -65,6 +65,7 @@ record Runner(Path agent, Path logs, Class<?> worker) {
         List<String> command = new ArrayList<>(List.of(
                 Path.of(System.getProperty("java.home"), "bin", "java").toString(),
                 "--add-modules", "jdk.incubator.vector", "-Duser.language=en",
+                "-D" + Worker.COMPILES_ONCE + "=" + (setting == Setting.UNOPTIMISED),
                 // JCuda unpacks its libraries under fixed names, and JVMs that share them crash each other.
                 "-Djava.io.tmpdir=" + folder));
         command.addAll(scripts.get(0).isLarge() ? List.of("-Xmx48g")
@@ -78,7 +79,7 @@ record Runner(Path agent, Path logs, Class<?> worker) {
         command.add("--");
         for (Script script : scripts) {
             String file = script.name().replaceAll("\\W", "-") + ".dml";
-            Files.writeString(folder.resolve(file), setting.isOnCpu() ? script.onCpu() : script.onGpu());
+            Files.writeString(folder.resolve(file), script.dmlFor(setting));
             command.add(file);
         }
         Path log = folder.resolve("output.txt");

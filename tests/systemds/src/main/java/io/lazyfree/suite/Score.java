@@ -15,6 +15,7 @@ final class Score {
     private final List<String> stopped = new ArrayList<>();
     private int right;
     private int asUnoptimised;
+    private int withoutReference;
     private int withFallback;
     private long planned;
     private long fallbacks;
@@ -33,10 +34,15 @@ final class Score {
             fallbacks += outcome.fallbacks();
             withFallback += outcome.fallbacks() > 0 ? 1 : 0;
         }
+        // SystemDS has faults on the CPU too. The CPU's own score shows those that stop a generated script.
+        boolean excused = script.isGenerated() && reference.error() != null;
+        if (excused && !setting.isOnCpu()
+                && (outcome.error() != null || unoptimised == null || unoptimised.error() != null)) {
+            withoutReference++;
+            return;
+        }
         if (outcome.error() != null) {
-            // SystemDS has faults on both devices. The CPU's score shows those that stop a generated script.
-            boolean excused = script.isGenerated() && reference.error() != null;
-            stopped.add(excused && !setting.isOnCpu() ? "" : describe("stopped", script, outcome.error()));
+            stopped.add(describe("stopped", script, outcome.error()));
             failed |= !excused && !script.isKnownToStop(setting);
             return;
         }
@@ -69,10 +75,14 @@ final class Score {
 
     @Override
     public String toString() {
-        String share = planned == 0 ? "" : "  %d of the generated scripts fell back, for %d of %d GPU instructions%n"
-                .formatted(withFallback, fallbacks, planned);
-        String second = asUnoptimised == 0 ? "" : "  %d agree only with the unoptimised CPU%n".formatted(asUnoptimised);
         return "%s: %d right, %d wrong, %d stopped%n".formatted(setting.name(), right, wrong.size(), stopped.size())
-                + share + second + String.join("", wrong) + String.join("", stopped);
+                + note(asUnoptimised, "are right only beside the unoptimised CPU")
+                + note(withoutReference, "are left out, because they stop on the CPU")
+                + note(withFallback, "fell back, for " + fallbacks + " of " + planned + " GPU instructions")
+                + String.join("", wrong) + String.join("", stopped);
+    }
+
+    private static String note(int count, String text) {
+        return count == 0 ? "" : "  %d generated scripts %s%n".formatted(count, text);
     }
 }

@@ -25,6 +25,12 @@ record Script(String name, String onGpu, String onCpu) {
     private static final String SPARSITY = "$sparsity";
     private static final String REFERENCE = "$reference";
     private static final Pattern RESULT_NAME = Pattern.compile("\\br_\\w+");
+    /** The CPU's operator leaves a narrow sparse matrix as it was. */
+    private static final String PLAIN_BIAS_MULTIPLY = """
+            plain_bias_multiply = function(matrix[double] X, matrix[double] b) return (matrix[double] Y) {
+              Y = X * bias_add(matrix(0, 1, ncol(X)), b)
+            }
+            """;
 
     static List<Script> under(Path folder) throws IOException {
         List<Script> scripts = new ArrayList<>();
@@ -53,6 +59,13 @@ record Script(String name, String onGpu, String onCpu) {
     /** Such a script has matrices of many gigabytes. */
     boolean isLarge() {
         return name.startsWith("large/");
+    }
+
+    String dmlFor(Setting setting) {
+        if (setting == Setting.UNOPTIMISED) {
+            return PLAIN_BIAS_MULTIPLY + onCpu.replace("bias_multiply(", "plain_bias_multiply(");
+        }
+        return setting.isOnCpu() ? onCpu : onGpu;
     }
 
     /** The DML without the statements that print its results. */

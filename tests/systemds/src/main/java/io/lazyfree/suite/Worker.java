@@ -4,11 +4,14 @@ import java.util.ArrayList;
 import java.util.List;
 import jcuda.CudaException;
 import org.apache.sysds.api.DMLScript;
+import org.apache.sysds.conf.CompilerConfig;
 
 /** Runs scripts one after another in one JVM, which spares each the start of CUDA. */
 public final class Worker {
     static final String PASSED = "@finished";
     static final String FAILED = "@failed ";
+    /** A system property. SystemDS has no setting that turns recompilation off. */
+    static final String COMPILES_ONCE = "suite.compilesOnce";
 
     interface Engine {
         void execute(String[] arguments) throws Exception;
@@ -22,6 +25,7 @@ public final class Worker {
      * @param arguments SystemDS's, then {@code --}, then the files
      */
     public static void main(String[] arguments) {
+        CompilerConfig.FLAG_DYN_RECOMPILE = !Boolean.getBoolean(COMPILES_ONCE);
         run(arguments, DMLScript::executeScript);
     }
 

@@ -24,6 +24,7 @@ import org.apache.sysds.runtime.instructions.gpu.GPUInstruction.GPUINSTRUCTION_T
 import org.apache.sysds.runtime.instructions.gpu.MatrixBuiltinGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.SpoofCUDAInstruction;
 import org.jspecify.annotations.NullMarked;
+import org.jspecify.annotations.Nullable;
 
 /** Runs on the CPU what the engine compiles for the GPU but may get wrong there. Not an API: the patches call it. */
 @NullMarked
@@ -65,6 +66,7 @@ public final class LazyFreeFallback {
         }
         if (suits(gpu, variables)) {
             ON_GPU.increment();
+            LazyFreeTransfers.expect(result(gpu, variables), gpu.getOpcode());
             return gpu;
         }
         ON_CPU.increment();
@@ -79,7 +81,12 @@ public final class LazyFreeFallback {
         GPUContext context = variables.getGPUContext(0);
         List<Data> operands = operands(instruction, variables);
         return context != null && LazyFreeShapes.suit(context, instruction, operands)
-                && LazyFreeValues.suit(context, opcode, operands, variables.getVariable(instruction._output.getName()));
+                && LazyFreeValues.suit(context, opcode, operands, result(instruction, variables));
+    }
+
+    /** Null if it is a scalar, or comes from a generated operator. */
+    private static @Nullable Data result(GPUInstruction instruction, ExecutionContext variables) {
+        return instruction._output == null ? null : variables.getVariable(instruction._output.getName());
     }
 
     /** Those whose values make up the result, and not such as the bounds of a slice. */

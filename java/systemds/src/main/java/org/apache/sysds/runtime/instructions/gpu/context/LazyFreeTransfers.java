@@ -1,6 +1,9 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.Set;
+import java.util.WeakHashMap;
 import jcuda.Pointer;
 import jcuda.Sizeof;
 import org.apache.sysds.runtime.compress.CompressedMatrixBlock;
@@ -9,6 +12,7 @@ import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.data.DenseBlock;
 import org.apache.sysds.runtime.data.SparseBlock;
 import org.apache.sysds.runtime.data.SparseBlockCSR;
+import org.apache.sysds.runtime.instructions.cp.Data;
 import org.apache.sysds.runtime.matrix.data.CudaSupportFunctions;
 import org.apache.sysds.runtime.matrix.data.LibMatrixCUDA;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
@@ -21,7 +25,18 @@ public final class LazyFreeTransfers {
     /** The engine counts the bytes of floats on the host in an {@code int}. */
     private static final int MOST_FLOATS = 1 << 28;
 
+    /** The CPU's operators that move cells choose a format without thought of CSR, and so more often the dense one. */
+    private static final Set<String> MOVES = Set.of("r'", "rshape", "append");
+    private static final Set<Data> MOVED = Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
+
     private LazyFreeTransfers() {}
+
+    /** Notes what the GPU is about to compute, for the choice of its format on the host. */
+    static void expect(@Nullable Data result, String opcode) {
+        if (result != null && MOVES.contains(opcode)) {
+            MOVED.add(result);
+        }
+    }
 
     /** Stands in for {@code acquireRead}. It never changes the host's block, which others may be reading. */
     static CacheBlock<?> toUpload(MatrixObject matrix) {
@@ -91,7 +106,7 @@ public final class LazyFreeTransfers {
             sparse.compact();
             block.setNonZeros(sparse.size());
         }
-        block.examSparsity();
+        block.examSparsity(!MOVED.contains(matrix));
         // The engine forgets this for an empty matrix, and would then download it again while it is being read.
         source.setDirty(false);
         return matrix.acquireModify(block);
@@ -133,7 +148,7 @@ public final class LazyFreeTransfers {
     static CacheBlock<?> counted(MatrixObject matrix, CacheBlock<?> data) {
         MatrixBlock block = (MatrixBlock) data;
         block.recomputeNonZeros();
-        block.examSparsity();
+        block.examSparsity(!MOVED.contains(matrix));
         return matrix.acquireModify(block);
     }
 }

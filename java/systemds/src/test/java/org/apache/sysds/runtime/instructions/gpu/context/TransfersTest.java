@@ -2,6 +2,7 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import java.util.stream.IntStream;
 import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.data.SparseBlock;
 import org.apache.sysds.runtime.data.SparseBlockCSR;
@@ -9,6 +10,7 @@ import org.apache.sysds.runtime.data.SparseBlockFactory;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 
 class TransfersTest {
@@ -47,13 +49,16 @@ class TransfersTest {
         assertThat(matrix.acquireReadAndRelease().sum()).isEqualTo(4);
     }
 
-    @Test
-    void aDownloadGetsTheFormatThatTheCpuWouldHaveChosen() {
-        MatrixObject matrix = holding(new MatrixBlock(2, 100, true));
-        MatrixBlock dense = new MatrixBlock(2, 100, false);
-        dense.set(1, 7, 4);
-        LazyFreeTransfers.downloaded(matrix, dense, new GPUObject(null, matrix));
-        assertThat(dense.isInSparseFormat()).isTrue();
+    /** At this shape, a fifth of the cells take less room than all of them only in CSR. */
+    @ParameterizedTest
+    @CsvSource({"*, true", "rshape, false"})
+    void aDownloadGetsTheFormatThatTheCpuWouldHaveChosen(String opcode, boolean sparse) {
+        MatrixObject matrix = holding(new MatrixBlock(60, 10, true));
+        MatrixBlock block = new MatrixBlock(60, 10, false);
+        IntStream.range(0, 120).forEach(cell -> block.set(cell / 2, cell % 2, 4));
+        LazyFreeTransfers.expect(matrix, opcode);
+        LazyFreeTransfers.downloaded(matrix, block, new GPUObject(null, matrix));
+        assertThat(block.isInSparseFormat()).isEqualTo(sparse);
     }
 
     @Test
