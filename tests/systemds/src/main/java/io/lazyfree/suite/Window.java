@@ -15,7 +15,8 @@ import java.util.stream.IntStream;
  * @param stride in both directions
  * @param padding above and below
  */
-record Window(int images, int outputs, int imageHeight, int imageWidth, int height, int width, int stride, int padding) {
+record Window(
+        int images, int outputs, int imageHeight, int imageWidth, int height, int width, int stride, int padding) {
     /** One whose result has this shape. */
     static Window giving(int rows, int columns, Random random) {
         int outputs = divisor(columns, random);

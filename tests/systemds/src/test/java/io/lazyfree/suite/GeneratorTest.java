@@ -41,7 +41,8 @@ class GeneratorTest {
     @Test
     void theScriptsCoverEachKindOfInput() {
         assertThat(generated(1, 500).stream().map(Script::source).reduce("", String::concat)).contains("NaN",
-                "-Infinity", "sparsity=0.03", "matrix(0,", "rows=as.scalar", "outer(", "%*% t(", "byrow=FALSE", "conv2d(");
+                "-Infinity", "sparsity=0.03", "matrix(0,", "rows=as.scalar", "outer(", "%*% t(", "byrow=FALSE",
+                "conv2d(");
     }
 
     @Test
@@ -56,7 +57,8 @@ class GeneratorTest {
         assertThat(outcomes.values().stream().mapToLong(Outcome::fallbacks).sum()).isGreaterThan(500);
 
         try (Stream<Path> logs = Files.list(folder)) {
-            Path log = logs.filter(each -> each.getFileName().toString().startsWith(FORCE.name())).findAny().orElseThrow();
+            Path log = logs.filter(each -> each.getFileName().toString().startsWith(FORCE.name()))
+                    .findAny().orElseThrow();
             assertThat(Files.readAllLines(log.resolve("output.txt"))).anyMatch(line -> line.contains("GPU ba+*"))
                     .noneMatch(line -> line.matches(
                             ".*(GPU (softmax|channel_sums|update_nesterov_x|batch_norm2d_test)|CP ba\\+\\*) .*"));

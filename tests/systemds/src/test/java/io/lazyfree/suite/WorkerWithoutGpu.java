@@ -16,7 +16,7 @@ import org.apache.sysds.runtime.instructions.gpu.context.GPUContextPool;
 import org.apache.sysds.utils.Explain;
 import org.apache.sysds.utils.Statistics;
 
-/** Compiles each script as {@code -gpu force} does, prints the plan, and runs it with no GPU, so that all falls back. */
+/** Compiles each script as {@code -gpu force} does, prints the plan, and runs it with no GPU, so all falls back. */
 public final class WorkerWithoutGpu {
     public static void main(String[] arguments) throws Exception {
         set("initialized", true);

@@ -89,8 +89,8 @@ final class LazyFreeMagnitudes {
         long bytes = (long) bits.length * Sizeof.LONG;
         Pointer answer = context.allocate(null, bytes, true);
         try {
-            int blocks = (int) Math.min(count / THREADS + 1, MOST_BLOCKS);
-            context.getKernels().launchKernel("magnitudes", new ExecutionConfig(blocks, THREADS), values, count, answer);
+            ExecutionConfig grid = new ExecutionConfig((int) Math.min(count / THREADS + 1, MOST_BLOCKS), THREADS);
+            context.getKernels().launchKernel("magnitudes", grid, values, count, answer);
             JCuda.cudaMemcpy(Pointer.to(bits), answer, bytes, cudaMemcpyKind.cudaMemcpyDeviceToHost);
         } finally {
             LazyFreeBlocks.free(context, answer);

@@ -66,7 +66,8 @@ public final class LazyFreeTransfers {
     }
 
     /** Stands in for {@code getDenseBlockValues} in a download. The engine goes on to fill the first array. */
-    static double[] downloadOtherArrays(MatrixBlock block, GPUObject source, @Nullable String opcode, boolean evicting) {
+    static double[] downloadOtherArrays(
+            MatrixBlock block, GPUObject source, @Nullable String opcode, boolean evicting) {
         DenseBlock dense = block.getDenseBlock();
         for (int array = 1; array < dense.numBlocks(); array++) {
             downloadLocked(LibMatrixCUDA.cudaSupportFunctions, source.getGPUContext(), startOf(array, dense, source),

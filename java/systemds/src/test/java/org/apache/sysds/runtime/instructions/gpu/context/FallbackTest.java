@@ -128,7 +128,7 @@ class FallbackTest {
         "'r'' A C', 50000x50000, true", "tsmm A C LEFT, 20000x20000, false", "tsmm A C RIGHT, 20000x20000, true",
         "tsmm A C LEFT, 20000x2000, true", "ba+* A B C 2, 20000x20000, true",
     })
-    void largeSparseMatricesAreNeitherMadeDenseNorMultipliedWithTooManyTerms(String fields, String shape, boolean onGpu) {
+    void largeSparseMatricesAreNotMadeDenseAndHaveFewTerms(String fields, String shape, boolean onGpu) {
         int columns = Integer.parseInt(shape.split("x")[1]);
         MatrixBlock sparse = new MatrixBlock(Integer.parseInt(shape.split("x")[0]), columns, true);
         IntStream.range(0, columns).forEach(column -> sparse.appendValue(0, column, 1));
