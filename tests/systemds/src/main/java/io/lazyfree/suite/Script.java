@@ -21,9 +21,16 @@ import java.util.stream.Stream;
  */
 record Script(String name, String onGpu, String onCpu) {
     static final String RESULT = "@result ";
+    private static final String GENERATED = "generated/";
     private static final String SPARSITY = "$sparsity";
     private static final String REFERENCE = "$reference";
     private static final Pattern RESULT_NAME = Pattern.compile("\\br_\\w+");
+    /** The CPU's operator leaves a narrow sparse matrix as it was. */
+    private static final String PLAIN_BIAS_MULTIPLY = """
+            plain_bias_multiply = function(matrix[double] X, matrix[double] b) return (matrix[double] Y) {
+              Y = X * bias_add(matrix(0, 1, ncol(X)), b)
+            }
+            """;
 
     static List<Script> under(Path folder) throws IOException {
         List<Script> scripts = new ArrayList<>();
@@ -37,6 +44,33 @@ record Script(String name, String onGpu, String onCpu) {
             }
         }
         return scripts;
+    }
+
+    /** Its name holds all that is needed to make it again. */
+    static Script generated(long seed, int index) {
+        String dml = printing(Generator.script(seed, index));
+        return new Script(GENERATED + seed + "/" + index, dml, dml);
+    }
+
+    boolean isGenerated() {
+        return name.startsWith(GENERATED);
+    }
+
+    /** Such a script has matrices of many gigabytes. */
+    boolean isLarge() {
+        return name.startsWith("large/");
+    }
+
+    String dmlFor(Setting setting) {
+        if (setting == Setting.UNOPTIMISED) {
+            return PLAIN_BIAS_MULTIPLY + onCpu.replace("bias_multiply(", "plain_bias_multiply(");
+        }
+        return setting.isOnCpu() ? onCpu : onGpu;
+    }
+
+    /** The DML without the statements that print its results. */
+    String source() {
+        return onGpu.substring(0, onGpu.indexOf("print(\"" + RESULT));
     }
 
     /** A comment in the script names each setting under which it meets a limit that the manual states. */
