@@ -2,14 +2,16 @@
  * remembers who may use each address, for sharing.c to ask. Work is done as soon as it is queued.
  *
  * GPUs 0 and 3 can reach GPU 1, which can reach only GPU 2. GPU 1 allows RDMA with pages, and GPU 2
- * only without them. Plain allocations lie end to end. */
+ * only without them. Plain allocations lie end to end.
+ *
+ * For captures.c, one stream at a time can be captured, into a graph that keeps one user object. */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801 };
+enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
 enum { VIRTUAL_MEMORY = 102, RDMA_WITH_PAGES = 110, RDMA = 116, READ_WRITE = 3, MOST = 4096 };
 
 struct location { int type, device; };
@@ -45,6 +47,38 @@ unsigned bytes_to_the_end_of_the_allocation(uint64_t address) {
   return around(address)->start + around(address)->size - address;
 }
 
+struct user_object { void *data; void (*destroy)(void *); };
+
+static struct { uint64_t stream, id; int invalidated, refuses_objects; struct user_object *object; } capture;
+static struct user_object objects[MOST];
+
+void begin_capture(uint64_t stream, int refuses_objects) {
+  capture.stream = stream, capture.id = next_handle++, capture.invalidated = 0;
+  capture.refuses_objects = refuses_objects, capture.object = NULL;
+}
+
+int end_capture(void) { return capture.stream = 0, capture.invalidated; }
+void destroy_graph(void) { if (capture.object) capture.object->destroy(capture.object->data); }
+
+static int is_captured(uint64_t stream) { return stream != 0 && stream == capture.stream; }
+static int forbidden_if(int condition) { return condition ? (capture.invalidated = 1, CAPTURE_UNSUPPORTED) : 0; }
+
+int cuStreamIsCapturing(uint64_t stream, int *status) { return *status = is_captured(stream), 0; }
+int cuStreamGetCaptureInfo_v2(uint64_t stream, int *status, uint64_t *id, uint64_t *graph) {
+  return *status = is_captured(stream), *id = *graph = capture.id, 0;
+}
+
+int cuUserObjectCreate(struct user_object **object, void *data, void (*destroy)(void *)) {
+  *object = &objects[next_handle++ % MOST];
+  return **object = (struct user_object){data, destroy}, 0;
+}
+
+int cuUserObjectRelease(struct user_object *object) { return object->destroy(object->data), 0; }
+int cuGraphRetainUserObject(uint64_t graph, struct user_object *object) {
+  if (graph != capture.id || capture.object || capture.refuses_objects) return INVALID_VALUE;
+  return capture.object = object, 0;
+}
+
 int cuInit(unsigned flags) { return 0; }
 int cuDriverGetVersion(int *version) { return *version = 12000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 4, 0; }
@@ -61,11 +95,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(uint64_t *context, int device) { return *context = 1, 0; }
 int cuCtxGetCurrent(uint64_t *context) { return *context = 1, 0; }
-int cuCtxSynchronize(void) { return 0; }
-int cuStreamIsCapturing(uint64_t stream, int *status) { return *status = 0, 0; }
-int cuStreamWaitEvent(uint64_t stream, uint64_t event, unsigned flags) { return 0; }
+int cuCtxSynchronize(void) { return forbidden_if(capture.stream != 0); }
+int cuStreamGetId(uint64_t stream, uint64_t *id) { return *id = stream, forbidden_if(is_captured(stream)); }
+int cuStreamGetCtx(uint64_t stream, uint64_t *context) { return *context = 1, 0; }
+int cuStreamWaitEvent(uint64_t stream, uint64_t event, unsigned flags) { return forbidden_if(is_captured(stream)); }
 int cuEventCreate(uint64_t *event, unsigned flags) { return *event = next_handle++, 0; }
-int cuEventRecord(uint64_t event, uint64_t stream) { return 0; }
+int cuEventRecord(uint64_t event, uint64_t stream) { return forbidden_if(is_captured(stream)); }
 int cuEventQuery(uint64_t event) { return 0; }
 int cuEventSynchronize(uint64_t event) { return 0; }
 

@@ -105,6 +105,7 @@ compile spilling -pthread
 compile two_copies -ldl -pthread
 compile default_pool -ldl
 compile sharing -ldl
+compile captures -ldl
 
 one_case the_header_is_strict_c99
 one_case the_library_exports_what_the_header_declares
@@ -118,6 +119,7 @@ cases "$build/spilling"
 cases "$build/two_copies" "$build/other-copy.so"
 cases env LD_LIBRARY_PATH="$build/mock" "$build/default_pool"
 cases env LD_LIBRARY_PATH="$build/paged" "$build/sharing"
+cases env LD_LIBRARY_PATH="$build/paged" "$build/captures"
 on_the_gpu
 
 echo "c: $passed passed, $failed failed"
