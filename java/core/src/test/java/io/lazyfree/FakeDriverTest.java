@@ -59,7 +59,9 @@ class FakeDriverTest {
     void aPoolOnDeviceOneNeverTouchesDeviceZero() {
         assertThat(run("second", null)).containsExactly("[Fake 0 (4 GiB), Fake 1 (8 GiB)]",
                 "driver: context on device 1", "driver: allocate on device 1", "driver: allocate on device 1",
-                "driver: synchronize on device 1", "driver: free on device 1", "driver: free on device 1");
+                // The next two are the wait for the device.
+                "driver: allocate on device 1", "driver: free on device 1",
+                "driver: free on device 1", "driver: free on device 1");
     }
 
     @Test
