@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::parking::{Tally, Weight};
 use crate::device::{DriverResult, LEGACY};
-use crate::order::{Fence, Fences, Lane, Order, Scope};
+use crate::order::{Fence, Fences, Order, Scope, StreamRef};
 
 /// A token that no stream has.
 const NO_TOKEN: u64 = u64::MAX;
@@ -18,7 +18,7 @@ const NO_STREAM: u64 = u64::MAX - 2;
 
 pub struct Binding {
     /// Its handle may be given to the driver only while the stream is registered.
-    lane: Lane,
+    stream_ref: StreamRef,
     /// What callers pass for the stream while it is registered; otherwise `NO_TOKEN`.
     token: u64,
     scope: Option<Arc<Scope>>,
@@ -37,15 +37,15 @@ pub struct Binding {
 
 impl Default for Binding {
     fn default() -> Self {
-        Self::to(Lane { id: NO_STREAM, handle: LEGACY }, Fences::default())
+        Self::to(StreamRef { id: NO_STREAM, handle: LEGACY }, Fences::default())
     }
 }
 
 impl Binding {
-    pub fn to(lane: Lane, owed: Fences) -> Self {
+    pub fn to(stream_ref: StreamRef, owed: Fences) -> Self {
         let sharers = Tally::default();
         Self {
-            lane,
+            stream_ref,
             token: NO_TOKEN,
             scope: None,
             stale: false,
@@ -59,12 +59,12 @@ impl Binding {
     }
 
     pub fn is_vacant(&self) -> bool {
-        self.lane.id == NO_STREAM
+        self.stream_ref.id == NO_STREAM
     }
 
     /// The stream, whose handle may be a dead one.
-    pub fn lane(&self) -> Lane {
-        self.lane
+    pub fn stream_ref(&self) -> StreamRef {
+        self.stream_ref
     }
 
     pub fn token(&self) -> u64 {
@@ -72,8 +72,8 @@ impl Binding {
     }
 
     /// The stream, while its handle can be used.
-    pub fn registered(&self) -> Option<Lane> {
-        (self.token != NO_TOKEN).then_some(self.lane)
+    pub fn registered(&self) -> Option<StreamRef> {
+        (self.token != NO_TOKEN).then_some(self.stream_ref)
     }
 
     pub fn scope(&self) -> Option<&Arc<Scope>> {
@@ -81,12 +81,12 @@ impl Binding {
     }
 
     pub(super) fn register(&mut self, handle: u64, token: u64) {
-        (self.lane.handle, self.token) = (handle, token);
+        (self.stream_ref.handle, self.token) = (handle, token);
     }
 
     /// Records the last event that the pool can be sure of getting.
     pub(super) fn unregister(&mut self, order: &Order) {
-        if let Err(error) = self.refresh_fence(order, self.lane) {
+        if let Err(error) = self.refresh_fence(order, self.stream_ref) {
             log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
         }
         (self.token, self.common) = (NO_TOKEN, None);
@@ -149,27 +149,28 @@ impl Binding {
 
     /// Notes that free memory may have seen the stream's newest work. An unregistered stream may be
     /// gone by the time that matters, so its fence is recorded now if it is at hand, and not capturing.
-    pub(super) fn touch(&mut self, order: &Order, at_hand: Option<Lane>) {
+    pub(super) fn touch(&mut self, order: &Order, at_hand: Option<StreamRef>) {
         (self.stale, self.awaited) = (true, false);
-        if let Some(lane) = at_hand.filter(|_| self.token == NO_TOKEN)
-            && let Err(error) = self.record(order, lane)
+        if let Some(stream_ref) = at_hand.filter(|_| self.token == NO_TOKEN)
+            && let Err(error) = self.record(order, stream_ref)
         {
             log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
         }
     }
 
     /// Brings the fence up to date, on the caller's own stream.
-    pub(super) fn record(&mut self, order: &Order, lane: Lane) -> DriverResult<Fence> {
+    pub(super) fn record(&mut self, order: &Order, stream_ref: StreamRef) -> DriverResult<Fence> {
         (self.stale, self.awaited) = (true, false);
-        let fence = order.after(lane, self.fence.take().filter(|fence| !fence.is_shared()))?;
+        let fence = order.after(stream_ref, self.fence.take().filter(|fence| !fence.is_shared()))?;
         (self.stale, self.fence) = (false, Some(fence.clone()));
         Ok(fence)
     }
 
     /// Brings the fence up to date, unless the stream captures.
-    pub(super) fn refresh_fence(&mut self, order: &Order, lane: Lane) -> DriverResult<()> {
+    pub(super) fn refresh_fence(&mut self, order: &Order, stream_ref: StreamRef) -> DriverResult<()> {
         if self.stale
-            && let Some(fence) = order.after_other(lane, self.fence.take().filter(|it| !it.is_shared()))?
+            && let Some(fence) =
+                order.after_other(stream_ref, self.fence.take().filter(|it| !it.is_shared()))?
         {
             (self.stale, self.awaited, self.fence) = (false, false, Some(fence));
         }
@@ -178,8 +179,8 @@ impl Binding {
 
     /// What another user of the free memory must wait for. `None` if the stream cannot take an event now.
     pub(super) fn fences_for_others(&mut self, order: &Order) -> DriverResult<Option<Fences>> {
-        if let Some(lane) = self.registered() {
-            self.refresh_fence(order, lane)?;
+        if let Some(stream_ref) = self.registered() {
+            self.refresh_fence(order, stream_ref)?;
         }
         Ok((!self.stale).then(|| {
             let mut fences = self.owed.clone();
@@ -190,10 +191,10 @@ impl Binding {
 
     /// A fence behind the stream's work so far, for a freed block. A batch of blocks shares one event,
     /// which each of them moves up. The stream is `named` if the free is on it.
-    pub(super) fn fence_for_block(&mut self, order: &Order, named: Option<Lane>) -> Option<Fence> {
+    pub(super) fn fence_for_block(&mut self, order: &Order, named: Option<StreamRef>) -> Option<Fence> {
         let earlier = self.common.take();
         let fence = match named {
-            Some(lane) => order.if_uncaptured(lane, || order.after(lane, earlier)),
+            Some(stream_ref) => order.if_uncaptured(stream_ref, || order.after(stream_ref, earlier)),
             None => order.after_other(self.registered()?, earlier),
         };
         self.common = fence.ok().flatten();

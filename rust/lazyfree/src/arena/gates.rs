@@ -1,6 +1,6 @@
 //! Which calls may take an arena's warm paths. Each gate holds the name of the stream that it is open to.
 
-use super::{List, Tenancy};
+use super::{ColdState, List};
 use crate::placement::Class;
 use crate::settings::Settings;
 
@@ -39,18 +39,18 @@ pub struct Gates {
 impl Gates {
     pub const SHUT: Self = Self { allocate: SHUT, free: [SHUT; 2] };
 
-    /// `enlisted` has a bit for each list of the roster that the arena is on.
-    pub(super) fn of(settings: &Settings, tenancy: &Tenancy, enlisted: u8) -> Self {
-        let binding = &tenancy.binding;
-        let (lane, registered) = (binding.lane(), binding.registered().is_some());
+    /// `enlisted` has a bit for each list of `IdleArenas` that the arena is on.
+    pub(super) fn of(settings: &Settings, cold: &ColdState, enlisted: u8) -> Self {
+        let binding = &cold.binding;
+        let (stream_ref, registered) = (binding.stream_ref(), binding.registered().is_some());
         // A warm call would not note that an unregistered stream is still there.
-        let settled = registered || (tenancy.seen && !tenancy.departing);
+        let settled = registered || (cold.seen && !cold.departing);
         let plain = settings.reuses_in_stream_order() && !(settings.delay_reuse || settings.poison);
-        let awaits_call = !tenancy.holds.is_empty() || !tenancy.deferred.blocks().is_empty();
+        let awaits_call = !cold.holds.is_empty() || !cold.deferred.blocks().is_empty();
         if !(plain && settled) || awaits_call || binding.scope().is_some() {
             return Self::SHUT;
         }
-        let name = if registered { binding.token() } else { RAW | lane.id };
+        let name = if registered { binding.token() } else { RAW | stream_ref.id };
         // The warm free does not enlist, nor mark the fence of a registered stream, so both must have been done.
         let capped = settings.max_idle.map_or(0, |_| List::Capped.bit());
         let done = |lists| (!registered || binding.is_touched()) && enlisted & lists == lists;

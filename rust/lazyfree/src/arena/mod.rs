@@ -1,13 +1,13 @@
 //! Everything that belongs to one stream, behind one lock. The two warm paths are here.
 
 mod binding;
+mod counters;
 mod deferred;
 mod gates;
-mod gauge;
+mod idle_arenas;
 mod locked;
 mod parking;
 mod pins;
-mod roster;
 mod stream_holds;
 mod users;
 
@@ -16,31 +16,31 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use binding::Binding;
+pub use counters::Counters;
 use deferred::Deferred;
 use gates::Gates;
 pub use gates::Named;
-pub use gauge::Gauge;
-pub use locked::{Departure, Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
+pub use idle_arenas::{IdleArenas, List};
+pub use locked::{Departure, FreeRanges, Locked, RECLAIMED_AT_ONCE, Reach};
 use parking::Parking;
 pub use parking::QUARANTINE;
 pub use pins::Pin;
 use pins::Pins;
-pub use roster::{List, Roster};
 use stream_holds::StreamHolds;
 pub use users::Users;
 
 use crate::Tag;
 use crate::device::LEGACY;
-use crate::order::{Lane, Order};
+use crate::order::{Order, StreamRef};
 use crate::placement::{Blocks, Class, Record};
 use crate::settings::Settings;
-use crate::sync::{Latch, Mark};
+use crate::sync::{BiasedLock, Mark};
 
-const LATCH: usize = Mark::Arena as usize;
+const LOCK_MARK: usize = Mark::Arena as usize;
 
 /// Whom a warm call tells, under the lock.
 pub trait Witness {
-    /// Follows when the gauge is due.
+    /// Follows when the counters are due.
     fn report(&self, arena: &Arena);
     fn note(&self, block: Noted);
 }
@@ -61,14 +61,14 @@ pub struct Noted {
 pub struct Context {
     pub settings: Settings,
     pub order: Order,
-    pub roster: Roster,
+    pub idle_arenas: IdleArenas,
     /// With fewer bytes live than this, the pool would be over its cap on idle ones.
     pub least_live: AtomicU64,
 }
 
 /// What warm calls leave alone.
 #[derive(Default)]
-struct Tenancy {
+struct ColdState {
     binding: Binding,
     holds: StreamHolds,
     parking: Parking,
@@ -90,8 +90,8 @@ struct State {
     /// The handle that a warm free asks about captures: that of a registered stream, or else the default one's.
     registered: u64,
     blocks: Blocks,
-    tenancy: Box<Tenancy>,
-    /// A bit for each list of the roster that the arena is on.
+    cold: Box<ColdState>,
+    /// A bit for each list of `IdleArenas` that the arena is on.
     enlisted: u8,
     closed: bool,
 }
@@ -99,8 +99,8 @@ struct State {
 /// Aligned so that the locks of two arenas never share a pair of cache lines.
 #[repr(C, align(128))]
 pub struct Arena {
-    gauge: Gauge,
-    state: Latch<State, LATCH>,
+    counters: Counters,
+    state: BiasedLock<State, LOCK_MARK>,
     pins: Pins,
     index: usize,
     context: Arc<Context>,
@@ -108,23 +108,23 @@ pub struct Arena {
 
 impl Arena {
     pub fn vacant(index: usize, context: Arc<Context>) -> Self {
-        let state = Latch::new(State {
+        let state = BiasedLock::new(State {
             gates: Gates::SHUT,
             registered: LEGACY,
             blocks: Blocks::default(),
-            tenancy: Box::default(),
+            cold: Box::default(),
             enlisted: 0,
             closed: false,
         });
-        Self { gauge: Gauge::default(), state, pins: Pins::default(), index, context }
+        Self { counters: Counters::default(), state, pins: Pins::default(), index, context }
     }
 
     pub fn index(&self) -> usize {
         self.index
     }
 
-    pub fn gauge(&self) -> &Gauge {
-        &self.gauge
+    pub fn counters(&self) -> &Counters {
+        &self.counters
     }
 
     pub fn lock(&self) -> Locked<'_> {
@@ -132,8 +132,8 @@ impl Arena {
     }
 
     /// Runs `work` while no call is in the arena, unless one is in it now.
-    pub fn if_at_rest(&self, work: impl FnOnce(&Gauge)) -> bool {
-        self.state.try_lock().map(|_at_rest| work(&self.gauge)).is_some()
+    pub fn if_at_rest(&self, work: impl FnOnce(&Counters)) -> bool {
+        self.state.try_lock().map(|_at_rest| work(&self.counters)).is_some()
     }
 
     /// The warm allocation.
@@ -144,10 +144,10 @@ impl Arena {
             return None;
         }
         let address = state.blocks.place(record)?;
-        if self.gauge.is_due() {
+        if self.counters.is_due() {
             witness.report(self);
         }
-        if self.gauge.count_allocation(record.size) {
+        if self.counters.count_allocation(record.size) {
             witness.report(self);
         }
         witness.note(self.noted(&state, address, record.size, record.tag));
@@ -158,7 +158,7 @@ impl Arena {
     #[inline(always)]
     pub fn try_release(
         &self,
-        (named, at_hand): (Named, Option<Lane>),
+        (named, at_hand): (Named, Option<StreamRef>),
         address: u64,
         flags: u8,
         witness: &impl Witness,
@@ -168,19 +168,19 @@ impl Arena {
         if state.registered != LEGACY && order.may_be_capturing(state.registered) {
             return None;
         }
-        if self.gauge.is_due() {
+        if self.counters.is_due() {
             // A report would take the turn from the arena that has the block.
             state.blocks.has(address).then_some(())?;
             witness.report(self);
         }
-        let most = self.gauge.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed));
+        let most = self.counters.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed));
         let (size, tag) =
             state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
-        if self.gauge.count_free(size) == 0 {
+        if self.counters.count_free(size) == 0 {
             state.blocks.start_afresh();
         }
         if at_hand.is_some() {
-            state.tenancy.binding.touch(order, at_hand);
+            state.cold.binding.touch(order, at_hand);
         }
         witness.note(self.noted(&state, address, size, tag));
         Some(())
@@ -188,6 +188,6 @@ impl Arena {
 
     #[inline(always)]
     fn noted(&self, state: &State, address: u64, size: u64, tag: Tag) -> Noted {
-        Noted { arena: self.index, address, size, tag, stream: state.tenancy.binding.lane().handle }
+        Noted { arena: self.index, address, size, tag, stream: state.cold.binding.stream_ref().handle }
     }
 }

@@ -3,7 +3,7 @@
 use parking_lot::{Condvar, Mutex};
 
 use super::{Arena, Locked};
-use crate::order::Lane;
+use crate::order::StreamRef;
 
 #[derive(Default)]
 pub struct Pins {
@@ -24,14 +24,14 @@ impl Pins {
 /// Keeps an arena with its stream, and a registration open, while the arena is not locked.
 pub struct Pin<'a> {
     arena: &'a Arena,
-    pub lane: Lane,
+    pub stream_ref: StreamRef,
 }
 
 impl<'a> Pin<'a> {
     /// Needs the arena's lock.
-    pub(super) fn new(arena: &'a Arena, lane: Lane) -> Self {
+    pub(super) fn new(arena: &'a Arena, stream_ref: StreamRef) -> Self {
         *arena.pins.count.lock() += 1;
-        Self { arena, lane }
+        Self { arena, stream_ref }
     }
 
     pub fn index(&self) -> usize {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::Arenas;
 use crate::arena::{List, Locked};
 use crate::device::DriverResult;
-use crate::order::{Fences, Hold, Lane, Next, Parked, Scope};
+use crate::order::{Fences, Hold, Next, Parked, Scope, StreamRef};
 use crate::{Error, Result, Stream};
 
 /// Stands in for the id of a stream that is first met in a capture. The driver's ids stay far below.
@@ -21,21 +21,21 @@ impl Arenas {
     ///
     /// The last stream that had the handle is this one, or else gone. Its arena will do in either case, since a
     /// capture takes memory only once its work has finished, and a stream that is gone never records again.
-    pub(super) fn for_captured(&self, handle: u64) -> Result<(Locked<'_>, Lane)> {
+    pub(super) fn for_captured(&self, handle: u64) -> Result<(Locked<'_>, StreamRef)> {
         let last = self.registry.lock().last_with(handle);
         let is_usable = |it: &Locked<'_>| it.binding().registered().is_some() || !it.binding().is_stale();
         let mut arena = match last.and_then(|id| self.for_id(id)).filter(is_usable) {
             Some(arena) => arena,
-            None => self.bind(Lane { id: PROVISIONAL_ID.fetch_add(1, Relaxed), handle })?,
+            None => self.bind(StreamRef { id: PROVISIONAL_ID.fetch_add(1, Relaxed), handle })?,
         };
-        let lane = Lane { id: arena.binding().lane().id, handle };
+        let stream_ref = StreamRef { id: arena.binding().stream_ref().id, handle };
         arena.note_call();
         if arena.binding().scope().is_none() {
             // If the capture has just ended, nothing has proved that this is the arena's stream.
-            let graph = self.order().graph_on(lane)?.unwrap_or_else(Hold::ended);
-            arena.note_answer(lane, Some(graph));
+            let graph = self.order().graph_on(stream_ref)?.unwrap_or_else(Hold::ended);
+            arena.note_answer(stream_ref, Some(graph));
         }
-        Ok((arena, lane))
+        Ok((arena, stream_ref))
     }
 
     /// Opens a scope on registered streams, and returns the work on their free memory. If finding that
@@ -53,7 +53,7 @@ impl Arenas {
         let (mut blocking, mut late) = (false, false);
         for &stream in streams {
             let mut arena = self.for_token(stream)?;
-            let handle = arena.binding().lane().handle;
+            let handle = arena.binding().stream_ref().handle;
             late = late || self.device().is_capturing(handle)?;
             if arena.binding().scope().is_some() || (late && !may_be_late) {
                 return Err(busy());
@@ -63,7 +63,7 @@ impl Arenas {
         }
         if blocking {
             // The default stream takes no event while such a scope is open.
-            self.lock(0)?.refresh_fence(Lane::LEGACY)?;
+            self.lock(0)?.refresh_fence(StreamRef::LEGACY)?;
         }
         let mut streams = streams.to_vec();
         streams.sort_unstable_by_key(|token| token.0);

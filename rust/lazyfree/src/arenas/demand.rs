@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicU64, fence};
 use parking_lot::Mutex;
 
 use super::slots::Slots;
-use crate::arena::{Arena, Gauge};
+use crate::arena::{Arena, Counters};
 
 /// A loose arena samples the sum after this part of the allocations that it has made, and at least after
 /// this many. It also does at a new height of its own, and so does every request for more memory.
 const SAMPLES_SO_FAR: u64 = 512;
 const LONGEST_PERIOD: u64 = 8192;
 
-/// After reading this many loose gauges, the pool tries whether the turn will do again. A sample counts
+/// After reading this many loose counters, the pool tries whether the turn will do again. A sample counts
 /// for at least `LEAST_READINGS`.
 const READINGS_PER_TRIAL: usize = 8192;
 const LEAST_READINGS: usize = 32;
@@ -54,21 +54,21 @@ pub struct Demand {
 }
 
 impl State {
-    fn rest(&mut self, gauge: &Gauge) {
-        gauge.permit(0);
-        self.resting_bytes += gauge.live_bytes();
-        self.peak = self.peak.max(gauge.peak());
+    fn rest(&mut self, counters: &Counters) {
+        counters.permit(0);
+        self.resting_bytes += counters.live_bytes();
+        self.peak = self.peak.max(counters.peak());
     }
 
     /// `locked` is an arena whose lock the caller holds.
     fn sample(&mut self, slots: &Slots, locked: Option<&Arena>) -> u64 {
         let active =
-            || self.turn.iter().chain(&self.loose).filter_map(|&index| slots.get(index)).map(Arena::gauge);
-        let mut live = self.resting_bytes + active().map(Gauge::live_bytes).sum::<u64>();
-        let peak = active().map(Gauge::peak).fold(self.peak, u64::max);
+            || self.turn.iter().chain(&self.loose).filter_map(|&index| slots.get(index)).map(Arena::counters);
+        let mut live = self.resting_bytes + active().map(Counters::live_bytes).sum::<u64>();
+        let peak = active().map(Counters::peak).fold(self.peak, u64::max);
         if live > peak && self.loose.len() > 1 {
             // Bytes that pass from one thread to another during a reading count twice, but not in two.
-            let first: Vec<_> = active().map(Gauge::live_bytes).collect();
+            let first: Vec<_> = active().map(Counters::live_bytes).collect();
             fence(Acquire);
             live = self.resting_bytes
                 + active().zip(first).map(|(it, first)| it.live_bytes().min(first)).sum::<u64>();
@@ -79,8 +79,8 @@ impl State {
             self.readings = 0;
             for arena in std::mem::take(&mut self.loose).into_iter().filter_map(|index| slots.get(index)) {
                 if locked.is_some_and(|locked| locked.index() == arena.index()) {
-                    self.rest(arena.gauge());
-                } else if !arena.if_at_rest(|gauge| self.rest(gauge)) {
+                    self.rest(arena.counters());
+                } else if !arena.if_at_rest(|counters| self.rest(counters)) {
                     self.loose.insert(arena.index());
                 }
             }
@@ -101,9 +101,9 @@ impl Demand {
             self.publish(&state);
         }
         if let Some(last) = state.turn.take().and_then(|index| slots.get(index))
-            && !last.if_at_rest(|gauge| state.rest(gauge))
+            && !last.if_at_rest(|counters| state.rest(counters))
         {
-            last.gauge().permit(0);
+            last.counters().permit(0);
             state.loose.insert(last.index());
             collided = true;
         }
@@ -111,14 +111,16 @@ impl Demand {
             state.crowded_requests = CROWDED_REQUESTS;
         }
         if !state.loose.contains(&arena.index()) {
-            state.resting_bytes -= arena.gauge().live_bytes();
+            state.resting_bytes -= arena.counters().live_bytes();
         }
         if collided || !state.loose.is_empty() {
             state.loose.insert(arena.index());
-            arena.gauge().permit((arena.gauge().allocations() / SAMPLES_SO_FAR).min(LONGEST_PERIOD) + 1);
+            arena
+                .counters()
+                .permit((arena.counters().allocations() / SAMPLES_SO_FAR).min(LONGEST_PERIOD) + 1);
         } else {
             state.turn = Some(arena.index());
-            arena.gauge().give_turn(state.resting_bytes);
+            arena.counters().give_turn(state.resting_bytes);
         }
     }
 
@@ -136,7 +138,7 @@ impl Demand {
     pub fn live_bytes(&self, slots: &Slots) -> u64 {
         let state = self.state.lock();
         let active = state.turn.iter().chain(&state.loose).filter_map(|&index| slots.get(index));
-        state.resting_bytes + active.map(|arena| arena.gauge().live_bytes()).sum::<u64>()
+        state.resting_bytes + active.map(|arena| arena.counters().live_bytes()).sum::<u64>()
     }
 
     fn publish(&self, state: &State) {

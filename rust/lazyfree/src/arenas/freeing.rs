@@ -2,7 +2,7 @@
 
 use super::{Arenas, is_raw};
 use crate::arena::{Departure, Locked, Pin};
-use crate::order::{Fence, Fences, Lane, Parked};
+use crate::order::{Fence, Fences, Parked, StreamRef};
 use crate::placement::{Found, flag};
 use crate::settings::Strategy;
 use crate::{Error, Result, Stream};
@@ -15,20 +15,20 @@ pub enum Freeing {
     /// One that the driver could not tell about, or that has long since made the free.
     Unknown,
     /// A registered one, whose handle may be used only under its arena's lock.
-    Registered(Lane),
-    Raw(Lane),
+    Registered(StreamRef),
+    Raw(StreamRef),
 }
 
 impl Freeing {
-    pub fn lane(self) -> Option<Lane> {
+    pub fn stream_ref(self) -> Option<StreamRef> {
         match self {
-            Self::Registered(lane) | Self::Raw(lane) => Some(lane),
+            Self::Registered(stream_ref) | Self::Raw(stream_ref) => Some(stream_ref),
             Self::Own | Self::Unknown => None,
         }
     }
 
-    fn at_hand(self, id: u64) -> Option<Lane> {
-        if let Self::Raw(lane) = self { (lane.id == id).then_some(lane) } else { None }
+    fn at_hand(self, id: u64) -> Option<StreamRef> {
+        if let Self::Raw(stream_ref) = self { (stream_ref.id == id).then_some(stream_ref) } else { None }
     }
 }
 
@@ -43,7 +43,7 @@ impl Arenas {
     /// Identifies the stream that a free names. The caller holds no lock.
     pub fn freeing(&self, address: u64, stream: Option<Stream>) -> Result<(Freeing, Option<Ahead>)> {
         let Some(stream) = stream else { return Ok((Freeing::Own, None)) };
-        let (mut arena, lane) = match self.for_stream(stream) {
+        let (mut arena, stream_ref) = match self.for_stream(stream) {
             Err(Error::Driver(error)) => {
                 log::debug!("{}: a freed block will wait for the whole device: {error}", self.order().pool());
                 return Ok((Freeing::Unknown, None));
@@ -52,10 +52,10 @@ impl Arenas {
         };
         let (index, is_registered) = (arena.arena().index(), arena.binding().registered().is_some());
         let is_raw = is_raw(stream) && !(is_registered && arena.is_captured());
-        let freeing = if is_raw { Freeing::Raw(lane) } else { Freeing::Registered(lane) };
+        let freeing = if is_raw { Freeing::Raw(stream_ref) } else { Freeing::Registered(stream_ref) };
         let is_foreign =
             !arena.is_captured() && self.for_address(address).is_some_and(|(home, _)| home != index);
-        let fence = is_foreign.then(|| arena.fence_for_block(Some(lane))).flatten();
+        let fence = is_foreign.then(|| arena.fence_for_block(Some(stream_ref))).flatten();
         Ok((freeing, fence.map(|fence| Ahead { fence, index })))
     }
 
@@ -68,9 +68,9 @@ impl Arenas {
         freeing: Freeing,
         ahead: Option<Ahead>,
     ) -> Option<Parked> {
-        let (home, own) = (arena.arena().index(), arena.binding().lane().id);
+        let (home, own) = (arena.arena().index(), arena.binding().stream_ref().id);
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
-        let named_id = freeing.lane().map(|lane| lane.id);
+        let named_id = freeing.stream_ref().map(|stream_ref| stream_ref.id);
         let id = named_id.or((is_own && arena.ask().is_ok()).then_some(own));
         self.report(&arena);
         let Departure { mut users, weight } = arena.take_back(block, id, freeing.at_hand(own))?;
@@ -123,9 +123,9 @@ impl Arenas {
     pub fn pin_for_free(&self, home: usize, freeing: Freeing) -> Option<Pin<'_>> {
         let arena = match freeing {
             Freeing::Own => self.lock(home).ok(),
-            other => self.for_id(other.lane()?.id),
+            other => self.for_id(other.stream_ref()?.id),
         }?;
-        let lane = freeing.at_hand(arena.binding().lane().id).or(arena.binding().registered())?;
-        (!arena.is_captured()).then(|| arena.pin(lane))
+        let stream_ref = freeing.at_hand(arena.binding().stream_ref().id).or(arena.binding().registered())?;
+        (!arena.is_captured()).then(|| arena.pin(stream_ref))
     }
 }

@@ -33,9 +33,9 @@ use scopes::Scopes;
 pub use slots::Traffic;
 use slots::{MAX_ARENAS, Slots};
 
-use crate::arena::{Arena, Context, List, Locked, Parcel};
+use crate::arena::{Arena, Context, FreeRanges, List, Locked};
 use crate::device::{Device, LEGACY, PER_THREAD};
-use crate::order::{Fences, LEGACY_ID, Lane, Order};
+use crate::order::{Fences, LEGACY_ID, Order, StreamRef};
 use crate::placement::{Blocks, Class};
 use crate::settings::Settings;
 use crate::{Error, Result, Stream};
@@ -77,8 +77,8 @@ impl Arenas {
     pub fn new(settings: Settings, device: Arc<dyn Device>) -> Self {
         crate::sync::prepare();
         let order = Order::new(settings.name.clone(), device, settings.host_visible());
-        let (roster, least_live) = Default::default();
-        let context = Arc::new(Context { settings, order, roster, least_live });
+        let (idle_arenas, least_live) = Default::default();
+        let context = Arc::new(Context { settings, order, idle_arenas, least_live });
         let arenas = Self {
             slots: Slots::new(Arena::vacant(0, Arc::clone(&context))),
             directory: Directory::default(),
@@ -94,7 +94,7 @@ impl Arenas {
             in_flight: RwLock::default(),
         };
         let mut default = arenas.occupy_vacant().expect("a new pool has room");
-        default.bind(Lane::LEGACY, Fences::default());
+        default.bind(StreamRef::LEGACY, Fences::default());
         default.register(LEGACY, LEGACY);
         drop(default);
         arenas
@@ -137,7 +137,7 @@ impl Arenas {
         if is_raw(stream) {
             stream.0
         } else {
-            self.for_token(stream).map_or(0, |it| it.binding().lane().handle)
+            self.for_token(stream).map_or(0, |it| it.binding().stream_ref().handle)
         }
     }
 
@@ -159,41 +159,41 @@ impl Arenas {
 
     /// Locks the arena of a stream, giving it one if it has none, and notes whether the stream is being captured.
     /// The caller holds no lock.
-    pub fn for_stream(&self, stream: Stream) -> Result<(Locked<'_>, Lane)> {
+    pub fn for_stream(&self, stream: Stream) -> Result<(Locked<'_>, StreamRef)> {
         if !is_raw(stream) {
             let mut arena = self.for_token(stream)?;
-            let lane = arena.ask().map(|()| arena.binding().lane())?;
-            return Ok((arena, lane));
+            let stream_ref = arena.ask().map(|()| arena.binding().stream_ref())?;
+            return Ok((arena, stream_ref));
         }
         self.require_open()?;
         if self.device().may_be_capturing(stream.0) && self.device().is_capturing(stream.0)? {
             return self.for_captured(stream.0);
         }
-        let lane = Lane { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
-        let mut arena = self.for_id(lane.id).map_or_else(|| self.bind(lane), Ok)?;
+        let stream_ref = StreamRef { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
+        let mut arena = self.for_id(stream_ref.id).map_or_else(|| self.bind(stream_ref), Ok)?;
         arena.note_call();
-        arena.note_answer(lane, None);
+        arena.note_answer(stream_ref, None);
         if stream.0 != PER_THREAD {
             let registered = arena.binding().token() == stream.0;
             self.hints.set(stream.0, Hint { index: arena.arena().index(), registered });
         }
-        Ok((arena, lane))
+        Ok((arena, stream_ref))
     }
 
     pub fn for_id(&self, id: u64) -> Option<Locked<'_>> {
         let index = if id == LEGACY_ID { 0 } else { *self.by_stream_id.get(&id)? };
-        self.lock(index).ok().filter(|arena| arena.binding().lane().id == id)
+        self.lock(index).ok().filter(|arena| arena.binding().stream_ref().id == id)
     }
 
-    fn bind<'a>(&'a self, lane: Lane) -> Result<Locked<'a>> {
-        let known_id = Some(lane.id).filter(|&id| id < FIRST_PROVISIONAL_ID);
-        if !self.device().owns_stream(lane.handle)? {
-            let why = format!("stream {:#x} belongs to another device or context", lane.handle);
+    fn bind<'a>(&'a self, stream_ref: StreamRef) -> Result<Locked<'a>> {
+        let known_id = Some(stream_ref.id).filter(|&id| id < FIRST_PROVISIONAL_ID);
+        if !self.device().owns_stream(stream_ref.handle)? {
+            let why = format!("stream {:#x} belongs to another device or context", stream_ref.handle);
             return Err(Error::InvalidArgument(why));
         }
         let mut registry = self.registry.lock();
         self.require_open()?;
-        if let Some(arena) = self.for_id(lane.id) {
+        if let Some(arena) = self.for_id(stream_ref.id) {
             return Ok(arena);
         }
         let crowded = registry.arrive(known_id);
@@ -213,12 +213,12 @@ impl Arenas {
                 "a pool serves at most {MAX_ARENAS} streams at once; close some registrations"
             ))
         })?;
-        let last = arena.binding().lane().id;
-        arena.bind(lane, owed);
+        let last = arena.binding().stream_ref().id;
+        arena.bind(stream_ref, owed);
         registry.remove(last);
-        registry.add(lane);
+        registry.add(stream_ref);
         self.by_stream_id.remove(&last);
-        self.by_stream_id.insert(lane.id, arena.arena().index());
+        self.by_stream_id.insert(stream_ref.id, arena.arena().index());
         registry.set_unregistered(arena.arena().index(), true);
         Ok(arena)
     }
@@ -236,13 +236,13 @@ impl Arenas {
             let why = "the per-thread stream is another stream on each thread, and cannot be registered";
             return Err(Error::InvalidArgument(why.to_owned()));
         }
-        let pin = self.for_stream(stream).map(|(arena, lane)| arena.pin(lane))?;
+        let pin = self.for_stream(stream).map(|(arena, stream_ref)| arena.pin(stream_ref))?;
         if stream == Stream::DEFAULT {
             return Ok(stream);
         }
         let (mut registry, mut arena) = (self.registry.lock(), pin.lock().open()?);
         if arena.binding().registered().is_some() {
-            let why = format!("stream {:#x} is already registered with this pool", pin.lane.handle);
+            let why = format!("stream {:#x} is already registered with this pool", pin.stream_ref.handle);
             return Err(Error::InvalidState(why));
         }
         if arena.is_captured() {
@@ -250,11 +250,11 @@ impl Arenas {
             return Err(Error::InvalidState(why.to_owned()));
         }
         let token = match by_handle {
-            true => pin.lane.handle,
+            true => pin.stream_ref.handle,
             false => TOKEN_BIT | (SERIAL.fetch_add(1, Relaxed) * MAX_ARENAS as u64) | pin.index() as u64,
         };
         arena.note_call();
-        arena.register(pin.lane.handle, token);
+        arena.register(pin.stream_ref.handle, token);
         registry.set_unregistered(pin.index(), false);
         if by_handle {
             self.by_handle.insert(token, pin.index());
@@ -278,12 +278,12 @@ impl Arenas {
     }
 
     pub fn listed(&self, list: List) -> usize {
-        self.context.roster.len(list)
+        self.context.idle_arenas.len(list)
     }
 
     /// Takes the arena that has waited longest off a list.
     pub fn next_on(&self, list: List) -> Option<Locked<'_>> {
-        let mut arena = self.lock(self.context.roster.pop(list)?).ok()?;
+        let mut arena = self.lock(self.context.idle_arenas.pop(list)?).ok()?;
         arena.delist(list);
         Some(arena)
     }
@@ -294,18 +294,18 @@ impl Arenas {
     }
 
     /// Vacates the arenas whose streams and blocks are gone, and hands over their memory.
-    pub fn retire(&self, mut receive: impl FnMut(Parcel)) {
+    pub fn retire(&self, mut receive: impl FnMut(FreeRanges)) {
         for _ in 0..self.listed(List::Departed) {
             let mut registry = self.registry.lock();
             let Some(mut arena) = self.next_on(List::Departed) else { return };
-            let id = arena.binding().lane().id;
-            if let Some(parcel) = arena.vacate() {
+            let id = arena.binding().stream_ref().id;
+            if let Some(free_ranges) = arena.vacate() {
                 self.by_stream_id.remove(&id);
                 registry.remove(id);
                 self.slots.set_occupied(arena.arena(), false);
                 registry.set_unregistered(arena.arena().index(), false);
                 drop((arena, registry));
-                receive(parcel);
+                receive(free_ranges);
             }
         }
     }
@@ -314,7 +314,7 @@ impl Arenas {
     pub fn shrink(&self) {
         for mut arena in self.each() {
             arena.shrink();
-            if arena.is_unclaimed() && arena.arena().gauge().live_bytes() == 0 {
+            if arena.is_unclaimed() && arena.arena().counters().live_bytes() == 0 {
                 arena.depart();
             }
         }
@@ -322,7 +322,7 @@ impl Arenas {
     }
 
     fn report(&self, arena: &Locked<'_>) {
-        if arena.arena().gauge().is_due() {
+        if arena.arena().counters().is_due() {
             self.demand.report(&self.slots, arena.arena());
         }
     }
@@ -383,7 +383,7 @@ impl Arenas {
             map.shrink_to_fit();
         }
         self.directory.clear();
-        self.context.roster.clear();
+        self.context.idle_arenas.clear();
         self.scopes.take_all().for_each(|scope| self.release_scope(&scope));
         self.order().close();
         (alone, first)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::device::PER_THREAD;
-use crate::order::Lane;
+use crate::order::StreamRef;
 use crate::sync::ThreadKey;
 
 /// Nothing tells the pool when an unregistered stream is destroyed. Beyond this many, each new one
@@ -42,9 +42,9 @@ impl Registry {
     }
 
     /// Notes that a stream of the calling thread has an arena.
-    pub fn add(&mut self, lane: Lane) {
-        self.ids.insert(name_of(lane.handle), lane.id);
-        self.names.insert(lane.id, name_of(lane.handle));
+    pub fn add(&mut self, stream_ref: StreamRef) {
+        self.ids.insert(name_of(stream_ref.handle), stream_ref.id);
+        self.names.insert(stream_ref.id, name_of(stream_ref.handle));
     }
 
     pub fn remove(&mut self, id: u64) {

@@ -13,7 +13,7 @@ const NEAR: usize = 32;
 
 type Slot = OnceLock<Box<Arena>>;
 
-/// The sums of the arenas' gauges.
+/// The sums of the arenas' counters.
 #[derive(Default)]
 pub struct Traffic {
     pub live_bytes: u64,
@@ -80,11 +80,11 @@ impl Slots {
 
     /// Marks an arena without live blocks. One thread at a time may, under the arena's lock.
     pub fn set_occupied(&self, arena: &Arena, occupied: bool) {
-        let blocks = arena.gauge().allocations();
+        let blocks = arena.counters().allocations();
         self.version.fetch_add(1, SeqCst);
         self.occupied[arena.index() / 64].fetch_xor(1 << (arena.index() % 64), SeqCst);
         self.past_blocks.fetch_add(if occupied { blocks.wrapping_neg() } else { blocks }, SeqCst);
-        self.past_peak.fetch_max(arena.gauge().peak(), SeqCst);
+        self.past_peak.fetch_max(arena.counters().peak(), SeqCst);
         self.version.fetch_add(1, SeqCst);
     }
 
@@ -106,11 +106,11 @@ impl Slots {
         let sum = |arenas: &mut dyn Iterator<Item = &Arena>, past_blocks, peak_live_bytes| {
             let start =
                 Traffic { live_bytes: 0, peak_live_bytes, allocations: past_blocks, frees: past_blocks };
-            arenas.map(Arena::gauge).fold(start, |sum, gauge| Traffic {
-                frees: sum.frees + gauge.frees(),
-                live_bytes: sum.live_bytes + gauge.live_bytes(),
-                peak_live_bytes: sum.peak_live_bytes.max(gauge.peak()),
-                allocations: sum.allocations + gauge.allocations(),
+            arenas.map(Arena::counters).fold(start, |sum, counters| Traffic {
+                frees: sum.frees + counters.frees(),
+                live_bytes: sum.live_bytes + counters.live_bytes(),
+                peak_live_bytes: sum.peak_live_bytes.max(counters.peak()),
+                allocations: sum.allocations + counters.allocations(),
             })
         };
         let version = self.version.load(SeqCst);

@@ -3,16 +3,16 @@
 use super::{Arenas, MAX_ARENAS, is_raw};
 use crate::Stream;
 use crate::arena::{Arena, Named, Noted, Witness};
-use crate::order::Lane;
+use crate::order::StreamRef;
 use crate::placement::Record;
 
 /// Told of each block, under the arena's lock.
 pub trait Note: Fn(Noted) {}
 impl<F: Fn(Noted)> Note for F {}
 
-struct Onlookers<'a, N>(&'a Arenas, N);
+struct Listeners<'a, N>(&'a Arenas, N);
 
-impl<N: Note> Witness for Onlookers<'_, N> {
+impl<N: Note> Witness for Listeners<'_, N> {
     #[inline(always)]
     fn report(&self, arena: &Arena) {
         self.0.demand.report(&self.0.slots, arena);
@@ -30,23 +30,23 @@ impl Arenas {
         if is_raw(stream) {
             return self.place_by_handle(stream.0, record, note);
         }
-        self.by_token(stream)?.try_place(Named::Token(stream.0), record, &Onlookers(self, note))
+        self.by_token(stream)?.try_place(Named::Token(stream.0), record, &Listeners(self, note))
     }
 
     #[inline(never)]
     fn place_by_handle(&self, handle: u64, record: Record, note: impl Note) -> Option<u64> {
         let (arena, named, _) = self.by_hint(handle)?;
-        arena.try_place(named, record, &Onlookers(self, note))
+        arena.try_place(named, record, &Listeners(self, note))
     }
 
     /// The arena that a handle had last, and the stream if it is unregistered. `None` if that may be capturing.
     #[inline(always)]
-    fn by_hint(&self, handle: u64) -> Option<(&Arena, Named, Option<Lane>)> {
+    fn by_hint(&self, handle: u64) -> Option<(&Arena, Named, Option<StreamRef>)> {
         let (hint, device) = (self.hints.get(handle)?, self.device());
         let at_hand = match hint.registered {
             true => None,
             false if device.may_be_capturing(handle) => return None,
-            false => Some(Lane { id: device.stream_id_at_hand(handle).ok()?, handle }),
+            false => Some(StreamRef { id: device.stream_id_at_hand(handle).ok()?, handle }),
         };
         Some((
             self.slots.get(hint.index)?,
@@ -72,13 +72,13 @@ impl Arenas {
             None if self.slots.only_ever_default() => (self.slots.get(0)?, Named::Not),
             None => (self.slots.get(self.directory.owner(address)?.0)?, Named::Not),
         };
-        arena.try_release((named, None), address, flags, &Onlookers(self, note))
+        arena.try_release((named, None), address, flags, &Listeners(self, note))
     }
 
     #[inline(never)]
     fn release_by_handle(&self, address: u64, handle: u64, flags: u8, note: impl Note) -> Option<()> {
         let (arena, named, at_hand) = self.by_hint(handle)?;
-        arena.try_release((named, at_hand), address, flags, &Onlookers(self, note))
+        arena.try_release((named, at_hand), address, flags, &Listeners(self, note))
     }
 
     /// The arena that a token, which is no handle, claims to name.

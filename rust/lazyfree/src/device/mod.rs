@@ -1,8 +1,8 @@
 //! What the pool needs from a GPU, and the two devices that provide it.
 
 mod cgroup;
-pub mod commons;
 pub mod cuda;
+pub mod device_shared;
 pub mod gate;
 pub mod host;
 pub mod host_memory;
@@ -11,8 +11,8 @@ pub mod simulated;
 use std::fmt;
 use std::sync::Arc;
 
-use commons::Commons;
 pub use cuda::devices;
+use device_shared::DeviceShared;
 use host_memory::HostMemory;
 
 pub type DriverResult<T> = Result<T, DriverError>;
@@ -152,7 +152,7 @@ pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
     fn is_simulated(&self) -> bool;
     /// The same for every `Device` that stands for this GPU.
-    fn commons(&self) -> &Commons;
+    fn device_shared(&self) -> &DeviceShared;
     /// Whether the GPU has been reset since this was opened. Its streams, events and plain allocations are
     /// gone then, and every call fails but those that give back pages, addresses and the release threshold.
     fn was_reset(&self) -> bool;

@@ -26,12 +26,12 @@ pub const LEGACY_ID: u64 = u64::MAX;
 
 /// A stream whose handle is valid for now.
 #[derive(Clone, Copy)]
-pub struct Lane {
+pub struct StreamRef {
     pub id: u64,
     pub handle: u64,
 }
 
-impl Lane {
+impl StreamRef {
     pub const LEGACY: Self = Self { id: LEGACY_ID, handle: LEGACY };
 }
 
@@ -79,12 +79,12 @@ impl Order {
     }
 
     /// The hold of the graph that a stream is being captured into, if it is.
-    pub fn graph_on(&self, lane: Lane) -> DriverResult<Option<Hold>> {
-        if lane.handle == LEGACY || !self.may_be_capturing(lane.handle) {
+    pub fn graph_on(&self, stream_ref: StreamRef) -> DriverResult<Option<Hold>> {
+        if stream_ref.handle == LEGACY || !self.may_be_capturing(stream_ref.handle) {
             return Ok(None);
         }
-        let Some(capture) = self.device.capture_of(lane.handle)? else { return Ok(None) };
-        let (hold, watched) = self.graphs.hold(&*self.device, capture, lane.id);
+        let Some(capture) = self.device.capture_of(stream_ref.handle)? else { return Ok(None) };
+        let (hold, watched) = self.graphs.hold(&*self.device, capture, stream_ref.id);
         if let Err(error) = watched {
             log::debug!("{}: a graph may keep its memory until the pool is closed: {error}", self.pool);
         }
@@ -106,40 +106,42 @@ impl Order {
     /// stream is barred while a scope is open on a blocking stream, whose capture may begin at any moment.
     pub fn if_uncaptured<T>(
         &self,
-        lane: Lane,
+        stream_ref: StreamRef,
         call: impl FnOnce() -> DriverResult<T>,
     ) -> DriverResult<Option<T>> {
-        let gate = self.device.commons().blocking_captures();
-        let guard = (lane.handle == LEGACY).then(|| gate.outside_captures());
-        if matches!(guard, Some(None)) || self.device.is_capturing(lane.handle)? {
+        let gate = self.device.device_shared().blocking_captures();
+        let guard = (stream_ref.handle == LEGACY).then(|| gate.outside_captures());
+        if matches!(guard, Some(None)) || self.device.is_capturing(stream_ref.handle)? {
             return Ok(None);
         }
         call().map(Some)
     }
 
     /// Marks the work queued on the caller's stream. An earlier fence of that stream moves up, for all who have it.
-    pub fn after(&self, lane: Lane, earlier: Option<Fence>) -> DriverResult<Fence> {
-        Ok(self.record(lane, earlier, false)?.expect("a new event is recorded"))
+    pub fn after(&self, stream_ref: StreamRef, earlier: Option<Fence>) -> DriverResult<Fence> {
+        Ok(self.record(stream_ref, earlier, false)?.expect("a new event is recorded"))
     }
 
     /// Like `after`, for a stream that another thread may begin to capture at any moment. `None` if it has.
-    pub fn after_other(&self, lane: Lane, earlier: Option<Fence>) -> DriverResult<Option<Fence>> {
-        Ok(self.if_uncaptured(lane, || self.record(lane, earlier, lane.handle != LEGACY))?.flatten())
+    pub fn after_other(&self, stream_ref: StreamRef, earlier: Option<Fence>) -> DriverResult<Option<Fence>> {
+        Ok(self
+            .if_uncaptured(stream_ref, || self.record(stream_ref, earlier, stream_ref.handle != LEGACY))?
+            .flatten())
     }
 
     fn record(
         &self,
-        lane: Lane,
+        stream_ref: StreamRef,
         earlier: Option<Fence>,
         may_begin_capture: bool,
     ) -> DriverResult<Option<Fence>> {
-        if let Some(fence) = earlier.filter(|fence| fence.stream == lane.id)
-            && fence.event.record(lane.handle, may_begin_capture)?
+        if let Some(fence) = earlier.filter(|fence| fence.stream == stream_ref.id)
+            && fence.event.record(stream_ref.handle, may_begin_capture)?
         {
             return Ok(Some(fence));
         }
-        let fence = Fence { event: Event::new(&self.events)?, stream: lane.id };
-        Ok(fence.event.record(lane.handle, may_begin_capture)?.then_some(fence))
+        let fence = Fence { event: Event::new(&self.events)?, stream: stream_ref.id };
+        Ok(fence.event.record(stream_ref.handle, may_begin_capture)?.then_some(fence))
     }
 
     /// Blocks until the fences are done. Hold no lock.
@@ -148,21 +150,21 @@ impl Order {
     }
 
     /// Makes a stream wait on the device, unless it is capturing. Returns whether it did. Hold no lock.
-    pub fn wait_on_stream(&self, fences: &Fences, lane: Lane) -> DriverResult<bool> {
-        let foreign = || fences.iter().filter(|fence| fence.stream != lane.id);
-        let wait = || foreign().try_for_each(|fence| fence.event.wait_on_stream(lane.handle));
-        Ok(foreign().next().is_none() || self.if_uncaptured(lane, wait)?.is_some())
+    pub fn wait_on_stream(&self, fences: &Fences, stream_ref: StreamRef) -> DriverResult<bool> {
+        let foreign = || fences.iter().filter(|fence| fence.stream != stream_ref.id);
+        let wait = || foreign().try_for_each(|fence| fence.event.wait_on_stream(stream_ref.handle));
+        Ok(foreign().next().is_none() || self.if_uncaptured(stream_ref, wait)?.is_some())
     }
 
     /// Makes memory with these fences safe for a stream: on the device if it can, and otherwise by
     /// blocking. Returns whether work may still be pending on the memory. Hold no lock.
-    pub fn follow(&self, fences: &Fences, lane: Lane, for_graph: bool) -> DriverResult<bool> {
+    pub fn follow(&self, fences: &Fences, stream_ref: StreamRef, for_graph: bool) -> DriverResult<bool> {
         // No stream orders the host, and a graph may be launched on any stream.
         if self.host_visible || for_graph {
             return self.wait_on_host(fences).map(|()| false);
         }
-        if !self.wait_on_stream(fences, lane)? {
-            let mut foreign = fences.iter().filter(|fence| fence.stream != lane.id);
+        if !self.wait_on_stream(fences, stream_ref)? {
+            let mut foreign = fences.iter().filter(|fence| fence.stream != stream_ref.id);
             foreign.try_for_each(|fence| fence.event.wait_on_host())?;
         }
         Ok(!fences.is_empty())

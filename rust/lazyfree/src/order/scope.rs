@@ -21,7 +21,7 @@ impl Scope {
     pub fn open(device: &Arc<dyn Device>, blocking: bool) -> Self {
         let opener = Caller::current();
         if blocking {
-            device.commons().blocking_captures().open(opener);
+            device.device_shared().blocking_captures().open(opener);
         }
         Self {
             device: Arc::clone(device),
@@ -47,7 +47,7 @@ impl Scope {
     /// A second call does nothing.
     pub fn end(&self) {
         if self.open.swap(false, Ordering::AcqRel) && self.blocking {
-            self.device.commons().blocking_captures().end(self.opener);
+            self.device.device_shared().blocking_captures().end(self.opener);
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::placement::flag;
 use crate::report::{Action, Census, Destinations, Observer};
 use crate::settings::Settings;
 use crate::stats::list_holders;
-use crate::supply::{Errand, Supply};
+use crate::supply::{SlowRequest, Supply};
 use crate::transfer::Transfers;
 use crate::{
     DriverError, Error, Failure, Holder, OutOfMemory, PoolEvent, PoolStats, Result, Shortage, Stream,
@@ -52,7 +52,7 @@ impl Pool {
 
     fn new(settings: Settings, device: Arc<dyn Device>, destinations: &Destinations) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        device.commons().clean_up();
+        device.device_shared().clean_up();
         let observer = Observer::new(&settings, &*device)?;
         let arenas = Arenas::new(settings.clone(), device);
         let mut pool = Self {
@@ -181,14 +181,14 @@ impl Pool {
         may_grow: bool,
     ) -> Result<std::result::Result<u64, Shortage>> {
         let (arenas, record) = (&self.arenas, request.record());
-        let (mut arena, lane) = arenas.for_stream(request.stream())?;
+        let (mut arena, stream_ref) = arenas.for_stream(request.stream())?;
         // Pages outlast a reset of the GPU, and plain allocations do not.
         if !self.settings.can_remap && arenas.order().device().was_reset() {
             return Err(DriverError::reset().into());
         }
         let (index, began) = (arena.arena().index(), self.observer.moment());
         let noted =
-            Noted { arena: index, address: 0, size: record.size, tag: record.tag, stream: lane.handle };
+            Noted { arena: index, address: 0, size: record.size, tag: record.tag, stream: stream_ref.handle };
         let placed = &|address| self.observer.record(Action::Allocate, Noted { address, ..noted });
         let injects =
             || self.injected_failures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
@@ -198,14 +198,14 @@ impl Pool {
         } else if injected || !self.is_servable(record.size) {
             drop(arena);
             Err(if injected { record.size } else { 0 })
-        } else if let Some(address) = self.supply.reuse(arenas, &mut arena, lane, record)? {
+        } else if let Some(address) = self.supply.reuse(arenas, &mut arena, stream_ref, record)? {
             placed(address);
             drop(arena);
             Ok(address)
         } else {
-            let pin = arena.pin(lane);
+            let pin = arena.pin(stream_ref);
             drop(arena);
-            self.supply.obtain(&Errand {
+            self.supply.obtain(&SlowRequest {
                 arenas,
                 pin: &pin,
                 record,
@@ -287,9 +287,10 @@ impl Pool {
             Err(Error::InvalidPointer { address, reason: reason.to_owned() })
         });
         let (arena, block) = found.inspect_err(|error| self.observer.note_refused_free(error))?;
-        let lane = freeing.lane().unwrap_or(arena.binding().lane());
+        let stream_ref = freeing.stream_ref().unwrap_or(arena.binding().stream_ref());
         let (index, size, tag) = (arena.arena().index(), block.record.size, block.record.tag);
-        self.observer.record(Action::Free, Noted { arena: index, address, size, tag, stream: lane.handle });
+        self.observer
+            .record(Action::Free, Noted { arena: index, address, size, tag, stream: stream_ref.handle });
         self.supply.take_back(&self.arenas, arena, &block, freeing, ahead);
         Ok(())
     }
@@ -298,7 +299,8 @@ impl Pool {
     /// waits for the work queued there by then.
     pub fn use_on(&self, address: u64, stream: Stream) -> Result<()> {
         self.arenas.release_graphs();
-        let (hold, id) = self.arenas.for_stream(stream).map(|(arena, lane)| (arena.hold(), lane.id))?;
+        let (hold, id) =
+            self.arenas.for_stream(stream).map(|(arena, stream_ref)| (arena.hold(), stream_ref.id))?;
         if address != 0 {
             let (mut arena, block) = self.supply.find_live(&self.arenas, address)?;
             arena.add_user(&block, Some(id), hold.as_ref());
@@ -486,12 +488,12 @@ impl Pool {
     }
 
     fn shut(&self) -> Vec<Holder> {
-        let (commons, mut census) = (self.arenas.order().device().commons(), Census::default());
+        let (device_shared, mut census) = (self.arenas.order().device().device_shared(), Census::default());
         let (_alone, first) = self.arenas.close(|blocks| census.add(blocks));
         self.observer.close();
-        commons.clean_up();
+        device_shared.clean_up();
         if first {
-            commons.dispose(self.settings.name.clone(), self.supply.close());
+            device_shared.dispose(self.settings.name.clone(), self.supply.close());
         }
         census.holders()
     }

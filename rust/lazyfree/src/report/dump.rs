@@ -29,7 +29,7 @@ impl Dump {
     pub fn take(arenas: &Arenas, ring: Option<&Ring>, now: u64, failed_size: Option<u64>) -> Self {
         let (reading, mut seen) = (ring.map(Ring::read), Vec::new());
         for arena in arenas.each() {
-            let stream = arena.binding().lane().handle;
+            let stream = arena.binding().stream_ref().handle;
             let blocks = arena.blocks().records().filter(|(_, record)| record.state == State::Live);
             seen.extend(blocks.map(|(address, record)| {
                 let (size, tag, action) = (record.size, record.tag, Action::Allocate);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use quanta::Clock;
 
 use super::row::{Kind, Row, thread_number};
-use crate::sync::{Latch, Mark, this_thread};
+use crate::sync::{BiasedLock, Mark, this_thread};
 
 /// How many operations are kept.
 pub const OPERATIONS: usize = if cfg!(test) { 256 } else { 32_768 };
@@ -82,7 +82,7 @@ impl Shard {
 struct Padded<T>(T);
 
 pub struct Ring {
-    shards: [Padded<Latch<Shard, { Mark::Trace as usize }>>; SHARDS],
+    shards: [Padded<BiasedLock<Shard, { Mark::Trace as usize }>>; SHARDS],
     /// The shard that has had every row since it last read the clock. Any other withdraws that before its next.
     alone: Padded<AtomicUsize>,
     clock: Clock,
@@ -98,7 +98,7 @@ pub struct Recent {
 
 impl Ring {
     pub fn new(clock: Clock) -> Self {
-        let shards = std::array::from_fn(|_| Padded(Latch::new(Shard::default())));
+        let shards = std::array::from_fn(|_| Padded(BiasedLock::new(Shard::default())));
         Self { shards, alone: Padded(AtomicUsize::new(NO_SHARD)), clock }
     }
 

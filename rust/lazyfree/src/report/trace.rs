@@ -13,7 +13,7 @@ use super::comments;
 use super::files::create_beside;
 use super::format::Formatter;
 use super::row::Row;
-use crate::sync::{Latch, Mark};
+use crate::sync::{BiasedLock, Mark};
 use crate::text::Name;
 
 /// Rows go to the writer in batches of this many. With this many batches waiting for the disk, calls wait too.
@@ -40,7 +40,7 @@ struct Queue {
     process: u32,
 }
 
-type Shared = Latch<Queue, { Mark::Trace as usize }>;
+type Shared = BiasedLock<Queue, { Mark::Trace as usize }>;
 
 /// The queues that the end of the process finishes, each with the process that it belongs to.
 static OPEN: Mutex<Vec<(u32, Weak<Shared>)>> = Mutex::new(Vec::new());
@@ -101,8 +101,11 @@ impl Trace {
         }
 
         let (writer, batches) = sync_channel(WAITING_BATCHES);
-        let queue =
-            Arc::new(Latch::new(Queue { rows: Vec::new(), writer: Some(writer), process: process::id() }));
+        let queue = Arc::new(BiasedLock::new(Queue {
+            rows: Vec::new(),
+            writer: Some(writer),
+            process: process::id(),
+        }));
         let (shared, name) = (Arc::downgrade(&queue), name.clone());
         thread::Builder::new().name("lazyfree-trace".to_owned()).spawn(move || {
             // A failed write ends the recording, never the job.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Attempt, Errand, Source};
+use super::{Attempt, SlowRequest, Source};
 use crate::Result;
 use crate::arena::QUARANTINE;
 use crate::arenas::{Arenas, Freeing};
-use crate::device::commons::Cleanup;
+use crate::device::device_shared::Cleanup;
 use crate::device::{DriverResult, LEGACY};
-use crate::order::{Fences, Lane, Order, Parked};
+use crate::order::{Fences, Order, Parked, StreamRef};
 use crate::placement::padded;
 use crate::settings::{Settings, Strategy};
 
@@ -97,7 +97,7 @@ impl Direct {
             return Ok(());
         }
         let (device, threshold) = (self.source.device(), self.settings.max_idle.unwrap_or(u64::MAX));
-        device.commons().wish_threshold(device, threshold)?;
+        device.device_shared().wish_threshold(device, threshold)?;
         self.book.lock().threshold = Some(threshold);
         // The default stream is not to be used during a capture, and the driver's pool can grow later.
         let fill = || {
@@ -108,7 +108,7 @@ impl Direct {
             Ok(())
         };
         if self.settings.initial > 0 {
-            order.if_uncaptured(Lane::LEGACY, fill)?;
+            order.if_uncaptured(StreamRef::LEGACY, fill)?;
         }
         drop(self.measure());
         Ok(())
@@ -127,20 +127,20 @@ impl Direct {
         self.book.lock().blocks.iter().map(|(&address, entry)| (address, entry.size)).collect()
     }
 
-    pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
-        let attempt = self.ask_driver(errand, false)?;
+    pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
+        let attempt = self.ask_driver(request, false)?;
         if attempt.is_ok() {
             return Ok(attempt);
         }
-        let arenas = errand.arenas;
+        let arenas = request.arenas;
         arenas.await_unknown_work(true)?;
         arenas.take_released().into_iter().for_each(|block| self.take_back(arenas, block, Freeing::Unknown));
         self.trim(arenas)?;
-        self.ask_driver(errand, true)
+        self.ask_driver(request, true)
     }
 
-    fn ask_driver(&self, errand: &Errand<'_>, is_last: bool) -> Result<Attempt> {
-        let Errand { arenas, pin, record, .. } = errand;
+    fn ask_driver(&self, request: &SlowRequest<'_>, is_last: bool) -> Result<Attempt> {
+        let SlowRequest { arenas, pin, record, .. } = request;
         let size = padded(record.size);
         let wants_pool = self.uses_driver_pool() && !pin.lock().is_captured();
         let mut book = self.book.lock();
@@ -161,8 +161,11 @@ impl Direct {
         drop(book);
         // The exact size, so that compute-sanitizer catches an overrun by a single byte.
         let driver = self.source.driver();
-        let from_pool =
-            || arenas.order().if_uncaptured(pin.lane, || driver.allocate_async(record.size, pin.lane.handle));
+        let from_pool = || {
+            arenas
+                .order()
+                .if_uncaptured(pin.stream_ref, || driver.allocate_async(record.size, pin.stream_ref.handle))
+        };
         let from_pool = wants_pool.then(from_pool).and_then(DriverResult::transpose);
         let pooled = from_pool.is_some();
         let outcome = from_pool.unwrap_or_else(|| driver.allocate(self.settings.kind, record.size));
@@ -178,7 +181,7 @@ impl Direct {
         drop(book);
         let mut arena = pin.lock();
         arena.enter(address, *record);
-        errand.admit(&mut arena, address);
+        request.admit(&mut arena, address);
         Ok(Ok(address))
     }
 
@@ -206,10 +209,14 @@ impl Direct {
 
     fn free_in_order(&self, arenas: &Arenas, block: &Parked, freeing: Freeing) -> DriverResult<bool> {
         let (order, pin) = (arenas.order(), arenas.pin_for_free(block.home, freeing));
-        let lane = pin.as_ref().map_or(Lane::LEGACY, |pin| pin.lane);
-        let free =
-            || self.hand_over(block.address, || self.source.driver().free_async(block.address, lane.handle));
-        Ok(order.wait_on_stream(&block.fences, lane)? && order.if_uncaptured(lane, free)?.is_some())
+        let stream_ref = pin.as_ref().map_or(StreamRef::LEGACY, |pin| pin.stream_ref);
+        let free = || {
+            self.hand_over(block.address, || {
+                self.source.driver().free_async(block.address, stream_ref.handle)
+            })
+        };
+        Ok(order.wait_on_stream(&block.fences, stream_ref)?
+            && order.if_uncaptured(stream_ref, free)?.is_some())
     }
 
     /// Gives a block to the driver. If that fails, the book keeps it.
@@ -287,7 +294,7 @@ impl Direct {
                     device.synchronize()?;
                     device.trim_driver_pool()?;
                 }
-                device.commons().withdraw_threshold(device, bytes)?;
+                device.device_shared().withdraw_threshold(device, bytes)?;
                 threshold = None;
             }
             Ok(())

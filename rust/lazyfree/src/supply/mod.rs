@@ -15,8 +15,8 @@ use source::Source;
 
 use crate::arena::{List, Locked, Pin};
 use crate::arenas::{Ahead, Arenas, Freeing};
-use crate::device::commons::Cleanup;
-use crate::order::{Lane, Parked};
+use crate::device::device_shared::Cleanup;
+use crate::order::{Parked, StreamRef};
 use crate::placement::{Class, Found, Record, padded};
 use crate::settings::{Settings, Strategy};
 use crate::units::{ALIGNMENT, Bytes};
@@ -26,7 +26,7 @@ use crate::{Error, PoolEvent, PoolStats, Result};
 pub type Attempt = std::result::Result<u64, u64>;
 
 /// A request that its stream's own memory could not serve.
-pub struct Errand<'a> {
+pub struct SlowRequest<'a> {
     pub arenas: &'a Arenas,
     pub pin: &'a Pin<'a>,
     pub record: Record,
@@ -37,7 +37,7 @@ pub struct Errand<'a> {
     pub placed: &'a dyn Fn(u64),
 }
 
-impl Errand<'_> {
+impl SlowRequest<'_> {
     /// Counts the block, which its arena now has.
     fn admit(&self, arena: &mut Locked<'_>, address: u64) {
         self.arenas.admit(arena, address, self.record.size);
@@ -79,26 +79,26 @@ impl Supply {
         &self,
         arenas: &Arenas,
         arena: &mut Locked<'_>,
-        lane: Lane,
+        stream_ref: StreamRef,
         record: Record,
     ) -> Result<Option<u64>> {
         let Kind::Heap(_) = &self.kind else { return Ok(None) };
-        Ok(arena.place(lane, record)?.inspect(|&address| arenas.admit(arena, address, record.size)))
+        Ok(arena.place(stream_ref, record)?.inspect(|&address| arenas.admit(arena, address, record.size)))
     }
 
     /// Places and counts a block in memory from anywhere. The caller holds no lock.
-    pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
-        let _open = errand.arenas.keep_open()?;
-        if errand.may_grow && errand.arenas.has_many_unfenced_blocks() {
-            errand.arenas.await_unknown_work(false)?;
+    pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
+        let _open = request.arenas.keep_open()?;
+        if request.may_grow && request.arenas.has_many_unfenced_blocks() {
+            request.arenas.await_unknown_work(false)?;
         }
-        self.give_home(errand.arenas, errand.arenas.take_released());
+        self.give_home(request.arenas, request.arenas.take_released());
         let attempt = match &self.kind {
-            Kind::Heap(heap) => heap.obtain(errand),
-            Kind::Direct(direct) if errand.may_grow => direct.obtain(errand),
+            Kind::Heap(heap) => heap.obtain(request),
+            Kind::Direct(direct) if request.may_grow => direct.obtain(request),
             Kind::Direct(_) => Ok(Err(0)),
         };
-        self.follow_cap(errand.arenas);
+        self.follow_cap(request.arenas);
         attempt
     }
 
@@ -213,7 +213,7 @@ impl Supply {
     /// Returns all that is idle to the driver, and gives the bytes.
     pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
         let _open = arenas.keep_open()?;
-        self.source.device().commons().clean_up();
+        self.source.device().device_shared().clean_up();
         let before = self.source.reserved();
         arenas.await_unknown_work(false)?;
         self.give_home(arenas, arenas.take_released());

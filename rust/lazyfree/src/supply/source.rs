@@ -69,7 +69,7 @@ impl Source {
         if self.kind != MemoryKind::Device {
             return Ok(false);
         }
-        let (paged, commons) = (self.device.info().virtual_memory, self.device.commons());
+        let (paged, device_shared) = (self.device.info().virtual_memory, self.device.device_shared());
         let size = (bytes + self.headroom).next_multiple_of(GRANULE);
         let trial =
             if paged { self.driver().create_page(size) } else { self.driver().allocate(self.kind, size) };
@@ -84,7 +84,7 @@ impl Source {
         };
         give_back(self.driver()).map(|()| true).inspect_err(|_| {
             let device = Arc::clone(&self.device);
-            commons.dispose(self.pool.clone(), Box::new(move || give_back(&*device)));
+            device_shared.dispose(self.pool.clone(), Box::new(move || give_back(&*device)));
         })
     }
 
@@ -92,7 +92,7 @@ impl Source {
         self.reserved_bytes.load(Relaxed)
     }
 
-    /// Needs the ledger.
+    /// Needs the shared state's lock.
     pub(super) fn set_reserved(&self, bytes: u64) {
         self.peak_reserved_bytes.fetch_max(bytes, Relaxed);
         self.reserved_bytes.store(bytes, Relaxed);

@@ -1,23 +1,24 @@
 //! Exclusion that costs its usual user no atomic step, which would be a third of a warm call.
 //!
-//! That thread *marks* its own [`Seat`](seat::Seat) with plain stores, and then checks that it is still
-//! welcome. Another thread withdraws the welcome, has the kernel put a barrier into every running thread,
-//! and then reads the mark. So either it sees the mark, or the first thread sees that it must keep out.
+//! That thread *marks* its own [`ThreadSlot`](thread_slot::ThreadSlot) with plain stores, and then checks
+//! that it is still welcome. Another thread withdraws the welcome, has the kernel put a barrier into every
+//! running thread, and then reads the mark. So either it sees the mark, or the first thread sees that it must
+//! keep out.
 
 mod barrier;
-mod latch;
+mod biased_lock;
 mod published;
-mod seat;
 mod thread_key;
+mod thread_slot;
 
 use std::thread;
 use std::time::Duration;
 
 pub(crate) use barrier::{prepare, this_thread};
-pub(crate) use latch::{Latch, LatchGuard};
+pub(crate) use biased_lock::{BiasedLock, BiasedLockGuard};
 pub use published::{Published, Reading};
-pub(crate) use seat::Mark;
 pub use thread_key::{Caller, ThreadKey};
+pub(crate) use thread_slot::Mark;
 
 /// A waiter pauses this many times, twice as long each time, and then yields as often, before it naps.
 const TRIES: u32 = 8;

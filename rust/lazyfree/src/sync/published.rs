@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use super::seat::{Mark, Seat};
+use super::thread_slot::{Mark, ThreadSlot};
 use super::{barrier, wait_until};
 
 const KIND: usize = Mark::Published as usize;
@@ -30,11 +30,11 @@ impl<T> Published<T> {
         Self { value: AtomicPtr::new(Arc::into_raw(value).cast_mut()), owns: PhantomData }
     }
 
-    /// `None` once the value is withdrawn. Also if the thread is reading already or has no seat, so the
+    /// `None` once the value is withdrawn. Also if the thread is reading already or has no slot, so the
     /// caller needs another way to the value.
     #[inline(always)]
     pub fn read(&self) -> Option<Reading<'_, T>> {
-        let mark = Some(Seat::mine()?.mark(KIND)).filter(|mark| mark.load(Relaxed) == 0)?;
+        let mark = Some(ThreadSlot::mine()?.mark(KIND)).filter(|mark| mark.load(Relaxed) == 0)?;
         mark.store(ptr::from_ref(self).addr(), Release);
         barrier::light();
         let Some(value) = NonNull::new(self.value.load(Acquire)) else {
@@ -49,8 +49,8 @@ impl<T> Published<T> {
         let value = self.value.swap(ptr::null_mut(), SeqCst);
         if !value.is_null() {
             barrier::heavy();
-            for seat in Seat::all() {
-                wait_until(|| seat.mark(KIND).load(Acquire) != ptr::from_ref(self).addr());
+            for thread_slot in ThreadSlot::all() {
+                wait_until(|| thread_slot.mark(KIND).load(Acquire) != ptr::from_ref(self).addr());
             }
             // SAFETY: it came from `into_raw`, only this call has taken it, and no reader is left.
             drop(unsafe { Arc::from_raw(value) });

@@ -8,7 +8,7 @@ use super::{out_of_memory, variants};
 use crate::device::cuda::CudaDevice;
 use crate::device::simulated::SimulatedDevice;
 use crate::device::{Device, LEGACY};
-use crate::order::{Fences, Lane, Order};
+use crate::order::{Fences, Order, StreamRef};
 use crate::units::{GIB, GRANULE, MIB};
 use crate::{Error, MemoryKind, Pool, Request, Stream};
 
@@ -62,10 +62,11 @@ fn an_impossible_allocation_is_out_of_memory(device: Arc<dyn Device>) {
 
 fn fences_finish_and_streams_have_ids(device: Arc<dyn Device>) {
     let order = Order::new(Default::default(), Arc::clone(&device), false);
-    let lane = Lane { id: device.stream_id(Stream::PER_THREAD.0).unwrap(), handle: Stream::PER_THREAD.0 };
-    let moved_up = order.after(Lane::LEGACY, order.after(Lane::LEGACY, None).ok()).unwrap();
-    for fences in [moved_up, order.after_other(lane, None).unwrap().unwrap()].map(Fences::from) {
-        assert!(order.wait_on_stream(&fences, lane).unwrap());
+    let stream_ref =
+        StreamRef { id: device.stream_id(Stream::PER_THREAD.0).unwrap(), handle: Stream::PER_THREAD.0 };
+    let moved_up = order.after(StreamRef::LEGACY, order.after(StreamRef::LEGACY, None).ok()).unwrap();
+    for fences in [moved_up, order.after_other(stream_ref, None).unwrap().unwrap()].map(Fences::from) {
+        assert!(order.wait_on_stream(&fences, stream_ref).unwrap());
         order.wait_on_host(&fences).unwrap();
         assert!(fences.are_done().unwrap());
     }

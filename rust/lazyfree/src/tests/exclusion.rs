@@ -7,28 +7,30 @@ use std::thread;
 
 use fastrand::Rng;
 
-use crate::sync::{Latch, Mark, Published};
+use crate::sync::{BiasedLock, Mark, Published};
 
-type Counter = Latch<u64, { Mark::Arena as usize }>;
+type Counter = BiasedLock<u64, { Mark::Arena as usize }>;
 
 /// Miri is thousands of times slower, and makes up for it by trying other orders of threads and of stores.
 const SCALE: u32 = if cfg!(miri) { 10 } else { 1 };
 
 fn favouring_this_thread() -> Counter {
-    let latch = Counter::new(0);
-    (0..20).for_each(|_| drop(latch.lock()));
-    latch
+    let biased_lock = Counter::new(0);
+    (0..20).for_each(|_| drop(biased_lock.lock()));
+    biased_lock
 }
 
 #[test]
 fn no_count_is_lost_while_the_favour_passes_between_threads_that_come_and_go() {
-    let latches = [Counter::new(0), Counter::new(0)];
+    let biased_locks = [Counter::new(0), Counter::new(0)];
     let count = |seed| {
         let (mut rng, mut counted) = (Rng::with_seed(seed), 0);
         for _ in 0..150 / SCALE {
-            let (latch, patient) = (&latches[rng.usize(..2)], rng.bool());
+            let (biased_lock, patient) = (&biased_locks[rng.usize(..2)], rng.bool());
             for _ in 0..rng.u32(1..200 / SCALE) {
-                let Some(mut guard) = (if patient { Some(latch.lock()) } else { latch.try_lock() }) else {
+                let Some(mut guard) =
+                    (if patient { Some(biased_lock.lock()) } else { biased_lock.try_lock() })
+                else {
                     continue;
                 };
                 let before = std::hint::black_box(*guard);
@@ -45,7 +47,7 @@ fn no_count_is_lost_while_the_favour_passes_between_threads_that_come_and_go() {
         })
     };
     let counted: u64 = (0..u64::from(20 / SCALE)).map(|number| round(3 * number)).sum();
-    assert_eq!(latches.iter().map(|latch| *latch.lock()).sum::<u64>(), counted);
+    assert_eq!(biased_locks.iter().map(|biased_lock| *biased_lock.lock()).sum::<u64>(), counted);
 }
 
 #[test]

@@ -417,7 +417,7 @@ fn a_failure_and_memory_that_the_driver_will_not_take_back_are_logged_under_the_
     rig.gpu.fail_calls(0..u64::MAX, 999);
     rig.close();
     // Another pool's turn to try.
-    rig.gpu.commons().clean_up();
+    rig.gpu.device_shared().clean_up();
     let lines = WARNINGS.0.lock().clone();
     assert_eq!((lines.len(), &lines[0]), (3, &failure), "{lines:?}");
     assert!(lines[1..].iter().all(|line| line.starts_with("could not return memory")), "{lines:?}");

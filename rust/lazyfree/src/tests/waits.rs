@@ -4,7 +4,7 @@ use std::thread;
 
 use super::{Rig, S1, S2, variants};
 use crate::device::Device;
-use crate::order::{Lane, Order};
+use crate::order::{Order, StreamRef};
 use crate::units::MIB;
 use crate::{Error, MemoryKind, Pool, Request, Stream};
 
@@ -29,7 +29,7 @@ pub fn while_blocked<T: Send>(
 }
 
 fn until_a_scope_opens(rig: &Rig) {
-    while rig.gpu.commons().blocking_captures().outside_captures().is_some() {
+    while rig.gpu.device_shared().blocking_captures().outside_captures().is_some() {
         thread::yield_now();
     }
 }
@@ -215,8 +215,8 @@ fn a_scope_opens_only_after_the_calls_that_would_break_its_capture() {
 fn an_event_is_not_recorded_again_while_a_thread_blocks_on_it() {
     let rig = Rig::new(Pool::builder());
     let order = Order::new(Default::default(), rig.gpu.clone(), false);
-    let first = order.after(Lane::LEGACY, None).unwrap();
-    let moves_up = || order.after(Lane::LEGACY, Some(first.clone())).unwrap() == first;
+    let first = order.after(StreamRef::LEGACY, None).unwrap();
+    let moves_up = || order.after(StreamRef::LEGACY, Some(first.clone())).unwrap() == first;
     let wait = || order.wait_on_host(&first.clone().into()).unwrap();
     while_blocked(&rig, "wait_on_host", wait, || assert!(!moves_up()));
     assert!(moves_up());

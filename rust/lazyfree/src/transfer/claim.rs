@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::Transfers;
 use crate::arena::{Arena, Locked, Pin};
 use crate::arenas::Open;
-use crate::order::{Fences, Hold, Lane, Next};
+use crate::order::{Fences, Hold, Next, StreamRef};
 use crate::placement::{Class, flag};
 use crate::{Error, Result, Stream};
 
@@ -33,8 +33,8 @@ impl<'a> OwnStream<'a> {
     fn of(arena: &Locked<'a>) -> Self {
         let binding = arena.binding();
         Self {
-            id: Some(binding.lane().id),
-            pin: binding.registered().map(|lane| arena.pin(lane)),
+            id: Some(binding.stream_ref().id),
+            pin: binding.registered().map(|stream_ref| arena.pin(stream_ref)),
             in_foreign_scope: binding.scope().is_some_and(|scope| !scope.was_opened_here()),
         }
     }
@@ -91,12 +91,12 @@ impl<'a> Claim<'a> {
     }
 
     /// The block's stream, if it is sure to exist.
-    pub fn lane(&self) -> Option<Lane> {
-        self.own.pin.as_ref().map(|pin| pin.lane)
+    pub fn stream_ref(&self) -> Option<StreamRef> {
+        self.own.pin.as_ref().map(|pin| pin.stream_ref)
     }
 
-    pub fn belongs_to(&self, lane: Lane) -> bool {
-        self.own.id == Some(lane.id)
+    pub fn belongs_to(&self, stream_ref: StreamRef) -> bool {
+        self.own.id == Some(stream_ref.id)
     }
 
     /// Whether another thread may begin to capture the block's stream at any moment.
@@ -105,10 +105,10 @@ impl<'a> Claim<'a> {
     }
 
     /// Makes the block's reuse wait for a stream, and for the graph that is captured there.
-    pub fn declare(&self, lane: Lane, graph: Option<&Hold>) {
+    pub fn declare(&self, stream_ref: StreamRef, graph: Option<&Hold>) {
         let mut arena = self.home.lock();
         if let Some(block) = arena.find_live(self.address, self.class) {
-            arena.add_user(&block, Some(lane.id), graph);
+            arena.add_user(&block, Some(stream_ref.id), graph);
         }
     }
 
@@ -128,8 +128,8 @@ impl<'a> Claim<'a> {
         });
         let behind = |mut fences: Fences, id| {
             let stream = OwnStream::of(&arenas.for_id(id)?);
-            let lane = stream.pin.as_ref().filter(|_| !stream.in_foreign_scope)?.lane;
-            fences.add(&order.after_other(lane, None).ok()??);
+            let stream_ref = stream.pin.as_ref().filter(|_| !stream.in_foreign_scope)?.stream_ref;
+            fences.add(&order.after_other(stream_ref, None).ok()??);
             Some(fences)
         };
         let streams = declared

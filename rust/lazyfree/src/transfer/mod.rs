@@ -18,7 +18,7 @@ pub use tickets::{Ticket, Tickets};
 use crate::arenas::Arenas;
 pub use crate::device::host_memory::HostMemory;
 use crate::device::{Device, DriverResult, LEGACY};
-use crate::order::{Lane, Next};
+use crate::order::{Next, StreamRef};
 use crate::placement::Class;
 use crate::supply::Supply;
 use crate::{Error, MemoryKind, Result, Stream};
@@ -80,22 +80,22 @@ impl<'a> Transfers<'a> {
     /// Fills a block that nobody has been given yet, on the stream that asked for it.
     pub(crate) fn poison(&self, address: u64, size: u64, stream: Stream, host_visible: bool) -> Result<()> {
         let (_open, order) = (self.arenas.keep_open()?, self.arenas.order());
-        let (arena, lane) = self.arenas.for_stream(stream)?;
+        let (arena, stream_ref) = self.arenas.for_stream(stream)?;
         let (in_foreign_scope, pin) =
-            (arena.binding().scope().is_some_and(|it| !it.was_opened_here()), arena.pin(lane));
+            (arena.binding().scope().is_some_and(|it| !it.was_opened_here()), arena.pin(stream_ref));
         drop(arena);
         let fill = || {
-            self.device().fill(address, size, POISON, lane.handle)?;
-            host_visible.then(|| order.after(lane, None)).transpose()
+            self.device().fill(address, size, POISON, stream_ref.handle)?;
+            host_visible.then(|| order.after(stream_ref, None)).transpose()
         };
         // A captured fill would run again at each launch, over what the caller has put there since.
-        let outcome = if in_foreign_scope { Ok(None) } else { order.if_uncaptured(lane, fill) };
+        let outcome = if in_foreign_scope { Ok(None) } else { order.if_uncaptured(stream_ref, fill) };
         let outcome = match outcome {
             Ok(Some(Some(fence))) => order.wait_on_host(&fence.into()).map(|()| false),
             other => other.map(|filled| filled.is_some()),
         };
         match outcome {
-            Ok(true) => pin.lock().note_own_work(address, Class::of(size), Some(lane)),
+            Ok(true) => pin.lock().note_own_work(address, Class::of(size), Some(stream_ref)),
             Ok(false) => {}
             Err(_) => pin.lock().note_unknown_work(address, Class::of(size)),
         }
@@ -135,13 +135,13 @@ impl<'a> Transfers<'a> {
             return Err(would_break_capture());
         }
         let call = |stream| call(claim.start(), stream);
-        let outcome = match claim.lane() {
-            Some(lane) => self.on_stream(work, lane, call),
+        let outcome = match claim.stream_ref() {
+            Some(stream_ref) => self.on_stream(work, stream_ref, call),
             None => self.on_device(call),
         };
         if matches!(outcome, Err(Error::Driver(_))) {
             claim.note_unknown_work();
-        } else if work == Work::Fill && claim.lane().is_some() {
+        } else if work == Work::Fill && claim.stream_ref().is_some() {
             claim.note_own_work();
         } else {
             claim.end_with(Next::Nothing);
@@ -149,26 +149,31 @@ impl<'a> Transfers<'a> {
         outcome
     }
 
-    fn on_stream<T>(&self, work: Work, lane: Lane, call: impl FnOnce(u64) -> DriverResult<T>) -> Result<T> {
-        let gate = self.device().commons().blocking_captures();
-        let guard = (lane.handle == LEGACY).then(|| gate.outside_captures_of_others());
+    fn on_stream<T>(
+        &self,
+        work: Work,
+        stream_ref: StreamRef,
+        call: impl FnOnce(u64) -> DriverResult<T>,
+    ) -> Result<T> {
+        let gate = self.device().device_shared().blocking_captures();
+        let guard = (stream_ref.handle == LEGACY).then(|| gate.outside_captures_of_others());
         // Another stream can capture a fill, but the default one can only break a capture.
-        let can_break = work == Work::Copy || lane.handle == LEGACY;
-        if matches!(guard, Some(None)) || (can_break && self.device().is_capturing(lane.handle)?) {
+        let can_break = work == Work::Copy || stream_ref.handle == LEGACY;
+        if matches!(guard, Some(None)) || (can_break && self.device().is_capturing(stream_ref.handle)?) {
             return Err(would_break_capture());
         }
-        Ok(call(lane.handle)?)
+        Ok(call(stream_ref.handle)?)
     }
 
     /// An unregistered stream may be gone, so the whole device stands in for it.
     fn on_device(&self, call: impl FnOnce(u64) -> DriverResult<()>) -> Result<()> {
         self.device().synchronize()?;
-        self.on_stream(Work::Copy, Lane::LEGACY, |stream| {
+        self.on_stream(Work::Copy, StreamRef::LEGACY, |stream| {
             call(stream).and_then(|()| self.device().synchronize_stream(stream))
         })
     }
 
     fn shares_gpu_with(&self, other: &Transfers<'_>) -> bool {
-        std::ptr::eq(self.device().commons(), other.device().commons())
+        std::ptr::eq(self.device().device_shared(), other.device().device_shared())
     }
 }

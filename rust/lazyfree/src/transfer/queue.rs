@@ -4,7 +4,7 @@ use super::{Claim, Place, Ticket, Tickets, Transfers, Work, overlapping, would_b
 use crate::arena::Pin;
 use crate::arenas::Open;
 use crate::device::DriverResult;
-use crate::order::{Fences, Hold, Lane, Next};
+use crate::order::{Fences, Hold, Next, StreamRef};
 use crate::units::GRANULE;
 use crate::{Error, Result, Stream};
 
@@ -26,15 +26,15 @@ impl<'a> Visit<'a> {
     pub fn new(pool: Transfers<'a>, stream: Stream) -> Result<Self> {
         let open = pool.arenas.keep_open()?;
         pool.arenas.release_graphs();
-        let (arena, lane) = pool.arenas.for_stream(stream)?;
+        let (arena, stream_ref) = pool.arenas.for_stream(stream)?;
         if arena.binding().scope().is_some_and(|scope| !scope.was_opened_here()) {
             return Err(would_break_capture());
         }
-        Ok(Self { pin: arena.pin(lane), graph: arena.hold(), _open: open })
+        Ok(Self { pin: arena.pin(stream_ref), graph: arena.hold(), _open: open })
     }
 
-    pub fn lane(&self) -> Lane {
-        self.pin.lane
+    pub fn stream_ref(&self) -> StreamRef {
+        self.pin.stream_ref
     }
 }
 
@@ -62,21 +62,22 @@ impl<'a> Transfers<'a> {
         if from.as_ref().is_some_and(|from| overlap(&to, from, size)) {
             return Err(overlapping());
         }
-        let (lane, claims) = (visit.lane(), || std::iter::once(&to).chain(&from));
-        let is_captured = self.device().is_capturing(lane.handle)?;
+        let (stream_ref, claims) = (visit.stream_ref(), || std::iter::once(&to).chain(&from));
+        let is_captured = self.device().is_capturing(stream_ref.handle)?;
         if is_captured && visit.graph.is_none() {
             return Err(would_break_capture());
         }
-        let _visits = claims().map(|claim| prepare(claim, lane, is_captured)).collect::<Result<Vec<_>>>()?;
+        let _visits =
+            claims().map(|claim| prepare(claim, stream_ref, is_captured)).collect::<Result<Vec<_>>>()?;
 
         let pool = target.pool;
-        let outcome = pool.on_stream(Work::Fill, lane, |handle| {
+        let outcome = pool.on_stream(Work::Fill, stream_ref, |handle| {
             match (source, &from) {
                 (Source::Byte(byte), _) => pool.device().fill(to.start(), size, byte, handle)?,
                 (_, Some(from)) => copy(&to, from, size, handle)?,
                 (_, None) => unreachable!("both ranges have the same size"),
             }
-            (!is_captured).then(|| pool.arenas.order().after(lane, None)).transpose()
+            (!is_captured).then(|| pool.arenas.order().after(stream_ref, None)).transpose()
         });
         match &outcome {
             Err(Error::Driver(_)) => claims().for_each(Claim::note_unknown_work),
@@ -95,10 +96,10 @@ impl<'a> Transfers<'a> {
         };
         let Some(visit) = visit else { return Ok(self.arenas.order().wait_on_host(&work_so_far()?)?) };
         // A graph cannot wait for work outside it.
-        let is_captured = visit.graph.is_some() && self.device().is_capturing(visit.lane().handle)?;
+        let is_captured = visit.graph.is_some() && self.device().is_capturing(visit.stream_ref().handle)?;
         let work = (!is_captured).then(work_so_far).transpose()?;
-        claim.declare(visit.lane(), visit.graph.as_ref());
-        work.map_or(Ok(()), |work| self.put_behind(visit.lane(), &work))
+        claim.declare(visit.stream_ref(), visit.graph.as_ref());
+        work.map_or(Ok(()), |work| self.put_behind(visit.stream_ref(), &work))
     }
 
     /// Every simulated pool has a device of its own, and all of them count as one GPU.
@@ -110,9 +111,9 @@ impl<'a> Transfers<'a> {
     }
 
     /// Puts a stream behind a fence: on the device if it can, and otherwise by blocking.
-    pub(super) fn put_behind(&self, lane: Lane, fences: &Fences) -> Result<()> {
+    pub(super) fn put_behind(&self, stream_ref: StreamRef, fences: &Fences) -> Result<()> {
         let order = self.arenas.order();
-        if order.wait_on_stream(fences, lane)? { Ok(()) } else { Ok(order.wait_on_host(fences)?) }
+        if order.wait_on_stream(fences, stream_ref)? { Ok(()) } else { Ok(order.wait_on_host(fences)?) }
     }
 }
 
@@ -121,21 +122,22 @@ fn overlap(to: &Claim<'_>, from: &Claim<'_>, size: u64) -> bool {
 }
 
 /// Makes it safe to queue work on a block, and to free the block right after.
-fn prepare<'a>(claim: &Claim<'a>, lane: Lane, is_captured: bool) -> Result<Visit<'a>> {
+fn prepare<'a>(claim: &Claim<'a>, stream_ref: StreamRef, is_captured: bool) -> Result<Visit<'a>> {
     let pool = claim.pool();
-    let visit = Visit::new(pool, Stream(lane.handle))?;
+    let visit = Visit::new(pool, Stream(stream_ref.handle))?;
     // A graph cannot wait for work outside it, and is launched by someone who knows what it needs.
-    if !is_captured && !claim.belongs_to(lane) {
+    if !is_captured && !claim.belongs_to(stream_ref) {
         let order = pool.arenas.order();
-        match claim.lane() {
+        match claim.stream_ref() {
             _ if claim.is_in_foreign_scope() => return Err(would_break_capture()),
-            Some(own) => {
-                pool.put_behind(lane, &order.after_other(own, None)?.ok_or_else(would_break_capture)?.into())?
-            }
+            Some(own) => pool.put_behind(
+                stream_ref,
+                &order.after_other(own, None)?.ok_or_else(would_break_capture)?.into(),
+            )?,
             None => pool.device().synchronize()?,
         }
     }
-    claim.declare(lane, visit.graph.as_ref());
+    claim.declare(stream_ref, visit.graph.as_ref());
     Ok(visit)
 }
 

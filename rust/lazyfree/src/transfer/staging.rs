@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::HostMemory;
 use crate::MemoryKind;
 use crate::device::Device;
-use crate::device::commons::Cleanup;
+use crate::device::device_shared::Cleanup;
 use crate::order::Order;
 use crate::text::Name;
 use crate::units::MIB;
@@ -58,7 +58,7 @@ impl Drop for Stage {
                 device.synchronize()?;
                 device.free(MemoryKind::PinnedHost, address)
             });
-            self.device.commons().dispose(self.pool.clone(), cleanup);
+            self.device.device_shared().dispose(self.pool.clone(), cleanup);
         }
     }
 }

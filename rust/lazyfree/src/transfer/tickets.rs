@@ -77,7 +77,9 @@ impl Tickets {
     ) -> Result<()> {
         let visit = Visit::new(owner, stream)?;
         match self.fence(number) {
-            Some(fence) if owner.shares_gpu_with(&pool) => owner.put_behind(visit.lane(), &fence.into()),
+            Some(fence) if owner.shares_gpu_with(&pool) => {
+                owner.put_behind(visit.stream_ref(), &fence.into())
+            }
             _ => self.wait(pool, number),
         }
     }

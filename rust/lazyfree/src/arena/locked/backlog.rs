@@ -4,7 +4,7 @@ use super::Locked;
 use crate::arena::List;
 use crate::arena::parking::{Batch, Weight};
 use crate::device::DriverResult;
-use crate::order::{Fence, Fences, Hold, Lane, Parked};
+use crate::order::{Fence, Fences, Hold, Parked, StreamRef};
 use crate::placement::{self, Blocks, Class, Found};
 use crate::settings::Strategy;
 
@@ -27,7 +27,7 @@ impl Locked<'_> {
         Weight::of(size, self.blocks().heap(Class::of(size)).capacity())
     }
 
-    pub(super) fn defers(&self, at_hand: Option<Lane>) -> bool {
+    pub(super) fn defers(&self, at_hand: Option<StreamRef>) -> bool {
         let settings = &self.context().settings;
         settings.strategy == Strategy::Pool
             && !settings.delay_reuse
@@ -37,7 +37,7 @@ impl Locked<'_> {
     pub(super) fn defer(&mut self, block: &Found) {
         self.state.blocks.record_mut(block).state = placement::State::Parked;
         let capacity = self.blocks().heap(Class::of(block.record.size)).capacity();
-        if self.state.tenancy.deferred.add(block.address, block.record.size, capacity)
+        if self.state.cold.deferred.add(block.address, block.record.size, capacity)
             && self.binding().registered().is_some()
         {
             self.look_if_possible();
@@ -53,26 +53,26 @@ impl Locked<'_> {
 
     pub fn park(&mut self, block: Parked) {
         let (weight, delay_reuse) = (self.weight(block.size), self.context().settings.delay_reuse);
-        if self.state.tenancy.parking.add(block, weight, delay_reuse) {
+        if self.state.cold.parking.add(block, weight, delay_reuse) {
             self.look_if_possible();
         }
         self.note_idle(List::Parked);
     }
 
     pub fn has_parked(&self) -> bool {
-        !self.state.tenancy.parking.is_empty() || self.has_waiting()
+        !self.state.cold.parking.is_empty() || self.has_waiting()
     }
 
     /// Whether any parked block is out of quarantine.
     pub fn has_waiting(&self) -> bool {
-        self.state.tenancy.parking.any_waiting() || !self.state.tenancy.deferred.blocks().is_empty()
+        self.state.cold.parking.any_waiting() || !self.state.cold.deferred.blocks().is_empty()
     }
 
     /// Takes back some parked blocks whose work has finished, and returns their number.
     pub(super) fn look(&mut self) -> DriverResult<usize> {
         self.fence_deferred();
         let mut finished = Vec::new();
-        let outcome = self.state.tenancy.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
+        let outcome = self.state.cold.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
         self.unpark(&finished);
         outcome.map(|()| finished.len())
     }
@@ -105,11 +105,11 @@ impl Locked<'_> {
                 continue;
             }
             let oldest = (reach != Reach::Finished)
-                .then(|| self.state.tenancy.parking.take_oldest(reach == Reach::All))
+                .then(|| self.state.cold.parking.take_oldest(reach == Reach::All))
                 .flatten();
             let Some(Batch { fences, blocks }) = oldest else { return Ok(()) };
             if !fences.is_empty() {
-                self.state.tenancy.binding.owe(&fences);
+                self.state.cold.binding.owe(&fences);
             }
             self.unpark(&blocks);
             number += blocks.len();
@@ -119,9 +119,9 @@ impl Locked<'_> {
 
     /// Parks the deferred blocks of a registered stream behind an event. If the stream takes none now, they stay.
     pub(super) fn fence_deferred(&mut self) {
-        if let Some(lane) = self.binding().registered()
-            && !self.state.tenancy.deferred.blocks().is_empty()
-            && let Ok(Some(fence)) = self.order().after_other(lane, None)
+        if let Some(stream_ref) = self.binding().registered()
+            && !self.state.cold.deferred.blocks().is_empty()
+            && let Ok(Some(fence)) = self.order().after_other(stream_ref, None)
         {
             self.release_deferred(fence);
         }
@@ -129,19 +129,19 @@ impl Locked<'_> {
 
     /// Follows an event behind the deferred blocks' work. An unregistered stream has it as its own fence.
     pub(super) fn release_deferred(&mut self, fence: Fence) {
-        let blocks = self.state.tenancy.deferred.take();
+        let blocks = self.state.cold.deferred.take();
         if self.binding().registered().is_some() || self.context().settings.host_visible() {
-            self.state.tenancy.parking.add_batch(Batch { fences: fence.into(), blocks });
+            self.state.cold.parking.add_batch(Batch { fences: fence.into(), blocks });
         } else {
             self.unpark(&blocks);
-            if self.arena.gauge.live_bytes() == 0 {
+            if self.arena.counters.live_bytes() == 0 {
                 self.state.blocks.start_afresh();
             }
         }
     }
 
     pub(super) fn hold_deferred(&mut self, holds: &[Hold]) {
-        for (address, size) in self.state.tenancy.deferred.take() {
+        for (address, size) in self.state.cold.deferred.take() {
             let block = Parked { home: self.arena.index, address, size, fences: Fences::default() };
             self.order().held().add(block, holds.to_vec());
         }

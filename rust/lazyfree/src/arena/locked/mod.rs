@@ -9,18 +9,18 @@ use std::sync::Arc;
 pub use backlog::{RECLAIMED_AT_ONCE, Reach};
 
 use super::parking::Weight;
-use super::{Arena, Binding, Context, Gates, LATCH, List, Pin, State, Users};
+use super::{Arena, Binding, Context, Gates, LOCK_MARK, List, Pin, State, Users};
 use crate::device::{DriverResult, LEGACY};
-use crate::order::{Fence, Fences, Hold, Lane, Next, Order, Scope};
+use crate::order::{Fence, Fences, Hold, Next, Order, Scope, StreamRef};
 use crate::placement::{self, Blocks, Class, Found, NodeId, Record, flag};
 use crate::settings::Strategy;
-use crate::sync::LatchGuard;
+use crate::sync::BiasedLockGuard;
 use crate::{Error, Result};
 
 /// Mapped memory that no heap has.
-#[must_use = "it ends in an arena or in the stock"]
+#[must_use = "it ends in an arena or in the shared free list"]
 #[derive(Default)]
-pub struct Parcel {
+pub struct FreeRanges {
     pub ranges: Vec<Range<u64>>,
     pub fences: Fences,
 }
@@ -34,7 +34,7 @@ pub struct Departure {
 
 pub struct Locked<'a> {
     arena: &'a Arena,
-    state: LatchGuard<'a, State, LATCH>,
+    state: BiasedLockGuard<'a, State, LOCK_MARK>,
 }
 
 impl Drop for Locked<'_> {
@@ -44,14 +44,14 @@ impl Drop for Locked<'_> {
 }
 
 impl<'a> Locked<'a> {
-    pub(super) fn new(arena: &'a Arena, mut state: LatchGuard<'a, State, LATCH>) -> Self {
-        state.tenancy.binding.drop_ended_scope();
+    pub(super) fn new(arena: &'a Arena, mut state: BiasedLockGuard<'a, State, LOCK_MARK>) -> Self {
+        state.cold.binding.drop_ended_scope();
         Self { arena, state }
     }
 
     fn refresh(&mut self) {
-        self.state.gates = Gates::of(&self.context().settings, &self.state.tenancy, self.state.enlisted);
-        self.state.registered = self.binding().registered().map_or(LEGACY, |lane| lane.handle);
+        self.state.gates = Gates::of(&self.context().settings, &self.state.cold, self.state.enlisted);
+        self.state.registered = self.binding().registered().map_or(LEGACY, |stream_ref| stream_ref.handle);
     }
 
     fn context(&self) -> &'a Context {
@@ -67,7 +67,7 @@ impl<'a> Locked<'a> {
     }
 
     pub fn binding(&self) -> &Binding {
-        &self.state.tenancy.binding
+        &self.state.cold.binding
     }
 
     pub fn blocks(&self) -> &Blocks {
@@ -81,7 +81,7 @@ impl<'a> Locked<'a> {
     pub fn enlist(&mut self, list: List) {
         if self.state.enlisted & list.bit() == 0 {
             self.state.enlisted |= list.bit();
-            self.context().roster.push(list, self.arena.index);
+            self.context().idle_arenas.push(list, self.arena.index);
         }
     }
 
@@ -107,26 +107,26 @@ impl<'a> Locked<'a> {
     // The stream.
 
     /// Gives the arena to a stream. What the last one had queued is `owed`, and its blocks become orphans.
-    pub fn bind(&mut self, lane: Lane, owed: Fences) {
+    pub fn bind(&mut self, stream_ref: StreamRef, owed: Fences) {
         self.stop_asking();
         self.state.blocks.flag_all(flag::ORPHANED);
-        let tenancy = &mut self.state.tenancy;
-        (tenancy.binding, tenancy.holds) = (Binding::to(lane, owed), Default::default());
-        (tenancy.robbed, tenancy.departing) = (false, false);
+        let cold = &mut self.state.cold;
+        (cold.binding, cold.holds) = (Binding::to(stream_ref, owed), Default::default());
+        (cold.robbed, cold.departing) = (false, false);
     }
 
     pub fn register(&mut self, handle: u64, token: u64) {
-        self.state.tenancy.binding.register(handle, token);
+        self.state.cold.binding.register(handle, token);
     }
 
     /// Returns once no call in flight has the stream's handle.
     pub fn unregister(&mut self) {
-        let (order, id) = (self.order(), self.binding().lane().id);
+        let (order, id) = (self.order(), self.binding().stream_ref().id);
         self.catch_up();
         self.fence_deferred();
-        self.state.tenancy.binding.unregister(order);
+        self.state.cold.binding.unregister(order);
         self.await_pins();
-        if self.binding().lane().id == id && self.binding().registered().is_none() {
+        if self.binding().stream_ref().id == id && self.binding().registered().is_none() {
             self.depart();
         }
     }
@@ -134,17 +134,17 @@ impl<'a> Locked<'a> {
     /// Returns once no call is in flight that does not know of the scope.
     pub fn attach(&mut self, scope: &Arc<Scope>) {
         self.fence_deferred();
-        self.state.tenancy.binding.attach(scope);
+        self.state.cold.binding.attach(scope);
         self.await_pins();
     }
 
     fn await_pins(&mut self) {
         self.refresh();
-        LatchGuard::unlocked(&mut self.state, || self.arena.pins.await_none());
+        BiasedLockGuard::unlocked(&mut self.state, || self.arena.pins.await_none());
     }
 
-    pub fn pin(&self, lane: Lane) -> Pin<'a> {
-        Pin::new(self.arena, lane)
+    pub fn pin(&self, stream_ref: StreamRef) -> Pin<'a> {
+        Pin::new(self.arena, stream_ref)
     }
 
     /// Whether nothing but a raw handle ties the arena to its stream.
@@ -153,47 +153,47 @@ impl<'a> Locked<'a> {
     }
 
     pub fn note_call(&mut self) {
-        (self.state.tenancy.seen, self.state.tenancy.departing) = (true, false);
+        (self.state.cold.seen, self.state.cold.departing) = (true, false);
     }
 
     /// Whether the stream has called since the last time this was asked.
     pub fn take_seen(&mut self) -> bool {
-        std::mem::take(&mut self.state.tenancy.seen)
+        std::mem::take(&mut self.state.cold.seen)
     }
 
     /// Takes the stream to be gone, so that the arena goes with its last block.
     pub fn depart(&mut self) {
-        self.state.tenancy.departing = true;
+        self.state.cold.departing = true;
         self.note_if_departed();
     }
 
     pub fn is_departed(&self) -> bool {
-        self.state.tenancy.departing && self.arena.gauge.live_bytes() == 0
+        self.state.cold.departing && self.arena.counters.live_bytes() == 0
     }
 
     /// Empties a departed arena, unless a graph, a call in flight or a long backlog still needs it.
-    pub fn vacate(&mut self) -> Option<Parcel> {
+    pub fn vacate(&mut self) -> Option<FreeRanges> {
         if !(self.is_departed() && self.is_unclaimed()) {
             return None;
         }
         self.stop_asking();
         let in_use = self.blocks().in_use();
-        if in_use > RECLAIMED_AT_ONCE || in_use != self.state.tenancy.parking.len() {
+        if in_use > RECLAIMED_AT_ONCE || in_use != self.state.cold.parking.len() {
             return None;
         }
         self.reclaim(Reach::All, |_, _, _| false).ok()?;
         let ranges: Vec<_> =
             Class::BOTH.iter().flat_map(|&class| self.blocks().heap(class).spans()).collect();
         let fences = if ranges.is_empty() { Fences::default() } else { self.fences_for_others().ok()?? };
-        (self.state.blocks, *self.state.tenancy) = Default::default();
-        Some(Parcel { ranges, fences })
+        (self.state.blocks, *self.state.cold) = Default::default();
+        Some(FreeRanges { ranges, fences })
     }
 
     /// Ends all service, and returns the blocks that the arena had.
     pub fn close(&mut self) -> Blocks {
         let order = self.order();
-        self.state.tenancy.holds.pass_on(order, || Next::Nothing);
-        (*self.state.tenancy, self.state.closed) = (Default::default(), true);
+        self.state.cold.holds.pass_on(order, || Next::Nothing);
+        (*self.state.cold, self.state.closed) = (Default::default(), true);
         std::mem::take(&mut self.state.blocks)
     }
 
@@ -201,46 +201,47 @@ impl<'a> Locked<'a> {
 
     pub fn fences_for_others(&mut self) -> DriverResult<Option<Fences>> {
         let order = self.order();
-        self.state.tenancy.binding.fences_for_others(order)
+        self.state.cold.binding.fences_for_others(order)
     }
 
-    pub fn fence_for_block(&mut self, named: Option<Lane>) -> Option<Fence> {
+    pub fn fence_for_block(&mut self, named: Option<StreamRef>) -> Option<Fence> {
         let order = self.order();
-        self.state.tenancy.binding.fence_for_block(order, named)
+        self.state.cold.binding.fence_for_block(order, named)
     }
 
     pub fn count_sharer(&mut self, weight: Weight) {
-        self.state.tenancy.binding.count_sharer(weight);
+        self.state.cold.binding.count_sharer(weight);
     }
 
     /// Brings the fence up to date, with the handle that the call brought.
-    pub fn refresh_fence(&mut self, lane: Lane) -> DriverResult<()> {
+    pub fn refresh_fence(&mut self, stream_ref: StreamRef) -> DriverResult<()> {
         self.fence_deferred();
         let order = self.order();
-        self.state.tenancy.binding.refresh_fence(order, lane)
+        self.state.cold.binding.refresh_fence(order, stream_ref)
     }
 
     /// Notes that free memory may have seen the stream's newest work, or is safe only because the stream waits.
-    pub fn touch(&mut self, at_hand: Option<Lane>) {
+    pub fn touch(&mut self, at_hand: Option<StreamRef>) {
         let order = self.order();
-        self.state.tenancy.binding.touch(order, at_hand);
+        self.state.cold.binding.touch(order, at_hand);
     }
 
     /// Makes the stream, or the host, wait for what is owed. The lock is let go meanwhile.
-    fn settle(&mut self, lane: Lane) -> Result<()> {
+    fn settle(&mut self, stream_ref: StreamRef) -> Result<()> {
         while !self.binding().owed().is_empty() {
             let (order, owed) = (self.order(), self.binding().owed().clone());
             let (for_graph, debts) = (self.is_captured(), self.binding().debts());
             self.refresh();
-            let _pin = self.pin(lane);
-            let pending = LatchGuard::unlocked(&mut self.state, || order.follow(&owed, lane, for_graph));
+            let _pin = self.pin(stream_ref);
+            let pending =
+                BiasedLockGuard::unlocked(&mut self.state, || order.follow(&owed, stream_ref, for_graph));
             if self.state.closed {
                 return Err(Error::Closed);
             }
             if pending? {
-                self.touch(Some(lane));
+                self.touch(Some(stream_ref));
             }
-            self.state.tenancy.binding.clear_owed(debts);
+            self.state.cold.binding.clear_owed(debts);
         }
         Ok(())
     }
@@ -248,8 +249,8 @@ impl<'a> Locked<'a> {
     // Blocks.
 
     /// Places a block in the arena's own memory, parked blocks whose work has finished included.
-    pub fn place(&mut self, lane: Lane, record: Record) -> Result<Option<u64>> {
-        self.settle(lane)?;
+    pub fn place(&mut self, stream_ref: StreamRef, record: Record) -> Result<Option<u64>> {
+        self.settle(stream_ref)?;
         let placed = self.state.blocks.place(record);
         if placed.is_some() || !self.has_waiting() {
             return Ok(placed);
@@ -259,8 +260,8 @@ impl<'a> Locked<'a> {
     }
 
     /// Like `place`, but leaves no stone unturned.
-    pub fn place_anywhere(&mut self, lane: Lane, record: Record) -> Result<Option<u64>> {
-        self.settle(lane)?;
+    pub fn place_anywhere(&mut self, stream_ref: StreamRef, record: Record) -> Result<Option<u64>> {
+        self.settle(stream_ref)?;
         Ok(self.state.blocks.place_anywhere(record))
     }
 
@@ -273,16 +274,16 @@ impl<'a> Locked<'a> {
         self.state.blocks.enter(address, record);
     }
 
-    /// Counts a block that a slow path has placed. The gauge must not be due.
+    /// Counts a block that a slow path has placed. The counters must not be due.
     pub fn admit(&mut self, address: u64, size: u64) {
-        self.arena.gauge.count_allocation(size);
+        self.arena.counters.count_allocation(size);
         if let Some(hold) = self.hold()
             && let Some(block) = self.find_live(address, Class::of(size))
         {
             self.add_user(&block, None, Some(&hold));
             // A capture has waited for the work on the free memory, unless no event marked that.
             if !self.binding().is_stale() && self.binding().scope().is_none() {
-                self.state.tenancy.users.entry(address).or_default().origin = Some(hold);
+                self.state.cold.users.entry(address).or_default().origin = Some(hold);
             }
         }
     }
@@ -293,34 +294,34 @@ impl<'a> Locked<'a> {
 
     pub fn add_user(&mut self, block: &Found, stream_id: Option<u64>, hold: Option<&Hold>) {
         self.state.blocks.record_mut(block).flags |= flag::SHARED;
-        let users = self.state.tenancy.users.entry(block.address).or_default();
+        let users = self.state.cold.users.entry(block.address).or_default();
         stream_id.into_iter().for_each(|id| users.add_stream(id));
         users.origin.take_if(|origin| stream_id.is_some() && hold != Some(origin));
         users.add_hold(hold);
     }
 
     pub fn users(&self, address: u64) -> Option<&Users> {
-        self.state.tenancy.users.get(&address)
+        self.state.cold.users.get(&address)
     }
 
     /// Takes a hold off a block, if the block is still live.
     pub fn remove_hold(&mut self, address: u64, class: Class, hold: &Hold) {
         let Some(block) = self.find_live(address, class) else { return };
-        let Some(users) = self.state.tenancy.users.get_mut(&address) else { return };
+        let Some(users) = self.state.cold.users.get_mut(&address) else { return };
         users.holds.retain(|other| other != hold);
         if users.is_empty() {
-            self.state.tenancy.users.remove(&address);
+            self.state.cold.users.remove(&address);
             self.state.blocks.record_mut(&block).flags &= !flag::SHARED;
         }
     }
 
     /// Notes work that the pool itself has queued on a live block, on the arena's stream, so that reuse
     /// follows it whichever stream frees the block.
-    pub fn note_own_work(&mut self, address: u64, class: Class, at_hand: Option<Lane>) {
+    pub fn note_own_work(&mut self, address: u64, class: Class, at_hand: Option<StreamRef>) {
         if self.context().settings.reuses_in_stream_order() {
             self.touch(at_hand);
         } else if let Some(block) = self.find_live(address, class) {
-            self.add_user(&block, Some(self.binding().lane().id), None);
+            self.add_user(&block, Some(self.binding().stream_ref().id), None);
         }
     }
 
@@ -328,23 +329,23 @@ impl<'a> Locked<'a> {
     pub fn note_unknown_work(&mut self, address: u64, class: Class) {
         if let Some(block) = self.find_live(address, class) {
             self.add_user(&block, None, None);
-            self.state.tenancy.users.entry(address).or_default().unknown_work = true;
+            self.state.cold.users.entry(address).or_default().unknown_work = true;
         }
     }
 
     /// Takes back a live block, for reuse at once if only the arena's stream has used it. `freeing` is the
-    /// id of the stream that frees, if that is known. The gauge must not be due.
+    /// id of the stream that frees, if that is known. The counters must not be due.
     pub fn take_back(
         &mut self,
         block: &Found,
         freeing: Option<u64>,
-        at_hand: Option<Lane>,
+        at_hand: Option<StreamRef>,
     ) -> Option<Departure> {
-        let (settings, own) = (&self.context().settings, self.binding().lane().id);
-        let still_live = self.arena.gauge.count_free(block.record.size);
+        let (settings, own) = (&self.context().settings, self.binding().stream_ref().id);
+        let still_live = self.arena.counters.count_free(block.record.size);
         let shared = block.record.flags & flag::SHARED != 0;
         let mut users =
-            shared.then(|| self.state.tenancy.users.remove(&block.address)).flatten().unwrap_or_default();
+            shared.then(|| self.state.cold.users.remove(&block.address)).flatten().unwrap_or_default();
         users.add_hold(self.binding().scope().map(|scope| scope.hold()));
         users.drop_ended_holds();
         let is_own = freeing == Some(own) && users.holds.is_empty() && !self.is_captured();
@@ -393,23 +394,23 @@ impl<'a> Locked<'a> {
         &mut self,
         class: Class,
         mut cuts: Vec<(NodeId, Range<u64>)>,
-    ) -> DriverResult<Option<Parcel>> {
+    ) -> DriverResult<Option<FreeRanges>> {
         if cuts.is_empty() {
-            return Ok(Some(Parcel::default()));
+            return Ok(Some(FreeRanges::default()));
         }
         let Some(fences) = self.fences_for_others()? else { return Ok(None) };
         // From the top down, because a cut leaves the block's node with what lies below it.
         cuts.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.start));
         cuts.iter().for_each(|(node, range)| self.state.blocks.remove(class, *node, range.clone()));
-        Ok(Some(Parcel { ranges: cuts.into_iter().map(|(_, range)| range).collect(), fences }))
+        Ok(Some(FreeRanges { ranges: cuts.into_iter().map(|(_, range)| range).collect(), fences }))
     }
 
     pub fn note_robbed(&mut self) {
-        self.state.tenancy.robbed = true;
+        self.state.cold.robbed = true;
     }
 
     pub fn was_robbed(&self) -> bool {
-        self.state.tenancy.robbed
+        self.state.cold.robbed
     }
 
     /// Adds memory that is safe for the stream.
@@ -421,8 +422,8 @@ impl<'a> Locked<'a> {
     /// Gives back the host memory that a past crowd of blocks left behind.
     pub fn shrink(&mut self) {
         self.state.blocks.shrink();
-        self.state.tenancy.parking.shrink();
-        self.state.tenancy.users.shrink_to_fit();
+        self.state.cold.parking.shrink();
+        self.state.cold.users.shrink_to_fit();
     }
 
     /// Like `check`, where that is cheap enough to follow every slow path.
@@ -438,14 +439,14 @@ impl<'a> Locked<'a> {
     #[cfg(any(test, debug_assertions))]
     pub fn check(&mut self) {
         let live = || self.blocks().records().filter(|(_, record)| record.state == placement::State::Live);
-        let gauge = &self.arena.gauge;
-        assert_eq!(live().count() as u64, gauge.allocations() - gauge.frees());
-        assert_eq!(live().map(|(_, record)| record.size).sum::<u64>(), gauge.live_bytes());
+        let counters = &self.arena.counters;
+        assert_eq!(live().count() as u64, counters.allocations() - counters.frees());
+        assert_eq!(live().map(|(_, record)| record.size).sum::<u64>(), counters.live_bytes());
         let shared = live().filter(|(_, record)| record.flags & flag::SHARED != 0);
-        assert_eq!(shared.count(), self.state.tenancy.users.len());
+        assert_eq!(shared.count(), self.state.cold.users.len());
         let parked = self.blocks().records().filter(|(_, record)| record.state == placement::State::Parked);
         let parked: std::collections::HashSet<_> = parked.map(|(address, _)| address).collect();
-        assert!(self.state.tenancy.parking.addresses().all(|address| parked.contains(&address)));
+        assert!(self.state.cold.parking.addresses().all(|address| parked.contains(&address)));
         assert!(!self.has_parked() || self.state.enlisted & List::Parked.bit() != 0);
         if self.context().settings.strategy == Strategy::Pool {
             self.blocks().check();

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::host_memory::{HostAllocations, HostMemory};
 use super::{
-    Capture, Commons, Device, DeviceInfo, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD,
+    Capture, Device, DeviceInfo, DeviceShared, DriverError, DriverResult, Memory, MemoryKind, PER_THREAD,
 };
 use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, GRANULE};
@@ -36,7 +36,7 @@ const RESERVED_NOW: c_uint = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_C
 /// What every `CudaDevice` of one GPU refers to.
 #[derive(Default)]
 struct Shared {
-    commons: Commons,
+    device_shared: DeviceShared,
     /// As a precaution the calls of virtual memory management take turns, since those of two threads can
     /// concern the same page or neighbouring addresses. None waits for work, and no warm call makes one.
     mapping: Mutex<()>,
@@ -179,8 +179,8 @@ impl Device for CudaDevice {
         false
     }
 
-    fn commons(&self) -> &Commons {
-        &self.shared.commons
+    fn device_shared(&self) -> &DeviceShared {
+        &self.shared.device_shared
     }
 
     fn was_reset(&self) -> bool {
@@ -277,7 +277,7 @@ impl Device for CudaDevice {
         // The view may outlast its pool, which a device does not know.
         let owner = Name::new("a host view");
         viewed.when_unused(move || {
-            shared.commons.dispose(owner, Box::new(move || heir.free_now(kind, address)))
+            shared.device_shared.dispose(owner, Box::new(move || heir.free_now(kind, address)))
         });
         Ok(())
     }

@@ -20,7 +20,9 @@ use parking_lot::{Mutex, MutexGuard};
 use timeline::Timeline;
 
 use super::host_memory::HostMemory;
-use super::{Capture, Commons, Device, DeviceInfo, DriverError, DriverResult, LEGACY, Memory, MemoryKind};
+use super::{
+    Capture, Device, DeviceInfo, DeviceShared, DriverError, DriverResult, LEGACY, Memory, MemoryKind,
+};
 
 const ILLEGAL_STATE: u32 = 401;
 
@@ -111,7 +113,7 @@ impl State {
 
 pub struct SimulatedDevice {
     info: DeviceInfo,
-    commons: Commons,
+    device_shared: DeviceShared,
     state: Mutex<State>,
     reset: AtomicBool,
     #[cfg(test)]
@@ -132,7 +134,7 @@ impl SimulatedDevice {
         let state = Mutex::new(State { space: Space::new(capacity), ..State::default() });
         Self {
             info,
-            commons: Commons::default(),
+            device_shared: DeviceShared::default(),
             state,
             reset: AtomicBool::new(false),
             #[cfg(test)]
@@ -176,8 +178,8 @@ impl Device for SimulatedDevice {
         true
     }
 
-    fn commons(&self) -> &Commons {
-        &self.commons
+    fn device_shared(&self) -> &DeviceShared {
+        &self.device_shared
     }
 
     fn was_reset(&self) -> bool {

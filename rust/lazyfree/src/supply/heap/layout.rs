@@ -1,13 +1,13 @@
 //! Gives a new pool the pages and blocks that another had, in the same places relative to each other.
 //!
 //! A request that fails has gathered all the idle memory that it can, so the arenas get only the units that
-//! their blocks lie in, and the stock the rest.
+//! their blocks lie in, and the shared free list the rest.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{HeapSupply, Ledger};
-use crate::arena::Parcel;
+use super::{HeapSupply, SharedState};
+use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
 use crate::placement::{Class, Record, length, padded};
 use crate::units::{ALIGNMENT, Bytes, GRANULE, round_down};
@@ -77,18 +77,18 @@ pub fn lay_out(supply: &HeapSupply, arenas: &Arenas, pages: &[Range<u64>], plots
     let mut plots: Vec<_> = plots.iter().filter(|plot| used.add_if_free(plot.range())).copied().collect();
     plots.sort_unstable_by_key(|plot| plot.address);
 
-    let mut ledger = supply.ledger.lock();
+    let mut shared = supply.shared.lock();
     let mut unmoved = &mut plots[..];
     let pages = choose_pages(supply, pages, &used)?;
     for run in pages.chunk_by(|below, above| supply.settings.can_remap && below.end == above.start) {
         let (from, end) = (run[0].start, run[run.len() - 1].end);
-        let to = supply.provide(&mut ledger, &run.iter().map(length).collect::<Vec<_>>(), None)?;
+        let to = supply.provide(&mut shared, &run.iter().map(length).collect::<Vec<_>>(), None)?;
         let (here, above) = unmoved.split_at_mut(unmoved.partition_point(|plot| plot.address < end));
         here.iter_mut().for_each(|plot| plot.address = plot.address - from + to);
         unmoved = above;
     }
     plots.sort_unstable_by_key(|plot| plot.address);
-    plant(&mut ledger, arenas, &plots)
+    plant(&mut shared, arenas, &plots)
 }
 
 /// The pages were listed a moment after the blocks, and other threads may have moved some meanwhile. So a block
@@ -118,7 +118,7 @@ fn choose_pages(supply: &HeapSupply, recorded: &[Range<u64>], used: &Disjoint) -
 }
 
 /// The blocks come first, while each heap has no hole but the one meant for the next.
-fn plant(ledger: &mut Ledger, arenas: &Arenas, plots: &[Plot]) -> Result<()> {
+fn plant(shared: &mut SharedState, arenas: &Arenas, plots: &[Plot]) -> Result<()> {
     let (mut gaps, mut rest) = (Vec::new(), plots);
     let mut floor = 0;
     while let Some((first, others)) = rest.split_first() {
@@ -129,7 +129,7 @@ fn plant(ledger: &mut Ledger, arenas: &Arenas, plots: &[Plot]) -> Result<()> {
             continue;
         }
         let (mut arena, _) = arenas.for_stream(first.stream)?;
-        let (index, origin, mut end) = (arena.arena().index(), ledger.pages.origin(units.start), units.start);
+        let (index, origin, mut end) = (arena.arena().index(), shared.pages.origin(units.start), units.start);
         while let Some((plot, others)) = rest.split_first()
             && plot.class() == class
             && plot.address < units.end
@@ -142,7 +142,7 @@ fn plant(ledger: &mut Ledger, arenas: &Arenas, plots: &[Plot]) -> Result<()> {
         gaps.push((index, class, end..units.end, origin));
         arenas.assign(&units, Some((index, class)));
         floor = units.end;
-        let _the_arena_has_it: Parcel = ledger.stock.take(vec![units]);
+        let _the_arena_has_it: FreeRanges = shared.free_list.take(vec![units]);
     }
     for (index, class, gap, origin) in gaps.into_iter().filter(|(_, _, gap, _)| !gap.is_empty()) {
         arenas.lock(index)?.adopt(class, gap, origin, false);

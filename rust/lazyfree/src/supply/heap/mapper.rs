@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::pages::{Chores, Growth, Page, Retired};
+use super::pages::{Growth, Page, PendingUnmaps, Retired};
 use crate::device::{DriverError, DriverResult};
 use crate::order::Fences;
 use crate::placement::length;
@@ -47,15 +47,15 @@ impl Mapper {
         }
     }
 
-    /// Carries out a plan. After a failure it has only chores left, and the addresses that it never used.
+    /// Carries out a plan. After a failure it has only pending unmaps left, and the addresses that it never used.
     pub fn grow(&self, growth: &mut Growth) -> DriverResult<()> {
-        self.sweep(&mut growth.chores)?;
+        self.sweep(&mut growth.unmaps)?;
         let moved = growth.pages.len();
         let outcome = if self.settings.can_remap { self.map(growth) } else { self.add_segment(growth) };
         if outcome.is_err() {
-            growth.chores.discarded.extend(growth.pages.drain(moved..).map(|page| page.handle));
+            growth.unmaps.discarded.extend(growth.pages.drain(moved..).map(|page| page.handle));
             // What cannot be undone now is tried again by the next sweep.
-            let _ = self.sweep(&mut growth.chores);
+            let _ = self.sweep(&mut growth.unmaps);
         }
         outcome
     }
@@ -76,7 +76,7 @@ impl Mapper {
         });
         mapped.and_then(|end| self.source.driver().grant_access(start, end - start)).inspect_err(|_| {
             growth.addresses.start = ranges.last().map_or(start, |last| last.end);
-            growth.chores.retired.push(Retired { ranges, fences: Fences::default() });
+            growth.unmaps.retired.push(Retired { ranges, fences: Fences::default() });
         })
     }
 
@@ -85,8 +85,8 @@ impl Mapper {
         let allocate = |size| self.source.driver().allocate(self.settings.kind, size);
         let mut page = Page { size: growth.fresh, handle: allocate(growth.fresh)?, cost: growth.fresh };
         if !page.handle.is_multiple_of(GRANULE) {
-            growth.chores.discarded.push(page.handle);
-            self.sweep(&mut growth.chores)?;
+            growth.unmaps.discarded.push(page.handle);
+            self.sweep(&mut growth.unmaps)?;
             let cost = (growth.fresh + GRANULE).min(growth.budget);
             if cost - GRANULE < growth.least {
                 return Err(no_room_to_align());
@@ -103,7 +103,10 @@ impl Mapper {
     }
 
     /// Unmaps what no work uses any more, and returns discarded pages.
-    pub fn sweep(&self, Chores { retired, discarded, vacated }: &mut Chores) -> DriverResult<()> {
+    pub fn sweep(
+        &self,
+        PendingUnmaps { retired, discarded, vacated }: &mut PendingUnmaps,
+    ) -> DriverResult<()> {
         let mut outcome = Ok(());
         let mut succeeds = |step: DriverResult<bool>| step.map_err(|error| outcome = Err(error)) == Ok(true);
         retired.retain_mut(|Retired { ranges, fences }| {
@@ -130,8 +133,8 @@ impl Mapper {
     }
 
     /// Returns everything to the driver, once the device is idle. Can be repeated after a failure.
-    pub fn close(&self, chores: &mut Chores, reservations: &mut Vec<Range<u64>>) -> DriverResult<()> {
-        self.sweep(chores)?;
+    pub fn close(&self, unmaps: &mut PendingUnmaps, reservations: &mut Vec<Range<u64>>) -> DriverResult<()> {
+        self.sweep(unmaps)?;
         while let Some(range) = reservations.last() {
             self.source.driver().free_addresses(range.start, length(range))?;
             reservations.pop();

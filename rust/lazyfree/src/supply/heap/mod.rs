@@ -1,9 +1,10 @@
 //! lazyfree's own strategy: pages from the driver, shared out among the arenas' heaps.
 //!
-//! Growth and trimming *plan* under the ledger, *act* with no lock held, and then *commit* under it.
+//! Growth and trimming *plan* under the shared state's lock, *act* with no lock held, and then *commit* under it.
 
-mod canvass;
-mod delivery;
+mod free_list;
+mod grower;
+mod idle_map;
 mod ladder;
 mod layout;
 mod mapper;
@@ -11,15 +12,14 @@ mod pages;
 mod plans;
 mod policy;
 mod sizing;
-mod stock;
-mod survey;
+mod stealer;
 mod view;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use canvass::Canvass;
+use free_list::SharedFreeList;
 use ladder::Ladder;
 pub use layout::{Plot, lay_out};
 use mapper::Mapper;
@@ -27,12 +27,12 @@ use pages::Pages;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use plans::{Plan, Plans};
 use policy::History;
-use stock::Stock;
+use stealer::Stealer;
 
-use super::{Attempt, Errand, Source};
-use crate::arena::Parcel;
+use super::{Attempt, SlowRequest, Source};
+use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
-use crate::device::commons::Cleanup;
+use crate::device::device_shared::Cleanup;
 use crate::order::{Fences, Parked};
 use crate::settings::Settings;
 use crate::units::Bytes;
@@ -40,16 +40,16 @@ use crate::{Error, PoolEvent, Result};
 
 /// Taken before the registry of streams and before an arena. No warm call needs it.
 #[derive(Default)]
-struct Ledger {
+struct SharedState {
     pages: Pages,
-    stock: Stock,
+    free_list: SharedFreeList,
     plans: Plans,
     history: History,
 }
 
-impl Ledger {
-    fn put(&mut self, parcel: Parcel) {
-        self.stock.put(parcel, &self.pages);
+impl SharedState {
+    fn put(&mut self, free_ranges: FreeRanges) {
+        self.free_list.put(free_ranges, &self.pages);
     }
 }
 
@@ -66,7 +66,7 @@ pub struct HeapSupply {
     settings: Settings,
     source: Arc<Source>,
     mapper: Mapper,
-    ledger: Mutex<Ledger>,
+    shared: Mutex<SharedState>,
     /// Rings when a plan ends, or a request stops starving.
     progress: Condvar,
 }
@@ -78,12 +78,12 @@ impl HeapSupply {
             settings: settings.clone(),
             source: Arc::clone(source),
             mapper: Mapper::new(settings, source),
-            ledger: Mutex::new(Ledger { pages, ..Ledger::default() }),
+            shared: Mutex::new(SharedState { pages, ..SharedState::default() }),
             progress: Condvar::new(),
         }
     }
 
-    /// Puts the initial memory in the stock. Nobody else knows of the pool yet.
+    /// Puts the initial memory in the shared free list. Nobody else knows of the pool yet.
     pub fn start(&self, note: &dyn Fn(PoolEvent)) -> Result<()> {
         let (size, began) = (self.settings.initial, Instant::now());
         if size == 0 {
@@ -95,49 +95,51 @@ impl HeapSupply {
                 "the initial size, {size}, does not fit beside the headroom in the {free} that are free"
             )));
         }
-        self.provide(&mut self.ledger.lock(), &[size], Some(sizing::usual_page(&self.settings)))?;
+        self.provide(&mut self.shared.lock(), &[size], Some(sizing::usual_page(&self.settings)))?;
         let (reserved_bytes, duration) = (self.source.reserved(), began.elapsed());
         note(PoolEvent { grown_bytes: size, remapped_bytes: 0, reserved_bytes, duration });
         Ok(())
     }
 
-    /// Puts adjacent ranges of these sizes in the stock of a pool that nobody else knows, and returns their start.
-    /// Each is one page, unless pages have a `largest` size. Without remapping there can be only one.
-    fn provide(&self, ledger: &mut Ledger, sizes: &[u64], largest: Option<u64>) -> Result<u64> {
+    /// Puts adjacent ranges of these sizes in the shared free list of a pool that nobody else knows, and
+    /// returns their start. Each is one page, unless pages have a `largest` size.
+    /// Without remapping there can be only one.
+    fn provide(&self, shared: &mut SharedState, sizes: &[u64], largest: Option<u64>) -> Result<u64> {
         let total = sizes.iter().sum();
         let mut end = loop {
-            match ledger.pages.find_addresses(total) {
+            match shared.pages.find_addresses(total) {
                 Err(least) if self.settings.can_remap => {
-                    ledger.pages.add_reservation(self.mapper.reserve(least)?)
+                    shared.pages.add_reservation(self.mapper.reserve(least)?)
                 }
                 found => break found.unwrap_or(0),
             }
         };
         for &size in sizes {
             let mut growth = match self.settings.can_remap {
-                true => ledger.pages.plan_mapping(end, &[], size, largest.unwrap_or(size)),
-                false => ledger.pages.plan_segment(size, size, self.settings.ceiling),
+                true => shared.pages.plan_mapping(end, &[], size, largest.unwrap_or(size)),
+                false => shared.pages.plan_segment(size, size, self.settings.ceiling),
             };
             if let Err(error) = self.mapper.grow(&mut growth) {
-                ledger.pages.abandon(growth);
+                shared.pages.abandon(growth);
                 return Err(error.into());
             }
             end = growth.addresses.start + size;
-            let parcel = Parcel { ranges: vec![growth.addresses.clone()], fences: Fences::default() };
+            let free_ranges =
+                FreeRanges { ranges: vec![growth.addresses.clone()], fences: Fences::default() };
             self.source
-                .set_reserved(self.source.reserved() + ledger.pages.commit(growth, &[], &parcel.fences));
-            ledger.put(parcel);
+                .set_reserved(self.source.reserved() + shared.pages.commit(growth, &[], &free_ranges.fences));
+            shared.put(free_ranges);
         }
         Ok(end - total)
     }
 
-    pub fn obtain(&self, errand: &Errand<'_>) -> Result<Attempt> {
-        Ladder::new(self, errand).climb()
+    pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
+        Ladder::new(self, request).climb()
     }
 
     pub fn retire(&self, arenas: &Arenas) {
-        let mut ledger = self.ledger.lock();
-        arenas.retire(|parcel| ledger.put(parcel));
+        let mut shared = self.shared.lock();
+        arenas.retire(|free_ranges| shared.put(free_ranges));
     }
 
     /// Follows a free. The caller holds no lock.
@@ -162,13 +164,13 @@ impl HeapSupply {
         // A second round is for what other threads have done meanwhile.
         while excess() > 0 {
             let Ok(_open) = arenas.keep_open() else { break };
-            let mut ledger = self.ledger.lock();
-            let pages = Canvass::new(arenas, &mut ledger).for_cap(excess())?;
+            let mut shared = self.shared.lock();
+            let pages = Stealer::new(arenas, &mut shared).for_cap(excess())?;
             if !pages.is_empty() {
-                self.give_back(arenas, ledger, pages)?;
+                self.give_back(arenas, shared, pages)?;
                 continue;
             }
-            drop(ledger);
+            drop(shared);
             if std::mem::replace(&mut has_awaited, true) || !arenas.has_unknown_work() {
                 break;
             }
@@ -179,66 +181,66 @@ impl HeapSupply {
     }
 
     pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
-        let mut ledger = self.ledger.lock();
-        let pages = Canvass::new(arenas, &mut ledger).for_trim()?;
-        let released = self.give_back(arenas, ledger, pages)?;
-        self.ledger.lock().stock.drop_done_fences();
+        let mut shared = self.shared.lock();
+        let pages = Stealer::new(arenas, &mut shared).for_trim()?;
+        let released = self.give_back(arenas, shared, pages)?;
+        self.shared.lock().free_list.drop_done_fences();
         Ok(released)
     }
 
-    /// Returns pages of the stock to the driver, after the work on them. They stay in the stock during the
-    /// wait, where a request may still take them. Gives the bytes.
+    /// Returns pages of the shared free list to the driver, after the work on them. They stay in the
+    /// list during the wait, where a request may still take them. Gives the bytes.
     fn give_back(
         &self,
         arenas: &Arenas,
-        mut ledger: MutexGuard<'_, Ledger>,
+        mut shared: MutexGuard<'_, SharedState>,
         mut pages: Vec<Range<u64>>,
     ) -> Result<u64> {
-        let (mark, mut fences) = (ledger.stock.mark(), ledger.stock.fences_over(&pages));
-        ledger.pages.retired_fences().for_each(|it| fences.add_all(it));
-        MutexGuard::unlocked(&mut ledger, || arenas.order().wait_on_host(&fences))?;
+        let (mark, mut fences) = (shared.free_list.mark(), shared.free_list.fences_over(&pages));
+        shared.pages.retired_fences().for_each(|it| fences.add_all(it));
+        MutexGuard::unlocked(&mut shared, || arenas.order().wait_on_host(&fences))?;
 
-        pages.retain(|page| ledger.stock.has_had(page, mark));
+        pages.retain(|page| shared.free_list.has_had(page, mark));
         let mut leaving = 0;
-        for page in ledger.stock.take(pages).ranges {
-            leaving += ledger.pages.discard(page.start);
+        for page in shared.free_list.take(pages).ranges {
+            leaving += shared.pages.discard(page.start);
             // Reserved addresses stay the pool's, but a segment's may be given to anyone.
             if !self.settings.can_remap {
                 arenas.assign(&page, None);
             }
         }
         self.source.set_reserved(self.source.reserved() - leaving);
-        let (plan, mut chores) =
-            (ledger.plans.begin(Plan { leaving, ..Plan::default() }), ledger.pages.take_chores());
-        let outcome = MutexGuard::unlocked(&mut ledger, || self.mapper.sweep(&mut chores));
-        ledger.pages.put_chores(chores);
-        self.end(&mut ledger, plan);
+        let (plan, mut unmaps) =
+            (shared.plans.begin(Plan { leaving, ..Plan::default() }), shared.pages.take_unmaps());
+        let outcome = MutexGuard::unlocked(&mut shared, || self.mapper.sweep(&mut unmaps));
+        shared.pages.put_unmaps(unmaps);
+        self.end(&mut shared, plan);
         Ok(outcome.map(|()| leaving)?)
     }
 
-    fn end(&self, ledger: &mut Ledger, plan: Plan) {
-        ledger.plans.end(plan);
+    fn end(&self, shared: &mut SharedState, plan: Plan) {
+        shared.plans.end(plan);
         self.progress.notify_all();
     }
 
     pub fn pages(&self) -> Vec<Range<u64>> {
-        self.ledger.lock().pages.within(0..u64::MAX).collect()
+        self.shared.lock().pages.within(0..u64::MAX).collect()
     }
 
     pub fn close(&self) -> Cleanup {
-        let (mut chores, mut reservations) = std::mem::take(&mut *self.ledger.lock()).pages.dismantle();
+        let (mut unmaps, mut reservations) = std::mem::take(&mut *self.shared.lock()).pages.dismantle();
         let mapper = self.mapper.clone();
-        Box::new(move || mapper.close(&mut chores, &mut reservations))
+        Box::new(move || mapper.close(&mut unmaps, &mut reservations))
     }
 
-    /// Panics unless the heaps and the stock hold exactly the mapped pages, which it returns.
+    /// Panics unless the heaps and the shared free list hold exactly the mapped pages, which it returns.
     #[cfg(test)]
     pub fn check(&self, arenas: &Arenas) -> Vec<Range<u64>> {
         use crate::placement::{Class, Runs, bytes_in};
 
-        let ledger = self.ledger.lock();
-        assert!(!ledger.plans.any(|_| true) && !ledger.plans.any_starving());
-        let mut held = ledger.stock.check();
+        let shared = self.shared.lock();
+        assert!(!shared.plans.any(|_| true) && !shared.plans.any_starving());
+        let mut held = shared.free_list.check();
         for arena in arenas.each() {
             for class in Class::BOTH {
                 for span in arena.blocks().heap(class).spans() {
@@ -251,7 +253,7 @@ impl HeapSupply {
                 }
             }
         }
-        let pages: Vec<_> = ledger.pages.within(0..u64::MAX).collect();
+        let pages: Vec<_> = shared.pages.within(0..u64::MAX).collect();
         let mut unaccounted = Runs::default();
         pages.iter().for_each(|page| unaccounted.insert(page.clone(), 0));
         held.iter().for_each(|range| unaccounted.remove(range));

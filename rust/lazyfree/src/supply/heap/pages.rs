@@ -3,7 +3,7 @@
 //! With virtual memory management a page is a physical allocation, mapped into a large reserved
 //! range. Without it, a page is a plain allocation, called a segment, which cannot move.
 //!
-//! This is the book, kept under the ledger. It plans the work of the [`Mapper`](super::mapper::Mapper),
+//! This is part of the shared state. It plans the work of the [`Mapper`](super::mapper::Mapper),
 //! and takes in the outcome.
 
 use std::collections::BTreeMap;
@@ -31,7 +31,7 @@ pub struct Retired {
 /// What is to be undone with the driver. Whatever it refuses stays here, to be tried again.
 #[derive(Default)]
 #[must_use = "it goes back to the pages"]
-pub struct Chores {
+pub struct PendingUnmaps {
     pub retired: Vec<Retired>,
     /// Handles on their way back to the driver.
     pub discarded: Vec<u64>,
@@ -53,7 +53,7 @@ pub struct Growth {
     pub page: u64,
     /// The most that a segment may cost.
     pub budget: u64,
-    pub chores: Chores,
+    pub unmaps: PendingUnmaps,
 }
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ pub struct Pages {
     /// The reserved addresses that are neither mapped nor claimed.
     vacant: Runs,
     mapped: BTreeMap<u64, Page>,
-    chores: Chores,
+    unmaps: PendingUnmaps,
 }
 
 impl Pages {
@@ -115,7 +115,7 @@ impl Pages {
         let addresses = start..start + bytes_in(moved) + fresh;
         self.vacant.remove(&addresses);
         let pages = moved.iter().map(|range| self.mapped[&range.start]).collect();
-        Growth { addresses, pages, fresh, least: fresh, page, budget: fresh, chores: self.take_chores() }
+        Growth { addresses, pages, fresh, least: fresh, page, budget: fresh, unmaps: self.take_unmaps() }
     }
 
     pub fn plan_segment(&mut self, least: u64, fresh: u64, budget: u64) -> Growth {
@@ -126,7 +126,7 @@ impl Pages {
             least,
             page: fresh,
             budget,
-            chores: self.take_chores(),
+            unmaps: self.take_unmaps(),
         }
     }
 
@@ -142,52 +142,52 @@ impl Pages {
             for range in moved {
                 self.mapped.remove(&range.start);
             }
-            self.chores.retired.push(Retired { ranges: moved.to_vec(), fences: fences.clone() });
+            self.unmaps.retired.push(Retired { ranges: moved.to_vec(), fences: fences.clone() });
         }
-        self.put_chores(growth.chores);
+        self.put_unmaps(growth.unmaps);
         growth.pages[moved.len()..].iter().map(|page| page.cost).sum()
     }
 
     /// Takes in a growth that failed, or was never begun.
     pub fn abandon(&mut self, mut growth: Growth) {
-        growth.chores.vacated.push(growth.addresses);
-        self.put_chores(growth.chores);
+        growth.unmaps.vacated.push(growth.addresses);
+        self.put_unmaps(growth.unmaps);
     }
 
-    /// Gives up a page that no work uses any more, and returns its cost. The chores give it to the driver.
+    /// Gives up a page that no work uses any more, and returns its cost. The pending unmaps give it to the driver.
     pub fn discard(&mut self, start: u64) -> u64 {
         let Some(page) = self.mapped.remove(&start) else { return 0 };
         if self.can_remap {
             let ranges = std::iter::once(start..start + page.size).collect();
-            self.chores.retired.push(Retired { ranges, fences: Fences::default() });
+            self.unmaps.retired.push(Retired { ranges, fences: Fences::default() });
         }
-        self.chores.discarded.push(page.handle);
+        self.unmaps.discarded.push(page.handle);
         page.cost
     }
 
     /// The work that retired mappings are waiting for.
     pub fn retired_fences(&self) -> impl Iterator<Item = &Fences> {
-        self.chores.retired.iter().map(|old| &old.fences)
+        self.unmaps.retired.iter().map(|old| &old.fences)
     }
 
-    pub fn take_chores(&mut self) -> Chores {
-        std::mem::take(&mut self.chores)
+    pub fn take_unmaps(&mut self) -> PendingUnmaps {
+        std::mem::take(&mut self.unmaps)
     }
 
-    pub fn put_chores(&mut self, mut chores: Chores) {
-        self.chores.retired.append(&mut chores.retired);
-        self.chores.discarded.append(&mut chores.discarded);
-        for range in chores.vacated.into_iter().filter(|range| !range.is_empty()) {
+    pub fn put_unmaps(&mut self, mut unmaps: PendingUnmaps) {
+        self.unmaps.retired.append(&mut unmaps.retired);
+        self.unmaps.discarded.append(&mut unmaps.discarded);
+        for range in unmaps.vacated.into_iter().filter(|range| !range.is_empty()) {
             self.vacant.insert(range.clone(), self.origin(range.start));
         }
     }
 
     /// All that is left to undo once the device is idle, and the reservations.
-    pub fn dismantle(mut self) -> (Chores, Vec<Range<u64>>) {
-        self.chores.retired.iter_mut().for_each(|old| old.fences = Fences::default());
+    pub fn dismantle(mut self) -> (PendingUnmaps, Vec<Range<u64>>) {
+        self.unmaps.retired.iter_mut().for_each(|old| old.fences = Fences::default());
         while let Some(&start) = self.mapped.keys().next() {
             self.discard(start);
         }
-        (self.chores, self.reservations)
+        (self.unmaps, self.reservations)
     }
 }

@@ -1,4 +1,4 @@
-//! The work that has been planned under the ledger, and is being done without it.
+//! The work that has been planned under the shared state's lock, and is being done without it.
 
 use crate::placement::Class;
 

@@ -5,7 +5,7 @@ use crate::units::{GIB, GRANULE, MIB, round_down};
 
 /// What any pool may hold beyond its share, so that a small one need not count its pages.
 const FLOOR: u64 = 32 * MIB;
-const THRIFTY_FLOOR: u64 = 8 * MIB;
+const TIGHT_FLOOR: u64 = 8 * MIB;
 
 /// What the bound allows beyond twice the peak: for threads that would keep taking each other's memory,
 /// for blocks in quarantine, and for those that the host would have to wait for.
@@ -38,7 +38,7 @@ pub enum Pressure {
 
 /// How much waste a request puts up with to save driver calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Thrift {
+pub enum GrowthMode {
     /// The workload may repeat itself, and then needs no driver if its pages stay where they are.
     Usual,
     /// Its sizes are beyond all that it has had, so it is not repeating itself, and will outgrow its holes.
@@ -47,13 +47,13 @@ pub enum Thrift {
     Frugal,
 }
 
-impl Thrift {
+impl GrowthMode {
     /// Up to here the pool grows freely.
     fn comfortable(self, peak: u64) -> u64 {
         peak + match self {
             Self::Usual => peak / 8 * 5 + FLOOR,
-            Self::Rising => peak / 8 + THRIFTY_FLOOR,
-            Self::Frugal => peak / 14 + THRIFTY_FLOOR,
+            Self::Rising => peak / 8 + TIGHT_FLOOR,
+            Self::Frugal => peak / 14 + TIGHT_FLOOR,
         }
     }
 }
@@ -76,7 +76,7 @@ impl History {
     pub fn note_growth(&mut self, policy: &Policy, held: u64) {
         if policy.demand < policy.peak / 2 {
             self.sprawls = 0;
-        } else if policy.raises_peak && held > Thrift::Rising.comfortable(policy.peak) {
+        } else if policy.raises_peak && held > GrowthMode::Rising.comfortable(policy.peak) {
             self.sprawls = SPRAWLS.min(self.sprawls + 1);
         }
         self.peak_at_last_growth = policy.peak;
@@ -86,7 +86,7 @@ impl History {
 /// The rules for one request.
 #[derive(Clone, Copy)]
 pub struct Policy {
-    thrift: Thrift,
+    mode: GrowthMode,
     /// The live bytes with the requests that are being served, and the most of that so far.
     demand: u64,
     peak: u64,
@@ -95,21 +95,21 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(thrift: Thrift, level: Level, demand: u64, size: u64) -> Self {
+    pub fn new(mode: GrowthMode, level: Level, demand: u64, size: u64) -> Self {
         let peak = level.peak.max(demand);
-        let busy = level.crowded && size <= LARGEST_BUSY_BLOCK && thrift == Thrift::Usual;
+        let busy = level.crowded && size <= LARGEST_BUSY_BLOCK && mode == GrowthMode::Usual;
         let leeway = if busy { (3 * peak).min(LEEWAY - FLOOR) } else { 0 };
-        let comfortable = thrift.comfortable(peak) + leeway;
-        Self { thrift, demand, peak, raises_peak: demand > level.peak, comfortable }
+        let comfortable = mode.comfortable(peak) + leeway;
+        Self { mode, demand, peak, raises_peak: demand > level.peak, comfortable }
     }
 
-    pub fn thrift(&self) -> Thrift {
-        self.thrift
+    pub fn mode(&self) -> GrowthMode {
+        self.mode
     }
 
     /// For a pool that holds `held` bytes, and would grow by `missing`.
     pub fn pressure(&self, held: u64, missing: u64) -> Pressure {
-        let at_brim = self.thrift == Thrift::Usual && held + self.peak / BRIM > self.comfortable;
+        let at_brim = self.mode == GrowthMode::Usual && held + self.peak / BRIM > self.comfortable;
         if held + missing > 2 * self.peak + LEEWAY {
             Pressure::Full
         } else if held + missing > self.comfortable || at_brim {
@@ -122,13 +122,13 @@ impl Policy {
     /// Whether a stream's own idle pages are worth moving. Once demand has stopped rising the workload is
     /// repeating itself, and a move would only undo the last one.
     pub fn moves_own_pages(&self, wanted: u64, history: &History) -> bool {
-        let pays = self.thrift != Thrift::Usual || self.peak > history.peak_at_last_growth;
+        let pays = self.mode != GrowthMode::Usual || self.peak > history.peak_at_last_growth;
         (pays && wanted > self.comfortable) || wanted > 2 * self.peak + FLOOR
     }
 
     /// Whether a block of a rising size should take a hole's pages to where they can be added to.
     pub fn is_worth_a_span(&self, size: u64, wanted: u64) -> bool {
-        self.thrift != Thrift::Usual
+        self.mode != GrowthMode::Usual
             && size >= self.peak / SPANS
             && wanted > self.peak + self.peak / WASTE_WORTH_A_SPAN
     }

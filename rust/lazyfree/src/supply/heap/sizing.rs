@@ -3,7 +3,7 @@
 //! The driver takes about as long over a page of any size, so large pages make a pool start fast. But a live
 //! block can pin a page at each end, and only a page that is wholly idle can move or be given back.
 
-use super::policy::Thrift;
+use super::policy::GrowthMode;
 use crate::placement::Class;
 use crate::settings::Settings;
 use crate::units::{GRANULE, MIB, SLIVER, round_down};
@@ -43,16 +43,16 @@ pub struct Sizing {
 
 impl Sizing {
     /// For a block of `size` bytes in a heap of this capacity, in a pool that will hold `wanted` bytes.
-    pub fn new(settings: &Settings, thrift: Thrift, size: u64, capacity: u64, wanted: u64) -> Self {
+    pub fn new(settings: &Settings, mode: GrowthMode, size: u64, capacity: u64, wanted: u64) -> Self {
         let (usual, step) = (usual_page(settings), usual_step(settings, capacity));
         let within = |bytes, least: u64, most| round_down(bytes, GRANULE).max(least).min(most);
-        match thrift {
-            Thrift::Frugal if settings.can_remap => {
+        match mode {
+            GrowthMode::Frugal if settings.can_remap => {
                 let most = FRUGAL_PAGES.1.min(settings.largest_page);
                 let page = within(size / PAGES_IN_BLOCK, FRUGAL_PAGES.0, most);
                 Self { step: step.min(page), page }
             }
-            Thrift::Usual if wanted <= settings.ample_below => {
+            GrowthMode::Usual if wanted <= settings.ample_below => {
                 let page = within(wanted / PAGES_IN_POOL, usual, ample_page(settings));
                 Self { step: within(ample_step(capacity, wanted), GRANULE, page), page }
             }

@@ -17,14 +17,14 @@ struct Thresholds {
 }
 
 #[derive(Default)]
-pub struct Commons {
+pub struct DeviceShared {
     /// The open capture scopes of all pools that have a blocking stream, whose capture any work on the default stream would break.
     blocking_captures: CaptureGate,
     thresholds: Mutex<Thresholds>,
     postponed: Mutex<Vec<(Name, Cleanup)>>,
 }
 
-impl Commons {
+impl DeviceShared {
     pub fn blocking_captures(&self) -> &CaptureGate {
         &self.blocking_captures
     }

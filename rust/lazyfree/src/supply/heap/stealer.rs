@@ -1,11 +1,11 @@
-//! Bringing the arenas' idle memory into the stock, one arena at a time.
+//! Bringing the arenas' idle memory into the shared free list, one arena at a time.
 
 use std::ops::Range;
 
-use super::Ledger;
+use super::SharedState;
 use super::policy::Pressure;
 use crate::Result;
-use crate::arena::{List, Locked, Parcel, RECLAIMED_AT_ONCE, Reach};
+use crate::arena::{FreeRanges, List, Locked, RECLAIMED_AT_ONCE, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::placement::{Class, Cut, bytes_in};
@@ -17,20 +17,20 @@ const NEIGHBOURS: usize = 4;
 /// Short of the last resort, a request gives up on a list after this many arenas that have to stay on it.
 const PATIENCE: usize = 8;
 
-pub struct Canvass<'a> {
+pub struct Stealer<'a> {
     arenas: &'a Arenas,
-    ledger: &'a mut Ledger,
+    shared: &'a mut SharedState,
 }
 
-impl<'a> Canvass<'a> {
-    pub(super) fn new(arenas: &'a Arenas, ledger: &'a mut Ledger) -> Self {
-        Self { arenas, ledger }
+impl<'a> Stealer<'a> {
+    pub(super) fn new(arenas: &'a Arenas, shared: &'a mut SharedState) -> Self {
+        Self { arenas, shared }
     }
 
     /// Takes what a cut gives of one heap. Returns false if the work on it cannot be waited for now.
     fn collect(&mut self, arena: &mut Locked<'_>, class: Class, cut: Cut) -> DriverResult<bool> {
         let parts = arena.blocks().heap(class).parts(cut, class.grain());
-        Ok(arena.donate(class, parts)?.map(|parcel| self.ledger.put(parcel)).is_some())
+        Ok(arena.donate(class, parts)?.map(|free_ranges| self.shared.put(free_ranges)).is_some())
     }
 
     fn collect_granules(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
@@ -53,7 +53,7 @@ impl<'a> Canvass<'a> {
     }
 
     /// One range of `least` to `most` bytes for large blocks, if one of a few other streams has it.
-    pub fn borrow(&mut self, asker: usize, least: u64, most: u64) -> DriverResult<Option<Parcel>> {
+    pub fn borrow(&mut self, asker: usize, least: u64, most: u64) -> DriverResult<Option<FreeRanges>> {
         let mut found = None;
         for _ in 0..self.arenas.listed(List::Large).min(NEIGHBOURS) {
             self.visit_next(List::Large, |_, arena| {
@@ -77,7 +77,7 @@ impl<'a> Canvass<'a> {
         &mut self,
         (asker, size): (usize, u64),
         (pressure, reach): (Pressure, Reach),
-        find: impl Fn(&Ledger) -> Option<T>,
+        find: impl Fn(&SharedState) -> Option<T>,
     ) -> DriverResult<Option<T>> {
         let (full, class) = (pressure == Pressure::Full, Class::of(size));
         let lists: &[List] = match class {
@@ -108,7 +108,7 @@ impl<'a> Canvass<'a> {
                             .blocks()
                             .heap(Class::Small)
                             .holes_for(size.next_multiple_of(SLIVER), SLIVER);
-                        it.ledger.put(arena.donate(Class::Small, holes)?.unwrap_or_default());
+                        it.shared.put(arena.donate(Class::Small, holes)?.unwrap_or_default());
                         Ok(!arena.blocks().heap(Class::Small).has_holes(SLIVER))
                     }
                     _ => {
@@ -116,7 +116,7 @@ impl<'a> Canvass<'a> {
                         it.collect(arena, Class::Large, Cut::Granules)
                     }
                 })?;
-                if let Some(found) = find(self.ledger) {
+                if let Some(found) = find(self.shared) {
                     return Ok(Some(found));
                 }
                 stayed += usize::from(!done);
@@ -129,7 +129,7 @@ impl<'a> Canvass<'a> {
     }
 
     fn idle_pages(&mut self, wanted: u64) -> Vec<Range<u64>> {
-        self.ledger.stock.idle_pages(&self.ledger.pages, wanted, &|_| true)
+        self.shared.free_list.idle_pages(&self.shared.pages, wanted, &|_| true)
     }
 
     /// Every page that is wholly idle.

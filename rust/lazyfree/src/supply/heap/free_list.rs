@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::pages::Pages;
-use crate::arena::Parcel;
+use crate::arena::FreeRanges;
 use crate::order::Fences;
 use crate::placement::{Class, Run, Runs, length};
 use crate::units::{GRANULE, round_down};
@@ -20,12 +20,12 @@ pub type Usable<'a> = &'a dyn Fn(&Fences) -> bool;
 struct Piece {
     end: u64,
     fences: Arc<Fences>,
-    /// How many parcels came before this one's.
+    /// How many sets of ranges came before this one's.
     arrival: u64,
 }
 
 #[derive(Default)]
-pub struct Stock {
+pub struct SharedFreeList {
     pieces: BTreeMap<u64, Piece>,
     runs: Runs,
     arrivals: u64,
@@ -44,8 +44,8 @@ pub fn portion_of(run: &Range<u64>, class: Class, least: u64, most: u64) -> Opti
     (start + least <= end).then(|| start..end.min(start + most.max(least)))
 }
 
-impl Stock {
-    pub fn put(&mut self, Parcel { ranges, fences }: Parcel, pages: &Pages) {
+impl SharedFreeList {
+    pub fn put(&mut self, FreeRanges { ranges, fences }: FreeRanges, pages: &Pages) {
         if ranges.is_empty() {
             return;
         }
@@ -60,7 +60,7 @@ impl Stock {
     }
 
     /// Takes ranges that each lie within one run.
-    pub fn take(&mut self, ranges: Vec<Range<u64>>) -> Parcel {
+    pub fn take(&mut self, ranges: Vec<Range<u64>>) -> FreeRanges {
         let fences = self.fences_over(&ranges);
         for range in &ranges {
             self.runs.remove(range);
@@ -75,7 +75,7 @@ impl Stock {
                 }
             }
         }
-        Parcel { ranges, fences }
+        FreeRanges { ranges, fences }
     }
 
     fn over(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, &Piece)> {
@@ -93,7 +93,7 @@ impl Stock {
         fences
     }
 
-    /// Whether what the stock has of a range is usable.
+    /// Whether what the shared free list has of a range is usable.
     pub fn allows(&self, range: &Range<u64>, usable: Usable<'_>) -> bool {
         self.over(range).all(|(_, piece)| usable(&piece.fences))
     }
@@ -129,7 +129,7 @@ impl Stock {
         self.arrivals
     }
 
-    /// Whether the stock has had all of a range ever since the mark.
+    /// Whether the shared free list has had all of a range ever since the mark.
     pub fn has_had(&self, range: &Range<u64>, mark: u64) -> bool {
         self.run_at(range.start).is_some_and(|run| range.end <= run.range.end)
             && self.over(range).all(|(_, piece)| piece.arrival < mark)

@@ -8,20 +8,20 @@ use parking_lot::MutexGuard;
 use super::pages::Growth;
 use super::plans::Plan;
 use super::policy::Policy;
-use super::{HeapSupply, Ledger};
-use crate::arena::{Locked, Parcel};
+use super::{HeapSupply, SharedState};
+use crate::arena::{FreeRanges, Locked};
 use crate::order::Fences;
 use crate::placement::{Class, bytes_in, padded};
-use crate::supply::Errand;
+use crate::supply::SlowRequest;
 use crate::units::GRANULE;
 use crate::{Error, PoolEvent, Result};
 
 /// A growth, with what was known when it was planned.
 pub struct Expansion {
     pub growth: Growth,
-    /// The pages of the stock that it takes.
+    /// The pages of the shared free list that it takes.
     pub moved: Vec<Range<u64>>,
-    /// How much of it the heap gets, if not all. The rest goes to the stock.
+    /// How much of it the heap gets, if not all. The rest goes to the shared free list.
     pub kept: Option<u64>,
     pub policy: Policy,
 }
@@ -33,35 +33,35 @@ pub enum Grown {
     LetDown(u64),
 }
 
-pub struct Delivery<'a> {
+pub struct Grower<'a> {
     supply: &'a HeapSupply,
-    errand: &'a Errand<'a>,
+    request: &'a SlowRequest<'a>,
     class: Class,
 }
 
-impl<'a> Delivery<'a> {
-    pub fn new(supply: &'a HeapSupply, errand: &'a Errand<'a>) -> Self {
-        Self { supply, errand, class: Class::of(errand.record.size) }
+impl<'a> Grower<'a> {
+    pub fn new(supply: &'a HeapSupply, request: &'a SlowRequest<'a>) -> Self {
+        Self { supply, request, class: Class::of(request.record.size) }
     }
 
     /// Gives the arena one range of idle memory. `frontier` is where its heap ends.
     pub fn receive(
         &self,
-        mut ledger: MutexGuard<'_, Ledger>,
-        parcel: Parcel,
+        mut shared: MutexGuard<'_, SharedState>,
+        free_ranges: FreeRanges,
         frontier: u64,
         for_graph: bool,
     ) -> Result<Option<u64>> {
-        let plan = ledger.plans.begin(self.plan(&parcel.fences, for_graph));
-        let pending = MutexGuard::unlocked(&mut ledger, || self.follow(&parcel.fences, for_graph));
-        self.supply.end(&mut ledger, plan);
+        let plan = shared.plans.begin(self.plan(&free_ranges.fences, for_graph));
+        let pending = MutexGuard::unlocked(&mut shared, || self.follow(&free_ranges.fences, for_graph));
+        self.supply.end(&mut shared, plan);
         match pending {
             Ok(pending) => {
-                let extend = !ledger.pages.can_continue(frontier, GRANULE);
-                self.adopt(ledger, parcel.ranges[0].clone(), extend, pending)
+                let extend = !shared.pages.can_continue(frontier, GRANULE);
+                self.adopt(shared, free_ranges.ranges[0].clone(), extend, pending)
             }
             Err(error) => {
-                ledger.put(parcel);
+                shared.put(free_ranges);
                 Err(error)
             }
         }
@@ -69,24 +69,24 @@ impl<'a> Delivery<'a> {
 
     pub fn grow(
         &self,
-        mut ledger: MutexGuard<'_, Ledger>,
+        mut shared: MutexGuard<'_, SharedState>,
         Expansion { mut growth, moved, kept, policy }: Expansion,
         for_graph: bool,
     ) -> Result<Grown> {
         let (supply, began, fresh) = (self.supply, Instant::now(), growth.fresh);
-        let (moved, heap) = (ledger.stock.take(moved), Some((self.errand.pin.index(), self.class)));
+        let (moved, heap) = (shared.free_list.take(moved), Some((self.request.pin.index(), self.class)));
         let plan =
-            ledger.plans.begin(Plan { coming: growth.budget, heap, ..self.plan(&moved.fences, for_graph) });
-        let outcome = MutexGuard::unlocked(&mut ledger, || -> Result<bool> {
+            shared.plans.begin(Plan { coming: growth.budget, heap, ..self.plan(&moved.fences, for_graph) });
+        let outcome = MutexGuard::unlocked(&mut shared, || -> Result<bool> {
             let pending = self.follow(&moved.fences, for_graph)?;
             Ok(supply.mapper.grow(&mut growth).map(|()| pending)?)
         });
-        supply.end(&mut ledger, plan);
+        supply.end(&mut shared, plan);
         let pending = match outcome {
             Ok(pending) => pending,
             Err(error) => {
-                ledger.pages.abandon(growth);
-                ledger.put(moved);
+                shared.pages.abandon(growth);
+                shared.put(moved);
                 return match error {
                     Error::Driver(error) if error.is_out_of_memory() => {
                         Ok(Grown::LetDown(fresh.max(GRANULE)))
@@ -97,58 +97,62 @@ impl<'a> Delivery<'a> {
         };
         let mut range = growth.addresses.clone();
         let reserved_bytes =
-            supply.source.reserved() + ledger.pages.commit(growth, &moved.ranges, &moved.fences);
+            supply.source.reserved() + shared.pages.commit(growth, &moved.ranges, &moved.fences);
         supply.source.set_reserved(reserved_bytes);
         supply.source.count_growth(fresh > 0, !moved.ranges.is_empty());
-        ledger.history.note_growth(&policy, reserved_bytes);
+        shared.history.note_growth(&policy, reserved_bytes);
         if let Some(kept) = kept {
             let rest = range.start + kept..range.end;
             range.end = rest.start;
-            ledger.put(Parcel { ranges: vec![rest], fences: moved.fences });
+            shared.put(FreeRanges { ranges: vec![rest], fences: moved.fences });
         }
         let (remapped_bytes, duration) = (bytes_in(&moved.ranges), began.elapsed());
-        let placed = self.adopt(ledger, range, true, pending);
-        (self.errand.note)(PoolEvent { grown_bytes: fresh, remapped_bytes, reserved_bytes, duration });
+        let placed = self.adopt(shared, range, true, pending);
+        (self.request.note)(PoolEvent { grown_bytes: fresh, remapped_bytes, reserved_bytes, duration });
         placed.map(Grown::Placed)
     }
 
     /// The plan of a request that waits for these fences.
     fn plan(&self, fences: &Fences, for_graph: bool) -> Plan {
         let blocks = !fences.is_empty() && (self.supply.settings.host_visible() || for_graph);
-        Plan { asked: self.errand.record.size, blocks, ..Plan::default() }
+        Plan { asked: self.request.record.size, blocks, ..Plan::default() }
     }
 
     /// Puts the stream behind some fences. Returns whether work may still be pending.
     fn follow(&self, fences: &Fences, for_graph: bool) -> Result<bool> {
-        Ok(self.errand.arenas.order().follow(fences, self.errand.pin.lane, for_graph)?)
+        Ok(self.request.arenas.order().follow(fences, self.request.pin.stream_ref, for_graph)?)
     }
 
     /// Gives the arena a range, and places the block. That fails only if another thread has had the tail.
     fn adopt(
         &self,
-        ledger: MutexGuard<'_, Ledger>,
+        shared: MutexGuard<'_, SharedState>,
         range: Range<u64>,
         extend: bool,
         pending: bool,
     ) -> Result<Option<u64>> {
-        let (pin, origin) = (self.errand.pin, ledger.pages.origin(range.start));
-        self.errand.arenas.assign(&range, Some((pin.index(), self.class)));
+        let (pin, origin) = (self.request.pin, shared.pages.origin(range.start));
+        self.request.arenas.assign(&range, Some((pin.index(), self.class)));
         let mut arena = pin.lock();
         arena.adopt(self.class, range, origin, extend);
-        drop(ledger);
+        drop(shared);
         if pending {
-            arena.touch(Some(pin.lane));
+            arena.touch(Some(pin.stream_ref));
         }
         self.place(&mut arena, true)
     }
 
     pub fn place(&self, arena: &mut Locked<'_>, anywhere: bool) -> Result<Option<u64>> {
-        let (lane, record) = (self.errand.pin.lane, self.errand.record);
-        let placed = if anywhere { arena.place_anywhere(lane, record) } else { arena.place(lane, record) }?;
+        let (stream_ref, record) = (self.request.pin.stream_ref, self.request.record);
+        let placed = if anywhere {
+            arena.place_anywhere(stream_ref, record)
+        } else {
+            arena.place(stream_ref, record)
+        }?;
         if placed.is_none() && !anywhere && arena.blocks().heap(self.class).can_place(padded(record.size)) {
             return self.place(arena, true);
         }
-        placed.inspect(|&address| self.errand.admit(arena, address));
+        placed.inspect(|&address| self.request.admit(arena, address));
         #[cfg(debug_assertions)]
         arena.check_if_small();
         Ok(placed)

@@ -18,34 +18,34 @@ const KINDS: usize = Mark::Trace as usize + 1;
 
 /// Only its thread writes to it. It is never freed, and goes to a new thread when its own has ended.
 #[repr(C, align(128))]
-pub struct Seat {
+pub struct ThreadSlot {
     thread: AtomicUsize,
     /// For each kind an address, or 0.
     marks: [AtomicUsize; KINDS],
 }
 
-/// No thread's seat.
-pub static NOBODY: Seat = Seat::vacant();
+/// No thread's slot.
+pub static NOBODY: ThreadSlot = ThreadSlot::vacant();
 
-struct Seats {
-    all: Vec<&'static Seat>,
-    vacant: Vec<&'static Seat>,
+struct ThreadSlots {
+    all: Vec<&'static ThreadSlot>,
+    vacant: Vec<&'static ThreadSlot>,
 }
 
-static SEATS: Mutex<Seats> = Mutex::new(Seats { all: Vec::new(), vacant: Vec::new() });
+static THREAD_SLOTS: Mutex<ThreadSlots> = Mutex::new(ThreadSlots { all: Vec::new(), vacant: Vec::new() });
 
-struct Lease(&'static Seat);
+struct Lease(&'static ThreadSlot);
 
 impl Lease {
     fn take() -> Self {
-        let mut seats = SEATS.lock();
-        let seat = seats.vacant.pop().unwrap_or_else(|| {
-            let seat = Box::leak(Box::new(Seat::vacant()));
-            seats.all.push(seat);
-            seat
+        let mut thread_slots = THREAD_SLOTS.lock();
+        let thread_slot = thread_slots.vacant.pop().unwrap_or_else(|| {
+            let thread_slot = Box::leak(Box::new(ThreadSlot::vacant()));
+            thread_slots.all.push(thread_slot);
+            thread_slot
         });
-        seat.thread.store(this_thread(), Relaxed);
-        Self(seat)
+        thread_slot.thread.store(this_thread(), Relaxed);
+        Self(thread_slot)
     }
 }
 
@@ -54,12 +54,12 @@ impl Drop for Lease {
         self.0.thread.store(0, Relaxed);
         // A guard that was forgotten, or that lives in another thread-local, still has its mark here.
         if self.0.marks.iter().all(|mark| mark.load(Relaxed) == 0) {
-            SEATS.lock().vacant.push(self.0);
+            THREAD_SLOTS.lock().vacant.push(self.0);
         }
     }
 }
 
-impl Seat {
+impl ThreadSlot {
     const fn vacant() -> Self {
         Self { thread: AtomicUsize::new(0), marks: [const { AtomicUsize::new(0) }; KINDS] }
     }
@@ -73,7 +73,7 @@ impl Seat {
 
     /// As many as there have been threads with one at the same time.
     pub fn all() -> Vec<&'static Self> {
-        SEATS.lock().all.clone()
+        THREAD_SLOTS.lock().all.clone()
     }
 
     #[inline(always)]

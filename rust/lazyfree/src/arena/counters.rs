@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// Only the holder of the arena's lock counts, so no count needs an atomic addition. The counts belong
 /// to the slot, and run on from one stream to the next.
 #[derive(Default)]
-pub struct Gauge {
+pub struct Counters {
     live_bytes: AtomicU64,
     allocations: AtomicU64,
     frees: AtomicU64,
@@ -25,7 +25,7 @@ pub struct Gauge {
 /// That little is this part, so that a rise makes few reports.
 const HIGH_WATER_MARGIN: u64 = 16;
 
-impl Gauge {
+impl Counters {
     /// Returns whether the arena has reached a new height that it should report now.
     #[inline]
     pub(super) fn count_allocation(&self, size: u64) -> bool {

@@ -39,12 +39,12 @@ const LISTS: usize = List::Departed as usize + 1;
 
 /// Indices of arenas, the one that has waited longest first.
 #[derive(Default)]
-pub struct Roster {
+pub struct IdleArenas {
     lists: Mutex<[VecDeque<usize>; LISTS]>,
     lengths: [AtomicUsize; LISTS],
 }
 
-impl Roster {
+impl IdleArenas {
     pub fn len(&self, list: List) -> usize {
         self.lengths[list as usize].load(Relaxed)
     }

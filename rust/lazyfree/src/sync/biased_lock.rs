@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::barrier::{self, this_thread};
-use super::seat::{NOBODY, Seat};
+use super::thread_slot::{NOBODY, ThreadSlot};
 use super::wait_until;
 
 /// A thread becomes the favourite after taking the lock this often in a row. By then the favour would have
@@ -17,9 +17,9 @@ const STREAK: usize = if cfg!(test) { 8 } else { 4096 };
 
 /// `KIND` is a [`Mark`](super::Mark).
 #[repr(C)]
-pub struct Latch<T, const KIND: usize> {
-    /// It may come in by marking its seat. Only the holder of `taken` changes this, and the last two.
-    favourite: AtomicPtr<Seat>,
+pub struct BiasedLock<T, const KIND: usize> {
+    /// It may come in by marking its slot. Only the holder of `taken` changes this, and the last two.
+    favourite: AtomicPtr<ThreadSlot>,
     taken: AtomicUsize,
     last_thread: AtomicUsize,
     streak: AtomicUsize,
@@ -27,17 +27,17 @@ pub struct Latch<T, const KIND: usize> {
 }
 
 // SAFETY: one guard at a time has the value, and it acquires what the last one released.
-unsafe impl<T: Send, const KIND: usize> Sync for Latch<T, KIND> {}
+unsafe impl<T: Send, const KIND: usize> Sync for BiasedLock<T, KIND> {}
 
-pub struct LatchGuard<'a, T, const KIND: usize> {
-    latch: &'a Latch<T, KIND>,
+pub struct BiasedLockGuard<'a, T, const KIND: usize> {
+    biased_lock: &'a BiasedLock<T, KIND>,
     /// The thread's mark, or `taken`. Clearing it lets go.
     exit: &'a AtomicUsize,
     /// The mark is one thread's.
     not_send: PhantomData<*mut T>,
 }
 
-impl<T, const KIND: usize> Latch<T, KIND> {
+impl<T, const KIND: usize> BiasedLock<T, KIND> {
     pub fn new(value: T) -> Self {
         let [taken, last_thread, streak] = Default::default();
         let favourite = AtomicPtr::new(ptr::from_ref(&NOBODY).cast_mut());
@@ -45,20 +45,20 @@ impl<T, const KIND: usize> Latch<T, KIND> {
     }
 
     #[inline(always)]
-    pub fn lock(&self) -> LatchGuard<'_, T, KIND> {
-        LatchGuard { latch: self, exit: self.enter(), not_send: PhantomData }
+    pub fn lock(&self) -> BiasedLockGuard<'_, T, KIND> {
+        BiasedLockGuard { biased_lock: self, exit: self.enter(), not_send: PhantomData }
     }
 
     /// Like `lock`, but only where that takes no atomic step.
     #[inline(always)]
-    pub fn lock_if_favoured(&self) -> Option<LatchGuard<'_, T, KIND>> {
-        Some(LatchGuard { latch: self, exit: self.enter_as_favourite()?, not_send: PhantomData })
+    pub fn lock_if_favoured(&self) -> Option<BiasedLockGuard<'_, T, KIND>> {
+        Some(BiasedLockGuard { biased_lock: self, exit: self.enter_as_favourite()?, not_send: PhantomData })
     }
 
     /// Like `lock`, but waits for no holder.
-    pub fn try_lock(&self) -> Option<LatchGuard<'_, T, KIND>> {
+    pub fn try_lock(&self) -> Option<BiasedLockGuard<'_, T, KIND>> {
         let exit = self.enter_as_favourite().or_else(|| self.try_take())?;
-        Some(LatchGuard { latch: self, exit, not_send: PhantomData })
+        Some(BiasedLockGuard { biased_lock: self, exit, not_send: PhantomData })
     }
 
     #[inline(always)]
@@ -71,15 +71,15 @@ impl<T, const KIND: usize> Latch<T, KIND> {
 
     #[inline(always)]
     fn enter_as_favourite(&self) -> Option<&AtomicUsize> {
-        let seat = self.favourite();
-        let mark = seat.mark(KIND);
-        if !seat.is_mine() || mark.load(Relaxed) != 0 {
+        let thread_slot = self.favourite();
+        let mark = thread_slot.mark(KIND);
+        if !thread_slot.is_mine() || mark.load(Relaxed) != 0 {
             return None;
         }
         mark.store(self.address(), Release);
         barrier::light();
         // In this order: whoever has ended the favour has let go of `taken` only afterwards.
-        if self.taken.load(Acquire) == 0 && ptr::eq(self.favourite(), seat) {
+        if self.taken.load(Acquire) == 0 && ptr::eq(self.favourite(), thread_slot) {
             return Some(mark);
         }
         mark.store(0, Release);
@@ -119,17 +119,17 @@ impl<T, const KIND: usize> Latch<T, KIND> {
     /// Makes the favourite see `taken` from now on, and returns the mark that says if it is still inside.
     #[inline]
     fn warn_favourite(&self) -> Option<&AtomicUsize> {
-        let seat = Some(self.favourite()).filter(|&seat| !ptr::eq(seat, &NOBODY))?;
-        if !seat.is_mine() {
+        let thread_slot = Some(self.favourite()).filter(|&thread_slot| !ptr::eq(thread_slot, &NOBODY))?;
+        if !thread_slot.is_mine() {
             barrier::heavy();
         }
-        Some(seat.mark(KIND))
+        Some(thread_slot.mark(KIND))
     }
 
     /// Ends another thread's favour, or begins this one's. The caller has the value to itself.
     #[inline]
     fn count_turn(&self) {
-        // The seat is asked, and not `last_thread`: an ended thread's seat and number go to different threads.
+        // The slot is asked, and not `last_thread`: an ended thread's slot and number go to different threads.
         if !ptr::eq(self.favourite(), &NOBODY) && !self.favourite().is_mine() {
             self.favour(&NOBODY);
         }
@@ -140,17 +140,17 @@ impl<T, const KIND: usize> Latch<T, KIND> {
             self.streak.store(self.streak.load(Relaxed) + 1, Relaxed);
         } else {
             self.streak.store(0, Relaxed);
-            self.favour(Seat::mine().filter(|_| barrier::is_quick()).unwrap_or(&NOBODY));
+            self.favour(ThreadSlot::mine().filter(|_| barrier::is_quick()).unwrap_or(&NOBODY));
         }
     }
 
-    fn favour(&self, seat: &'static Seat) {
-        self.favourite.store(ptr::from_ref(seat).cast_mut(), Release);
+    fn favour(&self, thread_slot: &'static ThreadSlot) {
+        self.favourite.store(ptr::from_ref(thread_slot).cast_mut(), Release);
     }
 
     #[inline(always)]
-    fn favourite(&self) -> &'static Seat {
-        // SAFETY: it is only ever set to a seat, and those are never freed.
+    fn favourite(&self) -> &'static ThreadSlot {
+        // SAFETY: it is only ever set to a slot, and those are never freed.
         unsafe { &*self.favourite.load(Acquire) }
     }
 
@@ -160,13 +160,13 @@ impl<T, const KIND: usize> Latch<T, KIND> {
     }
 }
 
-impl<T, const KIND: usize> LatchGuard<'_, T, KIND> {
+impl<T, const KIND: usize> BiasedLockGuard<'_, T, KIND> {
     /// Lets go of the lock during `work`.
     pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
-        struct Return<'a, 'b, T, const KIND: usize>(&'b mut LatchGuard<'a, T, KIND>);
+        struct Return<'a, 'b, T, const KIND: usize>(&'b mut BiasedLockGuard<'a, T, KIND>);
         impl<T, const KIND: usize> Drop for Return<'_, '_, T, KIND> {
             fn drop(&mut self) {
-                self.0.exit = self.0.latch.enter();
+                self.0.exit = self.0.biased_lock.enter();
             }
         }
         guard.exit.store(0, Release);
@@ -175,25 +175,25 @@ impl<T, const KIND: usize> LatchGuard<'_, T, KIND> {
     }
 }
 
-impl<T, const KIND: usize> Deref for LatchGuard<'_, T, KIND> {
+impl<T, const KIND: usize> Deref for BiasedLockGuard<'_, T, KIND> {
     type Target = T;
 
     #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: the guard has the lock.
-        unsafe { &*self.latch.value.get() }
+        unsafe { &*self.biased_lock.value.get() }
     }
 }
 
-impl<T, const KIND: usize> DerefMut for LatchGuard<'_, T, KIND> {
+impl<T, const KIND: usize> DerefMut for BiasedLockGuard<'_, T, KIND> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard has the lock.
-        unsafe { &mut *self.latch.value.get() }
+        unsafe { &mut *self.biased_lock.value.get() }
     }
 }
 
-impl<T, const KIND: usize> Drop for LatchGuard<'_, T, KIND> {
+impl<T, const KIND: usize> Drop for BiasedLockGuard<'_, T, KIND> {
     #[inline(always)]
     fn drop(&mut self) {
         self.exit.store(0, Release);
