@@ -4,7 +4,9 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+use super::Pool;
 use crate::order::Scope;
+use crate::{Error, Result, Stream};
 
 /// The memory of one graph. See [`Pool::begin_capture`](crate::Pool::begin_capture).
 ///
@@ -18,12 +20,12 @@ pub struct CaptureScope {
 }
 
 impl CaptureScope {
-    pub(super) fn new(scope: Arc<Scope>, pool: u64) -> Self {
+    fn new(scope: Arc<Scope>, pool: u64) -> Self {
         Self { scope, pool }
     }
 
     /// `None` for another pool's scope.
-    pub(super) fn scope_in(&self, pool: u64) -> Option<&Scope> {
+    fn scope_in(&self, pool: u64) -> Option<&Scope> {
         (pool == self.pool).then_some(&self.scope)
     }
 }
@@ -43,3 +45,78 @@ impl fmt::Debug for CaptureScope {
 // Each change to a scope is one step, so a panic cannot leave it half made.
 impl UnwindSafe for CaptureScope {}
 impl RefUnwindSafe for CaptureScope {}
+
+impl Pool {
+    /// Opens a scope on registered streams, before their capture begins. A capture needs none: a block that is
+    /// freed in it stays out of use until the graph is gone. A scope holds more, and lets go when told to. It waits for the work queued
+    /// on the memory they have freed, since a graph may be launched on any stream.
+    ///
+    /// A block that is allocated, freed or declared in use on them before
+    /// [`end_capture`](Self::end_capture) is not reused until it has been freed and the scope has
+    /// been [released](Self::release_capture), whether or not the capture succeeds.
+    pub fn begin_capture(&self, streams: &[Stream]) -> Result<CaptureScope> {
+        self.open_scope(streams, false).map(|(scope, _)| scope)
+    }
+
+    /// Like `begin_capture`, but the capture may have begun, and the flag says so. Nothing has been waited
+    /// for then, and before the graph's first launch another scope on the streams must do that.
+    #[doc(hidden)]
+    pub fn join_capture(&self, streams: &[Stream]) -> Result<(CaptureScope, bool)> {
+        self.open_scope(streams, true)
+    }
+
+    /// The token of a stream that is registered, or else the stream as given.
+    #[doc(hidden)]
+    pub fn token_of(&self, stream: Stream) -> Stream {
+        let arena = self.arenas.for_stream(stream).ok().filter(|(it, _)| it.binding().registered().is_some());
+        arena.map_or(stream, |(arena, _)| Stream(arena.binding().token()))
+    }
+
+    fn open_scope(&self, streams: &[Stream], may_be_late: bool) -> Result<(CaptureScope, bool)> {
+        if streams.is_empty() || streams.contains(&Stream::DEFAULT) {
+            let why = "a capture scope needs registered streams; the default stream cannot be captured";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        let _open = self.arenas.keep_open()?;
+        let (scope, earlier_work) = self.arenas.begin_scope(streams, may_be_late)?;
+        let scope = CaptureScope::new(scope, self.serial);
+        let waited = earlier_work
+            .and_then(|work| Ok(work.map(|it| self.arenas.order().wait_on_host(&it)).transpose()?));
+        let late = waited.inspect_err(|_| self.release_capture(&scope))?.is_none();
+        Ok((scope, late))
+    }
+
+    /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.
+    pub fn end_capture(&self, scope: &CaptureScope) {
+        if let Some(scope) = scope.scope_in(self.serial) {
+            scope.end();
+            self.supply.resume(&self.arenas);
+        }
+    }
+
+    /// Lets a scope's memory go, once its graph will not be launched again. If it holds any, this waits
+    /// for the whole device, since launches may be queued on any stream.
+    pub fn release_capture(&self, scope: &CaptureScope) {
+        if let Some(scope) = scope.scope_in(self.serial) {
+            self.arenas.release_scope(scope);
+            self.supply.resume(&self.arenas);
+        }
+    }
+
+    /// Whether freeing a live block now would give no memory back, because a graph or a copy in flight holds it,
+    /// or because its own stream is being captured.
+    pub fn is_held(&self, address: u64) -> Result<bool> {
+        self.arenas.release_graphs();
+        let (mut arena, _) = self.supply.find_live(&self.arenas, address)?;
+        arena.ask()?;
+        let declared = arena.users(address).is_some_and(|users| users.holds.iter().any(|it| it.is_active()));
+        Ok(declared || arena.hold().is_some_and(|it| it.is_active()))
+    }
+
+    /// Whether a graph that was captured without a scope may still use the pool's memory.
+    #[doc(hidden)]
+    pub fn has_graphs(&self) -> bool {
+        self.arenas.release_graphs();
+        self.arenas.order().has_graphs()
+    }
+}
