@@ -128,11 +128,15 @@ public final class GpuPool implements AutoCloseable {
 
     /** Frees what only the garbage collector can, and returns whether there may have been any. */
     boolean collectLeaks() {
-        boolean some = freesLeaks || views.anyLingers();
-        if (some) {
+        if (freesLeaks || views.anyLingers()) {
             watchlist.collectNow();
+        } else if (views.everUsed()) {
+            // Another thread may be letting go of a view's block, or may have done so since the request failed.
+            watchlist.sweep();
+        } else {
+            return false;
         }
-        return some;
+        return true;
     }
 
     private long allocated(long address, long bytes, AllocationTag tag) {

@@ -44,6 +44,10 @@ final class HostViews {
         return view.order(ByteOrder.nativeOrder());
     }
 
+    boolean everUsed() {
+        return everUsed;
+    }
+
     /** Whether collecting garbage might free a block, or let a store spill one. */
     boolean anyLingers() {
         return everUsed && watchlist.visitAll(entry -> entry instanceof Lease lease && lease.block.lingers());

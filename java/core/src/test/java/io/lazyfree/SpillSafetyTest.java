@@ -139,6 +139,23 @@ class SpillSafetyTest {
     }
 
     @Test
+    void aHostViewThatIsCollectedJustAfterTheStoreWasAskedBlocksNoSpill(@TempDir Path directory) {
+        try (GpuPool plain = simulated().memory(MemoryKind.MANAGED).limit(8 * MIB).build();
+                SpillStore own = SpillStore.create(plain, 0, directory)) {
+            DeviceBuffer buffer = plain.buffer(SIZE);
+            ByteBuffer[] held = {buffer.hostView()};
+            own.add(buffer);
+            plain.addSpillHandler(bytes -> {
+                held[0] = null;
+                plain.watchlist().collectNow();
+                return false;
+            });
+            plain.buffer(SIZE).close();
+            assertThat(own.diskBytes()).isEqualTo(SIZE);
+        }
+    }
+
+    @Test
     void aViewThatWasAcquiredAndLeakedIsFreedLikeAnyBuffer() throws InterruptedException {
         Spillable table = store.add(pool.buffer(SIZE));
         table.acquire();
