@@ -25,6 +25,8 @@ final class Spiller implements Spilling {
     private final LongAdder spills = new LongAdder();
     private final ThreadLocal<SpillProgress> inHandler = new ThreadLocal<>();
     private final ThreadLocal<Boolean> triesOnce = new ThreadLocal<>();
+    /** A dropped store may free its blocks and leave just after a request has failed, which earns one more try. */
+    private volatile boolean everHadHandler;
     private volatile @Nullable Contention contention;
     private volatile @Nullable Loan loan;
 
@@ -33,6 +35,7 @@ final class Spiller implements Spilling {
     }
 
     void add(SpillHandler handler) {
+        everHadHandler = true;
         handlers.add(handler);
     }
 
@@ -136,7 +139,7 @@ final class Spiller implements Spilling {
 
     /** Returns an address, or the bits of the last shortage. */
     private long spill(Wanted wanted, Shortage first, boolean forJava) {
-        if (handlers.isEmpty() || first.neededBytes() == 0) {
+        if (!everHadHandler || first.neededBytes() == 0) {
             return first.bits();
         }
         SpillProgress progress = new SpillProgress(pool.core(), first);

@@ -5,6 +5,7 @@ import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.lazyfree.internal.spilling.Wanted;
 import io.lazyfree.tasks.Budget;
 import io.lazyfree.tasks.SpillStore;
 import io.lazyfree.tasks.Spillable;
@@ -75,6 +76,19 @@ class DroppedOwnerTest {
                 System.gc();
                 pool.buffer(4 * MIB).close();
             }
+        }
+    }
+
+    @Test
+    void soDoesOneThatFailedJustBeforeTheStoreLeftThePool() throws InterruptedException {
+        try (GpuPool pool = simulated().name("racing").limit(4 * MIB).build()) {
+            Spillable table = SpillStore.create(pool, 0, directory).add(pool.buffer(4 * MIB));
+            Shortage shortage = new Shortage(pool.core().allocate(4 * MIB, 0, 0));
+            Reference.reachabilityFence(table);
+            table = null;
+            assertThat(collectGarbageUntil(() -> log.has("racing: a SpillStore was never closed"))).isTrue();
+            long address = pool.spiller().recover(new Wanted(4 * MIB, 0, 0), shortage);
+            assertThat(pool.sizeOf(address)).isEqualTo(4 * MIB);
         }
     }
 
