@@ -33,7 +33,7 @@ final class LazyFreeValues {
 
     /** If the operands suit the GPU, the result is given its bound. */
     static boolean suit(GPUContext context, String opcode, List<Data> operands, @Nullable Data result) {
-        double largest = LibMatrixCUDA.sizeOfDataType == Sizeof.FLOAT ? LARGEST_FLOAT : LARGEST_DOUBLE;
+        double largest = isSinglePrecision() ? LARGEST_FLOAT : LARGEST_DOUBLE;
         for (Data operand : operands) {
             if (operand instanceof MatrixObject matrix && !(known(matrix).greatest() <= largest)) {
                 LazyFreeMagnitudes.measure(context, matrix);
@@ -76,6 +76,8 @@ final class LazyFreeValues {
             case "+*", "-*" -> a + known(operands.get(1)).greatest() * b;
             case "/" -> a / known(last).least();
             case "^", "^2" -> power(first, last);
+            // A float overflows from e^89 on, where the CPU's double does not.
+            case "exp", "sinh", "cosh" -> isSinglePrecision() ? Math.exp(a) : 0;
             case "ua+", "uar+", "uac+", "uak+", "uark+", "uack+", "uamean", "uarmean", "uacmean", "ucumk+",
                     "avgpooling" -> terms * a;
             case "uasqk+", "uarsqk+", "uacsqk+", "uavar", "uarvar", "uacvar" -> terms * 4 * a * a;
@@ -96,6 +98,10 @@ final class LazyFreeValues {
         boolean isPositive = exponent instanceof ScalarObject scalar && scalar.getDoubleValue() > 0;
         Magnitudes bases = known(base);
         return Math.pow(Math.max(bases.greatest(), isPositive ? 0 : 1 / bases.least()), known(exponent).greatest());
+    }
+
+    private static boolean isSinglePrecision() {
+        return LibMatrixCUDA.sizeOfDataType == Sizeof.FLOAT;
     }
 
     private static Magnitudes known(Data operand) {

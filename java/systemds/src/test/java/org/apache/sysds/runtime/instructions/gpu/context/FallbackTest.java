@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lazyfree.systemds.internal.Magnitudes;
 import java.util.List;
 import java.util.stream.IntStream;
+import jcuda.Sizeof;
 import org.apache.sysds.runtime.DMLRuntimeException;
 import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.controlprogram.context.ExecutionContext;
@@ -15,6 +16,7 @@ import org.apache.sysds.runtime.instructions.cp.CPInstruction;
 import org.apache.sysds.runtime.instructions.gpu.GPUInstruction;
 import org.apache.sysds.runtime.lineage.Lineage;
 import org.apache.sysds.runtime.lineage.LineageItem;
+import org.apache.sysds.runtime.matrix.data.LibMatrixCUDA;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -100,6 +102,21 @@ class FallbackTest {
         Instruction chosen = choose(fields,
                 new MatrixBlock(2, 2, new double[] {1, 1, 1, a}), new MatrixBlock(2, 2, new double[] {1, b, 1, 1}));
         assertThat(chosen).isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "exp A C, 80, 1, true", "exp A C, 90, 1, false", "sinh A C, -90, 1, false", "cosh A C, 90, 1, false",
+    })
+    void whatOnlyAFloatCannotHoldIsLeftToTheCpuInSinglePrecision(String fields, double a, double b, boolean onGpu) {
+        assertThat(choose(fields, filled("2x2", a), filled("2x2", b))).isInstanceOf(GPUInstruction.class);
+        LibMatrixCUDA.sizeOfDataType = Sizeof.FLOAT;
+        try {
+            assertThat(choose(fields, filled("2x2", a), filled("2x2", b)))
+                    .isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
+        } finally {
+            LibMatrixCUDA.sizeOfDataType = Sizeof.DOUBLE;
+        }
     }
 
     @Test
