@@ -74,7 +74,8 @@ final class LazyFreeValues {
             case "*", "*2", "bias_multiply" -> a * b;
             case "1-*" -> 1 + a * b;
             case "+*", "-*" -> a + known(operands.get(1)).greatest() * b;
-            case "/" -> a / known(last).least();
+            // A divisor that was measured on the host may be zero as a float, so its reciprocal must fit too.
+            case "/" -> Math.max(a, 1) / known(last).least();
             case "^", "^2" -> power(first, last);
             // A float overflows from e^89 on, where the CPU's double does not.
             case "exp", "sinh", "cosh" -> isSinglePrecision() ? Math.exp(a) : 0;

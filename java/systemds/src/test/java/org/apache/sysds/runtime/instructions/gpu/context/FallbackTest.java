@@ -107,6 +107,7 @@ class FallbackTest {
     @ParameterizedTest
     @CsvSource({
         "exp A C, 80, 1, true", "exp A C, 90, 1, false", "sinh A C, -90, 1, false", "cosh A C, 90, 1, false",
+        "/ A B C, 1e-20, 1e-50, false", "/ A #1e-50 C, 0, 1, false", "/ A B C, 1e-20, 1e-30, true",
     })
     void whatOnlyAFloatCannotHoldIsLeftToTheCpuInSinglePrecision(String fields, double a, double b, boolean onGpu) {
         assertThat(choose(fields, filled("2x2", a), filled("2x2", b))).isInstanceOf(GPUInstruction.class);
