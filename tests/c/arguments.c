@@ -126,6 +126,9 @@ static void bad_tags_scopes_and_handlers_are_named(void) {
   INVALID(lazyfree_capture_begin(pool, &scope, NULL, 0), "needs registered streams");
   INVALID(lazyfree_capture_begin(pool, &scope, &legacy, 1), "default stream");
   FAILS(lazyfree_capture_begin(pool, &scope, &stream, 1), LAZYFREE_INVALID_STATE, "not registered");
+  INVALID(lazyfree_capture_share(pool, NULL, stream), "`scope` is NULL");
+  INVALID(lazyfree_capture_share(pool, &scope, legacy), "default stream");
+  FAILS(lazyfree_capture_share(pool, &scope, stream), LAZYFREE_INVALID_STATE, "not registered");
   INVALID(lazyfree_capture_end(pool, scope), "0 is not a capture scope");
   INVALID(lazyfree_spill_handler_add(pool, NULL, NULL), "`handler` is NULL");
   INVALID(lazyfree_spill_handler_remove(pool, NULL, NULL), "`handler` is NULL");

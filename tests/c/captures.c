@@ -1,4 +1,4 @@
-/* Graph captures that nobody tells the pool of, against paged_driver.c. */
+/* Graph captures, against paged_driver.c. */
 #include <dlfcn.h>
 
 #include "check.h"
@@ -32,11 +32,14 @@ static void scratch_is_held(int registered, int warm, int refuses_user_objects) 
   for (int i = 0; i < 3 * warm; i++) allocate_and_free(pool, stream);
   begin_capture(stream, refuses_user_objects);
   const void *first = allocate_and_free(pool, stream), *second = allocate_and_free(pool, stream);
+  for (int layer = 0; layer < 30; layer++) CHECK(allocate_and_free(pool, stream) == second);
   OK(end_capture());
   const void *later = allocate_and_free(pool, stream);
-  CHECK(later != first && later != second && reserved_after_a_trim(pool) == 8 * MIB);
+  /* A warm allocation on a registered stream does not ask about captures, so its block looks like an older one. */
+  const uint64_t held = registered && warm ? 8 * MIB : 4 * MIB;
+  CHECK(later != first && later != second && reserved_after_a_trim(pool) == held);
   destroy_graph();
-  CHECK(reserved_after_a_trim(pool) == (refuses_user_objects ? 8 * MIB : 0));
+  CHECK(reserved_after_a_trim(pool) == (refuses_user_objects ? held : 0));
   OK(lazyfree_pool_close(pool));
 }
 
@@ -45,6 +48,27 @@ static void scratch_stays_out_of_use_until_its_graph_is_gone(void) {
 }
 
 static void a_graph_that_cannot_be_watched_keeps_its_memory(void) { scratch_is_held(1, 1, 1); }
+
+static void the_graphs_of_a_shared_scope_share_their_scratch(void) {
+  lazyfree_pool *pool = new_pool();
+  struct CUstream_st *stream = simulated_stream(1);
+  uint64_t scope = 0;
+  OK(lazyfree_stream_register(pool, stream));
+  for (int graph = 0; graph < 15; graph++) {
+    OK(lazyfree_capture_share(pool, &scope, stream));
+    begin_capture(stream, 0);
+    allocate_and_free(pool, stream);
+    OK(end_capture());
+    OK(lazyfree_capture_end(pool, scope));
+  }
+  CHECK(reserved_after_a_trim(pool) == 4 * MIB);
+  OK(lazyfree_capture_release(pool, scope));
+  CHECK(reserved_after_a_trim(pool) == 0);
+  FAILS(lazyfree_capture_share(pool, &scope, stream), LAZYFREE_INVALID_ARGUMENT, "has been released");
+  OK(lazyfree_capture_begin(pool, &scope, &stream, 1));
+  FAILS(lazyfree_capture_share(pool, &scope, stream), LAZYFREE_INVALID_ARGUMENT, "not a shared one");
+  OK(lazyfree_pool_close(pool));
+}
 
 static void a_graph_may_outlive_its_pool(void) {
   lazyfree_pool *pool = new_pool();
@@ -75,6 +99,7 @@ int main(void) {
   *(void **)&destroy_graph = dlsym(driver, "destroy_graph");
   RUN(scratch_stays_out_of_use_until_its_graph_is_gone);
   RUN(a_graph_that_cannot_be_watched_keeps_its_memory);
+  RUN(the_graphs_of_a_shared_scope_share_their_scratch);
   RUN(a_graph_may_outlive_its_pool);
   RUN(another_librarys_capture_survives_a_trim_and_a_close);
   return 0;

@@ -36,6 +36,7 @@ struct table {
   int (*dump)(void *pool, const char *path, char *written, size_t written_size);
   /* From version 4. */
   int (*largest_block)(void *pool, uint64_t *bytes);
+  int (*capture_share)(void *pool, uint64_t *scope, void *stream);
 };
 
 static void *other_copy;
@@ -72,10 +73,12 @@ static void the_table_keeps_its_layout(void) {
   lazyfree_pool_stats stats;
   lazyfree_heap_stats heap_stats;
   void *block;
-  uint64_t heap, released;
+  uint64_t heap, released, scope = 0;
   CHECK(memcmp(table->magic, "lazyfree", 8) == 0 && table->version >= 4);
   OK(table->largest_block(pool, &released));
   OK(table->stream_register(pool, simulated_stream(1)));
+  OK(table->capture_share(pool, &scope, simulated_stream(1)));
+  OK(table->capture_release(pool, scope));
   OK(table->stream_unregister(pool, simulated_stream(1)));
   OK(table->require_open(pool));
   OK(table->allocate(pool, &block, 100, NULL));

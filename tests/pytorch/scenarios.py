@@ -54,6 +54,10 @@ class Scenarios(unittest.TestCase):
         for other in others:
             self.assert_all(other, 7)
 
+    def reserved_in_use(self) -> int:
+        torch.cuda.empty_cache()
+        return self.pool.reserved_bytes()
+
     def read_late_on(self, side: Any, *, declared: bool) -> Any:
         """Frees a tensor of ones that the side stream has yet to copy, and overwrites what comes next."""
         source, copy = filled(1), filled(0)
@@ -110,7 +114,9 @@ class Scenarios(unittest.TestCase):
         with torch.cuda.graph(graph):
             result = source * 3
             del source
-        self.assert_replay_harms_nothing(graph)
+            # The second replay would read this, if it took the input's place.
+            filled(9)
+        self.assert_replay_harms_nothing(graph, graph)
         self.assert_all(result, 6)
 
     def test_a_stream_joins_the_capture(self) -> None:
@@ -136,13 +142,51 @@ class Scenarios(unittest.TestCase):
         first, second, result = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph(), filled(0)
         with torch.cuda.graph(first):
             result.copy_(filled(1) + 1)
-        held = self.pool.live_bytes()
+        held = self.reserved_in_use()
         with torch.cuda.graph(second, pool=first.pool()):
             result.copy_(filled(3) + 1)
-        self.assertLess(self.pool.live_bytes(), held + MIB)
+        self.assertLess(self.reserved_in_use(), held + 8 * MIB)
         del first
         self.assert_replay_harms_nothing(second)
         self.assert_all(result, 4)
+
+    def test_graphs_of_many_sizes_need_the_room_of_the_largest(self) -> None:
+        graph_pool, source, captured = torch.cuda.graph_pool_handle(), filled(1, 128), []
+        before = self.reserved_in_use()
+        for mebibytes in (128, 120, 56, 40, 24, 8):
+            graph, part = torch.cuda.CUDAGraph(), source[: mebibytes * MIB // 4]
+            with torch.cuda.graph(graph, pool=graph_pool):
+                # Four quarters make a whole, whose successor takes their place.
+                value = torch.cat([quarter + mebibytes for quarter in part.chunk(4)])
+                for _ in range(4):
+                    value = value + 1
+                bounds = torch.stack([value.min(), value.max()])
+                del value
+            captured.append((graph, bounds, mebibytes))
+        self.assertLess(self.reserved_in_use(), before + 2 * 128 * MIB + 48 * MIB)
+        for start in (2, 3):
+            source.fill_(start)
+            for graph, bounds, mebibytes in captured[:: 1 if start == 2 else -1]:
+                graph.replay()
+                self.assert_all(bounds, start + mebibytes + 4)
+        self.assert_replay_harms_nothing(*(graph for graph, _, _ in captured))
+
+    def test_each_stream_of_a_capture_reuses_its_own_memory(self) -> None:
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            trunk = filled(0)
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                branch = filled(1000)
+            # The two run at the same time, and each has more temporaries than the limit allows.
+            for _ in range(40):
+                trunk = trunk + 1
+                with torch.cuda.stream(side):
+                    branch = branch + 2
+            torch.cuda.current_stream().wait_stream(side)
+        self.assert_replay_harms_nothing(graph, graph)
+        self.assert_all(trunk, 40)
+        self.assert_all(branch, 1080)
 
     def test_another_thread_allocates_during_a_capture(self) -> None:
         side, graph, made = torch.cuda.Stream(), torch.cuda.CUDAGraph(), list[Any]()

@@ -117,9 +117,10 @@ lazyfree_status lazyfree_allocate_tagged(lazyfree_pool *pool, void **block, size
                                          struct CUstream_st *stream, lazyfree_tag tag);
 
 /* Frees a block. Its reuse follows the work queued on `stream` so far, behind which the caller has
- * ordered any other use. If `stream` is being captured, the block stays out of use until that graph
- * and its executables are gone. A NULL block is ignored. The call can wait for the GPU only with
- * max_idle_bytes, or a strategy other than LAZYFREE_STRATEGY_POOL. */
+ * ordered any other use. If `stream` is being captured, the block stays out of all other use until
+ * that graph and its executables are gone; the capture may reuse it if it allocated it on `stream`.
+ * A NULL block is ignored. The call can wait for the GPU only with max_idle_bytes, or a strategy
+ * other than LAZYFREE_STRATEGY_POOL. */
 lazyfree_status lazyfree_free(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
 
 /* Like lazyfree_free, on the stream of the block's allocation, which need no longer exist. Unless
@@ -180,13 +181,23 @@ lazyfree_status lazyfree_pool_dump(lazyfree_pool *pool, const char *path, char *
  * the caller choose the moment at which all of them go. */
 
 /* Opens a scope on registered streams. A block that is allocated, freed or declared in use on them
- * before lazyfree_capture_end is not reused until it has been freed and the scope released. It
- * waits for the work queued on memory that they have freed.
+ * before lazyfree_capture_end is not reused outside its capture until it has been freed and the
+ * scope released. It waits for the work queued on memory that they have freed.
  *
  * Call it before the capture begins, if you can. If it has begun, the scope misses the calls made
  * so far. */
 lazyfree_status lazyfree_capture_begin(lazyfree_pool *pool, uint64_t *scope,
                                        struct CUstream_st *const *streams, size_t stream_count);
+
+/* For graphs that share their memory, because no two of them run at the same time. If `*scope` is 0,
+ * this opens a shared scope on a registered stream as lazyfree_capture_begin does, and sets `*scope`.
+ * If that scope has ended, this opens it again for the next capture. While it is open, this adds a
+ * stream that has joined the capture, which need not be registered.
+ *
+ * A block that is allocated in the scope and freed, then or later, serves any of the scope's captures
+ * on the same stream. So allocate only for captured work on those streams while the scope is open. */
+lazyfree_status lazyfree_capture_share(lazyfree_pool *pool, uint64_t *scope,
+                                       struct CUstream_st *stream);
 
 /* Stops adding blocks to the scope. Call it after cuStreamEndCapture and before the first launch:
  * for a scope that was opened late, it waits for the streams' earlier work. */

@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 
 use crate::failure::{Failure, Outcome};
 use crate::gpu::Gpu;
-use crate::graphs::Captured;
-use crate::pool::{Handle, Pool};
+use crate::pool::{Handle, Pool, Scope};
 use crate::streams::Stream;
 
 /// libtorch's `DeviceIndex`.
@@ -16,7 +15,8 @@ pub type Ordinal = i8;
 
 struct Block {
     ordinal: Ordinal,
-    captured: Option<Captured>,
+    /// That of the graph pool which it was allocated for.
+    scope: Option<Scope>,
 }
 
 pub struct Allocator {
@@ -40,8 +40,8 @@ impl Allocator {
         if bytes == 0 {
             return Ok(0);
         }
-        let (address, captured) = self.gpu(ordinal)?.allocate(bytes, stream)?;
-        self.live.lock().insert(address, Block { ordinal, captured });
+        let (address, scope) = self.gpu(ordinal)?.allocate(bytes, stream)?;
+        self.live.lock().insert(address, Block { ordinal, scope });
         Ok(address)
     }
 
@@ -49,19 +49,15 @@ impl Allocator {
     pub fn free(&self, address: usize, current: impl FnOnce(Ordinal) -> Handle) -> Outcome<()> {
         if address != 0 {
             let unknown = || Failure::Refused(format!("lazyfree: libtorch has no block at {address:#x}"));
-            let Block { ordinal, captured } = self.live.lock().remove(&address).ok_or_else(unknown)?;
-            self.gpu(ordinal)?.free(address, captured, || current(ordinal));
+            let Block { ordinal, scope } = self.live.lock().remove(&address).ok_or_else(unknown)?;
+            self.gpu(ordinal)?.free(address, scope, || current(ordinal));
         }
         Ok(())
     }
 
     /// Memory that libtorch was lent is its owner's to look after.
     pub fn use_on(&self, address: usize, ordinal: Ordinal, stream: Stream) -> Outcome<()> {
-        let home = self.live.lock().get_mut(&address).map(|block| {
-            // Its own stream no longer orders every use, so it cannot be kept for that stream.
-            block.captured.take_if(|captured| captured.stream != stream.handle);
-            block.ordinal
-        });
+        let home = self.live.lock().get(&address).map(|block| block.ordinal);
         match home {
             Some(home) if home == ordinal => self.gpu(home)?.use_on(address, stream),
             Some(home) => Err(Failure::Refused(format!(

@@ -1,7 +1,7 @@
 //! One GPU's pool, and the captures that are open on it.
 //!
-//! A capture has one scope, on the stream where it began. Work on the streams that join it later names
-//! that stream too: the scope's memory has no work pending and is not reused, so it suits any stream.
+//! A capture opens its graph pool's scope on the stream where it begins. Other streams are added to the scope
+//! as they are seen to have joined.
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::driver;
 use crate::failure::{Failure, Outcome};
-use crate::graphs::{Captured, GraphPool, GraphPoolId};
+use crate::graphs::{GraphPool, GraphPoolId};
 use crate::pool::{Handle, Pool, Scope};
 use crate::streams::{Stream, Streams};
 
@@ -31,8 +31,8 @@ struct Capture {
     scope: Scope,
     /// The driver's id, once the capture has been seen under way.
     id: Option<u64>,
-    /// Whether the scope may hold a block.
-    holds: bool,
+    /// The other streams that the scope has.
+    joined: Vec<Handle>,
 }
 
 impl Capture {
@@ -47,12 +47,6 @@ impl Capture {
         self.id = now.or(self.id);
         over
     }
-
-    /// The stream to name for a block that the scope is to hold.
-    fn holding_stream(&mut self) -> Handle {
-        self.holds = true;
-        self.origin.handle
-    }
 }
 
 #[derive(Default)]
@@ -60,7 +54,6 @@ struct State {
     streams: Streams,
     captures: Vec<Capture>,
     graph_pools: BTreeMap<GraphPoolId, GraphPool>,
-    generations: u64,
 }
 
 impl State {
@@ -78,17 +71,24 @@ impl State {
         self.captures.iter().rposition(Capture::was_opened_here)
     }
 
-    fn meet(&mut self, pool: &Pool, stream: Stream) {
+    /// Precedes a call that names a stream. If that is in a capture, returns the scope, which then has the stream.
+    fn enter(&mut self, pool: &Pool, stream: Stream) -> Outcome<Option<Scope>> {
         if self.captures.is_empty() {
             self.streams.meet(pool, stream);
         }
+        let Some(capture) = self.capture_with(stream.handle) else { return Ok(None) };
+        if stream.handle != capture.origin.handle && !capture.joined.contains(&stream.handle) {
+            pool.share_capture(Some(capture.scope), stream.handle)?;
+            capture.joined.push(stream.handle);
+        }
+        Ok(Some(capture.scope))
     }
 
     fn end(&mut self, pool: &Pool, capture: &Capture) {
         pool.end_capture(capture.scope);
-        match self.graph_pools.get_mut(&capture.graph_pool).filter(|_| capture.holds) {
-            Some(graph_pool) => graph_pool.add_scope(capture.scope),
-            None => pool.release_capture(capture.scope),
+        // Its graph pool has gone during the capture.
+        if self.graph_pools.get(&capture.graph_pool).is_none_or(|it| it.scope != capture.scope) {
+            pool.release_capture(capture.scope);
         }
         if capture.registered {
             pool.unregister(capture.origin.handle);
@@ -118,27 +118,14 @@ impl Gpu {
         state
     }
 
-    pub fn allocate(&self, bytes: usize, stream: Stream) -> Outcome<(usize, Option<Captured>)> {
-        let mut guard = self.state();
-        let state = &mut *guard;
-        let Some(graph_pool) = state.capture_with(stream.handle).map(|capture| capture.graph_pool) else {
-            state.meet(&self.pool, stream);
-            drop(guard);
-            return Ok((self.pool.allocate(bytes, stream.handle)?, None));
-        };
-        let gone = || Failure::Refused("lazyfree: the graph was destroyed during its capture".to_owned());
-        let kept = state.graph_pools.get_mut(&graph_pool).ok_or_else(gone)?;
-        let captured = Captured { graph_pool, generation: kept.generation(), stream: stream.handle, bytes };
-        if let Some((block, bytes)) = kept.take(stream.handle, bytes) {
-            return Ok((block, Some(Captured { bytes, ..captured })));
-        }
-        let origin = state.capture_with(stream.handle).ok_or_else(gone)?.holding_stream();
-        drop(guard);
-        Ok((self.pool.allocate(bytes, origin)?, Some(captured)))
+    /// Also returns the scope that the block is allocated in.
+    pub fn allocate(&self, bytes: usize, stream: Stream) -> Outcome<(usize, Option<Scope>)> {
+        let scope = self.state().enter(&self.pool, stream)?;
+        Ok((self.pool.allocate(bytes, stream.handle)?, scope))
     }
 
-    /// `current` gives the stream of the calling thread.
-    pub fn free(&self, block: usize, captured: Option<Captured>, current: impl FnOnce() -> Handle) {
+    /// `scope` is that of the allocation, and `current` gives the stream of the calling thread.
+    pub fn free(&self, block: usize, scope: Option<Scope>, current: impl FnOnce() -> Handle) {
         let mut state = self.state();
         if !state.captures.is_empty() {
             // What a capturing thread frees, its graph may have used.
@@ -146,21 +133,12 @@ impl Gpu {
                 Some(index) => state.captures.get_mut(index),
                 None => state.capture_with(current()),
             };
-            let foreign =
-                |capture: &&mut Capture| captured.is_none_or(|it| it.graph_pool != capture.graph_pool);
-            if let Some(capture) = capture.filter(foreign) {
-                // A block that cannot be held is better lost than reused.
-                if self.pool.use_on(block, capture.holding_stream()).is_ok() {
-                    self.pool.free(block);
-                }
+            // A block that cannot be held is better lost than reused.
+            if let Some(capture) = capture.filter(|capture| Some(capture.scope) != scope)
+                && self.pool.use_on(block, capture.origin.handle).is_err()
+            {
                 return;
             }
-        }
-        if let Some(captured) = captured
-            && let Some(graph_pool) = state.graph_pools.get_mut(&captured.graph_pool)
-            && graph_pool.generation() == captured.generation
-        {
-            return graph_pool.keep(block, &captured);
         }
         drop(state);
         self.pool.free(block);
@@ -168,9 +146,8 @@ impl Gpu {
 
     pub fn use_on(&self, block: usize, stream: Stream) -> Outcome<()> {
         let mut state = self.state();
-        state.meet(&self.pool, stream);
-        let handle = state.capture_with(stream.handle).map_or(stream.handle, Capture::holding_stream);
-        self.pool.use_on(block, handle)
+        state.enter(&self.pool, stream)?;
+        self.pool.use_on(block, stream.handle)
     }
 
     pub fn begin_capture(&self, graph_pool: GraphPoolId, origin: Stream) -> Outcome<()> {
@@ -189,13 +166,13 @@ impl Gpu {
         }
         state.streams.unregister_all(&self.pool);
         let registered = self.pool.register(origin.handle);
-        let scope = self.pool.begin_capture(origin.handle).inspect_err(|_| {
+        let known = state.graph_pools.get(&graph_pool).map(|it| it.scope);
+        let scope = self.pool.share_capture(known, origin.handle).inspect_err(|_| {
             if registered {
                 self.pool.unregister(origin.handle);
             }
         })?;
-        state.generations += 1;
-        state.graph_pools.entry(graph_pool).or_insert_with(|| GraphPool::new(state.generations)).add_graph();
+        state.graph_pools.entry(graph_pool).or_insert(GraphPool { scope, graphs: 0 }).graphs += 1;
         let opener = this_thread();
         state.captures.push(Capture {
             graph_pool,
@@ -204,7 +181,7 @@ impl Gpu {
             opener,
             scope,
             id: None,
-            holds: false,
+            joined: Vec::new(),
         });
         Ok(())
     }
@@ -221,11 +198,15 @@ impl Gpu {
 
     pub fn release_graph(&self, graph_pool: GraphPoolId) {
         let mut state = self.state();
-        if state.graph_pools.get_mut(&graph_pool).is_some_and(GraphPool::remove_graph)
-            && let Some(last) = state.graph_pools.remove(&graph_pool)
-        {
-            drop(state);
-            last.release(&self.pool);
+        let Some(GraphPool { scope, graphs }) = state.graph_pools.get_mut(&graph_pool) else { return };
+        *graphs -= 1;
+        if *graphs == 0 {
+            let scope = *scope;
+            state.graph_pools.remove(&graph_pool);
+            if state.captures.iter().all(|capture| capture.scope != scope) {
+                drop(state);
+                self.pool.release_capture(scope);
+            }
         }
     }
 

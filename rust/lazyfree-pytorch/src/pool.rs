@@ -32,7 +32,7 @@ pub struct Pool {
     use_on: unsafe extern "C" fn(usize, usize, Handle) -> c_int,
     register: unsafe extern "C" fn(usize, Handle) -> c_int,
     unregister: unsafe extern "C" fn(usize, Handle) -> c_int,
-    begin_capture: unsafe extern "C" fn(usize, *mut Scope, *const Handle, usize) -> c_int,
+    share_capture: unsafe extern "C" fn(usize, *mut Scope, Handle) -> c_int,
     end_capture: unsafe extern "C" fn(usize, Scope) -> c_int,
     release_capture: unsafe extern "C" fn(usize, Scope) -> c_int,
     trim: unsafe extern "C" fn(usize, *mut u64) -> c_int,
@@ -57,7 +57,7 @@ impl Pool {
                 use_on: library.get(c"lazyfree_use_on")?,
                 register: library.get(c"lazyfree_stream_register")?,
                 unregister: library.get(c"lazyfree_stream_unregister")?,
-                begin_capture: library.get(c"lazyfree_capture_begin")?,
+                share_capture: library.get(c"lazyfree_capture_share")?,
                 end_capture: library.get(c"lazyfree_capture_end")?,
                 release_capture: library.get(c"lazyfree_capture_release")?,
                 trim: library.get(c"lazyfree_pool_trim")?,
@@ -111,10 +111,11 @@ impl Pool {
         unsafe { (self.unregister)(self.pointer, stream) };
     }
 
-    pub fn begin_capture(&self, stream: Handle) -> Outcome<Scope> {
-        let mut scope = 0;
-        // SAFETY: the output and the list of one stream are valid.
-        self.check(unsafe { (self.begin_capture)(self.pointer, &mut scope, &stream, 1) })?;
+    /// Opens a shared scope on a stream, or adds the stream to it. `None` makes a new one.
+    pub fn share_capture(&self, scope: Option<Scope>, stream: Handle) -> Outcome<Scope> {
+        let mut scope = scope.unwrap_or(0);
+        // SAFETY: the scope is valid to read and write, and libtorch is using the stream.
+        self.check(unsafe { (self.share_capture)(self.pointer, &mut scope, stream) })?;
         Ok(scope)
     }
 

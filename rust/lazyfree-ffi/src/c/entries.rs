@@ -209,6 +209,17 @@ pub unsafe extern "C" fn capture_begin(
     }
 }
 
+pub unsafe extern "C" fn capture_share(pool: *const Table, scope: *mut u64, stream: *mut c_void) -> Status {
+    // SAFETY: the table's contract, and the header's for the scope and the stream. The output is not null.
+    unsafe {
+        enter(pool, |it| {
+            let (output, stream) = (Output::new(scope, "scope")?, arguments::stream(stream)?);
+            let known = scope.read_unaligned();
+            it.while_open(|pool| it.scopes().share(pool, known, stream)).map(|number| output.set(number))
+        })
+    }
+}
+
 pub unsafe extern "C" fn capture_end(pool: *const Table, scope: u64) -> Status {
     // SAFETY: the table's contract.
     unsafe { enter(pool, |it| it.give_back(|pool| it.scopes().end(pool, scope))) }

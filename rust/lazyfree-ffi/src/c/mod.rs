@@ -102,6 +102,7 @@ through_table! {
 through_table! {
     dispatch_later::<FourthTable> =>
     fn lazyfree_pool_get_largest_block(bytes: *mut u64) => largest_block;
+    fn lazyfree_capture_share(scope: *mut u64, stream: *mut c_void) => capture_share;
 }
 
 #[unsafe(no_mangle)]

@@ -63,6 +63,7 @@ pub struct ThirdTable {
 pub struct FourthTable {
     third: ThirdTable,
     pub largest_block: unsafe extern "C" fn(*const Table, *mut u64) -> Status,
+    pub capture_share: unsafe extern "C" fn(*const Table, *mut u64, *mut c_void) -> Status,
 }
 
 /// The type of a table that has more entries than the first release's.
@@ -101,7 +102,11 @@ impl Table {
 }
 
 /// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: FourthTable = FourthTable { third: THIRD, largest_block: entries::largest_block };
+pub const OF_THIS_COPY: FourthTable = FourthTable {
+    third: THIRD,
+    largest_block: entries::largest_block,
+    capture_share: entries::capture_share,
+};
 
 const THIRD: ThirdTable = ThirdTable { second: SECOND, dump: entries::dump };
 

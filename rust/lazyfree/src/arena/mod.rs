@@ -4,6 +4,7 @@ mod binding;
 mod counters;
 mod deferred;
 mod gates;
+mod graph_memory;
 mod idle_arenas;
 mod locked;
 mod parking;
@@ -20,6 +21,7 @@ pub use counters::Counters;
 use deferred::Deferred;
 use gates::Gates;
 pub use gates::Named;
+use graph_memory::GraphMemory;
 pub use idle_arenas::{IdleArenas, List};
 pub use locked::{Departure, FreeRanges, Locked, RECLAIMED_AT_ONCE, Reach};
 use parking::Parking;
@@ -73,6 +75,7 @@ struct ColdState {
     holds: StreamHolds,
     parking: Parking,
     deferred: Deferred,
+    graph_memory: GraphMemory,
     /// By address, for the live blocks with the flag `SHARED`.
     users: HashMap<u64, Users>,
     /// Whether the stream has called since the last look for streams that are gone.

@@ -1,6 +1,6 @@
 //! Who uses a live block, besides its own stream.
 
-use crate::order::Hold;
+use crate::order::{CapturedStream, Hold};
 
 /// A block that outlives many streams must not remember them all. Past this many it waits for the device.
 const KNOWN_STREAMS: usize = 32;
@@ -16,6 +16,8 @@ pub struct Users {
     pub unknown_work: bool,
     /// The hold of the capture that it was allocated in, if no earlier work was pending on its memory.
     pub origin: Option<Hold>,
+    /// The capture that it was allocated in, if that may reuse it.
+    pub captured_on: Option<CapturedStream>,
 }
 
 impl Users {

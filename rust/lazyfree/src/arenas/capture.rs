@@ -45,6 +45,7 @@ impl Arenas {
         &self,
         streams: &[Stream],
         may_be_late: bool,
+        shared: Option<Hold>,
     ) -> Result<(Arc<Scope>, Result<Option<Fences>>)> {
         let busy = || {
             let why = "the stream is already being captured; open the scope before the capture begins";
@@ -69,7 +70,7 @@ impl Arenas {
         streams.sort_unstable_by_key(|token| token.0);
         streams.dedup();
 
-        let scope = Arc::new(Scope::open(self.order().device(), blocking));
+        let scope = Arc::new(Scope::open(self.order().device(), blocking, shared));
         self.scopes.add(&scope);
         let attach = |mut earlier_work: Fences, &stream: &Stream| {
             let mut arena = self.for_token(stream)?;
@@ -85,6 +86,23 @@ impl Arenas {
         };
         let earlier_work = streams.iter().try_fold(Fences::default(), attach);
         Ok((scope, earlier_work.map(|fences| (!late).then_some(fences))))
+    }
+
+    /// Adds any stream to an open scope, even during its capture. Returns the work on its free memory, unless no
+    /// event marks that.
+    pub fn widen_scope(&self, scope: &Arc<Scope>, stream: Stream) -> Result<Option<Fences>> {
+        let (mut arena, _) = self.for_stream(stream)?;
+        match arena.binding().scope() {
+            None => arena.attach(scope),
+            Some(other) if Arc::ptr_eq(other, scope) => {}
+            Some(_) => return Err(Error::InvalidState("the stream is in another capture scope".to_owned())),
+        }
+        Ok(arena.fences_for_others()?)
+    }
+
+    /// Forgets a scope that has ended, and whose hold another one has taken over.
+    pub fn forget_scope(&self, scope: &Scope) {
+        self.scopes.remove(scope);
     }
 
     /// Lets go of a scope's blocks. Its graph may have been launched on any stream, so this waits for all of them.
@@ -113,7 +131,16 @@ impl Arenas {
     #[must_use]
     pub fn take_released(&self) -> Vec<Parked> {
         self.release_graphs();
-        self.order().held().take_released()
+        let held = self.order().held();
+        // Scratch that finds more holds to wait for comes round again if those have ended too.
+        while let Some(released) = Some(held.take_released_scratch()).filter(|it| !it.is_empty()) {
+            for scratch in released {
+                if let Ok(mut arena) = self.lock(scratch.home) {
+                    arena.release_scratch(scratch);
+                }
+            }
+        }
+        held.take_released()
     }
 
     pub fn has_many_unfenced_blocks(&self) -> bool {

@@ -1,10 +1,11 @@
 //! Claims that keep freed blocks out of use: a graph's, a copy's, or that of a stream which has yet to take an event.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Fence, Fences};
+use super::{CapturedStream, Fence, Fences};
 
 /// A freed block, and what must finish before it is used again.
 pub struct Parked {
@@ -21,6 +22,8 @@ pub(super) struct Held {
     pub holds: Vec<Hold>,
     /// Whether a graph had it when it was freed.
     pub for_graph: bool,
+    /// If set, the block has no address or size, and stands for all that this capture has freed in its arena.
+    pub scratch_of: Option<CapturedStream>,
 }
 
 impl Held {
@@ -58,28 +61,34 @@ enum State {
 #[derive(Clone)]
 pub struct Hold {
     state: Arc<Mutex<State>>,
-    is_for_graph: bool,
+    /// Tells the holds of graphs and scopes apart. It is 0 for any other.
+    graph_number: u64,
 }
 
 impl Default for Hold {
     fn default() -> Self {
-        Self { state: Arc::new(Mutex::new(State::Active(Vec::new()))), is_for_graph: false }
+        Self { state: Arc::new(Mutex::new(State::Active(Vec::new()))), graph_number: 0 }
     }
 }
 
 impl Hold {
     /// For a graph or a capture scope, whose blocks no wait brings back.
     pub fn for_graph() -> Self {
-        Self { is_for_graph: true, ..Self::default() }
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self { graph_number: NEXT.fetch_add(1, Relaxed), ..Self::default() }
     }
 
     /// A hold that keeps nothing.
     pub fn ended() -> Self {
-        Self { state: Arc::new(Mutex::new(State::Ended(Next::Nothing))), is_for_graph: false }
+        Self { state: Arc::new(Mutex::new(State::Ended(Next::Nothing))), graph_number: 0 }
     }
 
     pub(super) fn is_for_graph(&self) -> bool {
-        self.is_for_graph
+        self.graph_number != 0
+    }
+
+    pub(super) fn graph_number(&self) -> u64 {
+        self.graph_number
     }
 
     pub fn is_active(&self) -> bool {

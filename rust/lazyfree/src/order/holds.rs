@@ -5,7 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::hold::Held;
-use super::{Hold, Next, Parked};
+use super::{CapturedStream, Fences, Hold, Next, Parked};
+
+/// Tells an arena that the holds on what a capture has freed there have ended.
+pub struct ReleasedScratch {
+    pub home: usize,
+    pub owner: CapturedStream,
+    pub fences: Fences,
+}
 
 #[derive(Default)]
 pub struct HeldBlocks {
@@ -13,6 +20,7 @@ pub struct HeldBlocks {
     graph_bytes: AtomicU64,
     /// Holds end under an arena's lock, so their blocks wait here for a caller that has none.
     released: Mutex<Vec<Held>>,
+    released_scratch: Mutex<Vec<ReleasedScratch>>,
     /// For the blocks whose work only a wait for the whole device covers.
     device: Mutex<Hold>,
 }
@@ -31,16 +39,39 @@ impl HeldBlocks {
         let for_graph = holds.iter().any(Hold::is_for_graph);
         self.bytes.fetch_add(block.size, Relaxed);
         self.graph_bytes.fetch_add(if for_graph { block.size } else { 0 }, Relaxed);
-        if let Some(released) = (Held { block, holds, for_graph }).lodge() {
-            self.released.lock().push(released);
+        self.release(Held { block, holds, for_graph, scratch_of: None }.lodge());
+    }
+
+    /// Has the end of these holds reported for what a capture frees in an arena. The arena counts the bytes.
+    pub fn add_scratch(&self, home: usize, owner: CapturedStream, holds: Vec<Hold>) {
+        let block = Parked { home, address: 0, size: 0, fences: Fences::default() };
+        self.release(Held { block, holds, for_graph: true, scratch_of: Some(owner) }.lodge());
+    }
+
+    pub fn count_scratch(&self, bytes: u64) {
+        self.bytes.fetch_add(bytes, Relaxed);
+        self.graph_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn uncount_scratch(&self, bytes: u64) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+        self.graph_bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    fn release(&self, released: impl IntoIterator<Item = Held>) {
+        for held in released {
+            match held.scratch_of {
+                None => self.released.lock().push(held),
+                Some(owner) => {
+                    let Parked { home, fences, .. } = held.block;
+                    self.released_scratch.lock().push(ReleasedScratch { home, owner, fences });
+                }
+            }
         }
     }
 
     pub fn end(&self, hold: &Hold, next: Next) {
-        let released = hold.end(next);
-        if !released.is_empty() {
-            self.released.lock().extend(released);
-        }
+        self.release(hold.end(next));
     }
 
     /// The blocks whose holds have all ended.
@@ -53,6 +84,12 @@ impl HeldBlocks {
             block
         };
         released.into_iter().map(uncount).collect()
+    }
+
+    /// Likewise for what captures have freed.
+    #[must_use]
+    pub fn take_released_scratch(&self) -> Vec<ReleasedScratch> {
+        std::mem::take(&mut *self.released_scratch.lock())
     }
 
     /// The hold that ends after the next wait for the whole device.

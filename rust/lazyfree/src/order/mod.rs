@@ -1,5 +1,6 @@
 //! Putting a new user of some memory behind the work of its old ones.
 
+mod captured_stream;
 mod event;
 mod events;
 mod fence;
@@ -10,12 +11,14 @@ mod scope;
 
 use std::sync::Arc;
 
+pub use captured_stream::CapturedStream;
 use event::Event;
 use events::Events;
 pub use fence::{Fence, Fences};
 use graphs::Graphs;
 pub use hold::{Hold, Next, Parked};
 use holds::HeldBlocks;
+pub use holds::ReleasedScratch;
 pub use scope::Scope;
 
 use crate::device::{Device, DriverResult, LEGACY};
@@ -68,7 +71,7 @@ impl Order {
     pub fn close(&self) {
         let graphs = self.graphs.take_all().into_iter().map(|graph| graph.hold);
         graphs.chain([self.held.device_hold()]).for_each(|hold| self.held.end(&hold, Next::Nothing));
-        drop(self.held.take_released());
+        drop((self.held.take_released(), self.held.take_released_scratch()));
         self.events.close();
     }
 

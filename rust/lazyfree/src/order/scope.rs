@@ -13,19 +13,22 @@ pub struct Scope {
     opener: Caller,
     /// Whether one of its streams is a blocking one.
     blocking: bool,
+    /// Whether its graphs share what they free, and everything that its streams allocate is for one of them.
+    shared: bool,
     open: AtomicBool,
 }
 
 impl Scope {
-    /// Waits for the calls in flight that a capture would not survive.
-    pub fn open(device: &Arc<dyn Device>, blocking: bool) -> Self {
+    /// Waits for the calls in flight that a capture would not survive. A shared scope is given its hold.
+    pub fn open(device: &Arc<dyn Device>, blocking: bool, shared: Option<Hold>) -> Self {
         let opener = Caller::current();
         if blocking {
             device.device_shared().blocking_captures().open(opener);
         }
         Self {
             device: Arc::clone(device),
-            hold: Hold::for_graph(),
+            shared: shared.is_some(),
+            hold: shared.unwrap_or_else(Hold::for_graph),
             opener,
             blocking,
             open: AtomicBool::new(true),
@@ -34,6 +37,10 @@ impl Scope {
 
     pub fn hold(&self) -> &Hold {
         &self.hold
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
     }
 
     pub fn is_open(&self) -> bool {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::heap::{Cut, Heap, NodeId};
+use super::heap::{Cut, Heap, NodeId, Scratch};
 use super::table::{Slot, Table};
 use crate::Tag;
 use crate::units::{ALIGNMENT, GRANULE, MIB, SLIVER, round_down};
@@ -29,6 +29,14 @@ impl Class {
     #[inline]
     pub fn of(size: u64) -> Self {
         if size <= SMALL_LIMIT { Self::Small } else { Self::Large }
+    }
+
+    /// A range of a heap of this class as blocks of this class, which is how a trace can tell of it. A range of
+    /// the large heap may be too short for any.
+    pub fn blocks_in(self, range: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+        let step = if self == Self::Small { SMALL_LIMIT } else { range.end - range.start };
+        let blocks = range.clone().step_by(step as usize).map(move |at| (at, step.min(range.end - at)));
+        blocks.filter(move |&(_, size)| Self::of(size) == self)
     }
 
     /// The unit in which memory enters and leaves a heap of this class.
@@ -266,6 +274,41 @@ impl Blocks {
         self.loosened = self.loosened || heap.part(free, Cut::Granules, SLIVER).is_some();
     }
 
+    /// Forgets a live block, and leaves its memory to the owner of the scratch, which has one set for each class.
+    pub fn keep_as_scratch(&mut self, block: &Found, scratch: &mut [Scratch; 2]) {
+        let class = block.class as usize;
+        self.records[class].remove_at(block.slot);
+        self.small_bytes -= if class == SMALL { padded(block.record.size) } else { 0 };
+        scratch[class].add(&mut self.heaps[class], block.record.node);
+    }
+
+    /// Finds room for a block in the caller's scratch, if it has any, and records it. Returns its address, and
+    /// how much of the scratch it took.
+    pub fn place_in_scratch(
+        &mut self,
+        scratch: Option<&mut [Scratch; 2]>,
+        record: Record,
+    ) -> Option<(u64, u64)> {
+        let (size, class) = (padded(record.size), Class::of(record.size) as usize);
+        let heap = &mut self.heaps[class];
+        heap.set_tail_adjoins_scratch(false);
+        let scratch = &mut scratch?[class];
+        let Some((node, address, reused)) = scratch.place(heap, size) else {
+            heap.set_tail_adjoins_scratch(scratch.adjoins_tail(heap));
+            return None;
+        };
+        self.small_bytes += if class == SMALL { size } else { 0 };
+        self.records[class].insert(address, Record { node, ..record });
+        Some((address, reused))
+    }
+
+    pub fn release_scratch(&mut self, class: Class, scratch: Scratch) {
+        let heap = &mut self.heaps[class as usize];
+        heap.set_tail_adjoins_scratch(false);
+        scratch.release(heap);
+        self.loosened = true;
+    }
+
     /// Whether a drain, a large block or new memory may have left a granule unpinned.
     pub fn is_loosened(&self) -> bool {
         self.loosened
@@ -352,7 +395,7 @@ impl Blocks {
     /// The live block that an address of a heap lies in. It looks back only as far as the nearest block.
     pub fn around(&self, address: u64, class: Class) -> Option<(u64, Record)> {
         let span = self.heap(class).span_at(address)?;
-        if self.heap(class).tail_range().contains(&address) {
+        if self.heap(class).is_in_tail(address) {
             return None;
         }
         let (step, lowest) = match class {
@@ -379,9 +422,9 @@ impl Blocks {
         self.heaps.iter_mut().filter(|heap| heap.capacity() == 0).for_each(|heap| *heap = Heap::default());
     }
 
-    /// Panics unless records, cache and heaps agree.
+    /// Panics unless records, cache, scratch and heaps agree.
     #[cfg(any(test, debug_assertions))]
-    pub fn check(&self) {
+    pub fn check(&self, scratch: impl Iterator<Item = Range<u64>>) {
         let in_use = self.records().filter(|(_, record)| record.state != State::Cached);
         let mut sizes: std::collections::HashMap<_, _> = in_use.map(|(at, r)| (at, padded(r.size))).collect();
         assert_eq!(sizes.values().filter(|&&size| size <= SMALL_LIMIT).sum::<u64>(), self.small_bytes);
@@ -397,6 +440,7 @@ impl Blocks {
             }
         }
         assert_eq!((cached_bytes, sizes.len()), (self.cached_bytes, self.in_use() + self.cached_blocks));
+        scratch.for_each(|range| assert!(sizes.insert(range.start, range.end - range.start).is_none()));
         for used in self.heaps.iter().flat_map(Heap::check) {
             assert_eq!(sizes.remove(&used.start), Some(used.end - used.start));
         }

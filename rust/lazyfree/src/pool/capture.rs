@@ -5,7 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::Pool;
-use crate::order::Scope;
+use crate::order::{Fences, Hold, Scope};
 use crate::{Error, Result, Stream};
 
 /// The memory of one graph. See [`Pool::begin_capture`](crate::Pool::begin_capture).
@@ -46,6 +46,14 @@ impl fmt::Debug for CaptureScope {
 impl UnwindSafe for CaptureScope {}
 impl RefUnwindSafe for CaptureScope {}
 
+fn capturable(streams: &[Stream]) -> Result<&[Stream]> {
+    if streams.is_empty() || streams.contains(&Stream::DEFAULT) {
+        let why = "a capture scope needs registered streams; the default stream cannot be captured";
+        return Err(Error::InvalidArgument(why.to_owned()));
+    }
+    Ok(streams)
+}
+
 impl Pool {
     /// Opens a scope on registered streams, before their capture begins. A capture needs none: a block that is
     /// freed in it stays out of use until the graph is gone. A scope holds more, and lets go when told to. It waits for the work queued
@@ -53,16 +61,42 @@ impl Pool {
     ///
     /// A block that is allocated, freed or declared in use on them before
     /// [`end_capture`](Self::end_capture) is not reused until it has been freed and the scope has
-    /// been [released](Self::release_capture), whether or not the capture succeeds.
+    /// been [released](Self::release_capture), whether or not the capture succeeds. Only the capture itself
+    /// reuses blocks: those that it has both allocated and freed, on the same stream.
     pub fn begin_capture(&self, streams: &[Stream]) -> Result<CaptureScope> {
-        self.open_scope(streams, false).map(|(scope, _)| scope)
+        self.open_scope(streams, false, None).map(|(scope, _)| scope)
     }
 
     /// Like `begin_capture`, but the capture may have begun, and the flag says so. Nothing has been waited
     /// for then, and before the graph's first launch another scope on the streams must do that.
     #[doc(hidden)]
     pub fn join_capture(&self, streams: &[Stream]) -> Result<(CaptureScope, bool)> {
-        self.open_scope(streams, true)
+        self.open_scope(streams, true, None)
+    }
+
+    /// Like `join_capture`, for graphs that share their memory since they never run at the same time. Whatever
+    /// the scope's streams allocate must be for such a graph.
+    #[doc(hidden)]
+    pub fn begin_shared_capture(&self, stream: Stream) -> Result<(CaptureScope, bool)> {
+        self.open_scope(&[stream], true, Some(Hold::for_graph()))
+    }
+
+    /// Adds a stream to a shared scope. If that has ended it opens again, which takes a registered stream.
+    /// The result is the flag of `join_capture`.
+    #[doc(hidden)]
+    pub fn share_capture(&self, scope: &mut CaptureScope, stream: Stream) -> Result<bool> {
+        let shared = scope.scope_in(self.serial).filter(|it| it.is_shared() && it.hold().is_active());
+        let refused =
+            || Error::InvalidArgument("the capture scope is not a shared one of this pool".to_owned());
+        let hold = shared.ok_or_else(refused)?.hold().clone();
+        let _open = self.arenas.keep_open()?;
+        if scope.scope.is_open() && stream != Stream::DEFAULT {
+            return self.await_earlier_work(self.arenas.widen_scope(&scope.scope, stream));
+        }
+        let (reopened, earlier_work) = self.arenas.begin_scope(capturable(&[stream])?, true, Some(hold))?;
+        self.arenas.forget_scope(&scope.scope);
+        scope.scope = reopened;
+        self.await_earlier_work(earlier_work).inspect_err(|_| self.end_capture(scope))
     }
 
     /// The token of a stream that is registered, or else the stream as given.
@@ -72,18 +106,22 @@ impl Pool {
         arena.map_or(stream, |(arena, _)| Stream(arena.binding().token()))
     }
 
-    fn open_scope(&self, streams: &[Stream], may_be_late: bool) -> Result<(CaptureScope, bool)> {
-        if streams.is_empty() || streams.contains(&Stream::DEFAULT) {
-            let why = "a capture scope needs registered streams; the default stream cannot be captured";
-            return Err(Error::InvalidArgument(why.to_owned()));
-        }
-        let _open = self.arenas.keep_open()?;
-        let (scope, earlier_work) = self.arenas.begin_scope(streams, may_be_late)?;
+    fn open_scope(
+        &self,
+        streams: &[Stream],
+        may_be_late: bool,
+        shared: Option<Hold>,
+    ) -> Result<(CaptureScope, bool)> {
+        let (streams, _open) = (capturable(streams)?, self.arenas.keep_open()?);
+        let (scope, earlier_work) = self.arenas.begin_scope(streams, may_be_late, shared)?;
         let scope = CaptureScope::new(scope, self.serial);
-        let waited = earlier_work
-            .and_then(|work| Ok(work.map(|it| self.arenas.order().wait_on_host(&it)).transpose()?));
-        let late = waited.inspect_err(|_| self.release_capture(&scope))?.is_none();
+        let late = self.await_earlier_work(earlier_work).inspect_err(|_| self.release_capture(&scope))?;
         Ok((scope, late))
+    }
+
+    /// Returns whether the work is unknown, and so has yet to be waited for.
+    fn await_earlier_work(&self, work: Result<Option<Fences>>) -> Result<bool> {
+        Ok(work?.map(|it| self.arenas.order().wait_on_host(&it)).transpose()?.is_none())
     }
 
     /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.

@@ -27,6 +27,7 @@ impl Pool {
         for arena in self.arenas.each() {
             let blocks = arena.blocks().records().filter(|(_, record)| record.state != State::Cached);
             taken.extend(blocks.map(|(address, record)| (address, address + padded(record.size))));
+            taken.extend(arena.scratch().map(|(_, range)| (range.start, range.end)));
         }
         taken.sort_unstable();
         let (mut idle, mut hole) = (0, 0);

@@ -69,6 +69,7 @@ fn layout(arenas: &Arenas, supply: &Supply) -> String {
                     _ => freed.remove(&address),
                 };
             }
+            freed.extend(arena.scratch().flat_map(|(class, range)| class.blocks_in(range)));
         }
     }
     text.extend(freed.into_iter().map(|(address, size)| comments::held(address, size)));

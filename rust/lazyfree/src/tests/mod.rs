@@ -7,6 +7,7 @@ mod exclusion;
 mod faults;
 mod footprint;
 mod fragmentation;
+mod graph_reuse;
 mod graphs;
 mod heap;
 mod history;

@@ -4,12 +4,14 @@
 //! unmapping under any.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
 
 use super::Rig;
 use crate::device::simulated::SimulatedDevice;
+use crate::placement::padded;
 use crate::units::{GIB, GRANULE, MIB};
 use crate::{CaptureScope, Error, MemoryKind, Pool, PoolBuilder, Request, Strategy, Stream};
 
@@ -30,6 +32,18 @@ struct Live {
     owner: u64,
     lane: usize,
     life: u32,
+    /// The graph in whose capture it was allocated, until that is gone.
+    graph: Option<u64>,
+}
+
+/// Freed memory that a graph saw.
+#[derive(Clone, Copy)]
+struct Held {
+    address: u64,
+    block: Live,
+    graph: u64,
+    /// Whether the graph's capture has both allocated and freed it.
+    is_scratch: bool,
 }
 
 struct Graph {
@@ -42,8 +56,10 @@ struct Program {
     rng: Rng,
     lanes: [Lane; LANES],
     live: BTreeMap<u64, Live>,
-    /// Graphs, each with the freed block that it saw.
-    graphs: Vec<(Graph, u64, Live)>,
+    graphs: Vec<Graph>,
+    held: Vec<Held>,
+    /// The lane that is being captured, and its graph.
+    capturing: Option<(usize, u64)>,
     allocations: u64,
     frees: u64,
     host_visible: bool,
@@ -80,6 +96,8 @@ impl Program {
             lanes,
             live: BTreeMap::new(),
             graphs: Vec::new(),
+            held: Vec::new(),
+            capturing: None,
             allocations: 0,
             frees: 0,
             host_visible: false,
@@ -112,12 +130,19 @@ impl Program {
             other => self.accept(other)?,
         };
         assert_eq!(address % 256, 0);
+        let graph = self.capturing.filter(|&(captured, _)| captured == lane).map(|(_, graph)| graph);
+        if let Some(graph) = graph.filter(|_| !self.host_visible) {
+            self.reuse_scratch(graph, address..address + padded(size));
+        }
         assert!(
             self.occupied().all(|(at, length)| at + length <= address || address + size <= at),
             "blocks overlap"
         );
         self.allocations += 1;
-        self.live.insert(address, Live { size, owner: self.allocations, lane, life: self.lanes[lane].life });
+        self.live.insert(
+            address,
+            Live { size, owner: self.allocations, lane, life: self.lanes[lane].life, graph },
+        );
         self.peak = self.peak.max(self.live.values().map(|block| block.size).sum());
         let peak = self.peak.max(self.occupied().map(|(_, size)| size).sum());
         if let Some(leeway) = self.leeway {
@@ -134,7 +159,7 @@ impl Program {
     }
 
     fn occupied(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
-        let held = self.graphs.iter().map(|(_, address, block)| (*address, block.size));
+        let held = self.held.iter().map(|held| (held.address, held.block.size));
         self.live.iter().map(|(&address, block)| (address, block.size)).chain(held)
     }
 
@@ -160,6 +185,7 @@ impl Program {
     fn free(&mut self, address: u64, lane: usize) {
         let block = self.live.remove(&address).unwrap();
         self.frees += 1;
+        self.held.extend(block.graph.map(|graph| Held { address, block, graph, is_scratch: false }));
         if self.rng.bool() && self.follow(lane, block) {
             self.launch(lane, address, block);
             self.rig.free_on(address, self.lanes[lane].stream).unwrap();
@@ -174,9 +200,9 @@ impl Program {
         assert!(self.max_idle.is_none_or(capped), "a whole page is idle above the cap: {stats:?}");
     }
 
-    /// Captures a graph that allocates and frees one block, while another stream allocates too.
+    /// Captures a graph that allocates and frees a few blocks, older ones too, while another stream allocates.
     fn capture(&mut self, lane: usize) {
-        let Lane { handle, stream, .. } = self.lanes[lane];
+        let Lane { handle, stream, life } = self.lanes[lane];
         // Without a scope, a failed driver call could hide the capture.
         let has_scope = self.faulty || (stream.0 != handle && self.rng.bool());
         let Some(scope) = self.accept(has_scope.then(|| self.rig.begin_capture(&[stream])).transpose())
@@ -186,22 +212,51 @@ impl Program {
         // A raw stream's graph also holds what is freed unnamed between the capture and the calls around it.
         let call = |it: &Self| has_scope || it.rig.take(0, stream) == 0;
         call(self);
-        let graph = Graph { id: self.rig.gpu.begin_capture(handle), scope };
-        let address = self.allocate(lane);
-        self.allocate((lane + 1) % LANES);
-        if let Some(address) = address {
-            if self.rng.bool() { self.rig.free(address) } else { self.rig.free_on(address, stream) }.unwrap();
+        let id = self.rig.gpu.begin_capture(handle);
+        call(self);
+        self.graphs.push(Graph { id, scope });
+        self.capturing = Some((lane, id));
+        for _ in 0..self.rng.usize(1..12) {
+            let own = self.live.iter().filter(|(_, it)| (it.lane, it.life) == (lane, life));
+            let own: Vec<_> =
+                own.filter(|(_, it)| it.graph.is_none_or(|it| it == id)).map(|(&at, _)| at).collect();
+            match (self.rng.u8(0..10), self.rng.choice(own)) {
+                (0, _) => _ = self.allocate((lane + 1) % LANES),
+                (1..6, Some(address)) => {
+                    let block = self.live.remove(&address).unwrap();
+                    self.frees += 1;
+                    self.held.push(Held { address, block, graph: id, is_scratch: block.graph == Some(id) });
+                    if self.rng.bool() { self.rig.free(address) } else { self.rig.free_on(address, stream) }
+                        .unwrap();
+                }
+                _ => _ = self.allocate(lane),
+            }
+            self.rig.check();
         }
+        self.capturing = None;
         self.rig.gpu.end_capture(handle);
         call(self);
-        graph.scope.iter().for_each(|scope| self.rig.end_capture(scope));
-        match address {
-            Some(address) => {
-                self.frees += 1;
-                self.graphs.push((graph, address, self.live.remove(&address).unwrap()));
-            }
-            None => self.release(&graph),
-        }
+        self.graphs.last().unwrap().scope.iter().for_each(|scope| self.rig.end_capture(scope));
+    }
+
+    /// Takes a new block's memory out of what its capture has freed.
+    fn reuse_scratch(&mut self, graph: u64, taken: Range<u64>) {
+        let rest = |held: Held| {
+            let end = held.address + padded(held.block.size);
+            let parts =
+                match held.is_scratch && held.graph == graph && held.address < taken.end && taken.start < end
+                {
+                    true => [held.address..end.min(taken.start), held.address.max(taken.end)..end],
+                    false => return vec![held],
+                };
+            let part = |it: Range<u64>| Held {
+                address: it.start,
+                block: Live { size: it.end - it.start, ..held.block },
+                ..held
+            };
+            parts.into_iter().filter(|it| !it.is_empty()).map(part).collect()
+        };
+        self.held = std::mem::take(&mut self.held).into_iter().flat_map(rest).collect();
     }
 
     fn release(&self, graph: &Graph) {
@@ -240,10 +295,15 @@ impl Program {
             (46..56, _) if (1..4).contains(&lane) => self.change_lane(lane),
             (56..58, _) if stream.0 != handle || (lane > 0 && !self.faulty) => self.capture(lane),
             (58..60, _) if !self.graphs.is_empty() => {
-                let (graph, address, block) = self.graphs.swap_remove(0);
-                if self.follow(lane, block) {
-                    self.launch(lane, address, block);
+                let graph = self.graphs.swap_remove(0);
+                for Held { address, block, .. } in
+                    self.held.extract_if(.., |it| it.graph == graph.id).collect::<Vec<_>>()
+                {
+                    if self.follow(lane, block) {
+                        self.launch(lane, address, block);
+                    }
                 }
+                self.live.values_mut().for_each(|block| _ = block.graph.take_if(|it| *it == graph.id));
                 // The driver tells of a graph's end only after its launches.
                 graph.scope.is_none().then(|| self.rig.gpu.complete(handle));
                 self.release(&graph);
@@ -266,7 +326,7 @@ impl Program {
     fn finish(self) {
         self.rig.gpu.fail_calls(0..0, 0);
         self.live.keys().for_each(|&address| self.rig.free(address).unwrap());
-        self.graphs.iter().for_each(|(graph, ..)| self.release(graph));
+        self.graphs.iter().for_each(|graph| self.release(graph));
         self.rig.free(self.rig.allocate(self.limit - GRANULE).unwrap()).unwrap();
         self.rig.trim().unwrap();
         assert_eq!((self.rig.stats().reserved_bytes, self.rig.gpu.used_bytes()), (0, 0));

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod capture;
+mod reuse;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -149,7 +150,11 @@ impl<'a> Locked<'a> {
 
     /// Whether nothing but a raw handle ties the arena to its stream.
     pub fn is_unclaimed(&self) -> bool {
-        !self.binding().is_vacant() && self.binding().registered().is_none() && !self.arena.pins.any()
+        let binding = self.binding();
+        !binding.is_vacant()
+            && binding.registered().is_none()
+            && binding.scope().is_none()
+            && !self.arena.pins.any()
     }
 
     pub fn note_call(&mut self) {
@@ -177,6 +182,9 @@ impl<'a> Locked<'a> {
             return None;
         }
         self.stop_asking();
+        if !self.state.cold.graph_memory.is_empty() {
+            return None;
+        }
         let in_use = self.blocks().in_use();
         if in_use > RECLAIMED_AT_ONCE || in_use != self.state.cold.parking.len() {
             return None;
@@ -251,7 +259,7 @@ impl<'a> Locked<'a> {
     /// Places a block in the arena's own memory, parked blocks whose work has finished included.
     pub fn place(&mut self, stream_ref: StreamRef, record: Record) -> Result<Option<u64>> {
         self.settle(stream_ref)?;
-        let placed = self.state.blocks.place(record);
+        let placed = self.place_in_scratch(record).or_else(|| self.state.blocks.place(record));
         if placed.is_some() || !self.has_waiting() {
             return Ok(placed);
         }
@@ -262,7 +270,7 @@ impl<'a> Locked<'a> {
     /// Like `place`, but leaves no stone unturned.
     pub fn place_anywhere(&mut self, stream_ref: StreamRef, record: Record) -> Result<Option<u64>> {
         self.settle(stream_ref)?;
-        Ok(self.state.blocks.place_anywhere(record))
+        Ok(self.place_in_scratch(record).or_else(|| self.state.blocks.place_anywhere(record)))
     }
 
     pub fn plant(&mut self, address: u64, record: Record, origin: u64) {
@@ -282,9 +290,10 @@ impl<'a> Locked<'a> {
         {
             self.add_user(&block, None, Some(&hold));
             // A capture has waited for the work on the free memory, unless no event marked that.
-            if !self.binding().is_stale() && self.binding().scope().is_none() {
-                self.state.cold.users.entry(address).or_default().origin = Some(hold);
-            }
+            let origin = (!self.binding().is_stale() && self.binding().scope().is_none()).then_some(hold);
+            let captured_on = self.captured_stream();
+            let users = self.state.cold.users.entry(address).or_default();
+            (users.origin, users.captured_on) = (origin, captured_on);
         }
     }
 
@@ -350,6 +359,9 @@ impl<'a> Locked<'a> {
         users.drop_ended_holds();
         let is_own = freeing == Some(own) && users.holds.is_empty() && !self.is_captured();
         let is_asked = at_hand.is_some() || self.binding().registered().is_some();
+        if freeing == Some(own) && self.keep_as_scratch(block, &users, is_asked) {
+            return None;
+        }
         let in_order = is_own && is_asked && settings.reuses_in_stream_order();
         if in_order {
             users.streams.retain(|&id| id != own);
@@ -423,6 +435,7 @@ impl<'a> Locked<'a> {
     pub fn shrink(&mut self) {
         self.state.blocks.shrink();
         self.state.cold.parking.shrink();
+        self.state.cold.graph_memory.shrink();
         self.state.cold.users.shrink_to_fit();
     }
 
@@ -449,7 +462,7 @@ impl<'a> Locked<'a> {
         assert!(self.state.cold.parking.addresses().all(|address| parked.contains(&address)));
         assert!(!self.has_parked() || self.state.enlisted & List::Parked.bit() != 0);
         if self.context().settings.strategy == Strategy::Pool {
-            self.blocks().check();
+            self.blocks().check(self.scratch().map(|(_, range)| range));
         }
     }
 }

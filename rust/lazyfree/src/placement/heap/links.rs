@@ -103,7 +103,7 @@ impl Links<'_> {
     }
 
     #[inline(always)]
-    fn occupy(&mut self, id: NodeId) -> NodeId {
+    pub fn occupy(&mut self, id: NodeId) -> NodeId {
         let now = self.clock.wrapping_add(1);
         *self.clock = now;
         let node = self.node_mut(id);
@@ -112,7 +112,7 @@ impl Links<'_> {
     }
 
     #[inline(always)]
-    fn age(&self, id: NodeId) -> u32 {
+    pub fn age(&self, id: NodeId) -> u32 {
         let node = self.node(id);
         if node.state == State::Edge { u32::MAX } else { self.clock.wrapping_sub(node.placed_at) }
     }

@@ -8,6 +8,7 @@ mod bins;
 #[cfg(any(test, debug_assertions))]
 mod check;
 mod links;
+mod scratch;
 mod series;
 mod spans;
 
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 use bins::{Bin, Bins, bin_of};
 use links::Links;
+pub use scratch::Scratch;
 pub use series::Trend;
 use series::Trends;
 pub use spans::Cut;
@@ -73,6 +75,8 @@ pub struct Heap {
     /// Counts placements. It only guides a choice, so it may wrap.
     clock: u32,
     trends: Trends,
+    /// It only guides growth, so it may be out of date.
+    tail_adjoins_scratch: bool,
 }
 
 impl Default for Heap {
@@ -87,6 +91,7 @@ impl Default for Heap {
             capacity: 0,
             clock: 0,
             trends: Trends::default(),
+            tail_adjoins_scratch: false,
         }
     }
 }

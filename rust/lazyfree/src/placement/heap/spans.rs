@@ -35,9 +35,16 @@ impl Heap {
         self.capacity
     }
 
-    /// The free range that ends at the frontier. It may be empty.
+    /// The range at the frontier that the next block may take: the tail, and any scratch that it may reuse below that.
     pub fn tail_range(&self) -> Range<u64> {
-        self.tail().map_or(self.frontier, |tail| self.node(tail).address)..self.frontier
+        let scratch = Some(self.below_tail())
+            .filter(|&id| self.tail_adjoins_scratch && self.node(id).state == State::Used);
+        scratch.or(self.tail()).map_or(self.frontier, |id| self.node(id).address)..self.frontier
+    }
+
+    /// Whether an address lies in the free range at the frontier.
+    pub fn is_in_tail(&self, address: u64) -> bool {
+        self.tail().is_some_and(|tail| (self.node(tail).address..self.frontier).contains(&address))
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Range<u64>> + '_ {

@@ -81,6 +81,7 @@ class GraphTest extends Installed {
         StandIn.joinCapture(SIDE, CAPTURE);
         long second = onAnotherThread(SIDE, () -> StandIn.temporary(4 * MIB));
         assertThat(second).isNotEqualTo(first);
+        assertThat(onAnotherThread(SIDE, () -> StandIn.temporary(4 * MIB))).isEqualTo(second);
         end(GRAPHS);
         assertHeldUntilDestroyed(GRAPHS, first, second);
     }
@@ -139,6 +140,39 @@ class GraphTest extends Installed {
             StandIn.destroyGraph(GRAPHS);
         }
         assertHeldUntilDestroyed(GRAPHS, address);
+    }
+
+    @Test
+    void graphsOfAnySizesInOnePoolNeedTheRoomOfTheLargest() {
+        for (int batch : new int[] {3, 15, 14, 9, 2, 1}) {
+            begin(GRAPHS);
+            long[] parts = {StandIn.allocate(2 * batch * MIB), StandIn.allocate(2 * batch * MIB)};
+            StandIn.free(parts[0]);
+            StandIn.free(parts[1]);
+            long output = StandIn.allocate(4 * batch * MIB);
+            end(GRAPHS);
+            StandIn.free(output);
+        }
+        StandIn.emptyCache();
+        assertThat(pool.stats().reservedBytes()).isEqualTo(60 * MIB);
+        assertThat(pool.stats().liveBytes()).isZero();
+        for (int graph = 0; graph < 6; graph++) {
+            StandIn.destroyGraph(GRAPHS);
+        }
+    }
+
+    @Test
+    void aStreamThatJoinsEachGraphOfAPoolSharesItsBlocksToo() {
+        long[] addresses = new long[2];
+        for (int graph = 0; graph < 2; graph++) {
+            begin(GRAPHS);
+            StandIn.joinCapture(SIDE, CAPTURE);
+            addresses[graph] = onAnotherThread(SIDE, () -> StandIn.temporary(4 * MIB));
+            end(GRAPHS);
+        }
+        assertThat(addresses[1]).isEqualTo(addresses[0]);
+        StandIn.destroyGraph(GRAPHS);
+        assertHeldUntilDestroyed(GRAPHS, addresses[0]);
     }
 
     @Test

@@ -2,12 +2,15 @@ package io.lazyfree.gpu;
 
 import static io.lazyfree.gpu.Gpu.MIB;
 import static jcuda.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL;
+import static jcuda.driver.JCudaDriver.cuEventCreate;
+import static jcuda.driver.JCudaDriver.cuEventRecord;
 import static jcuda.driver.JCudaDriver.cuGraphInstantiate;
 import static jcuda.driver.JCudaDriver.cuGraphLaunch;
 import static jcuda.driver.JCudaDriver.cuStreamBeginCapture;
 import static jcuda.driver.JCudaDriver.cuStreamCreate;
 import static jcuda.driver.JCudaDriver.cuStreamEndCapture;
 import static jcuda.driver.JCudaDriver.cuStreamSynchronize;
+import static jcuda.driver.JCudaDriver.cuStreamWaitEvent;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -23,6 +26,8 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
 import jcuda.CudaException;
+import jcuda.driver.CUevent;
+import jcuda.driver.CUevent_flags;
 import jcuda.driver.CUgraph;
 import jcuda.driver.CUgraphExec;
 import jcuda.driver.CUstream;
@@ -76,6 +81,85 @@ class GraphTest {
             }
             pool.trim();
             assertThat(pool.stats().reservedBytes()).isZero();
+            assertThat(gpu.wrongWords()).isZero();
+        }
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"scope", "registered", "raw"})
+    void aGraphThatReusesItsMemoryIsRightAtEveryLaunch(String way) {
+        CUstream on = gpu.stream();
+        try (GpuPool pool = GpuPool.onDevice(0);
+                GpuStream stream = way.equals("raw") ? GpuStream.of(Gpu.handle(on)) : pool.register(Gpu.handle(on));
+                CaptureScope scope = way.equals("scope") ? pool.beginCapture(stream) : null) {
+            long input = pool.allocate(SIZE, stream);
+            gpu.fill(on, input, SIZE, 100);
+            cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+            gpu.check(on, input, SIZE, 100);
+            pool.free(input, stream);
+            for (int layer = 0; layer < 32; layer++) {
+                // Each layer cuts the same 32 MiB in another place.
+                long[] sizes = {(layer * 7 % 29 + 2) * MIB, (30 - layer * 7 % 29) * MIB};
+                long[] blocks = {pool.allocate(sizes[0], stream), pool.allocate(sizes[1], stream)};
+                gpu.fill(on, blocks[0], sizes[0], 2 * layer);
+                gpu.fill(on, blocks[1], sizes[1], 2 * layer + 1);
+                for (int i = 0; i < 2; i++) {
+                    gpu.check(on, blocks[i], sizes[i], 2 * layer + i);
+                    pool.free(blocks[i], stream);
+                }
+            }
+            long output = pool.allocate(SIZE, stream);
+            gpu.fill(on, output, SIZE, 101);
+            CUgraphExec graph = endCapture(on);
+            if (scope != null) {
+                scope.endCapture();
+            }
+            pool.trim();
+            assertThat(pool.stats().reservedBytes()).isBetween(SIZE + 32 * MIB, SIZE + 36 * MIB);
+
+            cuGraphLaunch(graph, on);
+            gpu.check(on, output, SIZE, 101);
+            pool.free(output, stream);
+            long later = pool.allocate(SIZE, stream);
+            gpu.fill(on, later, SIZE, 102);
+            cuGraphLaunch(graph, on);
+            gpu.check(on, later, SIZE, 102);
+            pool.free(later, stream);
+            assertThat(gpu.wrongWords()).isZero();
+        }
+    }
+
+    @Test
+    void aBranchOfAGraphKeepsTheBlocksThatItUses() {
+        CUstream on = gpu.stream();
+        CUstream beside = gpu.stream();
+        GpuStream trunk = GpuStream.of(Gpu.handle(on));
+        GpuStream branch = GpuStream.of(Gpu.handle(beside));
+        CUevent event = new CUevent();
+        cuEventCreate(event, CUevent_flags.CU_EVENT_DISABLE_TIMING);
+        try (GpuPool pool = GpuPool.onDevice(0)) {
+            cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+            long shared = pool.allocate(SIZE, trunk);
+            gpu.fill(on, shared, SIZE, 1);
+            cuEventRecord(event, on);
+            cuStreamWaitEvent(beside, event, 0);
+            long own = pool.allocate(SIZE, branch);
+            gpu.fill(beside, own, SIZE, 2);
+            gpu.spin(beside, 20_000);
+            gpu.check(beside, shared, SIZE, 1);
+            gpu.check(beside, own, SIZE, 2);
+            pool.useOn(shared, branch);
+            pool.free(shared, trunk);
+            pool.free(own, branch);
+            // The trunk writes this while the branch spins.
+            long next = pool.allocate(SIZE, trunk);
+            gpu.fill(on, next, SIZE, 3);
+            pool.free(next, trunk);
+            assertThat(pool.allocate(SIZE, branch)).isEqualTo(own);
+            pool.free(own, branch);
+            cuEventRecord(event, beside);
+            cuStreamWaitEvent(on, event, 0);
+            cuGraphLaunch(endCapture(on), on);
             assertThat(gpu.wrongWords()).isZero();
         }
     }

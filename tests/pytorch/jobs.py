@@ -1,0 +1,170 @@
+"""Times two jobs of a small transformer on each allocator: jobs.py [JOB...] [ALLOCATOR...]
+
+  graphs   captures 15 CUDA graphs of falling batch size in one graph pool, and replays them
+  serving  answers requests of any batch size and length from 8 threads, each on a stream of its own
+
+Each measurement has a process of its own, and they take turns on GPU 0. Memory is the most that the device had
+in use after any step, with the context. TURNS may name the file that is locked for a turn, so that other
+programs can take one too.
+"""
+
+import fcntl
+import json
+import math
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from adapter import Pool
+
+# What PYTORCH_CUDA_ALLOC_CONF holds for each.
+ALLOCATORS = {"native": "", "async": "backend:cudaMallocAsync", "lazyfree": ""}
+TOLERANCE = 1e-4
+
+WIDTH, HEADS, LAYERS, VOCABULARY = 512, 8, 4, 8192
+GRAPH_BATCHES, GRAPH_LENGTH, REPLAYS = range(120, 0, -8), 512, 3
+THREADS, REQUESTS, LARGEST_BATCH, LONGEST = 8, 60, 96, 1024
+
+
+class Jobs:
+    """Each job returns its results, which must not depend on the allocator."""
+
+    def __init__(self) -> None:
+        import torch  # type: ignore[import-not-found, unused-ignore]
+
+        # Many of these processes start together.
+        torch.set_num_threads(1)
+        # cuDNN's attention plans anew for each shape, which would hide the allocator's share of the time.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.manual_seed(0)
+        self.torch = torch
+        self.most = [0]
+        self.embedding = torch.randn(VOCABULARY, WIDTH).half()
+        self.tokens = torch.randint(VOCABULARY, (max(LARGEST_BATCH, *GRAPH_BATCHES) + REPLAYS, LONGEST))
+        shapes = [(3 * WIDTH, WIDTH), (WIDTH, WIDTH), (4 * WIDTH, WIDTH), (WIDTH, 4 * WIDTH)]
+        self.layers = [[(torch.randn(it) / it[1] ** 0.5).half() for it in shapes] for _ in range(LAYERS)]
+
+    def forward(self, tokens: Any) -> Any:
+        """A vector for each sequence."""
+        nn, (batch, length) = self.torch.nn.functional, tokens.shape
+        state = nn.embedding(tokens, self.embedding)
+        for attend, project, expand, contract in self.layers:
+            mixed = nn.linear(nn.layer_norm(state, (WIDTH,)), attend)
+            mixed = mixed.view(batch, length, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
+            mixed = nn.scaled_dot_product_attention(*mixed.unbind(), is_causal=True)
+            state = state + nn.linear(mixed.transpose(1, 2).flatten(2), project)
+            del mixed
+            state = state + nn.linear(nn.gelu(nn.linear(nn.layer_norm(state, (WIDTH,)), expand)), contract)
+        return state[:, -1].float()
+
+    def note_memory(self) -> None:
+        free, total = self.torch.cuda.mem_get_info()
+        self.most.append(total - free)
+
+    def graphs(self) -> list[float]:
+        cuda, captured, results = self.torch.cuda, [], []
+        graph_pool = cuda.graph_pool_handle()
+        tokens = self.tokens[:, :GRAPH_LENGTH].clone()
+        for batch in GRAPH_BATCHES:
+            graph = cuda.CUDAGraph()
+            with cuda.graph(graph, pool=graph_pool, stream=cuda.current_stream()):
+                output = self.forward(tokens[:batch])
+            captured.append((graph, output))
+            self.note_memory()
+        for replay in range(REPLAYS):
+            tokens.copy_(self.tokens[:, :GRAPH_LENGTH].roll(replay, 0))
+            for graph, output in captured:
+                graph.replay()
+                results.append(output.square().mean().item())
+                self.note_memory()
+        # Without this, the graphs would be destroyed within the time.
+        self.captured = captured
+        return results
+
+    def serve(self, seed: int) -> list[float]:
+        rng, results = random.Random(seed), []
+        with self.torch.cuda.stream(self.torch.cuda.Stream()):
+            for _ in range(REQUESTS):
+                tokens = self.tokens[: rng.randint(1, LARGEST_BATCH), : rng.randint(16, LONGEST)]
+                results.append(self.forward(tokens).square().mean())
+                # Before the wait, since a stream-ordered pool may give memory back at one.
+                self.note_memory()
+                results[-1] = results[-1].item()
+        return results
+
+    def serving(self) -> list[float]:
+        with ThreadPoolExecutor(THREADS) as threads:
+            return [result for results in threads.map(self.serve, range(THREADS)) for result in results]
+
+    def measure(self, job: str, allocator: str) -> dict[str, Any]:
+        if allocator == "lazyfree":
+            Pool().install()
+        cuda = self.torch.cuda
+        # The default stream cannot be captured.
+        with cuda.stream(cuda.Stream()):
+            self.embedding, self.tokens = self.embedding.cuda(), self.tokens.cuda()
+            self.layers = [[weight.cuda() for weight in layer] for layer in self.layers]
+            # One small round loads the kernels and sets cuBLAS up. The allocator's growth is part of the time.
+            self.forward(self.tokens[:8, :GRAPH_LENGTH]).square().mean().item()
+            start = time.perf_counter()
+            results = JOBS[job](self)
+            cuda.synchronize()
+        return {"seconds": time.perf_counter() - start, "mib": max(self.most) >> 20, "results": results}
+
+
+JOBS: dict[str, Callable[[Jobs], list[float]]] = {"graphs": Jobs.graphs, "serving": Jobs.serving}
+
+
+def work(job: str, allocator: str, turns: str) -> None:
+    jobs = Jobs()
+    # The turn lasts until the process has gone, and its memory with it.
+    fcntl.flock(os.open(turns, os.O_RDONLY), fcntl.LOCK_EX)
+    print(json.dumps(jobs.measure(job, allocator)), flush=True)
+    os._exit(0)
+
+
+def agree(results: list[float], expected: list[float]) -> bool:
+    return all(math.isclose(a, b, rel_tol=TOLERANCE) for a, b in zip(results, expected, strict=True))
+
+
+def compare(jobs: list[str], allocators: list[str]) -> bool:
+    with tempfile.NamedTemporaryFile() as turns:
+        workers = {
+            (job, allocator): subprocess.Popen(
+                [sys.executable, __file__, "--worker", job, allocator, os.environ.get("TURNS", turns.name)],
+                env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]},
+                stdout=subprocess.PIPE,
+            )
+            for job in jobs
+            for allocator in allocators
+        }
+        agreed, first = True, dict[str, list[float]]()
+        for (job, allocator), worker in workers.items():
+            output = worker.communicate()[0]
+            same, figures = False, "FAILED"
+            if worker.returncode == 0:
+                row = json.loads(output)
+                same = agree(row["results"], first.setdefault(job, row["results"]))
+                figures = f"{row['seconds']:6.2f} s {row['mib']:7,} MiB  result {sum(row['results']):.4f}"
+            print(f"{job:9}{allocator:10}{figures}{'' if same else '  DIFFERS'}", flush=True)
+            agreed &= same
+        return agreed
+
+
+def chosen(names: list[str]) -> list[str]:
+    return [name for name in names if name in sys.argv] or names
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--worker"]:
+        work(*sys.argv[2:])
+    elif not set(sys.argv[1:]) <= {*JOBS, *ALLOCATORS}:
+        sys.exit(f"the jobs are {', '.join(JOBS)}, and the allocators {', '.join(ALLOCATORS)}")
+    else:
+        sys.exit(not compare(chosen(list(JOBS)), chosen(list(ALLOCATORS))))
