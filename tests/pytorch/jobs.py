@@ -28,8 +28,8 @@ ALLOCATORS = {"native": "", "async": "backend:cudaMallocAsync", "lazyfree": ""}
 TOLERANCE = 1e-4
 
 WIDTH, HEADS, LAYERS, VOCABULARY = 512, 8, 4, 8192
-GRAPH_BATCHES, GRAPH_LENGTH, REPLAYS = range(120, 0, -8), 512, 3
-THREADS, REQUESTS, LARGEST_BATCH, LONGEST = 8, 60, 96, 1024
+GRAPH_BATCHES, GRAPH_LENGTH, REPLAYS = range(180, 0, -12), 512, 3
+THREADS, REQUESTS, LARGEST_BATCH, LONGEST = 8, 50, 192, 1024
 
 
 class Jobs:
@@ -44,7 +44,9 @@ class Jobs:
         torch.backends.cuda.enable_cudnn_sdp(False)
         torch.manual_seed(0)
         self.torch = torch
-        self.most = [0]
+        self.in_use = [0]
+        # Kept here, so that destroying them is no part of the time.
+        self.captured: list[tuple[Any, Any]] = []
         self.embedding = torch.randn(VOCABULARY, WIDTH).half()
         self.tokens = torch.randint(VOCABULARY, (max(LARGEST_BATCH, *GRAPH_BATCHES) + REPLAYS, LONGEST))
         shapes = [(3 * WIDTH, WIDTH), (WIDTH, WIDTH), (4 * WIDTH, WIDTH), (WIDTH, 4 * WIDTH)]
@@ -65,26 +67,24 @@ class Jobs:
 
     def note_memory(self) -> None:
         free, total = self.torch.cuda.mem_get_info()
-        self.most.append(total - free)
+        self.in_use.append(total - free)
 
     def graphs(self) -> list[float]:
-        cuda, captured, results = self.torch.cuda, [], []
+        cuda, results = self.torch.cuda, []
         graph_pool = cuda.graph_pool_handle()
         tokens = self.tokens[:, :GRAPH_LENGTH].clone()
         for batch in GRAPH_BATCHES:
             graph = cuda.CUDAGraph()
             with cuda.graph(graph, pool=graph_pool, stream=cuda.current_stream()):
                 output = self.forward(tokens[:batch])
-            captured.append((graph, output))
+            self.captured.append((graph, output))
             self.note_memory()
         for replay in range(REPLAYS):
             tokens.copy_(self.tokens[:, :GRAPH_LENGTH].roll(replay, 0))
-            for graph, output in captured:
+            for graph, output in self.captured:
                 graph.replay()
                 results.append(output.square().mean().item())
                 self.note_memory()
-        # Without this, the graphs would be destroyed within the time.
-        self.captured = captured
         return results
 
     def serve(self, seed: int) -> list[float]:
@@ -92,10 +92,10 @@ class Jobs:
         with self.torch.cuda.stream(self.torch.cuda.Stream()):
             for _ in range(REQUESTS):
                 tokens = self.tokens[: rng.randint(1, LARGEST_BATCH), : rng.randint(16, LONGEST)]
-                results.append(self.forward(tokens).square().mean())
+                result = self.forward(tokens).square().mean()
                 # Before the wait, since a stream-ordered pool may give memory back at one.
                 self.note_memory()
-                results[-1] = results[-1].item()
+                results.append(result.item())
         return results
 
     def serving(self) -> list[float]:
@@ -115,7 +115,7 @@ class Jobs:
             start = time.perf_counter()
             results = JOBS[job](self)
             cuda.synchronize()
-        return {"seconds": time.perf_counter() - start, "mib": max(self.most) >> 20, "results": results}
+        return {"seconds": time.perf_counter() - start, "mib": max(self.in_use) >> 20, "results": results}
 
 
 JOBS: dict[str, Callable[[Jobs], list[float]]] = {"graphs": Jobs.graphs, "serving": Jobs.serving}

@@ -285,6 +285,21 @@ fn with_every_strategy_a_block_that_was_freed_during_a_capture_stands_in_the_way
 }
 
 #[test]
+fn so_does_the_scratch_that_a_capture_has_merged_and_split() {
+    let (folder, builder) = (Folder::new("scratch"), Pool::builder().limit(64 * MIB));
+    let rig = Rig::new(builder.clone().flight_recorder(&folder.0));
+    rig.gpu.begin_capture(S1);
+    let blocks = [20 * MIB, 20 * MIB, MIB, MIB].map(|size| rig.take(size, Stream(S1)));
+    blocks.into_iter().for_each(|address| rig.free(address).unwrap());
+    rig.take(10 * MIB, Stream(S1));
+    rig.gpu.end_capture(S1);
+    let report = out_of_memory(rig.allocate(30 * MIB));
+
+    assert_eq!(report.live_bytes, 42 * MIB);
+    assert_comes_back(&report, &builder, 80 * GIB);
+}
+
+#[test]
 fn a_failure_that_is_recorded_long_after_its_report_shows_the_pool_as_it_was() {
     let (folder, builder) = (Folder::new("late"), Pool::builder().limit(64 * MIB));
     let rig = Rig::new(builder.clone().flight_recorder(&folder.0));

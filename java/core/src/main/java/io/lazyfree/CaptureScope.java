@@ -8,7 +8,7 @@ import java.util.concurrent.ConcurrentHashMap;
 /**
  * Keeps the memory that a CUDA graph saw, until the scope is closed.
  *
- * <p>A capture needs no scope: a block that is freed in it stays out of use until the graph is gone. A scope also
+ * <p>A capture needs no scope: a block that is freed in it stays out of other use until the graph is gone. A scope also
  * keeps the blocks that are freed after the capture, and lets you choose the moment at which all of them go.
  *
  * <pre>{@code
@@ -20,7 +20,8 @@ import java.util.concurrent.ConcurrentHashMap;
  * }</pre>
  *
  * <p>The scope holds each block that is allocated, freed or {@linkplain GpuPool#useOn declared} on its
- * streams before {@link #endCapture}, whether or not the capture succeeds.
+ * streams before {@link #endCapture}, whether or not the capture succeeds. Only the capture itself reuses
+ * blocks: those that it has both allocated and freed on one stream.
  */
 public final class CaptureScope implements AutoCloseable {
     /** A graph can outlive every reference to its scope, and collecting the pool would unmap its memory. */
