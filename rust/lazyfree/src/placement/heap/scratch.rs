@@ -37,9 +37,12 @@ impl Scratch {
             let node = heap.node(id);
             heap.free_bytes(node.below) + node.size + heap.free_bytes(node.above)
         };
-        let candidates = self.0.iter().rev().take(WIDENED).chain(self.0.get(&heap.entry(heap.below_tail())));
-        let widened = || candidates.into_iter().find(|&&(.., id)| with_neighbours(id) >= size);
-        let entry @ (length, _, mut id) = *self.0.range((size, 0, NIL)..).next().or_else(widened)?;
+        // The range below the tail can grow, so like the tail it is used last.
+        let last = heap.entry(heap.below_tail());
+        let best = self.0.range((size, 0, NIL)..).take(2).min_by_key(|&&entry| entry == last);
+        let mut widened = self.0.iter().rev().take(WIDENED).chain(self.0.get(&last));
+        let entry @ (length, _, mut id) =
+            *best.or_else(|| widened.find(|it| with_neighbours(it.2) >= size))?;
         self.0.remove(&entry);
         if length > size {
             let Node { below, above, .. } = *heap.node(id);
