@@ -3,8 +3,8 @@
   graphs   captures 15 CUDA graphs of falling batch size in one graph pool, and replays them
   serving  answers requests of any batch size and length from 8 threads, each on a stream of its own
 
-Each measurement has a process of its own, and they take turns on GPU 0. Memory is the most that the device had
-in use after any step, with the context. TURNS may name the file that is locked for a turn, so that other
+Each measurement has a process of its own, and they take turns on GPU 0. Memory is the most that the device
+had in use after any step, with the context. TURNS may name the file that is locked for a turn, so that other
 programs can take one too.
 """
 
@@ -110,7 +110,7 @@ class Jobs:
         with cuda.stream(cuda.Stream()):
             self.embedding, self.tokens = self.embedding.cuda(), self.tokens.cuda()
             self.layers = [[weight.cuda() for weight in layer] for layer in self.layers]
-            # One small round loads the kernels and sets cuBLAS up. The allocator's growth is part of the time.
+            # One small round loads the kernels and cuBLAS. The allocator's growth is part of the time.
             self.forward(self.tokens[:8, :GRAPH_LENGTH]).square().mean().item()
             start = time.perf_counter()
             results = JOBS[job](self)
