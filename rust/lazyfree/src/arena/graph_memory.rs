@@ -11,6 +11,8 @@ use crate::placement::{Class, Scratch};
 pub struct Freed {
     /// For each class.
     pub scratch: [Scratch; 2],
+    /// How much of it the arena has counted as held.
+    pub counted_bytes: u64,
     /// What it waits for once its graph is gone: the stream's holds of these names, as of the last free that
     /// needed them.
     pub until_event: Option<Hold>,

@@ -20,18 +20,19 @@ pub struct Parked {
 pub(super) struct Held {
     pub block: Parked,
     pub holds: Vec<Hold>,
-    /// Whether a graph had it when it was freed.
+    /// Whether it counts among the bytes of graphs, as it does while it waits for one.
     pub for_graph: bool,
-    /// If set, the block has no address or size, and stands for all that this capture has freed in its arena.
+    /// If set, the block has no address, and stands for all that this capture has freed in its arena.
     pub scratch_of: Option<CapturedStream>,
 }
 
 impl Held {
     /// Leaves the block with a hold that is still active. Gives it back if there is none.
-    pub(super) fn lodge(mut self) -> Option<Self> {
+    pub(super) fn lodge(mut self, graph_bytes: &AtomicU64) -> Option<Self> {
         while let Some(hold) = self.holds.pop() {
             match &mut *hold.state.lock() {
                 State::Active(blocks) => {
+                    self.count_for_graph(hold.is_for_graph(), graph_bytes);
                     blocks.push(self);
                     return None;
                 }
@@ -40,7 +41,16 @@ impl Held {
                 State::Ended(Next::Hold(next)) => self.holds.push(next.clone()),
             }
         }
+        self.count_for_graph(false, graph_bytes);
         Some(self)
+    }
+
+    fn count_for_graph(&mut self, for_graph: bool, graph_bytes: &AtomicU64) {
+        match (std::mem::replace(&mut self.for_graph, for_graph), for_graph) {
+            (false, true) => _ = graph_bytes.fetch_add(self.block.size, Relaxed),
+            (true, false) => _ = graph_bytes.fetch_sub(self.block.size, Relaxed),
+            _ => {}
+        }
     }
 }
 
@@ -117,7 +127,7 @@ impl Hold {
 
     /// Ends the claim, and returns the freed blocks that nothing else holds. A second call does nothing.
     #[must_use]
-    pub(super) fn end(&self, next: Next) -> Vec<Held> {
+    pub(super) fn end(&self, next: Next, graph_bytes: &AtomicU64) -> Vec<Held> {
         let mut state = self.state.lock();
         let State::Active(blocks) = &mut *state else { return Vec::new() };
         let blocks = std::mem::take(blocks);
@@ -125,7 +135,7 @@ impl Hold {
         drop(state);
         let lodge = |mut held: Held| {
             held.holds.push(self.clone());
-            held.lodge()
+            held.lodge(graph_bytes)
         };
         blocks.into_iter().filter_map(lodge).collect()
     }

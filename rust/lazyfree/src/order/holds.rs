@@ -36,16 +36,20 @@ impl HeldBlocks {
     }
 
     pub fn add(&self, block: Parked, holds: Vec<Hold>) {
-        let for_graph = holds.iter().any(Hold::is_for_graph);
-        self.bytes.fetch_add(block.size, Relaxed);
-        self.graph_bytes.fetch_add(if for_graph { block.size } else { 0 }, Relaxed);
-        self.release(Held { block, holds, for_graph, scratch_of: None }.lodge());
+        self.lodge(block, holds, None);
     }
 
-    /// Has the end of these holds reported for what a capture frees in an arena. The arena counts the bytes.
-    pub fn add_scratch(&self, home: usize, owner: CapturedStream, holds: Vec<Hold>) {
-        let block = Parked { home, address: 0, size: 0, fences: Fences::default() };
-        self.release(Held { block, holds, for_graph: true, scratch_of: Some(owner) }.lodge());
+    /// Has the end of these holds reported for what a capture has freed in an arena, and counts `size` bytes until
+    /// then. While those still change, the arena counts them itself.
+    pub fn add_scratch(&self, home: usize, owner: CapturedStream, size: u64, holds: Vec<Hold>) {
+        self.lodge(Parked { home, address: 0, size, fences: Fences::default() }, holds, Some(owner));
+    }
+
+    fn lodge(&self, block: Parked, mut holds: Vec<Hold>, scratch_of: Option<CapturedStream>) {
+        // It waits for its graphs first, so that it stops counting as theirs when the last one is gone.
+        holds.sort_by_key(Hold::is_for_graph);
+        self.bytes.fetch_add(block.size, Relaxed);
+        self.release(Held { block, holds, for_graph: false, scratch_of }.lodge(&self.graph_bytes));
     }
 
     pub fn count_scratch(&self, bytes: u64) {
@@ -63,7 +67,8 @@ impl HeldBlocks {
             match held.scratch_of {
                 None => self.released.lock().push(held),
                 Some(owner) => {
-                    let Parked { home, fences, .. } = held.block;
+                    let Parked { home, size, fences, .. } = held.block;
+                    self.bytes.fetch_sub(size, Relaxed);
                     self.released_scratch.lock().push(ReleasedScratch { home, owner, fences });
                 }
             }
@@ -71,16 +76,15 @@ impl HeldBlocks {
     }
 
     pub fn end(&self, hold: &Hold, next: Next) {
-        self.release(hold.end(next));
+        self.release(hold.end(next, &self.graph_bytes));
     }
 
     /// The blocks whose holds have all ended.
     #[must_use]
     pub fn take_released(&self) -> Vec<Parked> {
         let released = std::mem::take(&mut *self.released.lock());
-        let uncount = |Held { block, for_graph, .. }| {
+        let uncount = |Held { block, .. }| {
             self.bytes.fetch_sub(block.size, Relaxed);
-            self.graph_bytes.fetch_sub(if for_graph { block.size } else { 0 }, Relaxed);
             block
         };
         released.into_iter().map(uncount).collect()

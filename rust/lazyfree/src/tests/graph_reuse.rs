@@ -277,6 +277,20 @@ fn a_free_that_names_no_raw_stream_may_be_in_the_next_capture() {
 }
 
 #[test]
+fn memory_counts_as_idle_once_its_graph_is_gone_though_it_waits_for_an_event() {
+    let rig = Rig::new(Pool::builder().max_idle(0));
+    let older = rig.take(SIZE, Stream(S1));
+    let graph = rig.gpu.begin_capture(S1);
+    rig.free_on(older, Stream(S1)).and(rig.free(rig.take(SIZE, Stream(S1)))).unwrap();
+    rig.take(0, Stream(S1));
+    rig.gpu.end_capture(S1);
+    rig.gpu.destroy_graph(graph);
+    rig.free(rig.allocate(SIZE).unwrap()).unwrap();
+    assert_eq!(rig.stats().reserved_bytes, 0);
+    rig.finish();
+}
+
+#[test]
 fn a_second_free_is_refused() {
     for engine in engines() {
         let (graph, ()) = engine.capture(|_| {

@@ -9,7 +9,7 @@ use super::Locked;
 use crate::arena::{List, Users};
 use crate::device::Capture;
 use crate::order::{CapturedStream, Hold, ReleasedScratch};
-use crate::placement::{Class, Found, Record, length, padded};
+use crate::placement::{Class, Found, Record, padded};
 use crate::settings::Strategy;
 
 impl Locked<'_> {
@@ -37,8 +37,10 @@ impl Locked<'_> {
             return None;
         }
         let (owner, order, state) = (self.captured_stream(), self.order(), &mut *self.state);
-        let freed = owner.and_then(|owner| state.cold.graph_memory.get(owner));
-        let (address, reused) = state.blocks.place_in_scratch(freed.map(|it| &mut it.scratch), record)?;
+        let mut freed = owner.and_then(|owner| state.cold.graph_memory.get(owner));
+        let (address, reused) =
+            state.blocks.place_in_scratch(freed.as_mut().map(|it| &mut it.scratch), record)?;
+        freed?.counted_bytes -= reused;
         order.held().uncount_scratch(reused);
         Some(address)
     }
@@ -63,7 +65,8 @@ impl Locked<'_> {
         let needs_event = self.binding().scope().is_none() && !(is_asked && users.origin.is_some());
         let (held, home, state) = (self.order().held(), self.arena.index, &mut *self.state);
         let cold = &mut *state.cold;
-        let freed = cold.graph_memory.get_or_add(owner, || held.add_scratch(home, owner, vec![hold.clone()]));
+        let freed =
+            cold.graph_memory.get_or_add(owner, || held.add_scratch(home, owner, 0, vec![hold.clone()]));
         if needs_event {
             freed.until_event = Some(cold.holds.until_event());
         }
@@ -71,6 +74,7 @@ impl Locked<'_> {
             freed.until_asked = Some(cold.holds.until_asked());
         }
         state.blocks.keep_as_scratch(block, &mut freed.scratch);
+        freed.counted_bytes += padded(block.record.size);
         held.count_scratch(padded(block.record.size));
         true
     }
@@ -83,12 +87,13 @@ impl Locked<'_> {
         if !fences.is_empty() {
             cold.binding.owe(&fences);
         }
+        let size = std::mem::take(&mut freed.counted_bytes);
+        held.uncount_scratch(size);
         if !holds.is_empty() {
-            return held.add_scratch(home, owner, holds);
+            return held.add_scratch(home, owner, size, holds);
         }
         let Some(freed) = cold.graph_memory.remove(owner) else { return };
         for (class, scratch) in Class::BOTH.into_iter().zip(freed.scratch) {
-            held.uncount_scratch(scratch.ranges().map(|range| length(&range)).sum());
             self.state.blocks.release_scratch(class, scratch);
             self.note_idle(List::of(class));
         }
