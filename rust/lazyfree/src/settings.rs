@@ -32,26 +32,19 @@ pub struct Settings {
     pub frugal: bool,
     pub delay_reuse: bool,
     pub poison: bool,
-    /// Whether the pool has pages that can move, and outlast a reset. Otherwise it has plain allocations.
-    pub can_remap: bool,
+    /// Whether the pool has pages, which outlast a reset. Otherwise it has plain allocations.
+    pub has_pages: bool,
     /// Whether other GPUs and network cards may reach the pages.
     pub peer_access: bool,
     pub keep_events: bool,
-    /// Of the pages that the pool takes once room is no longer ample.
-    pub largest_page: u64,
-    /// While the pool holds no more than this, a fast start counts for more than pages that come free.
-    pub ample_below: u64,
+    /// The ceiling, or what the device had free when the pool was built, if that was less.
+    pub room: u64,
 }
 
 impl Settings {
     /// Whether the host can touch blocks. No stream orders the host, so reuse must wait for the GPU.
     pub fn host_visible(&self) -> bool {
         self.kind != MemoryKind::Device
-    }
-
-    /// Whether an idle page can be mapped at a second address. Otherwise it is exchanged for a new one.
-    pub fn moves_pages(&self) -> bool {
-        self.can_remap && !self.peer_access
     }
 
     /// Whether a block that is freed on its own stream can serve that stream again at once.

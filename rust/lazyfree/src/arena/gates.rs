@@ -56,7 +56,7 @@ impl Gates {
         let done = |lists| (!registered || binding.is_touched()) && enlisted & lists == lists;
         Self {
             // A reset of the GPU frees plain allocations, which only the slow path would notice.
-            allocate: if binding.owed().is_empty() && settings.can_remap { name } else { SHUT },
+            allocate: if binding.owed().is_empty() && settings.has_pages { name } else { SHUT },
             free: Class::BOTH.map(|class| if done(List::of(class).bit() | capped) { name } else { SHUT }),
         }
     }

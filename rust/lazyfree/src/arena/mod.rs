@@ -82,8 +82,6 @@ struct ColdState {
     seen: bool,
     /// Whether it is taken to be gone.
     departing: bool,
-    /// Whether another stream has taken memory from this one.
-    robbed: bool,
 }
 
 /// In this order, so that a warm call touches few cache lines.

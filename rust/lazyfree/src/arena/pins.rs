@@ -34,6 +34,10 @@ impl<'a> Pin<'a> {
         Self { arena, stream_ref }
     }
 
+    pub fn allocations(&self) -> u64 {
+        self.arena.counters().allocations()
+    }
+
     pub fn index(&self) -> usize {
         self.arena.index
     }

@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
 use demand::Demand;
-pub use demand::Level;
+use demand::Level;
 use directory::Directory;
 pub use freeing::{Ahead, Freeing};
 use hints::{Hint, Hints};

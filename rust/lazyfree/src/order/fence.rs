@@ -18,6 +18,10 @@ impl Fence {
         (self.event.serial(), self.stream)
     }
 
+    pub fn stream(&self) -> u64 {
+        self.stream
+    }
+
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.event) > 1
     }

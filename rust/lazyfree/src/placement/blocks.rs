@@ -152,11 +152,20 @@ impl Blocks {
     /// Like `place`, but drains the cache and searches further if it has to.
     pub fn place_anywhere(&mut self, record: Record) -> Option<u64> {
         self.place(record).or_else(|| {
-            let size = padded(record.size);
-            self.drain_cache();
-            self.heaps[Class::of(size) as usize].surface(size);
-            self.place(record)
+            let (size, class) = (padded(record.size), Class::of(record.size));
+            if class == Class::Small {
+                self.drain_cache();
+            }
+            let (node, address) = self.heaps[class as usize].place_anywhere(size)?;
+            self.small_bytes += if class == Class::Small { size } else { 0 };
+            self.enter(address, Record { node, ..record });
+            Some(address)
         })
+    }
+
+    /// Makes `place` pass up a large block if it would leave more than this of a free one.
+    pub fn limit_remainders(&mut self, largest: u64) {
+        self.heaps[LARGE].limit_remainders(largest);
     }
 
     #[inline(always)]
@@ -318,15 +327,14 @@ impl Blocks {
         self.loosened = false;
     }
 
-    /// Whether most of the heap for small blocks is idle.
-    pub fn is_sparse(&self) -> bool {
-        self.small_bytes < self.heaps[SMALL].capacity() / 2
+    /// The free and cached bytes of the heap for small blocks.
+    pub fn idle_small_bytes(&self) -> u64 {
+        self.heaps[SMALL].capacity() - self.small_bytes
     }
 
     /// Called when the last live block has gone, so that the next round starts as this one did.
     #[inline]
     pub fn start_afresh(&mut self) {
-        self.heaps[LARGE].forget_trends();
         // One block that is freed and allocated in a loop may as well stay.
         if self.records[SMALL].len() + self.records[LARGE].len() > 1 {
             self.drain_cache();

@@ -6,8 +6,6 @@ mod runs;
 mod table;
 
 pub use blocks::{Blocks, Class, Found, Record, State, flag, padded};
-#[cfg(test)]
-pub use heap::Heap;
-pub use heap::{Cut, NodeId, Scratch, Trend};
+pub use heap::{Cut, Heap, NodeId, Scratch};
 pub use runs::{Run, Runs, bytes_in, length};
 pub use table::Table;

@@ -115,8 +115,8 @@ impl PoolBuilder {
         Self { max_idle: Some(bytes), ..self }
     }
 
-    /// Moves idle pages to where they are needed before taking new ones, for a GPU that others use too.
-    /// The pool stays close to the peak of live bytes, and may go on making driver calls once it is warm.
+    /// Stays within a few percent of the peak of live bytes, for a GPU that others use too. The pool moves idle pages
+    /// however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
     pub fn frugal(self, frugal: bool) -> Self {
         Self { frugal, ..self }
     }
@@ -258,15 +258,10 @@ impl PoolBuilder {
                 "the initial size, {initial}, exceeds the {ceiling} that the limit and the device allow"
             )));
         }
-        // A live block can pin a page at each end, so pages stay a small part of what there is.
-        let room = ceiling.min(memory.free);
-        let largest_page = 1 << (room / 512).clamp(GRANULE, 128 * MIB).ilog2();
-        let can_remap = self.strategy == Strategy::Pool
+        let has_pages = self.strategy == Strategy::Pool
             && self.kind == MemoryKind::Device
             && !self.plain_segments
             && device.info().virtual_memory;
-        // Whoever sets a limit or a cap expects to meet it, and then needs pages that come free.
-        let unconfined = can_remap && limit.is_none() && self.max_idle.is_none();
         static UNNAMED: AtomicU64 = AtomicU64::new(1);
         let numbered = || Name::new(&format!("pool-{}", UNNAMED.fetch_add(1, Relaxed)));
         Ok(Settings {
@@ -281,11 +276,10 @@ impl PoolBuilder {
             frugal: self.frugal,
             delay_reuse: self.delay_reuse,
             poison: self.poison,
-            can_remap,
+            has_pages,
             peer_access: self.peer_access,
             keep_events: self.keep_events,
-            largest_page,
-            ample_below: if unconfined { room / 4 } else { 0 },
+            room: ceiling.min(memory.free),
         })
     }
 }

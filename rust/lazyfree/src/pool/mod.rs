@@ -183,7 +183,7 @@ impl Pool {
         let (arenas, record) = (&self.arenas, request.record());
         let (mut arena, stream_ref) = arenas.for_stream(request.stream())?;
         // Pages outlast a reset of the GPU, and plain allocations do not.
-        if !self.settings.can_remap && arenas.order().device().was_reset() {
+        if !self.settings.has_pages && arenas.order().device().was_reset() {
             return Err(DriverError::reset().into());
         }
         let (index, began) = (arena.arena().index(), self.observer.moment());

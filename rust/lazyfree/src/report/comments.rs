@@ -46,7 +46,7 @@ pub fn heading(settings: &Settings, began: u64, device: &str, memory: Memory) ->
     };
     let (name, device) = (encoded(settings.name.as_str()), encoded(device));
     let (limit, max_idle) = (optional("limit", settings.limit), optional("maxIdle", settings.max_idle));
-    let plain = settings.reuses_in_stream_order() && !settings.can_remap;
+    let plain = settings.reuses_in_stream_order() && !settings.has_pages;
     let peers = optional("peerAccess", settings.peer_access.then_some(true));
     let Memory { total, free } = memory;
     format!(

@@ -11,10 +11,9 @@ use crate::units::{GIB, MIB};
 use crate::{MemoryKind, Pool, PoolStats, Stream};
 
 #[test]
-fn one_block_handed_round_many_streams_is_held_once() {
-    for (count, registered, named) in
-        [(8, true, true), (32, false, true), (64, true, false), (64, false, false)]
-    {
+fn one_block_handed_round_many_streams_is_held_once_if_its_work_is_done_and_else_up_to_the_bound() {
+    let cases = [(8, true, true), (32, false, true), (64, true, false), (64, false, false)];
+    for ((count, registered, named), is_done) in cases.into_iter().flat_map(|it| [(it, true), (it, false)]) {
         let (rig, mut rng) = (Rig::new(Pool::builder()), Rng::with_seed(1));
         let streams = rig.streams(count, registered);
         for owner in 0..500 {
@@ -22,12 +21,30 @@ fn one_block_handed_round_many_streams_is_held_once() {
             let address = rig.take(GIB, stream);
             rig.gpu.launch(handle, address, GIB, owner);
             if named { rig.free_on(address, stream) } else { rig.free(address) }.unwrap();
-            (owner % 16 == 0).then(|| rig.gpu.complete(handle));
+            (is_done || owner % 16 == 0).then(|| rig.gpu.complete(handle));
         }
         let stats = rig.stats();
         // Only a wait for the whole device reaches what a raw stream freed unnamed, and the pool puts that off.
-        let reserved = if registered || named { GIB } else { 3 * GIB };
+        let reserved = if is_done && (registered || named) { GIB } else { 3 * GIB };
         assert_eq!((stats.peak_reserved_bytes, stats.peak_live_bytes, stats.remaps), (reserved, GIB, 0));
+        rig.finish();
+    }
+}
+
+#[test]
+fn streams_that_run_at_once_never_wait_for_each_other_below_the_bound() {
+    for (seed, registered) in [(0, true), (1, false), (2, true)] {
+        let (rig, mut rng) = (Rig::new(Pool::builder()), Rng::with_seed(seed));
+        let streams = rig.streams(6, registered);
+        for owner in 0..2000 {
+            let (handle, stream) = streams[rng.usize(..6)];
+            let size = rng.u64(1..40 * MIB) >> rng.u32(..8);
+            let address = rig.take(size + 1, stream);
+            rig.gpu.launch(handle, address, size + 1, owner);
+            rig.free_on(address, stream).unwrap();
+            assert!(!rig.gpu.waits_for_another_stream(handle), "seed {seed}, block {owner}");
+            (rng.u32(..50) == 0).then(|| rig.gpu.complete(handle));
+        }
         rig.finish();
     }
 }

@@ -44,8 +44,7 @@ fn places_whatever_fits_and_ends_as_one_block() {
                             .any(|(at, length)| at - std::mem::replace(&mut start, at + length) >= size)
                     });
                     assert_eq!(heap.can_place(size), fits);
-                    heap.surface(size);
-                    let placed = heap.place_in_hole(size).or_else(|| heap.place_in_tail(size));
+                    let placed = heap.place_anywhere(size);
                     assert_eq!(placed.is_some(), fits, "seed {seed}");
                     used.extend(placed.map(|(node, address)| (address, (node, size))));
                 }

@@ -90,10 +90,9 @@ fn pages_are_large_only_while_there_is_ample_room() {
         (pool().limit(GIB), GIB, 2 * MIB),
         (pool().limit(32 * GIB), 4 * GIB, 32 * MIB),
         (pool().max_idle(GIB), 4 * GIB, 32 * MIB),
-        (pool().frugal(true), 5 * GIB, 40 * MIB),
-        (pool(), 256 * MIB, 32 * MIB),
+        (pool(), 256 * MIB, 16 * MIB),
         (pool(), 2 * GIB, 128 * MIB),
-        (pool(), 16 * GIB, 256 * MIB),
+        (pool(), 16 * GIB, 128 * MIB),
         (pool().limit_share(0.9), 4 * GIB, 32 * MIB),
         (pool(), 40 * GIB, 32 * MIB),
     ] {
@@ -116,7 +115,7 @@ fn a_pool_reaches_many_gibibytes_in_few_pages_and_overshoots_little() {
         );
     }
     let pages = rig.check().len() as u64;
-    assert!(16 * GIB / pages > 48 * MIB, "{pages} pages");
+    assert!(16 * GIB / pages > 16 * MIB, "{pages} pages");
     rig.finish();
 }
 

@@ -86,7 +86,9 @@ fn a_trim_stalls_nobody() {
 fn a_page_that_is_used_again_during_a_trim_is_not_unmapped_under_its_new_work() {
     let rig = Rig::limited(SIZE);
     let (first, second) = (rig.stream(S1, true), rig.stream(S2, true));
-    rig.free(rig.take(SIZE, first)).unwrap();
+    let address = rig.take(SIZE, first);
+    rig.gpu.launch(S1, address, SIZE, 1);
+    rig.free(address).unwrap();
     let released = while_blocked(
         &rig,
         "wait_on_host",

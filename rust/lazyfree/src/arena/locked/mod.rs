@@ -113,7 +113,7 @@ impl<'a> Locked<'a> {
         self.state.blocks.flag_all(flag::ORPHANED);
         let cold = &mut self.state.cold;
         (cold.binding, cold.holds) = (Binding::to(stream_ref, owed), Default::default());
-        (cold.robbed, cold.departing) = (false, false);
+        cold.departing = false;
     }
 
     pub fn register(&mut self, handle: u64, token: u64) {
@@ -417,12 +417,8 @@ impl<'a> Locked<'a> {
         Ok(Some(FreeRanges { ranges: cuts.into_iter().map(|(_, range)| range).collect(), fences }))
     }
 
-    pub fn note_robbed(&mut self) {
-        self.state.cold.robbed = true;
-    }
-
-    pub fn was_robbed(&self) -> bool {
-        self.state.cold.robbed
+    pub fn limit_remainders(&mut self, largest: u64) {
+        self.state.blocks.limit_remainders(largest);
     }
 
     /// Adds memory that is safe for the stream.

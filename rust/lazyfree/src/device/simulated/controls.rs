@@ -99,6 +99,11 @@ impl SimulatedDevice {
         self.state.lock().timeline.set_blocking(stream);
     }
 
+    /// Whether a stream's next work would come after pending work of another.
+    pub fn waits_for_another_stream(&self, stream: u64) -> bool {
+        self.state.lock().timeline.waits_for_another_stream(stream)
+    }
+
     /// Makes the next call of this method of `Device` block, until the result is dropped.
     pub fn stall(&self, call: &'static str) -> Stall<'_> {
         self.stalls.add(call)

@@ -245,6 +245,11 @@ impl Timeline {
         self.graphs.remove(&graph).unwrap().into_iter().for_each(|notify| notify());
     }
 
+    pub fn waits_for_another_stream(&self, handle: u64) -> bool {
+        let stream = self.stream(handle).unwrap();
+        self.history(stream).0.keys().any(|&other| other != stream)
+    }
+
     pub fn set_blocking(&mut self, handle: u64) {
         self.blocking.insert(self.stream(handle).unwrap());
     }

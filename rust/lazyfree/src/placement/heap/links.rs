@@ -14,16 +14,16 @@ pub(super) struct Links<'a> {
 }
 
 impl Links<'_> {
-    /// Places a block in a listed hole: at its front, or beside its older neighbour.
+    /// Places a block in a listed hole, beside its older neighbour.
     #[inline(always)]
-    pub fn take_from_hole(&mut self, hole: NodeId, size: u64, beside_older: bool) -> (NodeId, u64) {
+    pub fn take_from_hole(&mut self, hole: NodeId, size: u64) -> (NodeId, u64) {
         let node = *self.node(hole);
         self.unlink(&node);
         if node.size == size {
             return (self.occupy(hole), node.address);
         }
         let rest = node.size - size;
-        let placed = if beside_older && self.age(node.above) > self.age(node.below) {
+        let placed = if self.age(node.above) > self.age(node.below) {
             self.node_mut(hole).size = rest;
             self.place_between(hole, node.above, node.address + rest, size)
         } else {

@@ -9,7 +9,6 @@ mod bins;
 mod check;
 mod links;
 mod scratch;
-mod series;
 mod spans;
 
 use std::collections::BTreeMap;
@@ -17,8 +16,6 @@ use std::collections::BTreeMap;
 use bins::{Bin, Bins, bin_of};
 use links::Links;
 pub use scratch::Scratch;
-pub use series::Trend;
-use series::Trends;
 pub use spans::Cut;
 use spans::Span;
 
@@ -74,9 +71,10 @@ pub struct Heap {
     capacity: u64,
     /// Counts placements. It only guides a choice, so it may wrap.
     clock: u32,
-    trends: Trends,
     /// It only guides growth, so it may be out of date.
     tail_adjoins_scratch: bool,
+    /// The most that `place` leaves over of the free block that it splits.
+    largest_remainder: u64,
 }
 
 impl Default for Heap {
@@ -90,8 +88,8 @@ impl Default for Heap {
             top: NIL,
             capacity: 0,
             clock: 0,
-            trends: Trends::default(),
             tail_adjoins_scratch: false,
+            largest_remainder: u64::MAX,
         }
     }
 }
@@ -100,15 +98,27 @@ impl Heap {
     /// Places a block in a hole, or else in the tail.
     #[inline(always)]
     pub fn place(&mut self, size: u64) -> Option<(NodeId, u64)> {
-        if self.trends.watches(size) {
-            return self.place_watched(size);
+        let hole = self.best_fit(size, SCAN_LIMIT);
+        let free = self.node(hole.unwrap_or(self.node(self.top).below));
+        if free.size.wrapping_sub(size) > self.largest_remainder {
+            return None;
         }
-        if let Some(placed) = self.place_in_hole(size) {
-            return Some(placed);
+        match hole {
+            Some(hole) => Some(self.links_with_spare().take_from_hole(hole, size)),
+            None => self.place_in_tail(size),
         }
-        let (node, address) = self.place_in_tail(size)?;
-        self.note_tail(node, size);
-        Some((node, address))
+    }
+
+    /// Like `place`, but it searches further, and splits any free block.
+    pub fn place_anywhere(&mut self, size: u64) -> Option<(NodeId, u64)> {
+        match self.best_fit(size, THOROUGH_SCAN_LIMIT) {
+            Some(hole) => Some(self.links_with_spare().take_from_hole(hole, size)),
+            None => self.place_in_tail(size),
+        }
+    }
+
+    pub fn limit_remainders(&mut self, largest: u64) {
+        self.largest_remainder = largest;
     }
 
     /// Places a block in a hole between others. `size` is a positive multiple of the alignment.
@@ -118,7 +128,7 @@ impl Heap {
     #[inline(always)]
     pub fn place_in_hole(&mut self, size: u64) -> Option<(NodeId, u64)> {
         let hole = self.best_fit(size, SCAN_LIMIT)?;
-        Some(self.links_with_spare().take_from_hole(hole, size, true))
+        Some(self.links_with_spare().take_from_hole(hole, size))
     }
 
     #[inline(always)]
@@ -130,14 +140,6 @@ impl Heap {
     pub fn can_place(&self, size: u64) -> bool {
         self.best_fit(size, THOROUGH_SCAN_LIMIT).is_some()
             || self.tail().is_some_and(|tail| self.node(tail).size >= size)
-    }
-
-    /// Brings a fitting hole that an ordinary search would not reach to the front of its bin.
-    pub fn surface(&mut self, size: u64) {
-        if let Some(hole) = self.best_fit(size, THOROUGH_SCAN_LIMIT) {
-            self.unlist(hole);
-            self.list(hole);
-        }
     }
 
     /// Frees a block and merges it with free neighbours. Returns the free block that results.

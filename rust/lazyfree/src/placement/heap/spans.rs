@@ -4,7 +4,6 @@ use std::iter::successors;
 use std::ops::Range;
 
 use super::{Heap, NIL, Node, NodeId, State, bin_of};
-use crate::placement::length;
 use crate::units::GRANULE;
 
 /// A contiguous range of the heap, with an edge node at each end so that coalescing stops there.
@@ -106,12 +105,12 @@ impl Heap {
 
     /// What a cut takes of each free block, in order of address.
     pub fn parts(&self, cut: Cut, grain: u64) -> Vec<(NodeId, Range<u64>)> {
-        let ends = self
-            .spans
-            .values()
-            .flat_map(|span| [self.node(span.lower_edge).above, self.node(span.upper_edge).below]);
-        let mut blocks: Vec<_> = ends.filter(|&id| self.node(id).state == State::Free).collect();
-        blocks.extend(self.holes_from(GRANULE));
+        let mut blocks: Vec<_> = self.holes_from(GRANULE).chain(self.tail()).collect();
+        if grain < GRANULE {
+            let ends = |span: &Span| [self.node(span.lower_edge).above, self.node(span.upper_edge).below];
+            blocks
+                .extend(self.spans.values().flat_map(ends).filter(|&id| self.node(id).state == State::Free));
+        }
         blocks.sort_unstable_by_key(|&id| self.node(id).address);
         blocks.dedup();
         blocks.into_iter().filter_map(|id| Some((id, self.part(id, cut, grain)?))).collect()
@@ -136,24 +135,10 @@ impl Heap {
         self.holes_from(2 * grain).next().is_some()
     }
 
-    /// From `least` to `most` bytes of whole granules, from the end of one of the largest free blocks.
-    pub fn granules_for(&self, least: u64, most: u64) -> Option<(NodeId, Range<u64>)> {
-        let holes = [least, most + 3 * GRANULE].map(|size| self.holes_from(size).take(HOLES_AT_ONCE));
-        let blocks = holes.into_iter().flatten().chain(self.tail());
-        let parts = blocks.filter_map(|id| Some((id, self.part(id, Cut::Granules, GRANULE)?)));
-        let (id, part) = parts.max_by_key(|(_, part)| length(part)).filter(|(_, it)| length(it) >= least)?;
-        Some((id, part.end - length(&part).min(most)..part.end))
-    }
-
     /// The holes of this size or more, roughly from the smallest up.
     pub fn holes_of(&self, least: u64) -> impl Iterator<Item = Range<u64>> + '_ {
         let holes = self.holes_from(least).map(|id| self.node(id));
         holes.filter(move |hole| hole.size >= least).map(|hole| hole.address..hole.address + hole.size)
-    }
-
-    /// Whether any free block is as long as a granule.
-    pub fn may_have_granules(&self) -> bool {
-        self.holes_from(GRANULE).chain(self.tail()).any(|id| self.node(id).size >= GRANULE)
     }
 
     /// The holes in the bin of this size and above, from the smallest bin up.

@@ -2,33 +2,46 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::pages::Pages;
+use super::tuning::{BUSY_STREAMS_POLLED, RANGES_TRIED};
 use crate::arena::FreeRanges;
-use crate::order::Fences;
-use crate::placement::{Class, Run, Runs, length};
+use crate::order::{Fence, Fences};
+use crate::placement::{Class, Run, Runs, bytes_in, length};
 use crate::units::{GRANULE, round_down};
 
-/// How many ranges a search tries that are long enough, but may be misaligned or out of reach.
-const TRIES: usize = 16;
+/// Which idle memory a request takes, by the work that is pending on it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Usable {
+    Finished,
+    /// Also what has work of this stream alone, which that stream need not wait for.
+    OnStream(u64),
+    Any,
+}
 
-/// Says whether a request can wait for these fences.
-pub type Usable<'a> = &'a dyn Fn(&Fences) -> bool;
+/// Ranges that came together, with work that has not been seen to finish.
+struct Batch {
+    fences: Fences,
+    ranges: Vec<Range<u64>>,
+    /// How many of their bytes have not been taken.
+    bytes: u64,
+}
 
-#[derive(Clone)]
+/// What is left of one of a batch's ranges.
+#[derive(Clone, Copy)]
 struct Piece {
     end: u64,
-    fences: Arc<Fences>,
-    /// How many sets of ranges came before this one's.
-    arrival: u64,
+    batch: u64,
 }
 
 #[derive(Default)]
 pub struct SharedFreeList {
-    pieces: BTreeMap<u64, Piece>,
     runs: Runs,
-    arrivals: u64,
+    /// By start. Memory without a piece has no work pending.
+    pieces: BTreeMap<u64, Piece>,
+    /// By number, so the oldest is first.
+    batches: BTreeMap<u64, Batch>,
+    next_batch: u64,
     /// Whether it is known to have no whole page.
     barren: bool,
 }
@@ -45,18 +58,20 @@ pub fn portion_of(run: &Range<u64>, class: Class, least: u64, most: u64) -> Opti
 }
 
 impl SharedFreeList {
-    pub fn put(&mut self, FreeRanges { ranges, fences }: FreeRanges, pages: &Pages) {
+    pub fn put(&mut self, FreeRanges { mut ranges, mut fences }: FreeRanges, pages: &Pages) {
+        ranges.retain(|range| !range.is_empty());
         if ranges.is_empty() {
             return;
         }
-        let fences = Arc::new(fences);
-        for range in ranges.into_iter().filter(|range| !range.is_empty()) {
-            let piece = Piece { end: range.end, fences: Arc::clone(&fences), arrival: self.arrivals };
-            self.pieces.insert(range.start, piece);
-            self.runs.insert(range.clone(), pages.origin(range.start));
-            self.barren = false;
+        ranges.iter().for_each(|range| self.runs.insert(range.clone(), pages.origin(range.start)));
+        self.barren = false;
+        fences.drop_done();
+        if !fences.is_empty() {
+            let batch = self.next_batch;
+            self.next_batch += 1;
+            self.pieces.extend(ranges.iter().map(|range| (range.start, Piece { end: range.end, batch })));
+            self.batches.insert(batch, Batch { fences, bytes: bytes_in(&ranges), ranges });
         }
-        self.arrivals += 1;
     }
 
     /// Takes ranges that each lie within one run.
@@ -64,92 +79,124 @@ impl SharedFreeList {
         let fences = self.fences_over(&ranges);
         for range in &ranges {
             self.runs.remove(range);
-            let overlapping: Vec<_> = self.over(range).map(|(start, piece)| (start, piece.clone())).collect();
-            for (start, piece) in overlapping {
+            for (start, piece) in self.over(range).collect::<Vec<_>>() {
                 self.pieces.remove(&start);
                 if start < range.start {
-                    self.pieces.insert(start, Piece { end: range.start, ..piece.clone() });
+                    self.pieces.insert(start, Piece { end: range.start, ..piece });
                 }
                 if range.end < piece.end {
                     self.pieces.insert(range.end, piece);
+                }
+                let batch = self.batches.get_mut(&piece.batch).expect("a piece has a batch");
+                batch.bytes -= piece.end.min(range.end) - start.max(range.start);
+                if batch.bytes == 0 {
+                    self.batches.remove(&piece.batch);
                 }
             }
         }
         FreeRanges { ranges, fences }
     }
 
-    fn over(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, &Piece)> {
+    /// Asks the driver which work has finished. A stream's work finishes in order, so each is asked until it says no.
+    pub fn poll(&mut self) {
+        let (mut busy, mut finished) = (Vec::new(), Vec::new());
+        for (&number, batch) in &self.batches {
+            let is_pending = |fence: &&Fence| busy.contains(&fence.stream()) || fence.is_done() != Ok(true);
+            match batch.fences.iter().find(is_pending).map(Fence::stream) {
+                None => finished.push(number),
+                Some(stream) if busy.contains(&stream) => {}
+                Some(_) if busy.len() == BUSY_STREAMS_POLLED => break,
+                Some(stream) => busy.push(stream),
+            }
+        }
+        for number in finished {
+            for range in self.batches.remove(&number).into_iter().flat_map(|batch| batch.ranges) {
+                let own: Vec<_> = self.over(&range).filter(|(_, piece)| piece.batch == number).collect();
+                own.iter().for_each(|(start, _)| _ = self.pieces.remove(start));
+            }
+        }
+    }
+
+    /// From the top down.
+    fn over(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, Piece)> + use<'_> {
         let start = range.start;
         let below_end = self.pieces.range(..range.end).rev();
-        below_end.take_while(move |(_, piece)| piece.end > start).map(|(&start, piece)| (start, piece))
+        below_end.take_while(move |(_, piece)| piece.end > start).map(|(&start, &piece)| (start, piece))
     }
 
     pub fn fences_over(&self, ranges: &[Range<u64>]) -> Fences {
-        let mut sets: Vec<_> = ranges.iter().flat_map(|range| self.over(range)).map(|(_, it)| it).collect();
-        sets.sort_unstable_by_key(|piece| piece.arrival);
-        sets.dedup_by(|a, b| Arc::ptr_eq(&a.fences, &b.fences));
         let mut fences = Fences::default();
-        sets.iter().for_each(|piece| fences.add_all(&piece.fences));
+        let pieces = ranges.iter().flat_map(|range| self.over(range));
+        pieces.for_each(|(_, piece)| fences.add_all(&self.batches[&piece.batch].fences));
         fences
     }
 
-    /// Whether what the shared free list has of a range is usable.
-    pub fn allows(&self, range: &Range<u64>, usable: Usable<'_>) -> bool {
-        self.over(range).all(|(_, piece)| usable(&piece.fences))
+    /// The parts of a run that are usable, from the top down.
+    pub fn usable_parts(&self, run: Range<u64>, usable: Usable) -> impl Iterator<Item = Range<u64>> + '_ {
+        let is_barred = move |(_, piece): &(u64, Piece)| match usable {
+            Usable::OnStream(id) => self.batches[&piece.batch].fences.iter().any(|it| it.stream() != id),
+            other => other == Usable::Finished,
+        };
+        let pieces = self.over(&if usable == Usable::Any { 0..0 } else { run.clone() });
+        let barred = pieces.filter(is_barred).map(|(start, piece)| start..piece.end);
+        let mut end = run.end;
+        let parts = barred.chain(std::iter::once(run.start..run.start));
+        parts.map(move |it| it.end..std::mem::replace(&mut end, it.start)).filter(|part| !part.is_empty())
     }
 
     pub fn run_at(&self, address: u64) -> Option<&Run> {
         self.runs.at(address)
     }
 
-    /// The runs that could hold a page, from the shortest up.
-    pub fn long_runs(&self) -> impl Iterator<Item = Range<u64>> + '_ {
-        self.runs.at_least(GRANULE)
+    /// The usable part of the list that holds an address.
+    pub fn part_at(&self, address: u64, usable: Usable) -> Option<Range<u64>> {
+        self.usable_parts(self.run_at(address)?.range.clone(), usable).find(|part| part.contains(&address))
     }
 
-    /// A portion of the shortest run that has one.
-    pub fn best_fit(&self, class: Class, least: u64, most: u64, usable: Usable<'_>) -> Option<Range<u64>> {
-        let runs =
-            self.runs.at_least(least).take(TRIES).chain(self.runs.at_least(least + 2 * GRANULE).take(TRIES));
-        runs.filter_map(|run| portion_of(&run, class, least, most)).find(|range| self.allows(range, usable))
+    /// The runs of this length or more, from the shortest up.
+    pub fn runs_of(&self, least: u64) -> impl Iterator<Item = Range<u64>> + '_ {
+        self.runs.at_least(least)
+    }
+
+    /// The usable parts of a few runs that may hold `least` bytes, from the shortest run up.
+    pub fn candidates(&self, least: u64, usable: Usable) -> impl Iterator<Item = Range<u64>> + '_ {
+        // The first may all be misaligned.
+        let runs = [least, least + 2 * GRANULE].map(|least| self.runs_of(least).take(RANGES_TRIED));
+        let parts = runs.into_iter().flatten().flat_map(move |run| self.usable_parts(run, usable));
+        parts.filter(move |part| length(part) >= least)
     }
 
     /// Whole pages, until they add up to `wanted`. Short runs go first, as they are the least use.
-    pub fn idle_pages(&mut self, pages: &Pages, wanted: u64, usable: Usable<'_>) -> Vec<Range<u64>> {
-        let all = || self.long_runs().flat_map(|run| pages.within(run).rev());
+    pub fn idle_pages(&mut self, pages: &Pages, wanted: u64) -> Vec<Range<u64>> {
+        let all = || self.runs_of(GRANULE).flat_map(|run| pages.within(run).rev());
         if self.barren || all().next().is_none() {
             self.barren = true;
             return Vec::new();
         }
-        up_to(wanted, all().filter(|page| self.allows(page, usable)))
+        up_to(wanted, all())
     }
 
-    /// Marks the present, for `has_had`.
+    /// Marks the present, for `has`.
     pub fn mark(&self) -> u64 {
-        self.arrivals
+        self.next_batch
     }
 
-    /// Whether the shared free list has had all of a range ever since the mark.
-    pub fn has_had(&self, range: &Range<u64>, mark: u64) -> bool {
+    /// Whether it has all of a range, with no work on it that came after the mark.
+    pub fn has(&self, range: &Range<u64>, mark: u64) -> bool {
         self.run_at(range.start).is_some_and(|run| range.end <= run.range.end)
-            && self.over(range).all(|(_, piece)| piece.arrival < mark)
+            && self.over(range).all(|(_, piece)| piece.batch < mark)
     }
 
-    /// Lets go of the events that are done.
-    pub fn drop_done_fences(&mut self) {
-        let none = Arc::default();
-        let done = |piece: &&mut Piece| piece.fences.are_done() == Ok(true);
-        self.pieces.values_mut().filter(done).for_each(|piece| piece.fences = Arc::clone(&none));
-    }
-
-    /// Panics unless pieces and runs agree. Returns the runs.
+    /// Panics unless runs, pieces and batches agree. Returns the runs.
     #[cfg(test)]
     pub fn check(&self) -> Vec<Range<u64>> {
-        let runs: Vec<_> = self.runs.at_least(0).collect();
-        let covered = |run| self.over(run).map(|(start, piece)| piece.end - start).sum::<u64>();
-        assert!(runs.iter().all(|run| covered(run) == length(run)));
-        assert_eq!(runs.iter().map(|run| self.over(run).count()).sum::<usize>(), self.pieces.len());
-        runs
+        let mut bytes = BTreeMap::new();
+        for (&start, piece) in &self.pieces {
+            assert!(self.has(&(start..piece.end), u64::MAX));
+            *bytes.entry(piece.batch).or_default() += piece.end - start;
+        }
+        assert_eq!(bytes, self.batches.iter().map(|(&number, batch)| (number, batch.bytes)).collect());
+        self.runs_of(0).collect()
     }
 }
 

@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{HeapSupply, SharedState};
+use super::HeapSupply;
+use super::backing::Mobility;
+use super::shared::SharedState;
 use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
 use crate::placement::{Class, Record, length, padded};
@@ -80,15 +82,22 @@ pub fn lay_out(supply: &HeapSupply, arenas: &Arenas, pages: &[Range<u64>], plots
     let mut shared = supply.shared.lock();
     let mut unmoved = &mut plots[..];
     let pages = choose_pages(supply, pages, &used)?;
-    for run in pages.chunk_by(|below, above| supply.settings.can_remap && below.end == above.start) {
+    for run in pages.chunk_by(|below, above| can_adjoin(supply) && below.end == above.start) {
         let (from, end) = (run[0].start, run[run.len() - 1].end);
         let to = supply.provide(&mut shared, &run.iter().map(length).collect::<Vec<_>>(), None)?;
+        // The other pool may have had no addresses to spare there.
+        shared.close_off(end - from + to);
         let (here, above) = unmoved.split_at_mut(unmoved.partition_point(|plot| plot.address < end));
         here.iter_mut().for_each(|plot| plot.address = plot.address - from + to);
         unmoved = above;
     }
     plots.sort_unstable_by_key(|plot| plot.address);
     plant(&mut shared, arenas, &plots)
+}
+
+/// Whether a block can lie across pages.
+fn can_adjoin(supply: &HeapSupply) -> bool {
+    supply.backing.mobility() != Mobility::ExchangeSegments
 }
 
 /// The pages were listed a moment after the blocks, and other threads may have moved some meanwhile. So a block
@@ -98,7 +107,7 @@ fn choose_pages(supply: &HeapSupply, recorded: &[Range<u64>], used: &Disjoint) -
     recorded.iter().for_each(|page| _ = pages.add_if_free(page.clone()));
     for (&start, &end) in &used.0 {
         let granules = round_down(start, GRANULE)..end.next_multiple_of(GRANULE);
-        pages.cover(granules, if settings.can_remap { usize::MAX } else { 1 });
+        pages.cover(granules, if can_adjoin(supply) { usize::MAX } else { 1 });
     }
     let most = settings.ceiling.min(supply.source.room()?.saturating_add(settings.headroom));
     let mut pages: Vec<_> = pages.0.into_iter().map(|(start, end)| start..end).collect();
@@ -129,7 +138,8 @@ fn plant(shared: &mut SharedState, arenas: &Arenas, plots: &[Plot]) -> Result<()
             continue;
         }
         let (mut arena, _) = arenas.for_stream(first.stream)?;
-        let (index, origin, mut end) = (arena.arena().index(), shared.pages.origin(units.start), units.start);
+        let (index, origin, mut end) =
+            (arena.arena().index(), shared.pages().origin(units.start), units.start);
         while let Some((plot, others)) = rest.split_first()
             && plot.class() == class
             && plot.address < units.end
@@ -142,7 +152,7 @@ fn plant(shared: &mut SharedState, arenas: &Arenas, plots: &[Plot]) -> Result<()
         gaps.push((index, class, end..units.end, origin));
         arenas.assign(&units, Some((index, class)));
         floor = units.end;
-        let _the_arena_has_it: FreeRanges = shared.free_list.take(vec![units]);
+        let _the_arena_has_it: FreeRanges = shared.take(vec![units]);
     }
     for (index, class, gap, origin) in gaps.into_iter().filter(|(_, _, gap, _)| !gap.is_empty()) {
         arenas.lock(index)?.adopt(class, gap, origin, false);

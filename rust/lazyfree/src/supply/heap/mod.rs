@@ -1,57 +1,41 @@
 //! lazyfree's own strategy: pages from the driver, shared out among the arenas' heaps.
 //!
-//! Growth and trimming *plan* under the shared state's lock, *act* with no lock held, and then *commit* under it.
+//! `plan` decides a request's next step, `execute` carries it out, and `tuning` has every threshold.
 
+mod backing;
+mod execute;
 mod free_list;
-mod grower;
+mod history;
 mod idle_map;
-mod ladder;
+mod in_flight;
 mod layout;
-mod mapper;
 mod pages;
-mod plans;
-mod policy;
-mod sizing;
-mod stealer;
-mod view;
+mod plan;
+mod shared;
+mod steal;
+mod tuning;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use free_list::SharedFreeList;
-use ladder::Ladder;
+use backing::{Backing, Mobility};
+use execute::Executor;
+use in_flight::Claim;
 pub use layout::{Plot, lay_out};
-use mapper::Mapper;
-use pages::Pages;
+use pages::Fresh;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use plans::{Plan, Plans};
-use policy::History;
-use stealer::Stealer;
+use shared::SharedState;
+use steal::Stealer;
 
 use super::{Attempt, SlowRequest, Source};
 use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
 use crate::device::device_shared::Cleanup;
-use crate::order::{Fences, Parked};
+use crate::order::Parked;
 use crate::settings::Settings;
-use crate::units::Bytes;
+use crate::units::{Bytes, GRANULE};
 use crate::{Error, PoolEvent, Result};
-
-/// Taken before the registry of streams and before an arena. No warm call needs it.
-#[derive(Default)]
-struct SharedState {
-    pages: Pages,
-    free_list: SharedFreeList,
-    plans: Plans,
-    history: History,
-}
-
-impl SharedState {
-    fn put(&mut self, free_ranges: FreeRanges) {
-        self.free_list.put(free_ranges, &self.pages);
-    }
-}
 
 /// Gives freed blocks to their arenas. The caller holds no lock.
 pub fn park(arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
@@ -65,21 +49,23 @@ pub fn park(arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
 pub struct HeapSupply {
     settings: Settings,
     source: Arc<Source>,
-    mapper: Mapper,
+    backing: Arc<dyn Backing>,
     shared: Mutex<SharedState>,
-    /// Rings when a plan ends, or a request stops starving.
+    /// Rings when a claim ends, or a request stops starving.
     progress: Condvar,
+    /// Each request in the slow path has a reference.
+    visitors: Arc<()>,
 }
 
 impl HeapSupply {
     pub fn new(settings: &Settings, source: &Arc<Source>) -> Self {
-        let pages = Pages::new(settings.can_remap, sizing::ample_page(settings));
         Self {
             settings: settings.clone(),
             source: Arc::clone(source),
-            mapper: Mapper::new(settings, source),
-            shared: Mutex::new(SharedState { pages, ..SharedState::default() }),
+            backing: backing::for_settings(settings, source),
+            shared: Mutex::default(),
             progress: Condvar::new(),
+            visitors: Arc::default(),
         }
     }
 
@@ -95,7 +81,7 @@ impl HeapSupply {
                 "the initial size, {size}, does not fit beside the headroom in the {free} that are free"
             )));
         }
-        self.provide(&mut self.shared.lock(), &[size], Some(sizing::usual_page(&self.settings)))?;
+        self.provide(&mut self.shared.lock(), &[size], Some(tuning::usual_page(&self.settings)))?;
         let (reserved_bytes, duration) = (self.source.reserved(), began.elapsed());
         note(PoolEvent { grown_bytes: size, remapped_bytes: 0, reserved_bytes, duration });
         Ok(())
@@ -103,38 +89,37 @@ impl HeapSupply {
 
     /// Puts adjacent ranges of these sizes in the shared free list of a pool that nobody else knows, and
     /// returns their start. Each is one page, unless pages have a `largest` size.
-    /// Without remapping there can be only one.
+    /// Of segments there can be only one.
     fn provide(&self, shared: &mut SharedState, sizes: &[u64], largest: Option<u64>) -> Result<u64> {
-        let total = sizes.iter().sum();
-        let mut end = loop {
-            match shared.pages.find_addresses(total) {
-                Err(least) if self.settings.can_remap => {
-                    shared.pages.add_reservation(self.mapper.reserve(least)?)
-                }
-                found => break found.unwrap_or(0),
+        let (total, mut start) = (sizes.iter().sum(), None);
+        while self.backing.mobility() != Mobility::ExchangeSegments && start.is_none() {
+            match shared.pages().find_addresses(total) {
+                Ok(found) => start = Some(found),
+                Err(least) => shared.add_reservation(self.backing.reserve(least)?),
             }
-        };
-        for &size in sizes {
-            let mut growth = match self.settings.can_remap {
-                true => shared.pages.plan_mapping(end, &[], size, largest.unwrap_or(size)),
-                false => shared.pages.plan_segment(size, size, self.settings.ceiling),
-            };
-            if let Err(error) = self.mapper.grow(&mut growth) {
-                shared.pages.abandon(growth);
+        }
+        let mut end = 0;
+        for &bytes in sizes {
+            let most_cost = (bytes + GRANULE).min(self.settings.ceiling);
+            let fresh = Fresh { bytes, least: bytes, most_cost, page: largest.unwrap_or(bytes) };
+            let mut growth = shared.prepare(start, &[], fresh);
+            if let Err(error) = self.backing.grow(&mut growth) {
+                shared.abandon(growth);
                 return Err(error.into());
             }
-            end = growth.addresses.start + size;
-            let free_ranges =
-                FreeRanges { ranges: vec![growth.addresses.clone()], fences: Fences::default() };
-            self.source
-                .set_reserved(self.source.reserved() + shared.pages.commit(growth, &[], &free_ranges.fences));
-            shared.put(free_ranges);
+            let range = growth.addresses.clone();
+            end = range.start + bytes;
+            start = start.map(|_| end);
+            self.source.set_reserved(self.source.reserved() + shared.commit(growth, &FreeRanges::default()));
+            shared.put(FreeRanges { ranges: vec![range], ..FreeRanges::default() });
         }
+        shared.set_frontier(end);
         Ok(end - total)
     }
 
     pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
-        Ladder::new(self, request).climb()
+        let visitor = Arc::clone(&self.visitors);
+        Executor::new(self, request).run(Arc::strong_count(&visitor) > 2)
     }
 
     pub fn retire(&self, arenas: &Arenas) {
@@ -184,7 +169,7 @@ impl HeapSupply {
         let mut shared = self.shared.lock();
         let pages = Stealer::new(arenas, &mut shared).for_trim()?;
         let released = self.give_back(arenas, shared, pages)?;
-        self.shared.lock().free_list.drop_done_fences();
+        self.shared.lock().poll();
         Ok(released)
     }
 
@@ -196,41 +181,46 @@ impl HeapSupply {
         mut shared: MutexGuard<'_, SharedState>,
         mut pages: Vec<Range<u64>>,
     ) -> Result<u64> {
-        let (mark, mut fences) = (shared.free_list.mark(), shared.free_list.fences_over(&pages));
-        shared.pages.retired_fences().for_each(|it| fences.add_all(it));
+        let (mark, mut fences) = (shared.free_list().mark(), shared.free_list().fences_over(&pages));
+        shared.pages().retired_fences().for_each(|it| fences.add_all(it));
         MutexGuard::unlocked(&mut shared, || arenas.order().wait_on_host(&fences))?;
 
-        pages.retain(|page| shared.free_list.has_had(page, mark));
-        let mut leaving = 0;
-        for page in shared.free_list.take(pages).ranges {
-            leaving += shared.pages.discard(page.start);
-            // Reserved addresses stay the pool's, but a segment's may be given to anyone.
-            if !self.settings.can_remap {
-                arenas.assign(&page, None);
-            }
-        }
+        pages.retain(|page| shared.free_list().has(page, mark));
+        // A segment's addresses may be given to anyone.
+        pages
+            .iter()
+            .filter(|it| !shared.pages().is_reserved(it.start))
+            .for_each(|it| arenas.assign(it, None));
+        let (leaving, mut unmaps) = shared.discard(pages);
         self.source.set_reserved(self.source.reserved() - leaving);
-        let (plan, mut unmaps) =
-            (shared.plans.begin(Plan { leaving, ..Plan::default() }), shared.pages.take_unmaps());
-        let outcome = MutexGuard::unlocked(&mut shared, || self.mapper.sweep(&mut unmaps));
-        shared.pages.put_unmaps(unmaps);
-        self.end(&mut shared, plan);
+        let claim = Claim { leaving, ..Claim::default() };
+        let outcome = self.unlocked(&mut shared, claim, || self.backing.sweep(&mut unmaps));
+        shared.put_unmaps(unmaps);
         Ok(outcome.map(|()| leaving)?)
     }
 
-    fn end(&self, shared: &mut SharedState, plan: Plan) {
-        shared.plans.end(plan);
+    /// Does some work without the lock, under a claim that other requests can see.
+    fn unlocked<T>(
+        &self,
+        shared: &mut MutexGuard<'_, SharedState>,
+        claim: Claim,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let claim = shared.begin(claim);
+        let outcome = MutexGuard::unlocked(shared, work);
+        shared.end(claim);
         self.progress.notify_all();
+        outcome
     }
 
     pub fn pages(&self) -> Vec<Range<u64>> {
-        self.shared.lock().pages.within(0..u64::MAX).collect()
+        self.shared.lock().pages().within(0..u64::MAX).collect()
     }
 
     pub fn close(&self) -> Cleanup {
-        let (mut unmaps, mut reservations) = std::mem::take(&mut *self.shared.lock()).pages.dismantle();
-        let mapper = self.mapper.clone();
-        Box::new(move || mapper.close(&mut unmaps, &mut reservations))
+        let (mut unmaps, mut reservations) = self.shared.lock().dismantle();
+        let backing = Arc::clone(&self.backing);
+        Box::new(move || backing.close(&mut unmaps, &mut reservations))
     }
 
     /// Panics unless the heaps and the shared free list hold exactly the mapped pages, which it returns.
@@ -239,13 +229,12 @@ impl HeapSupply {
         use crate::placement::{Class, Runs, bytes_in};
 
         let shared = self.shared.lock();
-        assert!(!shared.plans.any(|_| true) && !shared.plans.any_starving());
-        let mut held = shared.free_list.check();
+        assert!(!shared.in_flight().any(|_| true) && !shared.in_flight().any_starving());
+        let mut held = shared.free_list().check();
         for arena in arenas.each() {
             for class in Class::BOTH {
                 for span in arena.blocks().heap(class).spans() {
-                    let mut addresses =
-                        span.clone().step_by(crate::units::GRANULE as usize).chain([span.end - 1]);
+                    let mut addresses = span.clone().step_by(GRANULE as usize).chain([span.end - 1]);
                     assert!(
                         addresses.all(|at| arenas.for_address(at) == Some((arena.arena().index(), class)))
                     );
@@ -253,7 +242,7 @@ impl HeapSupply {
                 }
             }
         }
-        let pages: Vec<_> = shared.pages.within(0..u64::MAX).collect();
+        let pages: Vec<_> = shared.pages().within(0..u64::MAX).collect();
         let mut unaccounted = Runs::default();
         pages.iter().for_each(|page| unaccounted.insert(page.clone(), 0));
         held.iter().for_each(|range| unaccounted.remove(range));

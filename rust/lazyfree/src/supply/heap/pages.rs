@@ -3,12 +3,13 @@
 //! With virtual memory management a page is a physical allocation, mapped into a large reserved
 //! range. Without it, a page is a plain allocation, called a segment, which cannot move.
 //!
-//! This is part of the shared state. It plans the work of the [`Mapper`](super::mapper::Mapper),
+//! This is part of the shared state. It prepares the work of the [`Backing`](super::backing::Backing),
 //! and takes in the outcome.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::tuning::LARGEST_PAGE;
 use crate::order::Fences;
 use crate::placement::{Runs, bytes_in, length};
 use crate::units::GRANULE;
@@ -39,28 +40,31 @@ pub struct PendingUnmaps {
     pub vacated: Vec<Range<u64>>,
 }
 
-/// A plan to provide one range of memory.
+/// The new memory of a growth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fresh {
+    /// How many bytes to take, and the fewest that would do.
+    pub bytes: u64,
+    pub least: u64,
+    /// The most that they may cost, which is more for a segment that has to be aligned.
+    pub most_cost: u64,
+    /// No new page is larger.
+    pub page: u64,
+}
+
+/// The work of providing one range of memory.
 #[must_use = "it ends in a commit"]
 pub struct Growth {
     /// Claimed for it, or empty for a segment. Once it is made, where the memory is.
     pub addresses: Range<u64>,
     /// The pages that will lie there in order: first those that move, and then the new ones as they are made.
     pub pages: Vec<Page>,
-    /// The new bytes, and the fewest that would do.
-    pub fresh: u64,
-    pub least: u64,
-    /// No new page is larger.
-    pub page: u64,
-    /// The most that a segment may cost.
-    pub budget: u64,
+    pub fresh: Fresh,
     pub unmaps: PendingUnmaps,
 }
 
 #[derive(Default)]
 pub struct Pages {
-    can_remap: bool,
-    /// Growth can overshoot by this much, which is a page.
-    slack: u64,
     reservations: Vec<Range<u64>>,
     /// The reserved addresses that are neither mapped nor claimed.
     vacant: Runs,
@@ -69,15 +73,18 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(can_remap: bool, largest: u64) -> Self {
-        Self { can_remap, slack: largest, ..Self::default() }
+    fn reservation(&self, address: u64) -> Option<u64> {
+        self.reservations.iter().find(|range| range.contains(&address)).map(|range| range.start)
+    }
+
+    /// Whether an address stays the pool's when its page is gone.
+    pub fn is_reserved(&self, address: u64) -> bool {
+        self.reservation(address).is_some()
     }
 
     /// The driver allocation that an address of the pool lies in.
     pub fn origin(&self, address: u64) -> u64 {
-        let reservation =
-            self.reservations.iter().find(|range| range.contains(&address)).map(|range| range.start);
-        reservation
+        self.reservation(address)
             .or_else(|| self.mapped.range(..=address).next_back().map(|(&start, _)| start))
             .unwrap_or(0)
     }
@@ -91,18 +98,25 @@ impl Pages {
             .filter(move |page| page.end <= end)
     }
 
-    /// Whether `size` bytes can be mapped at a heap's frontier, so that they continue its last block.
+    /// Whether `size` bytes can be mapped at the end of a range, so that they continue it. Growth can overshoot by a page.
     pub fn can_continue(&self, frontier: u64, size: u64) -> bool {
         let gap = self.vacant.at(frontier).filter(|_| frontier.is_multiple_of(GRANULE));
-        gap.is_some_and(|gap| gap.origin < frontier && frontier + size + self.slack <= gap.range.end)
+        gap.is_some_and(|gap| gap.origin < frontier && frontier + size + LARGEST_PAGE <= gap.range.end)
     }
 
     /// Finds addresses for a heap to start afresh: the middle of the widest gap, so that the heap below
     /// can go on growing too. Otherwise says how many addresses to reserve at least.
     pub fn find_addresses(&self, size: u64) -> Result<u64, u64> {
-        let least = 2 * (size + self.slack);
+        let least = 2 * (size + LARGEST_PAGE);
         let widest = self.vacant.at_least(least).next_back().ok_or(least)?;
         Ok(widest.start + length(&widest) / (2 * GRANULE) * GRANULE)
+    }
+
+    /// Keeps any growth from continuing what ends at this address.
+    pub fn close_off(&mut self, end: u64) {
+        if self.vacant.at(end).is_some() {
+            self.vacant.remove(&(end..end + GRANULE));
+        }
     }
 
     pub fn add_reservation(&mut self, range: Range<u64>) {
@@ -110,24 +124,12 @@ impl Pages {
         self.reservations.push(range);
     }
 
-    /// Plans to map the pages at `moved`, and then `fresh` new bytes in pages of up to `page`, from `start` on.
-    pub fn plan_mapping(&mut self, start: u64, moved: &[Range<u64>], fresh: u64, page: u64) -> Growth {
-        let addresses = start..start + bytes_in(moved) + fresh;
-        self.vacant.remove(&addresses);
+    /// Prepares to map the pages at `moved`, and then the fresh ones, from `start` on. A segment has no start.
+    pub fn prepare(&mut self, start: Option<u64>, moved: &[Range<u64>], fresh: Fresh) -> Growth {
+        let addresses = start.map_or(0..0, |start| start..start + bytes_in(moved) + fresh.bytes);
+        start.inspect(|_| self.vacant.remove(&addresses));
         let pages = moved.iter().map(|range| self.mapped[&range.start]).collect();
-        Growth { addresses, pages, fresh, least: fresh, page, budget: fresh, unmaps: self.take_unmaps() }
-    }
-
-    pub fn plan_segment(&mut self, least: u64, fresh: u64, budget: u64) -> Growth {
-        Growth {
-            addresses: 0..0,
-            pages: Vec::new(),
-            fresh,
-            least,
-            page: fresh,
-            budget,
-            unmaps: self.take_unmaps(),
-        }
+        Growth { addresses, pages, fresh, unmaps: self.take_unmaps() }
     }
 
     /// Takes in a growth that was made, and returns what its new pages cost. The old mappings of those
@@ -157,10 +159,8 @@ impl Pages {
     /// Gives up a page that no work uses any more, and returns its cost. The pending unmaps give it to the driver.
     pub fn discard(&mut self, start: u64) -> u64 {
         let Some(page) = self.mapped.remove(&start) else { return 0 };
-        if self.can_remap {
-            let ranges = std::iter::once(start..start + page.size).collect();
-            self.unmaps.retired.push(Retired { ranges, fences: Fences::default() });
-        }
+        let ranges = std::iter::once(start..start + page.size).collect();
+        self.unmaps.retired.push(Retired { ranges, fences: Fences::default() });
         self.unmaps.discarded.push(page.handle);
         page.cost
     }
@@ -178,7 +178,7 @@ impl Pages {
         self.unmaps.retired.append(&mut unmaps.retired);
         self.unmaps.discarded.append(&mut unmaps.discarded);
         for range in unmaps.vacated.into_iter().filter(|range| !range.is_empty()) {
-            self.vacant.insert(range.clone(), self.origin(range.start));
+            self.reservation(range.start).inspect(|&origin| self.vacant.insert(range, origin));
         }
     }
 

@@ -2,10 +2,10 @@
 
 use crate::placement::Class;
 
-/// What one plan has claimed.
+/// What one step has claimed.
 #[derive(Clone, Copy, Default, PartialEq)]
-#[must_use = "a plan that never ends holds up every request that lacks room"]
-pub struct Plan {
+#[must_use = "a claim that never ends holds up every request that lacks room"]
+pub struct Claim {
     /// The bytes of the request that it serves.
     pub asked: u64,
     /// Bytes on their way from the driver, and back to it.
@@ -21,34 +21,34 @@ pub struct Plan {
 
 /// There are no more of them than threads.
 #[derive(Default)]
-pub struct Plans {
-    in_flight: Vec<Plan>,
+pub struct InFlight {
+    claims: Vec<Claim>,
     /// How many have ended that changed what the device has free.
     turnover: u64,
-    /// Requests that lack room. No other makes a plan until they have had their answer.
+    /// Requests that lack room. No other takes a step until they have had their answer.
     starving: usize,
     /// How often something has happened that a request may be waiting for.
     changes: u64,
 }
 
-impl Plans {
-    pub fn begin(&mut self, plan: Plan) -> Plan {
-        self.in_flight.push(plan);
-        plan
+impl InFlight {
+    pub fn begin(&mut self, claim: Claim) -> Claim {
+        self.claims.push(claim);
+        claim
     }
 
-    pub fn end(&mut self, plan: Plan) {
-        self.in_flight.iter().position(|it| *it == plan).map(|position| self.in_flight.swap_remove(position));
+    pub fn end(&mut self, claim: Claim) {
+        self.claims.iter().position(|it| *it == claim).map(|position| self.claims.swap_remove(position));
         self.changes += 1;
-        self.turnover += u64::from(plan.coming + plan.leaving > 0);
+        self.turnover += u64::from(claim.coming + claim.leaving > 0);
     }
 
-    pub fn sum(&self, part: impl Fn(&Plan) -> u64) -> u64 {
-        self.in_flight.iter().map(part).sum()
+    pub fn sum(&self, part: impl Fn(&Claim) -> u64) -> u64 {
+        self.claims.iter().map(part).sum()
     }
 
-    pub fn any(&self, test: impl Fn(&Plan) -> bool) -> bool {
-        self.in_flight.iter().any(test)
+    pub fn any(&self, test: impl Fn(&Claim) -> bool) -> bool {
+        self.claims.iter().any(test)
     }
 
     pub fn changes(&self) -> u64 {
