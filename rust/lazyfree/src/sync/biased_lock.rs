@@ -9,11 +9,15 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::barrier::{self, this_thread};
 use super::thread_slot::{NOBODY, ThreadSlot};
-use super::wait_until;
+use super::{wait_until, wait_with_backoff};
 
 /// A thread becomes the favourite after taking the lock this often in a row. By then the favour would have
 /// saved several times what it costs to end it, which is up to 10 microseconds.
 const STREAK: usize = if cfg!(test) { 8 } else { 4096 };
+
+/// A thread that finds the lock taken stays away for this many pauses, which is a few microseconds. The holder then
+/// makes a run of calls from its own cache, where taking turns would move the value between cores at every call.
+const BACKOFF: u32 = if cfg!(miri) { 0 } else { 128 };
 
 /// `KIND` is a [`Mark`](super::Mark).
 #[repr(C)]
@@ -90,7 +94,7 @@ impl<T, const KIND: usize> BiasedLock<T, KIND> {
     #[inline(never)]
     fn take(&self) -> &AtomicUsize {
         if !self.claim() {
-            wait_until(|| self.taken.load(Relaxed) == 0 && self.claim());
+            wait_with_backoff(BACKOFF, || self.taken.load(Relaxed) == 0 && self.claim());
         }
         if let Some(mark) = self.warn_favourite() {
             wait_until(|| mark.load(Acquire) != self.address());

@@ -25,11 +25,16 @@ const TRIES: u32 = 8;
 const NAP: Duration = Duration::from_micros(50);
 
 /// Nobody wakes a waiter, since that would take an atomic step.
-fn wait_until(mut done: impl FnMut() -> bool) {
+fn wait_until(done: impl FnMut() -> bool) {
+    wait_with_backoff(0, done);
+}
+
+/// Like `wait_until`, with at least so many pauses between two tries while it spins.
+fn wait_with_backoff(least_pauses: u32, mut done: impl FnMut() -> bool) {
     let mut round = 0;
     while !done() {
         match round / TRIES {
-            0 => (0..2 << round).for_each(|_| std::hint::spin_loop()),
+            0 => (0..least_pauses.max(2 << round)).for_each(|_| std::hint::spin_loop()),
             1 => thread::yield_now(),
             _ => thread::sleep(NAP),
         }
