@@ -248,6 +248,7 @@ impl Pool {
     }
 
     /// Frees a block from a [guarded](crate::Request::guarded) request, on the stream of its allocation.
+    #[inline]
     pub fn free_guarded(&self, address: u64) -> Result<()> {
         self.free_block(address, None, flag::GUARDED)
     }

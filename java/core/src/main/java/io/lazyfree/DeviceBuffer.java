@@ -30,12 +30,12 @@ public final class DeviceBuffer implements AutoCloseable {
     /** Null in the buffer that the block was allocated as. That one is kept small, and the block knows the rest. */
     private final @Nullable Part part;
 
-    DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag, Watchlist watchlist) {
+    /** The caller adds the block to the watchlist. */
+    DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag) {
         this.pool = pool;
         this.stream = stream;
         this.part = null;
         this.block = new Block(this, address, size, tag);
-        watchlist.add(block);
     }
 
     private DeviceBuffer(DeviceBuffer parent, long offset, long size, GpuStream stream, Part.Role role) {

@@ -236,8 +236,11 @@ public final class GpuPool implements AutoCloseable {
      * @return a buffer, which the caller closes
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
+        // Finding it is a chain of loads, which the processor overlaps with the native call only if it comes first.
+        Watchlist.Chunk chunk = watchlist.ownChunk();
         long address = allocate(bytes, stream.token, tag, Native.GUARDED);
-        DeviceBuffer buffer = new DeviceBuffer(this, address, bytes, stream, tag, watchlist);
+        DeviceBuffer buffer = new DeviceBuffer(this, address, bytes, stream, tag);
+        watchlist.add(buffer.block, chunk);
         onlookers.noteOrigin(buffer.block);
         return buffer;
     }

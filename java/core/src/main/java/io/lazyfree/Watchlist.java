@@ -80,7 +80,7 @@ final class Watchlist {
     }
 
     /** Slots that are each filled once: by the thread that it refers to, or else under its stripe's lock. */
-    private static final class Chunk extends WeakReference<Thread> {
+    static final class Chunk extends WeakReference<Thread> {
         private final Object[] slots = new Object[SLOTS];
         private int next;
 
@@ -130,8 +130,9 @@ final class Watchlist {
 
         synchronized void add(Entry entry, Thread thread) {
             boolean isOwner = own == null || own.refersTo(thread);
-            if (!isOwner && shared != null && shared.hasRoom()) {
-                shared.put(entry);
+            Chunk current = isOwner ? own : shared;
+            if (current != null && current.hasRoom()) {
+                current.put(entry);
             } else if (isOwner || own.retire()) {
                 own = begin(entry, thread);
             } else {
@@ -163,16 +164,34 @@ final class Watchlist {
         }
     }
 
-    void add(Entry entry) {
-        entry.list = this;
+    private Stripe stripeOf(Thread thread) {
+        return stripes[(int) thread.getId() & (STRIPES - 1)];
+    }
+
+    /** The chunk that the calling thread fills, if it has one. */
+    @Nullable Chunk ownChunk() {
         Thread thread = Thread.currentThread();
-        Stripe stripe = stripes[(int) thread.getId() & (STRIPES - 1)];
-        Chunk chunk = stripe.own;
-        if (chunk != null && chunk.refersTo(thread) && chunk.hasRoom()) {
-            chunk.put(entry);
-            return;
+        Chunk chunk = stripeOf(thread).own;
+        return chunk != null && chunk.refersTo(thread) ? chunk : null;
+    }
+
+    void add(Entry entry) {
+        add(entry, ownChunk());
+    }
+
+    /** Takes what {@link #ownChunk} has given this thread at any earlier time. */
+    void add(Entry entry, @Nullable Chunk own) {
+        entry.list = this;
+        if (own != null && own.hasRoom()) {
+            own.put(entry);
+        } else {
+            addUnderLock(entry);
         }
-        stripe.add(entry, thread);
+    }
+
+    private void addUnderLock(Entry entry) {
+        Thread thread = Thread.currentThread();
+        stripeOf(thread).add(entry, thread);
         if (!started.get() && !started.getAndSet(true)) {
             IN_USE.add(new Farewell());
         }

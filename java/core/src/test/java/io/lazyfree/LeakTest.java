@@ -55,6 +55,25 @@ class LeakTest {
     }
 
     @Test
+    void aBufferIsWatchedEvenIfItsSpillHandlerMadeManyOthers() throws InterruptedException {
+        try (GpuPool pool = simulated().build()) {
+            pool.buffer(8).close();
+            long spilled = pool.allocate(MIB);
+            pool.addSpillHandler(needed -> {
+                for (int i = 0; i < 100; i++) {
+                    pool.buffer(8).close();
+                }
+                pool.free(spilled);
+                return true;
+            });
+            pool.injectOutOfMemory(1);
+            pool.buffer(1024, GpuStream.DEFAULT, AllocationTag.of("spilled for"));
+            assertThat(collectGarbageUntil(() -> log.has("1 KiB (spilled for) was never closed"))).isTrue();
+            assertThat(pool.stats().liveBytes()).isEqualTo(1024);
+        }
+    }
+
+    @Test
     void aCollectedPoolKeepsItsLiveBlocks() throws InterruptedException {
         simulated().build().allocate(8);
         assertThat(collectGarbageUntil(() -> log.has("its 1 live blocks stay allocated"))).isTrue();
