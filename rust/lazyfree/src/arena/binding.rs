@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::parking::{Tally, Weight};
 use crate::device::{DriverResult, LEGACY};
-use crate::order::{Fence, Fences, Order, Scope, StreamRef};
+use crate::order::{Fence, Fences, LazyFence, Order, Scope, StreamRef};
 
 /// A token that no stream has.
 const NO_TOKEN: u64 = u64::MAX;
@@ -33,6 +33,8 @@ pub struct Binding {
     /// The event that the newest blocks which wait for this stream have in common.
     common: Option<Fence>,
     sharers: Tally,
+    /// For the blocks of other arenas that warm frees have parked. It goes with the registration.
+    lazy: Option<LazyFence>,
 }
 
 impl Default for Binding {
@@ -55,6 +57,7 @@ impl Binding {
             debts: 0,
             common: None,
             sharers,
+            lazy: None,
         }
     }
 
@@ -89,10 +92,12 @@ impl Binding {
         if let Err(error) = self.refresh_fence(order, self.stream_ref) {
             log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
         }
+        self.lazy.take().inspect(LazyFence::record);
         (self.token, self.common) = (NO_TOKEN, None);
     }
 
     pub(super) fn attach(&mut self, scope: &Arc<Scope>) {
+        self.lazy.iter().for_each(LazyFence::record);
         self.scope = Some(Arc::clone(scope));
     }
 
@@ -201,7 +206,16 @@ impl Binding {
         self.common.clone()
     }
 
-    /// Counts the block that such a fence was for.
+    /// Like `fence_for_block`, with no driver call, for a free on the stream. The default stream has none.
+    pub(super) fn lazy_fence(&mut self, order: &Order) -> Option<Fence> {
+        let stream_ref = self.registered().filter(|stream_ref| stream_ref.handle != LEGACY)?;
+        self.lazy.as_ref().and_then(LazyFence::share).or_else(|| {
+            self.lazy = order.after_lazily(stream_ref).ok();
+            self.lazy.as_ref()?.share()
+        })
+    }
+
+    /// Counts the block that a fence from `fence_for_block` was for.
     pub(super) fn count_sharer(&mut self, weight: Weight) {
         if self.sharers.add(weight) {
             self.common = None;

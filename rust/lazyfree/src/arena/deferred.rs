@@ -3,26 +3,24 @@
 //! A registered stream defers the blocks that the host can touch, until they are a fair part of the heap or somebody
 //! wants them. An unregistered one defers those whose free did not name it, until its next call.
 
-/// They are fenced once they fill this part of their heaps, or number this many.
+/// They are fenced once they fill this part of the arena's two heaps, or number this many.
 const SHARE_OF_HEAP: u64 = 4;
 const MOST_BLOCKS: u64 = 64;
-
-/// The weight at which they are due.
-const FULL: u64 = 1 << 16;
 
 #[derive(Default)]
 pub struct Deferred {
     /// Each as its address and size.
     blocks: Vec<(u64, u64)>,
-    weight: u64,
+    bytes: u64,
 }
 
 impl Deferred {
     /// Returns whether they are due.
-    pub fn add(&mut self, address: u64, size: u64, heap_capacity: u64) -> bool {
+    #[inline]
+    pub fn add(&mut self, address: u64, size: u64, capacity: u64) -> bool {
         self.blocks.push((address, size));
-        self.weight += size / (heap_capacity / (SHARE_OF_HEAP * FULL)).max(1);
-        self.weight >= FULL || self.blocks.len() as u64 >= MOST_BLOCKS
+        self.bytes += size;
+        self.bytes >= capacity / SHARE_OF_HEAP || self.blocks.len() as u64 >= MOST_BLOCKS
     }
 
     pub fn blocks(&self) -> &[(u64, u64)] {
@@ -30,7 +28,7 @@ impl Deferred {
     }
 
     pub fn take(&mut self) -> Vec<(u64, u64)> {
-        self.weight = 0;
+        self.bytes = 0;
         let room = Vec::with_capacity(self.blocks.len().min(MOST_BLOCKS as usize));
         std::mem::replace(&mut self.blocks, room)
     }

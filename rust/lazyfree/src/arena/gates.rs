@@ -2,7 +2,7 @@
 
 use super::{ColdState, List};
 use crate::placement::Class;
-use crate::settings::Settings;
+use crate::settings::{Settings, Strategy};
 
 /// No stream has this name, which is another handle of the default one.
 const SHUT: u64 = 1;
@@ -34,10 +34,14 @@ pub struct Gates {
     allocate: u64,
     /// For each class, open while a free needs nothing but to release the block.
     free: [u64; 2],
+    /// In place of `allocate` for segments, which a reset of the GPU frees.
+    allocate_unless_reset: u64,
+    /// Open while a free on a registered stream needs nothing but to park the block behind that stream.
+    park: u64,
 }
 
 impl Gates {
-    pub const SHUT: Self = Self { allocate: SHUT, free: [SHUT; 2] };
+    pub const SHUT: Self = Self { allocate: SHUT, free: [SHUT; 2], allocate_unless_reset: SHUT, park: SHUT };
 
     /// `enlisted` has a bit for each list of `IdleArenas` that the arena is on.
     pub(super) fn of(settings: &Settings, cold: &ColdState, enlisted: u8) -> Self {
@@ -45,8 +49,8 @@ impl Gates {
         let (stream_ref, registered) = (binding.stream_ref(), binding.registered().is_some());
         // A warm call would not note that an unregistered stream is still there.
         let settled = registered || (cold.seen && !cold.departing);
-        let plain = settings.reuses_in_stream_order() && !(settings.delay_reuse || settings.poison);
-        let awaits_call = !cold.holds.is_empty() || !cold.deferred.blocks().is_empty();
+        let plain = settings.strategy == Strategy::Pool && !(settings.delay_reuse || settings.poison);
+        let awaits_call = !cold.holds.is_empty() || !(registered || cold.deferred.blocks().is_empty());
         if !(plain && settled) || awaits_call || binding.scope().is_some() {
             return Self::SHUT;
         }
@@ -54,16 +58,29 @@ impl Gates {
         // The warm free does not enlist, nor mark the fence of a registered stream, so both must have been done.
         let capped = settings.max_idle.map_or(0, |_| List::Capped.bit());
         let done = |lists| (!registered || binding.is_touched()) && enlisted & lists == lists;
+        let gate = |is_open| if is_open { name } else { SHUT };
         Self {
-            // A reset of the GPU frees plain allocations, which only the slow path would notice.
-            allocate: if binding.owed().is_empty() && settings.has_pages { name } else { SHUT },
-            free: Class::BOTH.map(|class| if done(List::of(class).bit() | capped) { name } else { SHUT }),
+            allocate: gate(binding.owed().is_empty() && settings.has_pages),
+            free: Class::BOTH
+                .map(|class| gate(!settings.host_visible() && done(List::of(class).bit() | capped))),
+            allocate_unless_reset: gate(binding.owed().is_empty()),
+            park: gate(registered),
         }
     }
 
     #[inline(always)]
     pub fn let_allocate(&self, named: Named) -> bool {
         named.passes(self.allocate)
+    }
+
+    #[inline(always)]
+    pub fn let_allocate_unless_reset(&self, named: Named) -> bool {
+        named.passes(self.allocate_unless_reset)
+    }
+
+    #[inline(always)]
+    pub fn let_park(&self, named: Named) -> bool {
+        named.passes(self.park)
     }
 
     #[inline(always)]

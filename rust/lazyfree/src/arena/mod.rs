@@ -1,4 +1,4 @@
-//! Everything that belongs to one stream, behind one lock. The two warm paths are here.
+//! Everything that belongs to one stream, behind one lock. The two warm paths begin here.
 
 mod binding;
 mod counters;
@@ -11,6 +11,7 @@ mod parking;
 mod pins;
 mod stream_holds;
 mod users;
+mod warm_parking;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -41,10 +42,12 @@ use crate::sync::{BiasedLock, Mark};
 const LOCK_MARK: usize = Mark::Arena as usize;
 
 /// Whom a warm call tells, under the lock.
-pub trait Witness {
+pub trait Witness: Copy {
     /// Follows when the counters are due.
     fn report(&self, arena: &Arena);
     fn note(&self, block: Noted);
+    /// The arena and the heap that have an address, or had it last.
+    fn home(&self, address: u64) -> Option<(&Arena, Class)>;
 }
 
 /// A block that has come or gone.
@@ -87,9 +90,9 @@ struct ColdState {
 /// In this order, so that a warm call touches few cache lines.
 #[repr(C)]
 struct State {
-    gates: Gates,
     /// The handle that a warm free asks about captures: that of a registered stream, or else the default one's.
     registered: u64,
+    gates: Gates,
     blocks: Blocks,
     cold: Box<ColdState>,
     /// A bit for each list of `IdleArenas` that the arena is on.
@@ -139,9 +142,9 @@ impl Arena {
 
     /// The warm allocation.
     #[inline(always)]
-    pub fn try_place(&self, named: Named, record: Record, witness: &impl Witness) -> Option<u64> {
+    pub fn try_place(&self, named: Named, record: Record, witness: impl Witness) -> Option<u64> {
         let mut state = self.state.lock();
-        if !state.gates.let_allocate(named) {
+        if !(state.gates.let_allocate(named) || self.has_segments_for(&state, named)) {
             return None;
         }
         let address = state.blocks.place(record)?;
@@ -155,6 +158,11 @@ impl Arena {
         Some(address)
     }
 
+    #[inline(never)]
+    fn has_segments_for(&self, state: &State, named: Named) -> bool {
+        state.gates.let_allocate_unless_reset(named) && !self.context.order.device().was_reset()
+    }
+
     /// The warm free, of a live block that has just these flags. An unregistered stream is `at_hand`.
     #[inline(always)]
     pub fn try_release(
@@ -162,7 +170,7 @@ impl Arena {
         (named, at_hand): (Named, Option<StreamRef>),
         address: u64,
         flags: u8,
-        witness: &impl Witness,
+        witness: impl Witness,
     ) -> Option<()> {
         let (mut state, order) = (self.state.lock(), &self.context.order);
         let open = Class::BOTH.map(|class| state.gates.let_free(named, class));
@@ -171,12 +179,16 @@ impl Arena {
         }
         if self.counters.is_due() {
             // A report would take the turn from the arena that has the block.
-            state.blocks.has(address).then_some(())?;
+            if !state.blocks.has(address) {
+                return self.try_park(state, named, (address, flags), witness);
+            }
             witness.report(self);
         }
-        let most = self.counters.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed));
-        let (size, tag) =
-            state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
+        let most = self.most_to_free();
+        let most = open.map(|open| if open { most } else { 0 });
+        let Some((size, tag)) = state.blocks.try_release(address, flags, most) else {
+            return self.try_park(state, named, (address, flags), witness);
+        };
         if self.counters.count_free(size) == 0 {
             state.blocks.start_afresh();
         }
@@ -185,6 +197,12 @@ impl Arena {
         }
         witness.note(self.noted(&state, address, size, tag));
         Some(())
+    }
+
+    /// A larger block may take the pool over its cap on idle bytes.
+    #[inline(always)]
+    fn most_to_free(&self) -> u64 {
+        self.counters.known_live_bytes().saturating_sub(self.context.least_live.load(Relaxed))
     }
 
     #[inline(always)]

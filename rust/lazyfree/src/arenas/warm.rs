@@ -4,12 +4,13 @@ use super::{Arenas, MAX_ARENAS, is_raw};
 use crate::Stream;
 use crate::arena::{Arena, Named, Noted, Witness};
 use crate::order::StreamRef;
-use crate::placement::Record;
+use crate::placement::{Class, Record};
 
 /// Told of each block, under the arena's lock.
-pub trait Note: Fn(Noted) {}
-impl<F: Fn(Noted)> Note for F {}
+pub trait Note: Fn(Noted) + Copy {}
+impl<F: Fn(Noted) + Copy> Note for F {}
 
+#[derive(Clone, Copy)]
 struct Listeners<'a, N>(&'a Arenas, N);
 
 impl<N: Note> Witness for Listeners<'_, N> {
@@ -22,6 +23,12 @@ impl<N: Note> Witness for Listeners<'_, N> {
     fn note(&self, block: Noted) {
         self.1(block);
     }
+
+    #[inline(always)]
+    fn home(&self, address: u64) -> Option<(&Arena, Class)> {
+        let (index, class) = self.0.directory.owner(address)?;
+        Some((self.0.slots.get(index)?, class))
+    }
 }
 
 impl Arenas {
@@ -30,13 +37,13 @@ impl Arenas {
         if is_raw(stream) {
             return self.place_by_handle(stream.0, record, note);
         }
-        self.by_token(stream)?.try_place(Named::Token(stream.0), record, &Listeners(self, note))
+        self.by_token(stream)?.try_place(Named::Token(stream.0), record, Listeners(self, note))
     }
 
     #[inline(never)]
     fn place_by_handle(&self, handle: u64, record: Record, note: impl Note) -> Option<u64> {
         let (arena, named, _) = self.by_hint(handle)?;
-        arena.try_place(named, record, &Listeners(self, note))
+        arena.try_place(named, record, Listeners(self, note))
     }
 
     /// The arena that a handle had last, and the stream if it is unregistered. `None` if that may be capturing.
@@ -72,13 +79,13 @@ impl Arenas {
             None if self.slots.only_ever_default() => (self.slots.get(0)?, Named::Not),
             None => (self.slots.get(self.directory.owner(address)?.0)?, Named::Not),
         };
-        arena.try_release((named, None), address, flags, &Listeners(self, note))
+        arena.try_release((named, None), address, flags, Listeners(self, note))
     }
 
     #[inline(never)]
     fn release_by_handle(&self, address: u64, handle: u64, flags: u8, note: impl Note) -> Option<()> {
         let (arena, named, at_hand) = self.by_hint(handle)?;
-        arena.try_release((named, at_hand), address, flags, &Listeners(self, note))
+        arena.try_release((named, at_hand), address, flags, Listeners(self, note))
     }
 
     /// The arena that a token, which is no handle, claims to name.

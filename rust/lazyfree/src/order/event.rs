@@ -12,7 +12,8 @@ use crate::device::DriverResult;
 enum Status {
     #[default]
     Recorded,
-    /// It may have been recorded in a capture, which any use of it would break. The whole device stands in for it.
+    /// Its stream could not take it, or it may have been recorded in a capture, which any use of it would break.
+    /// The whole device stands in for it.
     Lost,
     /// The device has been waited for since.
     Finished,
@@ -29,6 +30,9 @@ pub(super) struct Event {
     events: Arc<Events>,
     serial: u64,
     handle: u64,
+    /// While the event is lazy, the stream on which the first thread to need it records it. It is held during that
+    /// record, and taken before `state`.
+    lazy: Mutex<Option<u64>>,
     /// Held during a call on the event.
     state: Mutex<State>,
     /// Held by the one sleeper that is in the driver.
@@ -36,13 +40,15 @@ pub(super) struct Event {
 }
 
 impl Event {
-    /// An event that has to be recorded before anything else is done with it.
-    pub fn new(events: &Arc<Events>) -> DriverResult<Arc<Self>> {
+    /// An event that has to be recorded before anything else is done with it, unless it is `lazy`. That handle
+    /// must stay valid until [`abandon`](Self::abandon).
+    pub fn new(events: &Arc<Events>, lazy: Option<u64>) -> DriverResult<Arc<Self>> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Ok(Arc::new(Self {
             handle: events.take()?,
             serial: SERIAL.fetch_add(1, Relaxed),
             events: Arc::clone(events),
+            lazy: Mutex::new(lazy),
             state: Mutex::default(),
             sleeping: Mutex::new(()),
         }))
@@ -64,17 +70,62 @@ impl Event {
         let Some(mut state) = self.if_unused().filter(|state| state.status == Status::Recorded) else {
             return Ok(false);
         };
-        let device = &self.events.device;
-        device.record(self.handle, stream)?;
-        // The driver refuses to query an event of a capture that has begun and ended meanwhile.
-        let is_sound = || device.is_capturing(stream) == Ok(false) && device.is_done(self.handle).is_ok();
-        if may_begin_capture && !is_sound() {
-            state.status = Status::Lost;
+        self.events.device.record(self.handle, stream)?;
+        if may_begin_capture {
+            self.check_record(&mut state, stream);
         }
         Ok(state.status == Status::Recorded)
     }
 
+    /// Follows a record that may have joined a capture. Returns whether it did not, and the event is done.
+    fn check_record(&self, state: &mut State, stream: u64) -> bool {
+        let device = &self.events.device;
+        // The driver refuses to query an event of a capture that has begun and ended meanwhile.
+        let done =
+            (device.is_capturing(stream) == Ok(false)).then(|| device.is_done(self.handle).ok()).flatten();
+        if done.is_none() {
+            state.status = Status::Lost;
+        }
+        done == Some(true)
+    }
+
+    /// Records a lazy event, unless its stream is being captured, and says whether it is done. `None` for any other.
+    fn record_if_lazy(&self) -> DriverResult<Option<bool>> {
+        let mut lazy = self.lazy.lock();
+        let Some(stream) = *lazy else { return Ok(None) };
+        if self.events.device.is_capturing(stream)? {
+            return Ok(Some(false));
+        }
+        self.events.device.record(self.handle, stream)?;
+        *lazy = None;
+        Ok(Some(self.check_record(&mut self.state.lock(), stream)))
+    }
+
+    /// Whether it has yet to be recorded, and so will mark all the work that its stream has been given so far.
+    pub fn is_lazy(&self) -> bool {
+        self.lazy.lock().is_some()
+    }
+
+    /// Records a lazy event if it can. Returns false if a wait for the event would be one for the whole device.
+    pub fn ensure_recorded(&self) -> bool {
+        let is_recorded = self.record_if_lazy().is_ok_and(|done| done.is_none() || !self.is_lazy());
+        is_recorded && self.state.try_lock().is_none_or(|state| state.status != Status::Lost)
+    }
+
+    /// Lets the whole device stand in for an event that is still lazy. No thread uses its stream afterwards.
+    pub fn abandon(&self) {
+        let mut lazy = self.lazy.lock();
+        if lazy.take().is_some() {
+            self.state.lock().status = Status::Lost;
+        }
+    }
+
+    fn record_or_abandon(&self) -> DriverResult<()> {
+        self.record_if_lazy().map(|_| self.abandon())
+    }
+
     pub fn wait_on_stream(&self, stream: u64) -> DriverResult<()> {
+        self.record_or_abandon()?;
         let state = self.state.lock();
         if state.status == Status::Recorded {
             return self.events.device.wait_on_stream(self.handle, stream);
@@ -84,6 +135,7 @@ impl Event {
     }
 
     pub fn wait_on_host(&self) -> DriverResult<()> {
+        self.record_or_abandon()?;
         self.state.lock().sleepers += 1;
         let _first = self.sleeping.lock();
         let status = self.state.lock().status;
@@ -102,6 +154,9 @@ impl Event {
 
     /// While another thread uses it, it counts as not done.
     pub fn is_done(&self) -> DriverResult<bool> {
+        if let Some(done) = self.record_if_lazy()? {
+            return Ok(done);
+        }
         match self.if_unused() {
             Some(state) if state.status == Status::Recorded => self.events.device.is_done(self.handle),
             other => Ok(other.is_some_and(|state| state.status == Status::Finished)),

@@ -37,6 +37,30 @@ impl PartialEq for Fence {
     }
 }
 
+/// A fence that a registered stream's frees share until somebody needs it, and only then is recorded.
+/// The stream's handle is not used once this has been dropped.
+pub struct LazyFence(pub(super) Fence);
+
+impl LazyFence {
+    /// The fence, unless it has been recorded and so may miss the stream's newest work.
+    pub fn share(&self) -> Option<Fence> {
+        self.0.event.is_lazy().then(|| self.0.clone())
+    }
+
+    /// Records it, if anything waits for it and the stream takes an event now.
+    pub fn record(&self) {
+        if self.0.is_shared() {
+            self.0.event.ensure_recorded();
+        }
+    }
+}
+
+impl Drop for LazyFence {
+    fn drop(&mut self) {
+        self.0.event.abandon();
+    }
+}
+
 /// What the next user of some memory must wait for, each fence once, the oldest event first.
 #[derive(Clone, Default, PartialEq)]
 pub struct Fences(Vec<Fence>);
@@ -74,6 +98,11 @@ impl Fences {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Records the lazy ones. Returns false if a wait for them would be one for the whole device.
+    pub fn ensure_recorded(&self) -> bool {
+        self.iter().all(|fence| fence.event.ensure_recorded())
     }
 
     pub fn are_done(&self) -> DriverResult<bool> {

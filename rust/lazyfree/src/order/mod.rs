@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use captured_stream::CapturedStream;
 use event::Event;
 use events::Events;
-pub use fence::{Fence, Fences};
+pub use fence::{Fence, Fences, LazyFence};
 use graphs::Graphs;
 pub use hold::{Hold, Next, Parked};
 use holds::HeldBlocks;
@@ -132,6 +132,14 @@ impl Order {
             .flatten())
     }
 
+    /// Like `after_other`, but with no call on the stream yet. It must be registered, and not the default one.
+    pub fn after_lazily(&self, stream_ref: StreamRef) -> DriverResult<LazyFence> {
+        Ok(LazyFence(Fence {
+            event: Event::new(&self.events, Some(stream_ref.handle))?,
+            stream: stream_ref.id,
+        }))
+    }
+
     fn record(
         &self,
         stream_ref: StreamRef,
@@ -143,7 +151,7 @@ impl Order {
         {
             return Ok(Some(fence));
         }
-        let fence = Fence { event: Event::new(&self.events)?, stream: stream_ref.id };
+        let fence = Fence { event: Event::new(&self.events, None)?, stream: stream_ref.id };
         Ok(fence.event.record(stream_ref.handle, may_begin_capture)?.then_some(fence))
     }
 

@@ -26,6 +26,7 @@ mod stream_order;
 mod threads;
 mod transfers;
 mod waits;
+mod warm_parking;
 mod warm_paths;
 
 use std::ops::Deref;

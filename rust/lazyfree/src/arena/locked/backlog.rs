@@ -18,7 +18,7 @@ pub enum Reach {
     Finished,
     /// Also those whose work can be waited for.
     Pending,
-    /// Also those in quarantine.
+    /// Also those in quarantine, and those whose stream takes no event now, which need a wait for the whole device.
     All,
 }
 
@@ -36,16 +36,13 @@ impl Locked<'_> {
 
     pub(super) fn defer(&mut self, block: &Found) {
         self.state.blocks.record_mut(block).state = placement::State::Parked;
-        let capacity = self.blocks().heap(Class::of(block.record.size)).capacity();
-        if self.state.cold.deferred.add(block.address, block.record.size, capacity)
-            && self.binding().registered().is_some()
-        {
+        if self.state.defer(block.address, block.record.size) && self.binding().registered().is_some() {
             self.look_if_possible();
         }
         self.note_idle(List::Parked);
     }
 
-    fn look_if_possible(&mut self) {
+    pub(in crate::arena) fn look_if_possible(&mut self) {
         if let Err(error) = self.look() {
             log::debug!("{}: freed blocks will be taken back later: {error}", self.order().pool());
         }

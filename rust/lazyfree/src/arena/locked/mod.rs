@@ -185,8 +185,8 @@ impl<'a> Locked<'a> {
         if !self.state.cold.graph_memory.is_empty() {
             return None;
         }
-        let in_use = self.blocks().in_use();
-        if in_use > RECLAIMED_AT_ONCE || in_use != self.state.cold.parking.len() {
+        let (in_use, parking) = (self.blocks().in_use(), &self.state.cold.parking);
+        if in_use > RECLAIMED_AT_ONCE || in_use != parking.len() || !parking.ensure_recorded() {
             return None;
         }
         self.reclaim(Reach::All, |_, _, _| false).ok()?;
