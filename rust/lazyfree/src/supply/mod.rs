@@ -105,9 +105,8 @@ impl Supply {
     /// Tells the warm frees how far they may go under the cap on idle bytes.
     fn follow_cap(&self, arenas: &Arenas) {
         if let Some(cap) = self.max_idle {
-            arenas.keep_live(|| {
-                self.source.reserved().saturating_sub(cap.saturating_add(arenas.graph_bytes()))
-            });
+            // What a graph holds counts as idle here, since a warm free would not notice that the graph has gone.
+            arenas.keep_live(|| self.source.reserved().saturating_sub(cap));
         }
     }
 
