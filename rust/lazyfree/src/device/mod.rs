@@ -199,6 +199,11 @@ pub trait Device: Send + Sync {
     /// The warm paths' form of `is_capturing`, for a stream that exists and is not the default one. It is true after
     /// an error too.
     fn may_be_capturing(&self, stream: u64) -> bool;
+
+    /// Both questions in one dynamic call, for the warm free. After a reset the second would crash the driver.
+    fn was_reset_or_may_be_capturing(&self, stream: u64) -> bool {
+        self.was_reset() || self.may_be_capturing(stream)
+    }
     fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>>;
     /// Has `notify` called, on any thread, once a graph is gone with its clones, executables and launches. It may
     /// make no driver call.

@@ -168,7 +168,7 @@ impl Drop for Event {
     fn drop(&mut self) {
         match self.state.get_mut().status {
             Status::Recorded => self.events.give_back(self.handle),
-            Status::Lost | Status::Finished => self.events.device.destroy_event(self.handle),
+            Status::Lost | Status::Finished => self.events.discard(self.handle),
         }
     }
 }

@@ -78,7 +78,7 @@ impl Order {
     /// For a handle that the pool has kept, whose stream a reset may have destroyed. It is true after an error too.
     #[inline]
     pub fn may_be_capturing(&self, handle: u64) -> bool {
-        self.device.was_reset() || self.device.may_be_capturing(handle)
+        self.device.was_reset_or_may_be_capturing(handle)
     }
 
     /// The hold of the graph that a stream is being captured into, if it is.

@@ -167,6 +167,15 @@ impl Driver {
         self.cuStreamIsCapturing.is_none_or(|ask| unsafe { ask(stream, &mut status) } != 0) || status != 0
     }
 
+    /// The id, or the code of the failure. Warm frees ask this too.
+    #[inline]
+    pub fn context_id(&self, context: u64) -> Result<u64, u32> {
+        let mut id = 0;
+        // SAFETY: as for `call!`.
+        let code = self.cuCtxGetId.map_or(NOT_FOUND, |ask| unsafe { ask(context, &mut id) });
+        if code == 0 { Ok(id) } else { Err(code) }
+    }
+
     #[inline]
     pub fn check(&self, function: &str, code: u32) -> DriverResult<()> {
         if code == 0 { Ok(()) } else { Err(self.failure(function, code)) }

@@ -98,8 +98,7 @@ impl CudaDevice {
         let mut context = 0;
         call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
         let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
-        let mut id = 0;
-        let context_id = call!(driver, cuCtxGetId(context, &mut id)).ok().map(|()| id);
+        let context_id = driver.context_id(context).ok();
         let (rdma, on_host) = (false, HostAllocations::default());
         Ok(Self { driver, device, context, context_id, info, rdma, peers: Vec::new(), shared, on_host })
     }
@@ -183,11 +182,11 @@ impl Device for CudaDevice {
         &self.shared.device_shared
     }
 
+    #[inline]
     fn was_reset(&self) -> bool {
-        let mut id = 0;
-        self.context_id.is_some_and(|first| match call!(self.driver, cuCtxGetId(self.context, &mut id)) {
-            Ok(()) => id != first,
-            Err(error) => matches!(error.code, INVALID_CONTEXT | DriverError::RESET),
+        self.context_id.is_some_and(|first| match self.driver.context_id(self.context) {
+            Ok(id) => id != first,
+            Err(code) => matches!(code, INVALID_CONTEXT | DriverError::RESET),
         })
     }
 
@@ -354,6 +353,7 @@ impl Device for CudaDevice {
         call!(self.driver, cuStreamGetId(stream, &mut id)).map(|()| id)
     }
 
+    #[inline]
     fn may_be_capturing(&self, stream: u64) -> bool {
         if stream <= PER_THREAD {
             return self.is_capturing(stream) != Ok(false);
@@ -402,7 +402,7 @@ impl Device for CudaDevice {
     }
 
     /// `cuCtxSynchronize` invalidates every capture in the context. `cuMemFree` does not, and waits for the same
-    /// work, since the driver cannot know which kernels use the memory.
+    /// work, since the driver cannot know which kernels use the memory. It may hold up other threads' launches meanwhile.
     fn synchronize(&self) -> DriverResult<()> {
         let mut address = 0;
         match beside_captures!(self, cuMemAlloc_v2(&mut address, GRANULE)) {
