@@ -351,8 +351,8 @@ impl<'a> Planner<'a> {
             Err(addresses) => return Step::Reserve(addresses),
         };
         let page = tuning::page(settings, self.request.size, self.pool.peak);
-        let step =
-            if self.request.letdowns == 0 { tuning::step(settings, self.heap.capacity()) } else { GRANULE };
+        let step = tuning::step(settings, self.heap.capacity(), self.held);
+        let step = if self.request.letdowns == 0 { step } else { GRANULE };
         let spare = round_down(self.level().saturating_sub(self.held), GRANULE);
         let bytes = least.next_multiple_of(step).min(spare).max(least).min(self.room());
         let most_cost = if start.is_some() { bytes } else { (bytes + GRANULE).min(self.room_under_limit()) };

@@ -49,7 +49,7 @@ pub const DEBT_FOR_FULL_RELIEF: u64 = 100;
 
 /// Debt is forgiven each time the peak has risen this far. With a 32nd, buffers of unlike sizes that keep rising take 1.22.
 pub fn risen(peak: u64) -> u64 {
-    peak + peak / 128
+    peak + peak / 256
 }
 
 // Where memory goes.
@@ -100,10 +100,11 @@ pub fn page(settings: &Settings, size: u64, peak: u64) -> u64 {
     round_down((size / 16).max(peak / 256), GRANULE).max(8 * MIB).min(most)
 }
 
-/// What a heap of this capacity grows by. It is a power of two, so that blocks of such sizes share no page.
-pub fn step(settings: &Settings, capacity: u64) -> u64 {
-    let steps = if settings.has_pages { 64 } else { 4 };
-    1 << (capacity / steps).clamp(GRANULE, usual_page(settings)).ilog2()
+/// What a heap of this capacity grows by, in a pool that holds `held` bytes. It is a power of two, so that blocks of such
+/// sizes share no page. Segments never merge, and pinned blocks come back in batches, so both need larger steps.
+pub fn step(settings: &Settings, capacity: u64, held: u64) -> u64 {
+    let bytes = if settings.has_pages { capacity / 64 } else { (capacity / 4).max(held / 12) };
+    1 << bytes.clamp(GRANULE, usual_page(settings)).ilog2()
 }
 
 /// How much of the pool's memory a heap takes when it lacks `missing` bytes.
@@ -113,7 +114,7 @@ pub fn step(settings: &Settings, capacity: u64) -> u64 {
 pub fn portion(settings: &Settings, class: Class, missing: u64, capacity: u64, spare: u64) -> u64 {
     match class {
         Class::Small if capacity < GRANULE => missing.max(capacity).next_multiple_of(SLIVER),
-        Class::Small => missing.next_multiple_of(step(settings, capacity)),
+        Class::Small => missing.next_multiple_of(step(settings, capacity, 0)),
         Class::Large => missing.max(capacity.min(spare / 8)).next_multiple_of(GRANULE),
     }
 }
