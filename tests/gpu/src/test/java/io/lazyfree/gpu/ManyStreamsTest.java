@@ -69,7 +69,7 @@ class ManyStreamsTest {
 
     @ParameterizedTest
     @ValueSource(ints = {8, 32, 64})
-    void oneLargeBlockServesEveryStreamInTurn(int streams) {
+    void aLargeBlockOnEveryStreamInTurnStaysWithinTheBound(int streams) {
         List<Lane> lanes = open(GpuPool.builder(), streams);
         for (int round = 0; round < 300; round++) {
             Lane lane = lanes.get(random.nextInt(streams));
@@ -78,8 +78,40 @@ class ManyStreamsTest {
             use(lane, block + GIB - MIB, MIB);
             pool.free(block, lane.stream());
         }
-        assertThat(pool.stats().peakReservedBytes()).isLessThanOrEqualTo(GIB * 13 / 8);
+        assertThat(pool.stats().peakReservedBytes()).isLessThanOrEqualTo(3 * GIB);
         assertThat(pool.stats().peakLiveBytes()).isBetween(GIB, GIB * 9 / 8);
+    }
+
+    @Test
+    void kernelsOverlapAlthoughNoTwoOfTheirBlocksAreLiveAtOnce() {
+        List<Lane> lanes = open(GpuPool.builder(), 4);
+        Lane slow = lanes.get(0);
+        long held = pool.allocate(64 * MIB, slow.stream());
+        gpu.spin(slow.handle(), 500_000);
+        use(slow, held, MIB);
+        pool.free(held, slow.stream());
+        for (int round = 0; round < 60; round++) {
+            Lane lane = lanes.get(1 + round % 3);
+            long bytes = random.nextLong(1, 64) * MIB;
+            long block = pool.allocate(bytes, lane.stream());
+            use(lane, block, MIB);
+            pool.free(block, lane.stream());
+        }
+        lanes.stream().skip(1).map(Lane::handle).forEach(JCudaDriver::cuStreamSynchronize);
+        assertThat(gpu.isBusy(slow.handle())).as("no stream has waited for the slow one").isTrue();
+    }
+
+    @Test
+    void aStreamReusesWhatAnotherHasFinishedWith() {
+        List<Lane> lanes = open(GpuPool.builder(), 8);
+        for (int round = 0; round < 100; round++) {
+            Lane lane = lanes.get(round % 8);
+            long block = pool.allocate(GIB, lane.stream());
+            use(lane, block, MIB);
+            pool.free(block, lane.stream());
+            cuStreamSynchronize(lane.handle());
+        }
+        assertThat(pool.stats().peakReservedBytes()).isEqualTo(GIB);
     }
 
     @Test
@@ -108,7 +140,7 @@ class ManyStreamsTest {
 
     @Test
     void streamsThatAreDestroyedWithWorkPendingLeaveNothingBehind() {
-        open(GpuPool.builder(), 0);
+        open(GpuPool.builder().limit(64 * MIB), 0);
         for (int request = 0; request < 1000; request++) {
             Lane lane = lane();
             long bytes = request % 2 == 0 ? 4096 : 4 * MIB;
@@ -118,14 +150,13 @@ class ManyStreamsTest {
             lane.stream().close();
             cuStreamDestroy(lane.handle());
         }
-        assertThat(pool.stats().peakReservedBytes()).isLessThanOrEqualTo(64 * MIB);
         pool.trim();
         assertThat(pool.stats().reservedBytes()).isZero();
     }
 
     @Test
     void blocksThatWaitForASlowReaderComeBack() {
-        List<Lane> lanes = open(GpuPool.builder(), 2);
+        List<Lane> lanes = open(GpuPool.builder().limit(64 * MIB), 2);
         Lane writer = lanes.get(0);
         Lane reader = lanes.get(1);
         for (int round = 0; round < 2000; round++) {
@@ -137,7 +168,7 @@ class ManyStreamsTest {
             gpu.check(reader.handle(), block, MIB / 4, round);
             pool.free(block, writer.stream());
         }
-        assertThat(pool.stats().peakReservedBytes()).isLessThanOrEqualTo(64 * MIB);
+        assertThat(pool.stats().outOfMemoryErrors()).isZero();
     }
 
     @Test

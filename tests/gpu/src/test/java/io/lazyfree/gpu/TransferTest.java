@@ -32,8 +32,8 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledIf;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
-import org.junit.jupiter.params.provider.ValueSource;
 
 /** Copies, fills and host views, with a slow kernel in the way of whatever must be ordered. */
 @EnabledIf(Gpu.AVAILABLE)
@@ -100,8 +100,8 @@ class TransferTest {
     }
 
     @ParameterizedTest
-    @ValueSource(booleans = {true, false})
-    void aCopyFollowsBothBuffersStreamsAndAnotherStreamFollowsIt(boolean registered) {
+    @CsvSource({"true, false", "true, true", "false, true"})
+    void aCopyFollowsBothBuffersStreamsAndAnotherStreamFollowsIt(boolean registered, boolean isGone) {
         CUstream own = gpu.stream();
         GpuStream onOwn = registered ? pool.register(Gpu.handle(own)) : GpuStream.of(Gpu.handle(own));
         DeviceBuffer source = scope.buffer(SIZE, onOwn);
@@ -111,13 +111,16 @@ class TransferTest {
         gpu.fill(own, source.address(), SIZE, 2);
         gpu.spin(first, registered ? KERNEL_MICROS / 2 : 2 * KERNEL_MICROS);
         gpu.fill(first, target.address(), SIZE, 3);
-        onOwn.close();
-        cuStreamDestroy(own);
+        if (isGone) {
+            onOwn.close();
+            cuStreamDestroy(own);
+        }
 
         Transfer transfer = target.copyFrom(source, onSecond);
         transfer.awaitOn(GpuStream.of(Gpu.handle(reader)));
         gpu.check(reader, target.address(), SIZE, 2);
-        assertThat(transfer.isDone()).isFalse();
+        // A stream that may be gone takes no event, so the copy has waited for the whole device.
+        assertThat(gpu.isBusy(first)).isEqualTo(!isGone);
         transfer.await();
         assertThat(gpu.isBusy(first)).isFalse();
     }
