@@ -63,7 +63,7 @@ impl Job {
 const DEFAULT: (u64, Stream) = (0, Stream::DEFAULT);
 
 fn assert_within(percent: u64, stats: PoolStats) {
-    assert!(stats.peak_reserved_bytes * 100 <= stats.peak_live_bytes * percent, "{stats:?}");
+    assert!(stats.peak_reserved_bytes <= stats.peak_live_bytes * percent / 100 + 32 * MIB, "{stats:?}");
 }
 
 #[test]

@@ -259,7 +259,7 @@ impl<'a> Executor<'a> {
         let reserved_bytes = supply.source.reserved() + shared.commit(growth, &moved);
         supply.source.set_reserved(reserved_bytes);
         supply.source.count_growth(fresh.bytes > 0, !moved.ranges.is_empty());
-        if !moved.ranges.is_empty() && !self.raises_peak {
+        if !moved.ranges.is_empty() {
             shared.history_mut().note_move(moved.ranges.len());
         }
         if self.class == Class::Large {

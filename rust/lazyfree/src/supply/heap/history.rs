@@ -38,11 +38,11 @@ impl History {
     }
 
     pub fn can_afford_to_move(&self, pages: usize) -> bool {
-        self.balance - cost_of_moving(pages) >= -((MOST_DEBT * CALL) as i64)
+        self.balance >= 0 || self.balance - cost_of_moving(pages) >= -((MOST_DEBT * CALL) as i64)
     }
 
     pub fn note_move(&mut self, pages: usize) {
-        self.balance = (self.balance - cost_of_moving(pages)).max(-((MOST_DEBT * CALL) as i64));
+        self.balance -= cost_of_moving(pages);
     }
 
     /// What the pool may hold beyond its tight level, because staying there has taken too many moves.

@@ -23,7 +23,6 @@ pub struct Snapshot<'a> {
     pub reserved: u64,
     /// The most that has been in use, with the requests that are being served.
     pub peak: u64,
-    /// Whether the request sets that peak. A move then costs no more than the growth that it saves, and is not charged.
     pub raises_peak: bool,
 }
 
@@ -288,9 +287,12 @@ impl<'a> Planner<'a> {
             return Step::Take(range);
         }
         let (mut target, mut pages) = self.pages_for(&gap, &idle);
-        let is_affordable =
-            self.pool.mobility == Mobility::Remap && self.shared.history().can_afford_to_move(pages.len());
-        if pages.is_empty() || !(pressure >= Pressure::High || self.pool.raises_peak || is_affordable) {
+        let is_worthwhile = match self.pool.mobility {
+            Mobility::Remap => self.shared.history().can_afford_to_move(pages.len()),
+            // An exchange waits for the GPU, and once the job repeats itself each would undo the last.
+            Mobility::ExchangePages | Mobility::ExchangeSegments => self.pool.raises_peak,
+        };
+        if pages.is_empty() || !(is_worthwhile || pressure >= Pressure::High) {
             (target, pages) = (gap, Vec::new());
         }
         let moved = if self.pool.mobility == Mobility::ExchangeSegments { 0 } else { bytes_in(&pages) };

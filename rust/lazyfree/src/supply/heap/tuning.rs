@@ -37,15 +37,15 @@ pub fn bound(peak: u64) -> u64 {
 
 // What moving pages may cost, in driver calls of about 40 microseconds each.
 
-/// What a thousand allocations earn. Decoding needs up to 25.
-pub const CALLS_EARNED_PER_THOUSAND: u64 = 40;
+/// What a thousand allocations earn. Decoding needs up to 27.
+pub const CALLS_EARNED_PER_THOUSAND: u64 = 35;
 
 /// The most that can be saved up. Decoding moves pages in bursts, and with 200 takes 1.13.
 pub const MOST_CREDIT: u64 = 4000;
 
-/// The most that can be owed, and the debt at which all the relief is given.
-pub const MOST_DEBT: u64 = 400;
-pub const DEBT_FOR_FULL_RELIEF: u64 = 100;
+/// The most that a pool in debt goes on to owe, and the debt at which all the relief is given.
+pub const MOST_DEBT: u64 = 250;
+pub const DEBT_FOR_FULL_RELIEF: u64 = 60;
 
 /// Debt is forgiven each time the peak has risen this far. With a 32nd, buffers of unlike sizes that keep rising take 1.22.
 pub fn risen(peak: u64) -> u64 {
