@@ -47,6 +47,11 @@ impl Settings {
         self.kind != MemoryKind::Device
     }
 
+    /// Whether idle memory can go back to the driver without `cudaFree`, which waits for the whole device.
+    pub fn releases_without_waiting(&self) -> bool {
+        self.has_pages || self.strategy == Strategy::DriverPool
+    }
+
     /// Whether a block that is freed on its own stream can serve that stream again at once.
     pub fn reuses_in_stream_order(&self) -> bool {
         self.strategy == Strategy::Pool && !self.host_visible()

@@ -125,6 +125,11 @@ impl Binding {
         }
     }
 
+    /// Notes that the stream has no work left.
+    pub(super) fn note_finished(&mut self) {
+        (self.stale, self.awaited, self.fence) = (false, false, None);
+    }
+
     pub(super) fn owed(&self) -> &Fences {
         &self.owed
     }

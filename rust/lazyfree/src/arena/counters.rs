@@ -18,8 +18,16 @@ pub struct Counters {
     due_at: AtomicU64,
     /// The most that the whole pool was known to have live at an allocation here.
     peak: AtomicU64,
+    /// Apart, so that the counters fill one cache line and no more.
+    heights: Box<Heights>,
+}
+
+#[derive(Default)]
+struct Heights {
     /// A little above the most that the arena has had live while it reported only now and then.
     high_water: AtomicU64,
+    /// The most that it has had live since `take_recent_peak`.
+    recent: AtomicU64,
 }
 
 /// That little is this part, so that a rise makes few reports.
@@ -37,15 +45,40 @@ impl Counters {
     }
 
     #[cold]
-    fn note_rise(&self, mut known: u64) -> bool {
-        self.peak.store(self.peak().max(known), Relaxed);
-        if self.due_at.load(Relaxed) != u64::MAX {
-            known += known / HIGH_WATER_MARGIN;
-            self.high_water.store(known, Relaxed);
-            self.due_at.store(0, Relaxed);
+    fn note_rise(&self, known: u64) -> bool {
+        let Heights { high_water, recent } = &*self.heights;
+        recent.store(recent.load(Relaxed).max(self.live_bytes()), Relaxed);
+        let is_news = known > self.highest();
+        if is_news {
+            self.peak.store(self.peak().max(known), Relaxed);
+            if self.due_at.load(Relaxed) != u64::MAX {
+                high_water.store(known + known / HIGH_WATER_MARGIN, Relaxed);
+                self.due_at.store(0, Relaxed);
+            }
         }
-        self.alarm.store(known, Relaxed);
-        self.is_due()
+        self.set_alarm();
+        is_news && self.is_due()
+    }
+
+    /// The known live bytes above which the pool's peak may have risen.
+    fn highest(&self) -> u64 {
+        if self.due_at.load(Relaxed) == u64::MAX {
+            self.peak()
+        } else {
+            self.heights.high_water.load(Relaxed)
+        }
+    }
+
+    fn set_alarm(&self) {
+        let recent = self.heights.recent.load(Relaxed) + self.elsewhere.load(Relaxed);
+        self.alarm.store(self.highest().min(recent), Relaxed);
+    }
+
+    /// The most that the arena has had live since the last call. The caller holds its lock.
+    pub fn take_recent_peak(&self) -> u64 {
+        let peak = self.heights.recent.swap(self.live_bytes(), Relaxed);
+        self.set_alarm();
+        peak
     }
 
     /// Returns the bytes that stay live.
@@ -65,15 +98,15 @@ impl Counters {
     /// Lets the arena count without a report for as long as `elsewhere` bytes stay live in others.
     pub fn give_turn(&self, elsewhere: u64) {
         self.elsewhere.store(elsewhere, Relaxed);
-        self.alarm.store(self.peak(), Relaxed);
         self.due_at.store(u64::MAX, Relaxed);
+        self.set_alarm();
     }
 
     /// Lets the arena make so many allocations without a report, unless it rises higher than ever.
     pub fn permit(&self, allocations: u64) {
         self.elsewhere.store(0, Relaxed);
-        self.alarm.store(self.high_water.load(Relaxed), Relaxed);
         self.due_at.store(self.allocations() + allocations, Relaxed);
+        self.set_alarm();
     }
 
     #[inline]

@@ -58,12 +58,13 @@ impl Gates {
         // The warm free does not enlist, nor mark the fence of a registered stream, so both must have been done.
         let capped = settings.max_idle.map_or(0, |_| List::Capped.bit());
         let done = |lists| (!registered || binding.is_touched()) && enlisted & lists == lists;
+        let owes = !binding.owed().is_empty() || cold.surplus > 0;
         let gate = |is_open| if is_open { name } else { SHUT };
         Self {
-            allocate: gate(binding.owed().is_empty() && settings.has_pages),
+            allocate: gate(!owes && settings.has_pages),
             free: Class::BOTH
                 .map(|class| gate(!settings.host_visible() && done(List::of(class).bit() | capped))),
-            allocate_unless_reset: gate(binding.owed().is_empty()),
+            allocate_unless_reset: gate(!owes),
             park: gate(registered),
         }
     }

@@ -85,6 +85,8 @@ struct ColdState {
     seen: bool,
     /// Whether it is taken to be gone.
     departing: bool,
+    /// The bytes that the idle timeout wants back, which the stream gives up at its next allocation.
+    surplus: u64,
 }
 
 /// In this order, so that a warm call touches few cache lines.

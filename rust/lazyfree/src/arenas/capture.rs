@@ -131,6 +131,12 @@ impl Arenas {
     #[must_use]
     pub fn take_released(&self) -> Vec<Parked> {
         self.release_graphs();
+        self.take_already_released()
+    }
+
+    /// Like `take_released`, but it ends no hold, and so records no event.
+    #[must_use]
+    pub fn take_already_released(&self) -> Vec<Parked> {
         let held = self.order().held();
         // Scratch that finds more holds to wait for comes round again if those have ended too.
         while let Some(released) = Some(held.take_released_scratch()).filter(|it| !it.is_empty()) {

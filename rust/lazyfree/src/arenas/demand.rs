@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use parking_lot::Mutex;
 
 use super::slots::Slots;
-use crate::arena::{Arena, Counters};
+use crate::arena::{Arena, Counters, Locked};
 
 /// A loose arena samples the sum after this part of the allocations that it has made, and at least after
 /// this many. It also does at a new height of its own, and so does every request for more memory.
@@ -122,6 +122,21 @@ impl Demand {
             state.turn = Some(arena.index());
             arena.counters().give_turn(state.resting_bytes);
         }
+    }
+
+    /// Locks these arenas and lets them rest. The calls that collided with that meanwhile have met no other call,
+    /// so they leave the pool no more crowded than it was.
+    pub fn lock_all<'a>(&self, arenas: impl Iterator<Item = Locked<'a>>) -> Vec<Locked<'a>> {
+        let crowded_requests = self.state.lock().crowded_requests;
+        let (all, mut state): (Vec<_>, _) = (arenas.collect(), self.state.lock());
+        for arena in all.iter().map(Locked::arena) {
+            if state.loose.remove(&arena.index()) | state.turn.take_if(|it| *it == arena.index()).is_some() {
+                state.rest(arena.counters());
+            }
+        }
+        state.crowded_requests = crowded_requests;
+        drop(state);
+        all
     }
 
     /// The level now, for a request that needs more memory. The caller holds no arena.

@@ -19,6 +19,7 @@ mod warm;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::time::Duration;
 
 use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
@@ -130,6 +131,17 @@ impl Arenas {
         self.require_open()?;
         let open = self.in_flight.read_recursive();
         self.require_open().map(|()| open)
+    }
+
+    /// Like `keep_open`, but first runs `work` while no other call keeps the pool open. If they do not pause
+    /// for a moment, it runs beside them.
+    pub fn keep_open_after<T>(&self, work: impl FnOnce() -> T) -> Result<(Open<'_>, T)> {
+        const PATIENCE: Duration = Duration::from_millis(100);
+        let Some(alone) = self.in_flight.try_write_for(PATIENCE) else {
+            return Ok((self.keep_open()?, work()));
+        };
+        let outcome = self.require_open().map(|()| work())?;
+        Ok((RwLockWriteGuard::downgrade(alone), outcome))
     }
 
     /// The handle that a stream's rows show, without a call to the driver. It is 0 if the token has ended.
@@ -291,6 +303,11 @@ impl Arenas {
     /// Locks each arena that has a stream, one after the other.
     pub fn each(&self) -> impl Iterator<Item = Locked<'_>> {
         self.slots.occupied().map(Arena::lock)
+    }
+
+    /// Locks them all at once. Only the holder of the shared state may do so.
+    pub fn all(&self) -> Vec<Locked<'_>> {
+        self.demand.lock_all(self.each())
     }
 
     /// Vacates the arenas whose streams and blocks are gone, and hands over their memory.

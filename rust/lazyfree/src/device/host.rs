@@ -70,6 +70,16 @@ pub fn at_exit(hook: extern "C" fn()) {
     let _ = hook;
 }
 
+/// Runs one hook before each `fork`, and one after it in each process.
+pub fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: as for `at_exit`.
+    unsafe {
+        libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
+    }
+    let _ = (before, in_parent, in_child);
+}
+
 #[cfg(all(test, any(target_os = "linux", windows)))]
 mod tests {
     #[test]

@@ -156,6 +156,9 @@ pub trait Device: Send + Sync {
     /// Whether the GPU has been reset since this was opened. Its streams, events and plain allocations are
     /// gone then, and every call fails but those that give back pages, addresses and the release threshold.
     fn was_reset(&self) -> bool;
+    /// Precedes the calls of the idle timeout's thread, which the engine cannot keep apart from a reset. It
+    /// fails after one, and uses no handle that one destroys.
+    fn prepare_tick(&self) -> DriverResult<()>;
     /// The memory that allocations of this kind draw on.
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory>;
 
@@ -183,7 +186,8 @@ pub trait Device: Send + Sync {
     /// Sets how much the driver's pool keeps when idle, and returns the previous setting.
     fn swap_release_threshold(&self, bytes: u64) -> DriverResult<u64>;
     fn driver_pool_bytes(&self) -> DriverResult<u64>;
-    fn trim_driver_pool(&self) -> DriverResult<()>;
+    /// Waits for no work, and leaves the pool at least `keep` bytes if it has them.
+    fn trim_driver_pool(&self, keep: u64) -> DriverResult<()>;
 
     /// A number that no other stream of the process has, had or will have.
     fn stream_id(&self, stream: u64) -> DriverResult<u64>;
@@ -192,6 +196,8 @@ pub trait Device: Send + Sync {
     fn is_blocking(&self, stream: u64) -> DriverResult<bool>;
     /// Whether work queued on the stream now would join, or break, a graph capture.
     fn is_capturing(&self, stream: u64) -> DriverResult<bool>;
+    /// Whether the work queued on the stream has finished. Asking would break a capture.
+    fn is_finished(&self, stream: u64) -> DriverResult<bool>;
     /// Like `stream_id`, for the caller's own stream, which is known to exist. It may not notice a reset.
     fn stream_id_at_hand(&self, stream: u64) -> DriverResult<u64> {
         self.stream_id(stream)

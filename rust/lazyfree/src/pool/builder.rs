@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::{Pool, Request, Scene};
 use crate::device::cuda::CudaDevice;
@@ -13,6 +14,8 @@ use crate::settings::{Settings, Strategy};
 use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, Bytes, GRANULE, MIB, round_down};
 use crate::{Error, Result};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 enum Amount {
@@ -54,6 +57,7 @@ pub struct PoolBuilder {
     initial: Option<Amount>,
     headroom: Option<u64>,
     max_idle: Option<u64>,
+    idle_timeout: Option<Duration>,
     frugal: bool,
     plain_segments: bool,
     peer_access: bool,
@@ -115,6 +119,12 @@ impl PoolBuilder {
         Self { max_idle: Some(bytes), ..self }
     }
 
+    /// Returns pages to the driver once they have been idle for this long, down to the initial size. The default is
+    /// 60 s, and zero turns it off. A pool of segments keeps them, since freeing one waits for the whole device.
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        Self { idle_timeout: Some(timeout), ..self }
+    }
+
     /// Stays within a few percent of the peak of live bytes, for a GPU that others use too. The pool moves idle pages
     /// however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
     pub fn frugal(self, frugal: bool) -> Self {
@@ -170,11 +180,13 @@ impl PoolBuilder {
 
     /// Opens the device and creates the pool.
     pub fn build(&self) -> Result<Pool> {
-        self.build_on(match self.simulated {
+        let pool = self.build_on(match self.simulated {
             Some(capacity) => Arc::new(simulate(capacity)?),
             None if self.peer_access => Arc::new(CudaDevice::open(self.ordinal)?.shared_with_peers()?),
             None => Arc::new(CudaDevice::open(self.ordinal)?),
-        })
+        })?;
+        pool.start_timer(self.idle_timeout.unwrap_or(IDLE_TIMEOUT));
+        Ok(pool)
     }
 
     /// Makes a request of a pool with these settings that is laid out as the scene says, on a simulated device.
@@ -188,6 +200,7 @@ impl PoolBuilder {
         scene.play(&quiet.build_on(Arc::new(device))?, request)
     }
 
+    /// The pool has no timer.
     pub(crate) fn build_on(&self, device: Arc<dyn Device>) -> Result<Pool> {
         Pool::new(self.resolve(&*device)?, device, &self.destinations)
     }

@@ -6,6 +6,7 @@ mod kernel_heap;
 mod request;
 mod room;
 mod scene;
+mod timer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,8 +15,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 pub use builder::PoolBuilder;
 pub use capture::CaptureScope;
 pub use kernel_heap::{KernelHeap, KernelHeapStats};
+use parking_lot::Mutex;
 pub use request::Request;
 pub use scene::Scene;
+use timer::Timer;
 
 use crate::arena::Noted;
 use crate::arenas::Arenas;
@@ -38,10 +41,11 @@ use crate::{
 pub struct Pool {
     settings: Settings,
     injected_failures: AtomicU32,
-    arenas: Arenas,
-    supply: Supply,
+    arenas: Arc<Arenas>,
+    supply: Arc<Supply>,
     observer: Observer,
     serial: u64,
+    timer: Mutex<Option<Timer>>,
 }
 
 impl Pool {
@@ -57,11 +61,12 @@ impl Pool {
         let arenas = Arenas::new(settings.clone(), device);
         let mut pool = Self {
             injected_failures: AtomicU32::new(0),
-            supply: Supply::new(&arenas, &settings),
-            arenas,
+            supply: Arc::new(Supply::new(&arenas, &settings)),
+            arenas: Arc::new(arenas),
             observer,
             settings,
             serial: SERIAL.fetch_add(1, Relaxed),
+            timer: Mutex::default(),
         };
         pool.supply.start(&pool.arenas, &|event| pool.observer.note(event))?;
         // Last, so that a pool that cannot be built leaves no file.
@@ -416,6 +421,7 @@ impl Pool {
     }
 
     fn shut(&self) -> Vec<Holder> {
+        *self.timer.lock() = None;
         let (device_shared, mut census) = (self.arenas.order().device().device_shared(), Census::default());
         let (_alone, first) = self.arenas.close(|blocks| census.add(blocks));
         self.observer.close();

@@ -13,6 +13,7 @@ use crate::settings::Settings;
 use crate::{MemoryKind, Strategy, Tag, Verdict};
 
 pub const TRIM: &str = "#lazyfree trim\n";
+pub const TICK: &str = "#lazyfree tick\n";
 pub const RECENT: &str = "#lazyfree recent\n";
 pub const END: &str = "#lazyfree end\n";
 

@@ -51,7 +51,7 @@ impl Dump {
             match row.action {
                 Action::Allocate => live.remove(&row.address),
                 Action::Free => live.insert(row.address, Row { action: Action::Allocate, thread: 0, ..*row }),
-                Action::Failure | Action::Trim => None,
+                Action::Failure | Action::Trim | Action::Tick => None,
             };
         }
         recent.rows.truncate(end);

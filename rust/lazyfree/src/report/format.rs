@@ -57,8 +57,10 @@ impl Formatter {
     }
 
     fn row(&mut self, row: &Row, time: &[u8; 17]) {
-        if row.action == Action::Trim {
-            return self.comment(comments::TRIM);
+        match row.action {
+            Action::Trim => return self.comment(comments::TRIM),
+            Action::Tick => return self.comment(comments::TICK),
+            Action::Allocate | Action::Free | Action::Failure => {}
         }
         let text = &mut self.text;
         text.extend_from_slice(itoa::Buffer::new().format(row.thread).as_bytes());

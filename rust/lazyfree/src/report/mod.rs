@@ -15,6 +15,7 @@ mod trace;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub use census::Census;
@@ -56,7 +57,7 @@ struct Counters {
 pub struct Observer {
     settings: Settings,
     has_events: AtomicBool,
-    recording: Option<Box<Recording>>,
+    recording: Option<Arc<Recording>>,
     heading: Heading,
     counters: Counters,
     events: Mutex<VecDeque<PoolEvent>>,
@@ -72,7 +73,7 @@ impl Observer {
 
     pub fn record_to(&mut self, to: &Destinations) -> Result<()> {
         if to.trace.is_some() || to.flight_recorder.is_some() {
-            self.recording = Some(Box::new(Recording::start(&self.settings.name, &self.heading, to)?));
+            self.recording = Some(Arc::new(Recording::start(&self.settings.name, &self.heading, to)?));
         }
         Ok(())
     }
@@ -84,9 +85,18 @@ impl Observer {
             let kind = Kind { action, tag, arena: arena as u16 };
             match action {
                 Action::Allocate | Action::Free => recording.record_block(kind, address, size, stream),
-                Action::Failure | Action::Trim => recording.record(kind, address, size, stream),
+                Action::Failure | Action::Trim | Action::Tick => {
+                    recording.record(kind, address, size, stream)
+                }
             }
         }
+    }
+
+    /// What records a tick of the idle timeout, on any thread.
+    pub fn tick_recorder(&self) -> impl Fn() + Send + use<> {
+        let (recording, kind) =
+            (self.recording.clone(), Kind { action: Action::Tick, tag: Tag::NONE, arena: 0 });
+        move || recording.iter().for_each(|recording| recording.record(kind, 0, 0, 0))
     }
 
     /// The present, for `note_shortage`.

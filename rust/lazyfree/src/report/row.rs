@@ -9,6 +9,8 @@ pub enum Action {
     Free,
     Failure,
     Trim,
+    /// A tick of the idle timeout.
+    Tick,
 }
 
 /// Small enough for one register, since the warm paths pass it on.

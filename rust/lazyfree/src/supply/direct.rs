@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Attempt, SlowRequest, Source};
+use super::{Attempt, Inactivity, SlowRequest, Source, TICKS_PER_TIMEOUT};
 use crate::Result;
 use crate::arena::QUARANTINE;
 use crate::arenas::{Arenas, Freeing};
@@ -42,6 +42,7 @@ struct DirectBook {
     recently_freed: VecDeque<(u64, Entry)>,
     /// The release threshold that this pool has asked of the driver's.
     threshold: Option<u64>,
+    inactivity: Inactivity<u64>,
 }
 
 impl DirectBook {
@@ -273,10 +274,29 @@ impl Direct {
         if self.uses_driver_pool() {
             // The driver releases only what the host has seen finish, and does not say on which streams that is.
             self.source.device().synchronize()?;
-            self.source.driver().trim_driver_pool()?;
+            self.source.driver().trim_driver_pool(0)?;
         }
         drop(self.measure());
         Ok(())
+    }
+
+    /// Trims the driver's pool once no block has come or gone for the timeout, since the driver does not tell which
+    /// of its memory is idle. It keeps what pending work uses. Returns the bytes that went.
+    pub fn tick(&self, arenas: &Arenas, record: &dyn Fn()) -> Result<u64> {
+        let (_open, traffic, before) = (arenas.keep_open()?, arenas.traffic(), self.source.reserved());
+        let mut book = self.book.lock();
+        let ticks = book.inactivity.count(traffic.allocations + traffic.frees);
+        let needed = book.bytes.max(self.settings.initial);
+        drop(book);
+        if ticks <= TICKS_PER_TIMEOUT {
+            record();
+        }
+        if ticks != TICKS_PER_TIMEOUT || before <= needed {
+            return Ok(0);
+        }
+        self.source.device().prepare_tick()?;
+        self.source.driver().trim_driver_pool(self.settings.initial)?;
+        Ok(before.saturating_sub(self.measure().reserved()))
     }
 
     pub fn close(&self) -> Cleanup {
@@ -292,7 +312,7 @@ impl Direct {
             if let Some(bytes) = threshold {
                 if !lost {
                     device.synchronize()?;
-                    device.trim_driver_pool()?;
+                    device.trim_driver_pool(0)?;
                 }
                 device.device_shared().withdraw_threshold(device, bytes)?;
                 threshold = None;

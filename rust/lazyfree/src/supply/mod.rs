@@ -25,6 +25,24 @@ use crate::{Error, PoolEvent, PoolStats, Result};
 /// A block, or how many bytes must be freed at least before there is room for it.
 pub type Attempt = std::result::Result<u64, u64>;
 
+/// The idle timeout is counted in so many ticks.
+pub const TICKS_PER_TIMEOUT: usize = 8;
+
+/// Counts the ticks for which a reading has stayed the same.
+#[derive(Default)]
+struct Inactivity<T> {
+    reading: T,
+    ticks: usize,
+}
+
+impl<T: PartialEq> Inactivity<T> {
+    fn count(&mut self, reading: T) -> usize {
+        self.ticks = if reading == self.reading { self.ticks.saturating_add(1) } else { 0 };
+        self.reading = reading;
+        self.ticks
+    }
+}
+
 /// A request that its stream's own memory could not serve.
 pub struct SlowRequest<'a> {
     pub arenas: &'a Arenas,
@@ -82,7 +100,9 @@ impl Supply {
         stream_ref: StreamRef,
         record: Record,
     ) -> Result<Option<u64>> {
-        let Kind::Heap(_) = &self.kind else { return Ok(None) };
+        if !matches!(self.kind, Kind::Heap(_)) || (*arena.surplus_mut() > 0 && !arena.is_captured()) {
+            return Ok(None);
+        }
         Ok(arena.place(stream_ref, record)?.inspect(|&address| arenas.admit(arena, address, record.size)))
     }
 
@@ -226,6 +246,24 @@ impl Supply {
         self.retire(arenas);
         log::debug!("{}: returned {} to the driver", arenas.order().pool(), Bytes(released));
         Ok(released)
+    }
+
+    /// Counts a tick of the idle timeout, and returns to the driver what has been idle for all of it. It records
+    /// no event and waits for no work. `record` is called unless leaving the tick out would change nothing.
+    pub fn tick(&self, arenas: &Arenas, record: &dyn Fn()) -> Result<()> {
+        let released = match &self.kind {
+            Kind::Heap(heap) => heap::tick(heap, arenas, record)?,
+            Kind::Direct(direct) => direct.tick(arenas, record)?,
+        };
+        if released > 0 {
+            self.follow_cap(arenas);
+            log::debug!(
+                "{}: returned {} of idle memory to the driver",
+                arenas.order().pool(),
+                Bytes(released)
+            );
+        }
+        Ok(())
     }
 
     /// Gives up all memory, for a cleanup that can outlast the pool. No call may be in flight.

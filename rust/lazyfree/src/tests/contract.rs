@@ -70,7 +70,8 @@ fn fences_finish_and_streams_have_ids(device: Arc<dyn Device>) {
         order.wait_on_host(&fences).unwrap();
         assert!(fences.are_done().unwrap());
     }
-    assert!(!device.was_reset());
+    assert!(device.is_finished(stream_ref.handle).unwrap());
+    assert!(!device.was_reset() && device.prepare_tick().is_ok());
     let id = || device.stream_id(Stream::PER_THREAD.0).unwrap();
     let (mine, theirs) = (id(), std::thread::scope(|scope| scope.spawn(id).join().unwrap()));
     assert!(mine == id() && mine != theirs);

@@ -11,6 +11,7 @@ mod graph_reuse;
 mod graphs;
 mod heap;
 mod history;
+mod idle;
 mod lock_free;
 mod misuse;
 mod neighbours;

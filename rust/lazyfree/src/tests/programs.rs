@@ -308,6 +308,11 @@ impl Program {
                 graph.scope.is_none().then(|| self.rig.gpu.complete(handle));
                 self.release(&graph);
             }
+            (60, _) => {
+                let before = (self.rig.gpu.records(), self.rig.gpu.device_waits());
+                (0..self.rng.u8(1..12)).for_each(|_| _ = self.accept(self.rig.tick()));
+                assert_eq!((self.rig.gpu.records(), self.rig.gpu.device_waits()), before);
+            }
             _ => {
                 if let Some(address) = self.allocate(lane) {
                     self.launch(lane, address, self.live[&address]);

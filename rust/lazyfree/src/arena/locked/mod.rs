@@ -212,6 +212,20 @@ impl<'a> Locked<'a> {
         self.state.cold.binding.fences_for_others(order)
     }
 
+    /// Asks a registered stream whether its work has finished. If so, the memory freed on it needs no event.
+    pub fn query_stream(&mut self) -> DriverResult<()> {
+        let (order, cold) = (self.order(), &mut *self.state.cold);
+        if let Some(stream_ref) = cold.binding.registered().filter(|_| cold.binding.scope().is_none())
+            && (cold.binding.is_stale() || cold.holds.awaits_event())
+            && order.if_uncaptured(stream_ref, || order.device().is_finished(stream_ref.handle))?
+                == Some(true)
+        {
+            cold.binding.note_finished();
+            cold.holds.pass_on(order, || Next::Nothing);
+        }
+        Ok(())
+    }
+
     pub fn fence_for_block(&mut self, named: Option<StreamRef>) -> Option<Fence> {
         let order = self.order();
         self.state.cold.binding.fence_for_block(order, named)
@@ -391,6 +405,11 @@ impl<'a> Locked<'a> {
     }
 
     // Memory.
+
+    /// The bytes that the idle timeout wants back. Unless that is 0, no allocation is warm.
+    pub fn surplus_mut(&mut self) -> &mut u64 {
+        &mut self.state.cold.surplus
+    }
 
     pub fn drain_cache(&mut self) {
         self.state.blocks.drain_cache();

@@ -46,6 +46,7 @@ entry_points! {
     fn cuDeviceTotalMem_v2(*mut u64, c_int);
     fn cuDeviceGetAttribute(*mut c_int, c_uint, c_int);
     fn cuDevicePrimaryCtxRetain(*mut u64, c_int);
+    fn cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
     fn cuCtxGetCurrent(*mut u64);
     fn cuCtxGetId(u64, *mut u64);
     fn cuCtxPushCurrent_v2(u64);
@@ -81,6 +82,7 @@ entry_points! {
     fn cuUserObjectRelease(u64, c_uint);
     fn cuGraphRetainUserObject(u64, u64, c_uint, c_uint);
     fn cuStreamWaitEvent(u64, u64, c_uint);
+    fn cuStreamQuery(u64);
     fn cuStreamSynchronize(u64);
     fn cuEventCreate(*mut u64, c_uint);
     fn cuEventDestroy_v2(u64);

@@ -85,6 +85,13 @@ macro_rules! even_after_reset {
     };
 }
 
+fn is_ready(query: DriverResult<()>) -> DriverResult<bool> {
+    match query {
+        Err(error) if error.code == NOT_READY => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
 impl CudaDevice {
     pub fn open(ordinal: u32) -> DriverResult<Self> {
         let driver = Driver::get()?;
@@ -188,6 +195,14 @@ impl Device for CudaDevice {
             Ok(id) => id != first,
             Err(code) => matches!(code, INVALID_CONTEXT | DriverError::RESET),
         })
+    }
+
+    /// The context may keep its id until late in a reset. So this first asks for its state, which the driver
+    /// offers to any thread, with or without a context.
+    fn prepare_tick(&self) -> DriverResult<()> {
+        let (mut flags, mut active) = (0, 0);
+        call!(self.driver, cuDevicePrimaryCtxGetState(self.device, &mut flags, &mut active))?;
+        if active == 0 || self.was_reset() { Err(DriverError::reset()) } else { Ok(()) }
     }
 
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory> {
@@ -313,9 +328,9 @@ impl Device for CudaDevice {
         self.pool_attribute(RESERVED_NOW)
     }
 
-    fn trim_driver_pool(&self) -> DriverResult<()> {
+    fn trim_driver_pool(&self, keep: u64) -> DriverResult<()> {
         let pool = self.default_pool()?;
-        beside_captures!(self, cuMemPoolTrimTo(pool, 0))
+        beside_captures!(self, cuMemPoolTrimTo(pool, keep))
     }
 
     fn stream_id(&self, stream: u64) -> DriverResult<u64> {
@@ -342,6 +357,10 @@ impl Device for CudaDevice {
             Err(error) if error.code == CAPTURE_IMPLICIT => Ok(true),
             outcome => outcome.map(|()| status != 0),
         }
+    }
+
+    fn is_finished(&self, stream: u64) -> DriverResult<bool> {
+        is_ready(beside_captures!(self, cuStreamQuery(stream)))
     }
 
     fn stream_id_at_hand(&self, stream: u64) -> DriverResult<u64> {
@@ -387,10 +406,7 @@ impl Device for CudaDevice {
     }
 
     fn is_done(&self, event: u64) -> DriverResult<bool> {
-        match beside_captures!(self, cuEventQuery(event)) {
-            Err(error) if error.code == NOT_READY => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
+        is_ready(beside_captures!(self, cuEventQuery(event)))
     }
 
     fn wait_on_stream(&self, event: u64, stream: u64) -> DriverResult<()> {

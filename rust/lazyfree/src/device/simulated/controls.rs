@@ -94,6 +94,16 @@ impl SimulatedDevice {
         self.state.lock().device_waits
     }
 
+    /// How often an event has been recorded.
+    pub fn records(&self) -> u64 {
+        self.state.lock().records
+    }
+
+    /// How often a stream has been asked whether its work has finished.
+    pub fn stream_queries(&self) -> u64 {
+        self.state.lock().stream_queries
+    }
+
     /// Makes a stream one whose capture any work on the default stream would break.
     pub fn set_blocking(&self, stream: u64) {
         self.state.lock().timeline.set_blocking(stream);

@@ -61,6 +61,8 @@ struct State {
     release_threshold: u64,
     calls: u64,
     device_waits: u64,
+    records: u64,
+    stream_queries: u64,
     /// Which calls fail, by number, and with what code.
     fault: Option<(Range<u64>, u32)>,
     violations: Vec<String>,
@@ -186,6 +188,11 @@ impl Device for SimulatedDevice {
         self.reset.load(Relaxed)
     }
 
+    /// Nothing else would show that time has passed, in which the fills and copies have finished.
+    fn prepare_tick(&self) -> DriverResult<()> {
+        self.admit("prepare_tick").map(|mut state| state.timeline.finish_fills(0))
+    }
+
     fn memory(&self, _: MemoryKind) -> DriverResult<Memory> {
         let total = self.info.total_bytes;
         self.call("memory", |state| {
@@ -297,8 +304,8 @@ impl Device for SimulatedDevice {
         self.call("driver_pool_bytes", |state| Ok(state.pool_bytes))
     }
 
-    fn trim_driver_pool(&self) -> DriverResult<()> {
-        self.call("trim_driver_pool", |state| state.trim_pool(0))
+    fn trim_driver_pool(&self, keep: u64) -> DriverResult<()> {
+        self.call("trim_driver_pool", |state| state.trim_pool(keep))
     }
 
     fn stream_id(&self, stream: u64) -> DriverResult<u64> {
@@ -315,6 +322,13 @@ impl Device for SimulatedDevice {
 
     fn is_capturing(&self, stream: u64) -> DriverResult<bool> {
         self.call("is_capturing", |state| Ok(state.timeline.is_capturing(state.timeline.stream(stream)?)))
+    }
+
+    fn is_finished(&self, stream: u64) -> DriverResult<bool> {
+        self.call("is_finished", |State { timeline, stream_queries, .. }| {
+            *stream_queries += 1;
+            Ok(timeline.history(timeline.uncaptured(stream)?).is_empty())
+        })
     }
 
     fn may_be_capturing(&self, stream: u64) -> bool {
@@ -342,7 +356,10 @@ impl Device for SimulatedDevice {
     }
 
     fn record(&self, event: u64, stream: u64) -> DriverResult<()> {
-        self.call("record", |State { timeline, .. }| timeline.record(event, stream))
+        self.call("record", |state| {
+            state.records += 1;
+            state.timeline.record(event, stream)
+        })
     }
 
     fn is_done(&self, event: u64) -> DriverResult<bool> {

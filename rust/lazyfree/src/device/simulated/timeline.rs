@@ -145,10 +145,16 @@ impl Timeline {
         self.histories.entry(stream).or_default().0.insert(stream, number);
         if owner.is_none() {
             self.fills.push_back(self.history(stream));
-            if let Some(oldest) = (self.fills.len() > QUEUED_FILLS).then(|| self.fills.pop_front()).flatten()
-            {
-                self.finish(&oldest);
-            }
+            self.finish_fills(QUEUED_FILLS);
+        }
+    }
+
+    /// Finishes all fills but the newest `kept`.
+    pub fn finish_fills(&mut self, kept: usize) {
+        while self.fills.len() > kept
+            && let Some(oldest) = self.fills.pop_front()
+        {
+            self.finish(&oldest);
         }
     }
 

@@ -6,6 +6,7 @@ mod backing;
 mod execute;
 mod free_list;
 mod history;
+mod idle;
 mod idle_map;
 mod in_flight;
 mod layout;
@@ -21,6 +22,7 @@ use std::time::Instant;
 
 use backing::{Backing, Mobility};
 use execute::Executor;
+pub use idle::tick;
 use in_flight::Claim;
 pub use layout::{Plot, lay_out};
 use pages::Fresh;
@@ -118,6 +120,7 @@ impl HeapSupply {
     }
 
     pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
+        idle::give_up_surplus(self, request);
         let visitor = Arc::clone(&self.visitors);
         Executor::new(self, request).run(Arc::strong_count(&visitor) > 2)
     }
@@ -186,6 +189,16 @@ impl HeapSupply {
         MutexGuard::unlocked(&mut shared, || arenas.order().wait_on_host(&fences))?;
 
         pages.retain(|page| shared.free_list().has(page, mark));
+        self.release(arenas, shared, pages)
+    }
+
+    /// Returns pages of the shared free list whose work has finished to the driver. Gives the bytes.
+    fn release(
+        &self,
+        arenas: &Arenas,
+        mut shared: MutexGuard<'_, SharedState>,
+        pages: Vec<Range<u64>>,
+    ) -> Result<u64> {
         // A segment's addresses may be given to anyone.
         pages
             .iter()

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::free_list::SharedFreeList;
 use super::history::History;
+use super::idle::IdleHistory;
 use super::in_flight::{Claim, InFlight};
 use super::pages::{Fresh, Growth, Pages, PendingUnmaps};
 use crate::arena::FreeRanges;
@@ -15,6 +16,7 @@ pub struct SharedState {
     free_list: SharedFreeList,
     in_flight: InFlight,
     history: History,
+    idle: IdleHistory,
     /// Where the memory for large blocks last grew, whichever stream it was for.
     frontier: u64,
 }
@@ -40,6 +42,10 @@ impl SharedState {
         &mut self.history
     }
 
+    pub fn idle_mut(&mut self) -> &mut IdleHistory {
+        &mut self.idle
+    }
+
     pub fn frontier(&self) -> u64 {
         self.frontier
     }
@@ -53,6 +59,7 @@ impl SharedState {
     }
 
     pub fn take(&mut self, ranges: Vec<Range<u64>>) -> FreeRanges {
+        self.idle.note_taken(&ranges);
         self.free_list.take(ranges)
     }
 

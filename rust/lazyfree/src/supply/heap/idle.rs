@@ -1,0 +1,273 @@
+//! Chooses the pages that the idle timeout returns. It counts ticks, records no event, and waits for no work.
+//!
+//! Pages leave from the shared free list. A *quiet* stream, which has made no call for the timeout, loses all its
+//! idle memory to that list in a tick. A busy one is only told its surplus, and moves that at its next allocation.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use super::{HeapSupply, SharedState, park};
+use crate::Result;
+use crate::arena::{Locked, Reach};
+use crate::arenas::Arenas;
+use crate::device::DriverResult;
+use crate::placement::{Class, Cut, NodeId, Runs, length};
+use crate::supply::{Inactivity, SlowRequest, TICKS_PER_TIMEOUT};
+use crate::units::{GRANULE, MIB, round_down};
+
+/// Whatever it needed before, a busy arena keeps no more than twice its recent peak and this.
+const ALLOWANCE: u64 = 32 * MIB;
+
+/// A busy arena keeps a surplus of up to this part of its memory. Ragged sizes make the peak vary that much, and
+/// each range that leaves splits the heap.
+const TOLERATED_PART: u64 = 8;
+
+/// The readings of the ticks of one timeout.
+#[derive(Default)]
+struct Window([u64; TICKS_PER_TIMEOUT]);
+
+impl Window {
+    fn add(&mut self, reading: u64) {
+        self.0.rotate_right(1);
+        self.0[0] = reading;
+    }
+
+    fn highest(&self) -> u64 {
+        self.0.into_iter().fold(0, u64::max)
+    }
+}
+
+/// What one stream has needed.
+#[derive(Default)]
+struct Usage {
+    inactivity: Inactivity<u64>,
+    /// The peaks of its live bytes.
+    recent: Window,
+    /// The peak for which it has its memory.
+    peak: u64,
+}
+
+impl Usage {
+    /// Counts a tick, and returns the bytes that a busy arena can spare. A job that repeats itself spares none.
+    fn surplus(&mut self, arena: &Locked<'_>, graph_bytes: u64) -> Option<u64> {
+        self.recent.add(arena.arena().counters().take_recent_peak());
+        let recent = self.recent.highest();
+        self.peak = self.peak.max(recent);
+        if self.inactivity.count(calls(arena)) >= TICKS_PER_TIMEOUT {
+            return None;
+        }
+        let capacity: u64 = Class::BOTH.iter().map(|&class| arena.blocks().heap(class).capacity()).sum();
+        let in_proportion = u128::from(capacity) * u128::from(recent) / u128::from(self.peak.max(1));
+        let kept = (in_proportion as u64).min(2 * recent + ALLOWANCE) + graph_bytes;
+        let surplus = round_down(capacity.saturating_sub(kept), GRANULE);
+        Some(if surplus > capacity / TOLERATED_PART { surplus } else { 0 })
+    }
+}
+
+fn calls(arena: &Locked<'_>) -> u64 {
+    arena.arena().counters().allocations() + arena.arena().counters().frees()
+}
+
+/// What the latest ticks have seen.
+#[derive(Default)]
+pub struct IdleHistory {
+    /// By the stream's id.
+    usage: HashMap<u64, Usage>,
+    graph_bytes: Window,
+    /// The pages of the shared free list by their start, each with its end and the ticks for which it has been idle.
+    ages: BTreeMap<u64, (u64, usize)>,
+    inactivity: Inactivity<[u64; 3]>,
+}
+
+impl IdleHistory {
+    /// Follows when ranges leave the shared free list.
+    pub fn note_taken(&mut self, ranges: &[Range<u64>]) {
+        for range in ranges {
+            while let Some((&start, &(end, _))) = self.ages.range(..range.end).next_back()
+                && end > range.start
+            {
+                self.ages.remove(&start);
+            }
+        }
+    }
+
+    /// Counts a tick, tells the busy arenas their surplus if the pool `may_shrink`, and leaves the quiet ones in
+    /// `arenas`. Calls `record` while it has them all, unless nothing has changed for a timeout. Returns whether it did.
+    fn count(
+        &mut self,
+        arenas: &mut Vec<Locked<'_>>,
+        graph_bytes: u64,
+        may_shrink: bool,
+        record: &dyn Fn(),
+    ) -> bool {
+        let reading = [arenas.iter().map(calls).sum(), graph_bytes, self.ages.len() as u64];
+        let is_recorded = (self.inactivity.count(reading) <= TICKS_PER_TIMEOUT).then(record).is_some();
+        self.graph_bytes.add(graph_bytes);
+        let mut earlier = std::mem::take(&mut self.usage);
+        arenas.retain_mut(|arena| {
+            let id = arena.binding().stream_ref().id;
+            let usage = self.usage.entry(id).or_insert(earlier.remove(&id).unwrap_or_default());
+            let surplus = usage.surplus(arena, self.graph_bytes.highest());
+            *arena.surplus_mut() = surplus.filter(|_| may_shrink).unwrap_or(0);
+            surplus.is_none()
+        });
+        is_recorded
+    }
+
+    /// Counts a tick for the pages that the shared free list has. Returns whether any is new to it.
+    fn age(&mut self, pages: Vec<Range<u64>>) -> bool {
+        let known = self.ages.len();
+        for page in pages {
+            let older = |(_, ticks): &mut (u64, usize)| *ticks = ticks.saturating_add(1);
+            self.ages.entry(page.start).and_modify(older).or_insert((page.end, 0));
+        }
+        self.ages.len() > known
+    }
+
+    /// The pages that have been idle for the timeout, from the top down.
+    fn due(&self) -> Vec<Range<u64>> {
+        let due = self.ages.iter().rev().filter(|(_, (_, ticks))| *ticks >= TICKS_PER_TIMEOUT);
+        due.map(|(&start, &(end, _))| start..end).collect()
+    }
+}
+
+/// Returns the bytes that went back to the driver. `record` is called unless leaving the tick out changes nothing.
+pub fn tick(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u64> {
+    // Between slow calls and with all arenas at once, so that the tick has one place among the rows of a trace.
+    let (_open, (mut shared, mut locked)) = arenas.keep_open_after(|| {
+        park_released(arenas);
+        (supply.shared.lock(), arenas.all())
+    })?;
+    let spare = supply.source.reserved().saturating_sub(supply.settings.initial);
+    let is_recorded = shared.idle_mut().count(&mut locked, arenas.graph_bytes(), spare > 0, record);
+    if spare == 0 {
+        return Ok(0);
+    }
+    let listed = shared.idle_pages(u64::MAX);
+    let has_new = shared.idle_mut().age(listed);
+    collect(&mut shared, arenas, &mut locked, spare)?;
+    let pages = finished_pages(&mut shared, arenas, spare)?;
+    if !is_recorded && (has_new || !pages.is_empty()) {
+        record();
+    }
+    drop(locked);
+    if pages.is_empty() {
+        return Ok(0);
+    }
+    // Requests for more memory wait, so that they find the addresses vacant that they will in a replay.
+    shared.set_starving(true);
+    let released = supply.release(arenas, shared, pages);
+    supply.shared.lock().set_starving(false);
+    supply.progress.notify_all();
+    released
+}
+
+/// Gives their arenas the blocks of the graphs that are gone.
+fn park_released(arenas: &Arenas) {
+    let order = arenas.order();
+    order.release_graphs();
+    let blocks = arenas.take_already_released();
+    if !blocks.is_empty() {
+        // Parking may query events. After a reset that fails, and the blocks stay parked.
+        let _ = order.device().prepare_tick();
+        park(arenas, blocks);
+    }
+}
+
+/// Moves the idle memory of the quiet arenas to the shared free list, if that can free a page of up to `most` bytes.
+fn collect(
+    shared: &mut SharedState,
+    arenas: &Arenas,
+    quiet: &mut [Locked<'_>],
+    most: u64,
+) -> DriverResult<()> {
+    let device = arenas.order().device();
+    let mut idle = Runs::default();
+    for arena in quiet.iter_mut() {
+        let has_held = arena.awaiting_event() > 0 && arena.binding().registered().is_some();
+        if has_held || arena.has_waiting() {
+            device.prepare_tick()?;
+        }
+        if has_held {
+            arena.query_stream()?;
+        }
+        arena.reclaim(Reach::Finished, |_, _, _| false)?;
+        free_ranges(arena).into_iter().for_each(|(_, _, range)| idle.insert(range, 0));
+    }
+    shared.free_list().runs_of(0).for_each(|run| idle.insert(run, 0));
+    if !idle.at_least(GRANULE).flat_map(|run| shared.pages().within(run)).any(|page| length(&page) <= most) {
+        return Ok(());
+    }
+    for arena in quiet.iter_mut().filter(|arena| !free_ranges(arena).is_empty()) {
+        device.prepare_tick()?;
+        arena.query_stream()?;
+        // Taking memory from a stale arena would record an event.
+        if !arena.binding().is_stale() {
+            move_surplus(shared, arena, u64::MAX)?;
+        }
+    }
+    Ok(())
+}
+
+/// Precedes a slow allocation, which may record the event that a tick must not.
+pub fn give_up_surplus(supply: &HeapSupply, request: &SlowRequest<'_>) {
+    let surplus = std::mem::take(request.pin.lock().surplus_mut());
+    if surplus > 0 {
+        let (mut shared, mut arena) = (supply.shared.lock(), request.pin.lock());
+        let reclaimed = arena.reclaim(Reach::Finished, |_, _, _| false);
+        if let Err(error) = reclaimed.and_then(|()| move_surplus(&mut shared, &mut arena, surplus)) {
+            log::debug!("{}: a stream keeps its idle memory for now: {error}", supply.settings.name);
+        }
+    }
+}
+
+fn free_ranges(arena: &Locked<'_>) -> Vec<(Class, NodeId, Range<u64>)> {
+    let of = |class: Class| {
+        let parts = arena.blocks().heap(class).parts(Cut::Granules, class.grain());
+        parts.into_iter().map(move |(node, range)| (class, node, range))
+    };
+    Class::BOTH.into_iter().flat_map(of).collect()
+}
+
+/// Takes the upper ends of the longest free ranges, which a job that needs less is the least likely to miss.
+fn move_surplus(shared: &mut SharedState, arena: &mut Locked<'_>, mut surplus: u64) -> DriverResult<()> {
+    let (mut free, mut cuts) = (free_ranges(arena), [Vec::new(), Vec::new()]);
+    free.sort_by_key(|(_, _, range)| Reverse(length(range)));
+    for (class, node, range) in free {
+        let bytes = length(&range).min(round_down(surplus, GRANULE));
+        cuts[class as usize].extend((bytes > 0).then(|| (node, range.end - bytes..range.end)));
+        surplus -= bytes;
+    }
+    for (class, cuts) in Class::BOTH.into_iter().zip(cuts).filter(|(_, cuts)| !cuts.is_empty()) {
+        let Some(moved) = arena.donate(class, cuts)? else { return Ok(()) };
+        let ranges = moved.ranges.clone();
+        shared.put(moved);
+        // The pages that this completes have been idle for the timeout already.
+        for range in ranges {
+            let run = shared.free_list().run_at(range.start).map_or(0..0, |run| run.range.clone());
+            let pages = shared.pages().within(run).filter(|it| it.start < range.end && range.start < it.end);
+            let ages: Vec<_> = pages.map(|page| (page.start, (page.end, TICKS_PER_TIMEOUT))).collect();
+            shared.idle_mut().ages.extend(ages);
+        }
+    }
+    if let Some(usage) = shared.idle_mut().usage.get_mut(&arena.binding().stream_ref().id) {
+        usage.peak = usage.recent.highest();
+    }
+    Ok(())
+}
+
+/// The pages that have been idle for the timeout, and whose work has finished, up to `most` bytes.
+fn finished_pages(shared: &mut SharedState, arenas: &Arenas, mut most: u64) -> DriverResult<Vec<Range<u64>>> {
+    let mut finished = Vec::new();
+    for page in shared.idle_mut().due() {
+        if length(&page) <= most {
+            arenas.order().device().prepare_tick()?;
+            if shared.free_list().fences_over(std::slice::from_ref(&page)).are_done()? {
+                most -= length(&page);
+                finished.push(page);
+            }
+        }
+    }
+    Ok(finished)
+}
