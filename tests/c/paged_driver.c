@@ -4,7 +4,8 @@
  * GPUs 0 and 3 can reach GPU 1, which can reach only GPU 2. GPU 1 allows RDMA with pages, and GPU 2
  * only without them. Plain allocations lie end to end.
  *
- * For captures.c, one stream at a time can be captured, into a graph that keeps one user object. */
+ * For captures.c, one stream at a time can be captured, into a graph that keeps one user object.
+ * For idle.c, a function can be called within each unmapping. */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -94,10 +95,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 }
 
 int cuDevicePrimaryCtxRetain(uint64_t *context, int device) { return *context = 1, 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *active = 1, 0; }
 int cuCtxGetCurrent(uint64_t *context) { return *context = 1, 0; }
 int cuCtxSynchronize(void) { return forbidden_if(capture.stream != 0); }
 int cuStreamGetId(uint64_t stream, uint64_t *id) { return *id = stream, forbidden_if(is_captured(stream)); }
 int cuStreamGetCtx(uint64_t stream, uint64_t *context) { return *context = 1, 0; }
+int cuStreamQuery(uint64_t stream) { return forbidden_if(is_captured(stream)); }
 int cuStreamWaitEvent(uint64_t stream, uint64_t event, unsigned flags) { return forbidden_if(is_captured(stream)); }
 int cuEventCreate(uint64_t *event, unsigned flags) { return *event = next_handle++, 0; }
 int cuEventRecord(uint64_t event, uint64_t stream) { return forbidden_if(is_captured(stream)); }
@@ -133,7 +136,12 @@ int cuMemSetAccess(uint64_t address, uint64_t size, const struct access *access,
   return 0;
 }
 
-int cuMemUnmap(uint64_t address, uint64_t size) { return around(address)->size = 0, 0; }
+void (*within_unmap)(void);
+
+int cuMemUnmap(uint64_t address, uint64_t size) {
+  if (within_unmap) within_unmap();
+  return around(address)->size = 0, 0;
+}
 
 int cuMemAlloc_v2(uint64_t *address, uint64_t size) {
   cuMemAddressReserve(address, size);

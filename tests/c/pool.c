@@ -148,6 +148,28 @@ static void exiting_flushes_a_trace_and_a_forked_child_adds_nothing(void) {
   CHECK(lines == 101 && fclose(trace) == 0 && unlink(path) == 0);
 }
 
+static void idle_pages_go_back_and_the_timer_hinders_neither_a_fork_nor_an_exit(void) {
+  lazyfree_pool *keeping = pool_with((lazyfree_pool_options){.idle_timeout_ms = LAZYFREE_NO_TIMEOUT});
+  lazyfree_pool *pool = pool_with((lazyfree_pool_options){.idle_timeout_ms = 1});
+  OK(lazyfree_free(keeping, take(keeping, 8 * MIB, NULL), NULL));
+  fflush(NULL);
+  for (int i = 0; i < 20; ++i) {
+    OK(lazyfree_free(pool, take(pool, 8 * MIB, NULL), NULL));
+    const pid_t child = fork();
+    if (child == 0) {
+      OK(lazyfree_pool_close(pool));
+      pool = pool_with((lazyfree_pool_options){.idle_timeout_ms = 1});
+      OK(lazyfree_free(pool, take(pool, 8 * MIB, NULL), NULL));
+    }
+    while (stats_of(pool).reserved_bytes > 0) sched_yield();
+    if (child == 0) exit(0);
+    await_clean_exit(child);
+  }
+  CHECK(stats_of(keeping).reserved_bytes == 8 * MIB);
+  OK(lazyfree_pool_close(keeping));
+  OK(lazyfree_pool_close(pool));
+}
+
 static void flags_the_kind_of_memory_and_the_trace_take_effect(void) {
   char path[] = "/tmp/lazyfree-trace-XXXXXX", rows[2048] = "";
   const int file = mkstemp(path);
@@ -345,6 +367,7 @@ int main(void) {
   RUN(options_take_effect);
   RUN(shares_headroom_and_the_cap_on_idle_bytes_take_effect);
   RUN(exiting_flushes_a_trace_and_a_forked_child_adds_nothing);
+  RUN(idle_pages_go_back_and_the_timer_hinders_neither_a_fork_nor_an_exit);
   RUN(flags_the_kind_of_memory_and_the_trace_take_effect);
   RUN(a_failure_is_dumped_and_so_is_the_pool_on_demand);
   RUN(tags_name_the_holders);

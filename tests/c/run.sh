@@ -106,6 +106,7 @@ compile two_copies -ldl -pthread
 compile default_pool -ldl
 compile sharing -ldl
 compile captures -ldl
+compile idle -ldl
 
 one_case the_header_is_strict_c99
 one_case the_library_exports_what_the_header_declares
@@ -120,6 +121,7 @@ cases "$build/two_copies" "$build/other-copy.so"
 cases env LD_LIBRARY_PATH="$build/mock" "$build/default_pool"
 cases env LD_LIBRARY_PATH="$build/paged" "$build/sharing"
 cases env LD_LIBRARY_PATH="$build/paged" "$build/captures"
+cases env LD_LIBRARY_PATH="$build/paged" "$build/idle"
 on_the_gpu
 
 echo "c: $passed passed, $failed failed"

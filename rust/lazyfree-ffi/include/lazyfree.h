@@ -71,6 +71,9 @@ enum {
 /* Stands for 0 in the two options where 0 asks for the default. */
 #define LAZYFREE_ZERO_BYTES UINT64_MAX
 
+/* As idle_timeout_ms, keeps idle pages until the pool is trimmed or closed. */
+#define LAZYFREE_NO_TIMEOUT UINT64_MAX
+
 /* Zero is the default of every field. Strings are UTF-8, and are copied. No file is overwritten: a
  * new one is made beside it. */
 typedef struct lazyfree_pool_options {
@@ -89,6 +92,8 @@ typedef struct lazyfree_pool_options {
   /* Unless NULL, a file or directory to which the recent operations go at LAZYFREE_OUT_OF_MEMORY. */
   const char *flight_recorder_path;
   const char *name; /* begins the pool's log lines; NULL for one like pool-1 */
+  /* Pages that have been idle for this long go back to the driver, down to the initial size; 0 for 60 s. */
+  uint64_t idle_timeout_ms;
 } lazyfree_pool_options;
 
 /* Creates a pool. NULL and 0 as the options stand for the defaults. */

@@ -1,6 +1,7 @@
 //! `lazyfree_pool_options`, as any release of the header declares it.
 
 use std::ffi::{c_char, c_void};
+use std::time::Duration;
 
 use lazyfree::{Error, MemoryKind, Pool, PoolBuilder, Result, Strategy};
 
@@ -8,6 +9,9 @@ use super::arguments::{check_size, null, optional_text, ordinal};
 
 /// `LAZYFREE_ZERO_BYTES`.
 const ZERO_BYTES: u64 = u64::MAX;
+
+/// `LAZYFREE_NO_TIMEOUT`.
+const NO_TIMEOUT: u64 = u64::MAX;
 
 /// The `LAZYFREE_FLAG_` constants, from the lowest bit.
 const FLAGS: [fn(PoolBuilder, bool) -> PoolBuilder; 5] = [
@@ -35,6 +39,7 @@ struct Options {
     trace_path: *const c_char,
     flight_recorder_path: *const c_char,
     name: *const c_char,
+    idle_timeout_ms: u64,
 }
 
 /// # Safety
@@ -128,6 +133,10 @@ impl Options {
         if let Some(bytes) = unless_default(self.max_idle_bytes) {
             builder = builder.max_idle(bytes);
         }
-        Ok(builder)
+        Ok(match self.idle_timeout_ms {
+            0 => builder,
+            NO_TIMEOUT => builder.idle_timeout(Duration::ZERO),
+            millis => builder.idle_timeout(Duration::from_millis(millis)),
+        })
     }
 }

@@ -63,6 +63,7 @@ entry_points!(&methods![
     c"endCapture" c"(JJ)V" pool::end_capture,
     c"releaseCapture" c"(JJ)V" pool::release_capture,
     c"trim" c"(J)J" pool::trim,
+    c"tick" c"(J)V" pool::tick,
     c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
     c"limit" c"(J)J" pool::limit,
     c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,

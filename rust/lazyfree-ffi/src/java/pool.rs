@@ -157,6 +157,10 @@ pub extern "system" fn trim(env: EnvUnowned, _: JClass, handle: jlong) -> jlong 
     quickly(env, || Ok(pool(handle).trim()? as jlong))
 }
 
+pub extern "system" fn tick(env: EnvUnowned, _: JClass, handle: jlong) {
+    quickly(env, || pool(handle).tick());
+}
+
 pub extern "system" fn inject_out_of_memory(_: EnvUnowned, _: JClass, handle: jlong, count: jint) {
     pool(handle).inject_out_of_memory(count as u32);
 }

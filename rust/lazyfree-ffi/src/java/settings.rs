@@ -1,5 +1,7 @@
 //! Reads the settings that `GpuPoolBuilder` has checked and written: names and values, each ended by a NUL.
 
+use std::time::Duration;
+
 use lazyfree::{Error, MemoryKind, Pool, PoolBuilder, Result, Strategy};
 
 pub fn read(text: &str) -> Result<PoolBuilder> {
@@ -33,6 +35,7 @@ fn apply(builder: PoolBuilder, name: &str, value: &str) -> Option<PoolBuilder> {
         ("initialSize", ..) => builder.initial_size(number()?),
         ("headroom", ..) => builder.headroom(number()?),
         ("maxIdle", ..) => builder.max_idle(number()?),
+        ("idleTimeout", ..) => builder.idle_timeout(Duration::from_nanos(number()?)),
         ("frugal", ..) => builder.frugal(value.parse().ok()?),
         ("plainSegments", ..) => builder.plain_segments(value.parse().ok()?),
         ("peerAccess", ..) => builder.peer_access(value.parse().ok()?),

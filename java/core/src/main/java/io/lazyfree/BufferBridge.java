@@ -151,6 +151,11 @@ final class BufferBridge extends Bridge {
     }
 
     @Override
+    public void tick(GpuPool pool) {
+        pool.open().tick();
+    }
+
+    @Override
     public void delayReuse(GpuPoolBuilder builder, boolean delay) {
         builder.delayReuse(delay);
     }

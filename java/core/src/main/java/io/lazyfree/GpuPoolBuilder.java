@@ -3,9 +3,11 @@ package io.lazyfree;
 import io.lazyfree.internal.observing.PoolBean;
 import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
+import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
 /** Settings for a {@link GpuPool}. Without any, it serves device memory on GPU 0 and has no limit. */
@@ -116,6 +118,21 @@ public final class GpuPoolBuilder {
      */
     public GpuPoolBuilder maxIdle(long bytes) {
         return set("maxIdle", Arguments.requireSize(bytes, "the cap on idle bytes"));
+    }
+
+    /**
+     * Returns pages to the driver once they have been idle for a while, down to the {@linkplain #initialSize initial
+     * size}. A pool of {@linkplain #plainSegments segments}, or of managed or pinned memory, keeps what it has, since
+     * freeing that waits for the whole device.
+     *
+     * @param timeout 60 seconds by default; {@link Duration#ZERO} turns it off
+     * @return this builder
+     */
+    public GpuPoolBuilder idleTimeout(Duration timeout) {
+        if (Objects.requireNonNull(timeout, "timeout").isNegative()) {
+            throw new IllegalArgumentException("the idle timeout must not be negative, but is " + timeout);
+        }
+        return set("idleTimeout", TimeUnit.NANOSECONDS.convert(timeout));
     }
 
     /**
@@ -244,10 +261,11 @@ public final class GpuPoolBuilder {
      * Makes a setting from text, as found in a configuration file.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
-     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code frugal}, {@code plainSegments},
-     *     {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison}, {@code trace},
+     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code idleTimeout}, {@code frugal},
+     *     {@code plainSegments}, {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison}, {@code trace},
      *     {@code flightRecorder}, {@code name} or {@code jmxName}
-     * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%}
+     * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%};
+     *     the idle timeout as {@code 30s}, {@code 500ms}, {@code 5m} or {@code off}
      * @return this builder
      * @throws IllegalArgumentException naming the valid choices, if the name or the value is not one
      */

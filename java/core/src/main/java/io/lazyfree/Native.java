@@ -169,6 +169,8 @@ final class Native {
 
     static native long trim(long pool);
 
+    static native void tick(long pool);
+
     static native void injectOutOfMemory(long pool, int count);
 
     static native long limit(long pool);

@@ -191,6 +191,10 @@ final class NativePool {
         return released;
     }
 
+    void tick() {
+        run(Native::tick);
+    }
+
     void injectOutOfMemory(int attempts) {
         run(pool -> Native.injectOutOfMemory(pool, attempts));
     }

@@ -17,6 +17,8 @@ import java.util.zip.ZipOutputStream;
 import javax.management.MBeanServer;
 import javax.management.ObjectName;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -33,6 +35,12 @@ class LoadingAgainTest {
     @ValueSource(strings = {"close", "forget"})
     void redeployingLeavesNothingWhetherOrNotThePoolsWereClosed(String scenario) throws Exception {
         assertThat(serve(scenario).lines()).contains("left: []", "ended traces: 4", "copies: 1");
+    }
+
+    @Test
+    @EnabledOnOs(OS.LINUX)
+    void theIdleTimeoutsThreadEndsWhenADroppedPoolIsCollected() throws Exception {
+        assertThat(serve("timer").lines()).contains("dropped: [lazyfree-idle]", "timers: []");
     }
 
     @Test

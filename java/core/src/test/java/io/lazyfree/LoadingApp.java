@@ -1,8 +1,10 @@
 package io.lazyfree;
 
 import io.lazyfree.tasks.SpillStore;
+import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Function;
@@ -21,6 +23,7 @@ public final class LoadingApp implements Function<String, Object> {
                 }
             }
             case "forget" -> useEverything("forgotten.csv").stats().allocations();
+            case "drop" -> dropAfterItsTimeout();
             case "view" -> view();
             case "fail" -> fail();
             case "name" -> refusal(() -> keep(builder().jmxName("app").build()));
@@ -55,6 +58,17 @@ public final class LoadingApp implements Function<String, Object> {
         keep(SpillStore.create(small, 0, Path.of("spills"))).add(small.buffer(2 << 20));
         small.free(small.allocate(2 << 20));
         return pool;
+    }
+
+    private static List<String> dropAfterItsTimeout() {
+        GpuPool pool = builder().idleTimeout(Duration.ofMillis(1)).build();
+        pool.free(pool.allocate(4 << 20));
+        while (pool.stats().reservedBytes() > 0) {
+            Thread.yield();
+        }
+        List<String> timers = LoadingServer.timerThreads();
+        Reference.reachabilityFence(pool);
+        return timers;
     }
 
     private static ByteBuffer view() {

@@ -12,6 +12,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.function.Function;
 import java.util.stream.Stream;
@@ -42,6 +43,13 @@ public final class LoadingServer {
                 say("read", view.getInt(0));
                 view = null;
                 awaitNothingLeft();
+            }
+            case "timer" -> {
+                Function<String, Object> app = deploy(jar, "io");
+                say("dropped", app.apply("drop"));
+                collectUntil(() -> timerThreads().isEmpty());
+                say("timers", timerThreads());
+                Reference.reachabilityFence(app);
             }
             case "together" -> together(deploy(jar, "io"), deploy(jar, "io"));
             case "evicted-dropped" -> succeedAnEvictedPool(jar, false);
@@ -124,10 +132,24 @@ public final class LoadingServer {
         DROPPED.stream().filter(loader -> !loader.refersTo(null)).forEach(loader -> left.add("a class loader"));
         Thread.getAllStackTraces().keySet().stream().map(Thread::getName).filter(name -> name.contains("lazyfree"))
                 .forEach(left::add);
+        left.addAll(timerThreads());
         left.addAll(ManagementFactory.getPlatformMBeanServer().queryNames(new ObjectName("io.lazyfree:*"), null));
         String[] spills = new File("spills").list();
         left.addAll(spills == null ? List.of() : List.of(spills));
         return left;
+    }
+
+    /** The JVM does not know the threads of idle timeouts, and only Linux lists them. */
+    static List<String> timerThreads() {
+        List<String> names = new ArrayList<>();
+        for (File thread : Objects.requireNonNullElse(new File("/proc/self/task").listFiles(), new File[0])) {
+            try {
+                names.add(Files.readString(thread.toPath().resolve("comm")).strip());
+            } catch (IOException ended) {
+                continue;
+            }
+        }
+        return names.stream().filter("lazyfree-idle"::equals).toList();
     }
 
     /** A trace ends when its pool has given its memory back. */

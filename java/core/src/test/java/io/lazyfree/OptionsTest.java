@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 
 import io.lazyfree.internal.options.PoolOption;
 import java.nio.ByteBuffer;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -105,6 +106,22 @@ class OptionsTest {
         }
     }
 
+    @ParameterizedTest
+    @CsvSource({"30, PT30S", "30s, PT30S", "500 ms, PT0.5S", "5m, PT5M", "5MIN, PT5M", "2h, PT2H", "1d, PT24H",
+        "off, PT0S", "0, PT0S", "999999999999999999d, PT9000000H"})
+    void anIdleTimeoutIsReadAsPeopleTypeIt(String typed, Duration meant) {
+        GpuPoolBuilder builder = GpuPool.builder().simulated(1024 * MIB).option("idle-timeout", typed);
+        assertThat(builder.nativeSettings())
+                .isEqualTo(GpuPool.builder().simulated(1024 * MIB).idleTimeout(meant).nativeSettings());
+        builder.build().close();
+    }
+
+    @Test
+    void anIdleTimeoutCannotBeNegative() {
+        assertThatIllegalArgumentException().isThrownBy(() -> GpuPool.builder().idleTimeout(Duration.ofSeconds(-1)))
+                .withMessageContaining("idle timeout");
+    }
+
     @Test
     void aPoisonedBufferReadsAsNaN() {
         try (GpuPool pool = GpuPool.builder().simulated(MIB << 10).option("poison", "true").build();
@@ -122,6 +139,7 @@ class OptionsTest {
         "strategy | async | option strategy: \"async\" is not one of [pool, driver_pool, eager]",
         "limit | 120% | option limit: a share must be above 0",
         "freeLeaks | yes | option freeLeaks: \"yes\" is not one of [true, false]",
+        "idleTimeout | soon | option idleTimeout: \"soon\" is not a time, such as 30s",
         "device | first | option device: \"first\" is not a GPU's number",
     })
     void aMistakeNamesTheValidChoices(String name, String value, String message) {

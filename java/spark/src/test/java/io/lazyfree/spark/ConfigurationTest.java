@@ -50,7 +50,7 @@ class ConfigurationTest {
 
     @ParameterizedTest
     @CsvSource({"limit, plenty", "device, -1", "strategy, best", "trace, ''", "trace, /", "max-idle, 2g",
-        "maxWait, soon", "maxWait, -1s"})
+        "maxWait, soon", "maxWait, -1s", "idleTimeout, soon"})
     void aBadPropertyIsNamed(String name, String value) {
         SparkConf conf = new SparkConf(false).set("spark.lazyfree.maxIdle", "1g").set("spark.lazyfree." + name, value);
         assertThatIllegalArgumentException().isThrownBy(() -> Settings.read(conf))

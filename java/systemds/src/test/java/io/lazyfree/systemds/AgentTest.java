@@ -2,6 +2,7 @@ package io.lazyfree.systemds;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.lazyfree.GpuPool;
 import io.lazyfree.systemds.internal.AgentOptions;
 import java.io.File;
 import java.io.IOException;
@@ -16,6 +17,7 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -163,6 +165,18 @@ class AgentTest {
             options.poolFor(0).simulated(1L << 30).build().close();
         }
         assertThat(folder.toFile().list()).containsExactlyInAnyOrder("run.csv", "run-2.csv", "run-3.csv");
+    }
+
+    @Test
+    @Timeout(60)
+    void idlePagesGoBackAfterTheTimeoutOfTheOptions() {
+        try (GpuPool pool = AgentOptions.parse("idleTimeout=1ms").poolFor(0).simulated(1L << 30).build()) {
+            pool.free(pool.allocate(4 << 20));
+            while (pool.stats().reservedBytes() > 0 && !Thread.interrupted()) {
+                Thread.yield();
+            }
+            assertThat(pool.stats().reservedBytes()).isZero();
+        }
     }
 
     /** Runs a main class in a loader of its own, as spark-submit does. */

@@ -7,6 +7,7 @@ import io.lazyfree.tools.replay.Replay;
 import io.lazyfree.tools.replay.Stage;
 import io.lazyfree.tools.trace.Recording;
 import io.lazyfree.tools.trace.Trace;
+import java.time.Duration;
 import java.util.Map;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
@@ -40,7 +41,8 @@ final class PoolChoice {
     }
 
     GpuPoolBuilder builder() {
-        GpuPoolBuilder builder = GpuPool.builder().name(NAME);
+        // The trace has the ticks of the job's timer, so the replay needs none of its own.
+        GpuPoolBuilder builder = GpuPool.builder().name(NAME).idleTimeout(Duration.ZERO);
         try {
             PoolOption.applyRecorded(builder, recorded);
         } catch (IllegalArgumentException e) {

@@ -8,18 +8,22 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import io.lazyfree.GpuPool;
 import io.lazyfree.Gpus;
+import io.lazyfree.PoolStats;
 import io.lazyfree.tools.Fixtures.Run;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.LongStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -119,6 +123,27 @@ class ReplayCommandTest {
         Path file = trace(directory.resolve("t.csv"), "1,allocate,0x10,8388608,0", "1,free,0x10,8388608,0");
         assertThat(run("replay", file, "--simulated=1g", "--json").number("pool", "reservedBytes")).isPositive();
         assertThat(run("replay", file, "--simulated=1g", "--json", option).number("pool", "reservedBytes")).isZero();
+    }
+
+    @Test
+    @Timeout(60)
+    void aReplayReturnsIdlePagesWhereTheJobsTimerDid() {
+        Path file = directory.resolve("idle.csv");
+        PoolStats job;
+        try (GpuPool pool = GpuPool.builder().simulated(1024 * MIB).idleTimeout(Duration.ofMillis(1))
+                .recordTrace(file).build()) {
+            pool.allocate(6 * MIB);
+            for (long size : new long[] {300 * MIB, 100 * MIB}) {
+                pool.free(pool.allocate(size));
+                while (pool.stats().reservedBytes() >= size) {
+                    Thread.yield();
+                }
+            }
+            job = pool.stats();
+        }
+        Run run = run("replay", file, "--json", "--no-find-limit");
+        assertThat(Stream.of("reservedBytes", "peakReservedBytes", "reuses").map(name -> run.number("pool", name)))
+                .containsExactly(job.reservedBytes(), job.peakReservedBytes(), job.reuses());
     }
 
     @Test

@@ -36,7 +36,7 @@ final class Traces {
         List<Step> steps = new ArrayList<>();
         long peak;
         try (Trace trace = Trace.load(file, Progress.silent())) {
-            trace.steps().visit(step -> step.action() == Action.FAILURE || step.action() == Action.TRIM
+            trace.steps().visit(step -> step.action() != Action.ALLOCATE && step.action() != Action.FREE
                     || steps.add(step));
             peak = trace.holdings().peakBytes();
         }

@@ -119,6 +119,9 @@ public abstract class Bridge {
     /** Like {@link GpuPool#dump}, to where the flight recorder writes. */
     public abstract Path dumpToRecordersFile(GpuPool pool);
 
+    /** Does what the timer of the idle timeout does at each tick. */
+    public abstract void tick(GpuPool pool);
+
     /** Keeps freed blocks out of use as debug mode does, without its stack traces. */
     public abstract void delayReuse(GpuPoolBuilder builder, boolean delay);
 }

@@ -6,13 +6,16 @@ import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.MemoryKind;
 import io.lazyfree.internal.buffers.Bridge;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.concurrent.TimeUnit;
 import java.util.function.BiConsumer;
 import java.util.function.DoubleConsumer;
 import java.util.function.LongConsumer;
+import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 
@@ -26,6 +29,7 @@ public enum PoolOption {
     INITIAL_SIZE((builder, text) -> amount(text, builder::initialSize, builder::initialShare)),
     HEADROOM((builder, text) -> builder.headroom(ByteSize.parse(text))),
     MAX_IDLE((builder, text) -> builder.maxIdle(ByteSize.parse(text))),
+    IDLE_TIMEOUT((builder, text) -> builder.idleTimeout(timeout(text))),
     FRUGAL((builder, text) -> builder.frugal(isOn(text))),
     PLAIN_SEGMENTS((builder, text) -> builder.plainSegments(isOn(text))),
     PEER_ACCESS((builder, text) -> builder.peerAccess(isOn(text))),
@@ -117,6 +121,25 @@ public enum PoolOption {
             throw new IllegalArgumentException("\"" + text + "\" is not a GPU's number, such as 0");
         }
         return Integer.parseInt(text);
+    }
+
+    /** The units are those of Spark's own times, and a bare number is in seconds. */
+    private static Duration timeout(String text) {
+        if (text.equalsIgnoreCase("off")) {
+            return Duration.ZERO;
+        }
+        Matcher time = Pattern.compile("(\\d{1,18})\\s*(ms|s|m|min|h|d|)").matcher(text.toLowerCase(Locale.ROOT));
+        if (!time.matches()) {
+            throw new IllegalArgumentException("\"" + text + "\" is not a time, such as 30s, 500ms, 5m or 1h, or off");
+        }
+        TimeUnit unit = switch (time.group(2)) {
+            case "ms" -> TimeUnit.MILLISECONDS;
+            case "m", "min" -> TimeUnit.MINUTES;
+            case "h" -> TimeUnit.HOURS;
+            case "d" -> TimeUnit.DAYS;
+            default -> TimeUnit.SECONDS;
+        };
+        return Duration.ofMillis(unit.toMillis(Long.parseLong(time.group(1))));
     }
 
     private static void amount(String text, LongConsumer bytes, DoubleConsumer share) {

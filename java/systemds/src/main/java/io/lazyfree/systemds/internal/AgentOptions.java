@@ -26,8 +26,8 @@ public final class AgentOptions {
 
     /** The engine and the mode decide the rest. */
     private static final Set<PoolOption> OF_THE_POOL = EnumSet.of(PoolOption.LIMIT, PoolOption.INITIAL_SIZE,
-            PoolOption.HEADROOM, PoolOption.MAX_IDLE, PoolOption.FRUGAL, PoolOption.DEBUG, PoolOption.TRACE,
-            PoolOption.FLIGHT_RECORDER, PoolOption.NAME, PoolOption.JMX_NAME);
+            PoolOption.HEADROOM, PoolOption.MAX_IDLE, PoolOption.IDLE_TIMEOUT, PoolOption.FRUGAL, PoolOption.DEBUG,
+            PoolOption.TRACE, PoolOption.FLIGHT_RECORDER, PoolOption.NAME, PoolOption.JMX_NAME);
 
     private static volatile AgentOptions current = new AgentOptions();
 

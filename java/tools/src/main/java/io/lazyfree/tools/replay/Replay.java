@@ -155,6 +155,10 @@ public final class Replay {
                 addresses[step.slot()] = 0;
             }
             case FAILURE -> requestAgain(step, trace.failures().fate(step));
+            case TICK -> {
+                Bridge.get().tick(pool);
+                observer.trimmed(step);
+            }
             default -> {
                 pool.trim();
                 observer.trimmed(step);

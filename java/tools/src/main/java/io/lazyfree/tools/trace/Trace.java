@@ -97,6 +97,7 @@ public final class Trace implements Closeable {
             }
             case "day" -> clock.setDay(Mark.amount("the day", mark.word(0)));
             case "trim" -> steps.add(new Step(mark.line(), clock.elapsed(), Action.TRIM, 0, 0, 0, 0, 0));
+            case "tick" -> steps.add(new Step(mark.line(), clock.elapsed(), Action.TICK, 0, 0, 0, 0, 0));
             case "pages" -> layout.addPages(mark);
             case "held" -> layout.addHeld(mark);
             case "failed" -> {

@@ -1,0 +1,40 @@
+/* The idle timeout's thread at the end of a process, against paged_driver.c. */
+#define _POSIX_C_SOURCE 200809L
+#include <dlfcn.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "check.h"
+
+static atomic_int unmaps_begun, unmaps_ended;
+
+/* Long enough for the exit to begin meanwhile. */
+static void unmap_slowly(void) {
+  unmaps_begun++;
+  nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+  unmaps_ended++;
+}
+
+/* It stands for the driver's own end, which was set up before the pool and so comes after the pool's hook. */
+static void end_the_driver(void) {
+  const int ok = unmaps_begun == 1 && unmaps_ended == 1;
+  printf("%s an_exit_waits_for_the_tick_under_way\n", ok ? "ok" : "FAILED");
+  fflush(stdout);
+  if (!ok) _exit(1);
+}
+
+int main(void) {
+  void *driver = dlopen("libcuda.so", RTLD_NOW), *block;
+  CHECK(driver != NULL);
+  *(void (**)(void))dlsym(driver, "within_unmap") = unmap_slowly;
+  OK(atexit(end_the_driver));
+  lazyfree_pool *pool;
+  const lazyfree_pool_options options = {.idle_timeout_ms = 1};
+  OK(lazyfree_pool_create(&pool, &options, sizeof options));
+  OK(lazyfree_allocate(pool, &block, 2 * MIB, NULL));
+  OK(lazyfree_free(pool, block, NULL));
+  while (unmaps_begun == 0) sched_yield();
+  return 0;
+}
