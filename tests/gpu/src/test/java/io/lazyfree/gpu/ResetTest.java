@@ -14,6 +14,7 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
 import io.lazyfree.MemoryKind;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import jcuda.Pointer;
@@ -35,11 +36,48 @@ class ResetTest {
                 processes.add(Gpu.spawn(Reset.class, (pool + " " + first).split(" ")));
             }
         }
+        awaitCleanExits(processes);
+    }
+
+    @Test
+    void theIdleTimeoutMayRunOutDuringAReset() throws Exception {
+        awaitCleanExits(List.of(Gpu.spawn(QuietReset.class, "20"), Gpu.spawn(QuietReset.class, "60")));
+    }
+
+    private static void awaitCleanExits(List<Process> processes) throws Exception {
         for (Process process : processes) {
             System.out.print(new String(process.getInputStream().readAllBytes()));
             process.waitFor();
         }
         assertThat(processes).extracting(Process::exitValue).containsOnly(0);
+    }
+
+    /** Argument: the idle timeout in milliseconds, which is less than a reset takes. */
+    static final class QuietReset {
+        private QuietReset() {}
+
+        public static void main(String[] args) throws InterruptedException {
+            JCuda.setExceptionsEnabled(true);
+            JCudaDriver.setExceptionsEnabled(true);
+            Reset.startContext();
+            Duration timeout = Duration.ofMillis(Long.parseLong(args[0]));
+            try (GpuPool pool = GpuPool.builder().idleTimeout(timeout).build()) {
+                List<GpuStream> streams = List.of(GpuStream.DEFAULT, pool.register(Gpu.handle(Gpu.newStream())),
+                        GpuStream.of(Gpu.handle(Gpu.newStream())));
+                long[] blocks = streams.stream().mapToLong(stream -> pool.allocate(8 * MIB, stream)).toArray();
+                for (int i = 0; i < blocks.length; i++) {
+                    pool.free(blocks[i], streams.get(i));
+                }
+                long began = System.nanoTime();
+                JCuda.cudaDeviceReset();
+                long millis = (System.nanoTime() - began) / 1_000_000;
+                // A timer that leaves the pool alone shows nothing to wait for.
+                Thread.sleep(2 * timeout.toMillis());
+                Reset.startContext();
+                System.out.println("reset in " + millis + " ms, with an idle timeout of " + args[0] + " ms: "
+                        + pool.stats().reservedBytes() + " bytes stayed");
+            }
+        }
     }
 
     /** Arguments: the strategy, the kind of memory, and whether the pool or the engine is first after the reset. */
