@@ -128,6 +128,12 @@ impl Binding {
     /// Notes that the stream has no work left.
     pub(super) fn note_finished(&mut self) {
         (self.stale, self.awaited, self.fence) = (false, false, None);
+        self.lazy.iter().for_each(LazyFence::finish);
+    }
+
+    /// Whether blocks of other arenas wait for an event that the stream has yet to take.
+    pub fn has_lazy_waiters(&self) -> bool {
+        self.lazy.as_ref().is_some_and(LazyFence::is_awaited)
     }
 
     pub(super) fn owed(&self) -> &Fences {

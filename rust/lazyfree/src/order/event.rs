@@ -1,5 +1,6 @@
 //! One event of the driver, which threads take turns on. Only a stream's wait for it may overlap a thread's.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,6 +9,16 @@ use parking_lot::{Mutex, MutexGuard};
 use super::events::Events;
 use crate::device::DriverResult;
 
+thread_local!(static MAY_RECORD: Cell<bool> = const { Cell::new(true) });
+
+/// Runs work that waits for no event. The lazy events that it asks about stay lazy, and count as not done.
+pub fn without_recording<T>(work: impl FnOnce() -> T) -> T {
+    MAY_RECORD.set(false);
+    let outcome = work();
+    MAY_RECORD.set(true);
+    outcome
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Status {
     #[default]
@@ -15,7 +26,7 @@ enum Status {
     /// Its stream could not take it, or it may have been recorded in a capture, which any use of it would break.
     /// The whole device stands in for it.
     Lost,
-    /// The device has been waited for since.
+    /// The device has been waited for since, or a lazy one's stream was found to have no work.
     Finished,
 }
 
@@ -93,7 +104,7 @@ impl Event {
     fn record_if_lazy(&self) -> DriverResult<Option<bool>> {
         let mut lazy = self.lazy.lock();
         let Some(stream) = *lazy else { return Ok(None) };
-        if self.events.device.is_capturing(stream)? {
+        if !MAY_RECORD.get() || self.events.device.is_capturing(stream)? {
             return Ok(Some(false));
         }
         self.events.device.record(self.handle, stream)?;
@@ -117,6 +128,14 @@ impl Event {
         let mut lazy = self.lazy.lock();
         if lazy.take().is_some() {
             self.state.lock().status = Status::Lost;
+        }
+    }
+
+    /// Ends an event that is still lazy, and whose stream has no work left.
+    pub fn finish_if_lazy(&self) {
+        let mut lazy = self.lazy.lock();
+        if lazy.take().is_some() {
+            self.state.lock().status = Status::Finished;
         }
     }
 

@@ -47,6 +47,16 @@ impl LazyFence {
         self.0.event.is_lazy().then(|| self.0.clone())
     }
 
+    /// Whether anything waits for it to be recorded.
+    pub fn is_awaited(&self) -> bool {
+        self.0.is_shared() && self.0.event.is_lazy()
+    }
+
+    /// Follows when its stream has no work left.
+    pub fn finish(&self) {
+        self.0.event.finish_if_lazy();
+    }
+
     /// Records it, if anything waits for it and the stream takes an event now.
     pub fn record(&self) {
         if self.0.is_shared() {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 pub use captured_stream::CapturedStream;
 use event::Event;
+pub use event::without_recording;
 use events::Events;
 pub use fence::{Fence, Fences, LazyFence};
 use graphs::Graphs;

@@ -16,7 +16,7 @@ use source::Source;
 use crate::arena::{List, Locked, Pin};
 use crate::arenas::{Ahead, Arenas, Freeing};
 use crate::device::device_shared::Cleanup;
-use crate::order::{Parked, StreamRef};
+use crate::order::{Parked, StreamRef, without_recording};
 use crate::placement::{Class, Found, Record, padded};
 use crate::settings::{Settings, Strategy};
 use crate::units::{ALIGNMENT, Bytes};
@@ -252,7 +252,7 @@ impl Supply {
     /// no event and waits for no work. `record` is called unless leaving the tick out would change nothing.
     pub fn tick(&self, arenas: &Arenas, record: &dyn Fn()) -> Result<()> {
         let released = match &self.kind {
-            Kind::Heap(heap) => heap::tick(heap, arenas, record)?,
+            Kind::Heap(heap) => without_recording(|| heap::tick(heap, arenas, record))?,
             Kind::Direct(direct) => direct.tick(arenas, record)?,
         };
         if released > 0 {

@@ -138,6 +138,21 @@ fn pages_go_back_as_soon_as_the_work_of_all_their_streams_has_finished() {
 }
 
 #[test]
+fn a_block_that_was_freed_on_another_stream_goes_back_after_that_streams_work() {
+    let rig = Rig::limited(GIB);
+    let other = rig.stream(S1, true);
+    let block = rig.allocate(4 * MIB).unwrap();
+    rig.gpu.launch(S1, block, 4 * MIB, 1);
+    rig.free_on(block, other).unwrap();
+    rig.time_out();
+    assert_eq!(rig.reserved_mib(), 4);
+    rig.gpu.complete(S1);
+    rig.ticks(2);
+    assert_eq!(rig.reserved_mib(), 0);
+    rig.finish();
+}
+
+#[test]
 fn a_busy_pool_gives_back_what_an_old_peak_left() {
     // With a block above it, the idle memory is a hole and not the heap's tail.
     for (weights, above) in [(2, 0), (2, 2), (600, 2)] {

@@ -216,7 +216,7 @@ impl<'a> Locked<'a> {
     pub fn query_stream(&mut self) -> DriverResult<()> {
         let (order, cold) = (self.order(), &mut *self.state.cold);
         if let Some(stream_ref) = cold.binding.registered().filter(|_| cold.binding.scope().is_none())
-            && (cold.binding.is_stale() || cold.holds.awaits_event())
+            && (cold.binding.is_stale() || cold.binding.has_lazy_waiters() || cold.holds.awaits_event())
             && order.if_uncaptured(stream_ref, || order.device().is_finished(stream_ref.handle))?
                 == Some(true)
         {

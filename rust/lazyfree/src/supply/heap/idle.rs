@@ -185,7 +185,9 @@ fn collect(
     let device = arenas.order().device();
     let mut idle = Runs::default();
     for arena in quiet.iter_mut() {
-        let has_held = arena.awaiting_event() > 0 && arena.binding().registered().is_some();
+        let binding = arena.binding();
+        let has_held =
+            binding.has_lazy_waiters() || (arena.awaiting_event() > 0 && binding.registered().is_some());
         if has_held || arena.has_waiting() {
             device.prepare_tick()?;
         }
