@@ -83,6 +83,30 @@ fn a_trim_stalls_nobody() {
 }
 
 #[test]
+fn a_larger_page_that_takes_the_address_of_one_during_a_trim_is_not_unmapped() {
+    let rig = Rig::new(Pool::builder());
+    let (slow, other) = (rig.stream(S1, true), rig.stream(S2, true));
+    let busy = rig.take(256, slow);
+    rig.gpu.launch(S1, busy, 256, 1);
+    let blocks = [(); 3].map(|()| rig.allocate(2 * MIB).unwrap());
+    rig.free(busy).and(rig.free(blocks[2])).unwrap();
+    while_blocked(
+        &rig,
+        "wait_on_host",
+        || rig.trim().unwrap(),
+        || {
+            // The idle timeout returns the page, and growth puts one of 8 MiB in its place.
+            (0..20).for_each(|_| rig.tick().unwrap());
+            assert_eq!(rig.allocate(8 * MIB).and_then(|it| rig.free(it).map(|()| it)).unwrap(), blocks[2]);
+            let [first, _live] = [2 * MIB, 6 * MIB].map(|size| rig.allocate(size).unwrap());
+            rig.free(first).unwrap();
+            rig.take(64 * MIB, other);
+        },
+    );
+    rig.finish();
+}
+
+#[test]
 fn a_page_that_is_used_again_during_a_trim_is_not_unmapped_under_its_new_work() {
     let rig = Rig::limited(SIZE);
     let (first, second) = (rig.stream(S1, true), rig.stream(S2, true));

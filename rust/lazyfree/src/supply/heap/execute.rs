@@ -124,7 +124,7 @@ impl<'a> Executor<'a> {
         let in_use = (level.live + arenas.graph_bytes()).min(self.supply.source.reserved());
         let demand = in_use + shared.in_flight().sum(|claim| claim.asked) + self.slow.record.size;
         (self.peak, self.raises_peak) = (level.peak.max(demand), demand > level.peak);
-        shared.history_mut().note_peak(self.peak);
+        shared.history_mut().note_peak(level.peak);
         if let Some(has_company) = first_with_company {
             // A thread that is busy with the driver holds nobody up.
             let collided = has_company && !shared.in_flight().any(|claim| claim.heap.is_some());

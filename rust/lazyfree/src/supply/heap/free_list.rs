@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::pages::Pages;
-use super::tuning::{BUSY_STREAMS_POLLED, RANGES_TRIED};
+use super::tuning::{BUSY_STREAMS_POLLED, PIECES_TRIED, RANGES_TRIED};
 use crate::arena::FreeRanges;
 use crate::order::{Fence, Fences};
 use crate::placement::{Class, Run, Runs, bytes_in, length};
@@ -42,6 +42,8 @@ pub struct SharedFreeList {
     /// By number, so the oldest is first.
     batches: BTreeMap<u64, Batch>,
     next_batch: u64,
+    /// The batch at which the last poll gave up, or 0.
+    next_polled: u64,
     /// Whether it is known to have no whole page.
     barren: bool,
 }
@@ -100,12 +102,16 @@ impl SharedFreeList {
     /// Asks the driver which work has finished. A stream's work finishes in order, so each is asked until it says no.
     pub fn poll(&mut self) {
         let (mut busy, mut finished) = (Vec::new(), Vec::new());
-        for (&number, batch) in &self.batches {
+        let first = std::mem::take(&mut self.next_polled);
+        for (&number, batch) in self.batches.range(first..) {
             let is_pending = |fence: &&Fence| busy.contains(&fence.stream()) || fence.is_done() != Ok(true);
             match batch.fences.iter().find(is_pending).map(Fence::stream) {
                 None => finished.push(number),
                 Some(stream) if busy.contains(&stream) => {}
-                Some(_) if busy.len() == BUSY_STREAMS_POLLED => break,
+                Some(_) if busy.len() == BUSY_STREAMS_POLLED => {
+                    self.next_polled = number;
+                    break;
+                }
                 Some(stream) => busy.push(stream),
             }
         }
@@ -131,14 +137,22 @@ impl SharedFreeList {
         fences
     }
 
-    /// The parts of a run that are usable, from the top down.
-    pub fn usable_parts(&self, run: Range<u64>, usable: Usable) -> impl Iterator<Item = Range<u64>> + '_ {
-        let is_barred = move |(_, piece): &(u64, Piece)| match usable {
+    /// The parts of a run that are usable, from the top down, as far as so many pieces reach.
+    pub fn usable_parts(
+        &self,
+        run: Range<u64>,
+        usable: Usable,
+        most: usize,
+    ) -> impl Iterator<Item = Range<u64>> + '_ {
+        let is_barred = move |piece: &Piece| match usable {
             Usable::OnStream(id) => self.batches[&piece.batch].fences.iter().any(|it| it.stream() != id),
             other => other == Usable::Finished,
         };
-        let pieces = self.over(&if usable == Usable::Any { 0..0 } else { run.clone() });
-        let barred = pieces.filter(is_barred).map(|(start, piece)| start..piece.end);
+        let pieces = self.over(&if usable == Usable::Any { 0..0 } else { run.clone() }).zip(0..=most);
+        let barred = pieces.filter_map(move |((start, piece), number)| match number == most {
+            true => Some(run.start..piece.end),
+            false => is_barred(&piece).then_some(start..piece.end),
+        });
         let mut end = run.end;
         let parts = barred.chain(std::iter::once(run.start..run.start));
         parts.map(move |it| it.end..std::mem::replace(&mut end, it.start)).filter(|part| !part.is_empty())
@@ -150,7 +164,8 @@ impl SharedFreeList {
 
     /// The usable part of the list that holds an address.
     pub fn part_at(&self, address: u64, usable: Usable) -> Option<Range<u64>> {
-        self.usable_parts(self.run_at(address)?.range.clone(), usable).find(|part| part.contains(&address))
+        let run = self.run_at(address)?.range.clone();
+        self.usable_parts(run, usable, PIECES_TRIED).find(|part| part.contains(&address))
     }
 
     /// The runs of this length or more, from the shortest up.
@@ -162,7 +177,8 @@ impl SharedFreeList {
     pub fn candidates(&self, least: u64, usable: Usable) -> impl Iterator<Item = Range<u64>> + '_ {
         // The first may all be misaligned.
         let runs = [least, least + 2 * GRANULE].map(|least| self.runs_of(least).take(RANGES_TRIED));
-        let parts = runs.into_iter().flatten().flat_map(move |run| self.usable_parts(run, usable));
+        let parts =
+            runs.into_iter().flatten().flat_map(move |run| self.usable_parts(run, usable, PIECES_TRIED));
         parts.filter(move |part| length(part) >= least)
     }
 

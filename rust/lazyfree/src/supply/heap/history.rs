@@ -42,7 +42,7 @@ impl History {
     }
 
     pub fn note_move(&mut self, pages: usize) {
-        self.balance -= cost_of_moving(pages);
+        self.balance = (self.balance - cost_of_moving(pages)).max(-((MOST_CREDIT * CALL) as i64));
     }
 
     /// What the pool may hold beyond its tight level, because staying there has taken too many moves.

@@ -21,7 +21,7 @@ impl<'a> IdleMap<'a> {
         let own = || own.iter().map(|(_, range)| range.clone());
         let beside =
             own().flat_map(|it| [it.start - 1, it.end]).filter_map(|at| free_list.part_at(at, usable));
-        let long = free_list.runs_of(GRANULE).flat_map(|run| free_list.usable_parts(run, usable));
+        let long = free_list.runs_of(GRANULE).flat_map(|run| free_list.usable_parts(run, usable, usize::MAX));
         for range in long.chain(beside).chain(own()) {
             if runs.at(range.start).is_none() {
                 runs.insert(range.clone(), shared.pages().origin(range.start));

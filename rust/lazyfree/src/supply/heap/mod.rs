@@ -188,7 +188,9 @@ impl HeapSupply {
         shared.pages().retired_fences().for_each(|it| fences.add_all(it));
         MutexGuard::unlocked(&mut shared, || arenas.order().wait_on_host(&fences))?;
 
-        pages.retain(|page| shared.free_list().has(page, mark));
+        // Meanwhile a page may have gone, and another of any size taken its address.
+        let is_same = |page: &Range<u64>| shared.pages().within(page.clone()).next().as_ref() == Some(page);
+        pages.retain(|page| is_same(page) && shared.free_list().has(page, mark));
         self.release(arenas, shared, pages)
     }
 

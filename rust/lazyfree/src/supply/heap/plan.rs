@@ -155,7 +155,7 @@ impl<'a> Planner<'a> {
             return Step::Wait;
         }
         // Streams that share their memory place each large block in the best of all their holes.
-        if self.is_sharing() && request.may_grow && request.gathered.is_none() {
+        if self.is_sharing() && request.gathered.is_none() {
             return Step::Gather(Pressure::None);
         }
         if self.heap.can_place(request.size) {
@@ -177,7 +177,10 @@ impl<'a> Planner<'a> {
     }
 
     fn is_sharing(&self) -> bool {
-        self.class == Class::Large && self.shared.history().is_sharing() && !self.request.is_captured
+        self.class == Class::Large
+            && self.shared.history().is_sharing()
+            && self.request.may_grow
+            && !self.request.is_captured
     }
 
     /// Up to here the pool grows freely.
@@ -195,6 +198,8 @@ impl<'a> Planner<'a> {
         match self.held + growth {
             _ if growth > self.room() || self.request.letdowns > 0 => Pressure::Full,
             wanted if wanted > tuning::bound(self.pool.peak) => Pressure::Full,
+            // The initial memory is meant for all, wherever it is by now.
+            _ if (1..=self.pool.settings.initial).contains(&self.held) => Pressure::High,
             wanted if wanted <= self.level() => Pressure::None,
             wanted if wanted <= tuning::loose_level(self.pool.peak) && !self.pool.settings.frugal => {
                 Pressure::Some
@@ -208,6 +213,8 @@ impl<'a> Planner<'a> {
             Pressure::Full => Usable::Any,
             _ if self.request.waits_on_host(self.pool.settings) => Usable::Finished,
             Pressure::High if self.pool.settings.frugal => Usable::Any,
+            // The caller has asked for reuse, and not for growth.
+            _ if !self.request.may_grow => Usable::Any,
             _ => Usable::OnStream(self.request.stream_id),
         }
     }

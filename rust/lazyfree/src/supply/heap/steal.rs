@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::plan::Pressure;
 use super::shared::SharedState;
-use super::tuning::{PATIENCE, SMALL_IDLE};
+use super::tuning::{PATIENCE, SMALL_IDLE, STREAMS_VISITED};
 use crate::Result;
 use crate::arena::{List, Locked, Pin, RECLAIMED_AT_ONCE, Reach};
 use crate::arenas::Arenas;
@@ -76,18 +76,13 @@ impl<'a> Stealer<'a> {
         done
     }
 
-    /// Brings in what other streams have idle for large blocks. Once streams share that, the asker's comes too, so that
+    /// Brings in what a few other streams have idle for large blocks. Once streams share that, the asker's comes too, so that
     /// holes meet whichever heaps they were in.
     pub fn share(&mut self, asker: &Pin<'_>) -> DriverResult<()> {
-        let mut stayed = 0;
-        for _ in 0..self.arenas.listed(List::Large) {
-            let is_done = self.visit_next(List::Large, |it, arena| {
+        for _ in 0..self.arenas.listed(List::Large).min(STREAMS_VISITED) {
+            self.visit_next(List::Large, |it, arena| {
                 Ok(arena.arena().index() != asker.index() && it.steal_large(arena)?)
             })?;
-            stayed += usize::from(!is_done);
-            if stayed == PATIENCE {
-                break;
-            }
         }
         let mut own = asker.lock();
         if self.shared.history().is_sharing() && !own.is_captured() {

@@ -40,7 +40,7 @@ pub fn bound(peak: u64) -> u64 {
 /// What a thousand allocations earn. Decoding needs up to 27.
 pub const CALLS_EARNED_PER_THOUSAND: u64 = 35;
 
-/// The most that can be saved up. Decoding moves pages in bursts, and with 200 takes 1.13.
+/// The most that can be saved up, or owed for moves that pressure has forced. Decoding moves pages in bursts, and with 200 takes 1.13.
 pub const MOST_CREDIT: u64 = 4000;
 
 /// The most that a pool in debt goes on to owe, and the debt at which all the relief is given.
@@ -129,6 +129,12 @@ pub fn reservation(settings: &Settings) -> u64 {
 
 /// How many free ranges a search tries that are long enough, but may be misaligned or in use.
 pub const RANGES_TRIED: usize = 16;
+
+/// In each of those, it looks at no more than this many pieces with pending work.
+pub const PIECES_TRIED: usize = 64;
+
+/// Without pressure, a request takes the idle memory of no more than this many other streams.
+pub const STREAMS_VISITED: usize = 16;
 
 /// Polling the shared free list ends after this many streams whose work is pending.
 pub const BUSY_STREAMS_POLLED: usize = 16;
