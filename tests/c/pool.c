@@ -113,7 +113,7 @@ static void shares_headroom_and_the_cap_on_idle_bytes_take_effect(void) {
 }
 
 static uint64_t reserved_after_a_hole_is_outgrown(uint32_t flags) {
-  lazyfree_pool *pool = pool_with((lazyfree_pool_options){.flags = flags});
+  lazyfree_pool *pool = pool_with((lazyfree_pool_options){.flags = flags | LAZYFREE_FLAG_PLAIN_SEGMENTS});
   void *hole = take(pool, 128 * MIB, NULL);
   take(pool, 192 * MIB, NULL);
   OK(lazyfree_free(pool, hole, NULL));

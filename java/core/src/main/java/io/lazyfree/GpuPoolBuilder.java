@@ -136,8 +136,8 @@ public final class GpuPoolBuilder {
     }
 
     /**
-     * Moves idle pages to where they are needed before taking new ones, for a GPU that others use too. The pool stays
-     * close to the peak of live bytes, and may go on making driver calls once it is warm.
+     * Stays within a few percent of the peak of live bytes, for a GPU that others use too. The pool moves idle pages
+     * however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
      *
      * @param frugal off by default
      * @return this builder

@@ -68,8 +68,9 @@ class OptionsTest {
 
     @ParameterizedTest
     @CsvSource({"false, 576", "true, 448"})
-    void aFrugalPoolMovesAnIdleBlockRatherThanGrow(String frugal, long reserved) {
-        try (GpuPool pool = GpuPool.builder().simulated(1024 * MIB).option("frugal", frugal).build()) {
+    void aFrugalPoolExchangesAnIdleSegmentRatherThanGrow(String frugal, long reserved) {
+        GpuPoolBuilder builder = GpuPool.builder().simulated(1024 * MIB).plainSegments(true);
+        try (GpuPool pool = builder.option("frugal", frugal).build()) {
             long idle = pool.allocate(128 * MIB);
             pool.allocate(192 * MIB);
             pool.free(idle);

@@ -68,7 +68,8 @@ class MarksTest {
 
     @Test
     void aFlagOverridesOneOptionAndLeavesTheRest() throws IOException {
-        String moves = OPENING + "1,,allocate,1,33554432,0\n1,,allocate,2,33554432,0\n1,,free,1,1,0\n"
+        String moves = OPENING.replace("later=1", "plainSegments=true")
+                + "1,,allocate,1,33554432,0\n1,,allocate,2,33554432,0\n1,,free,1,1,0\n"
                 + "1,,allocate,3,50331648,0\n#lazyfree end\n";
         assertThat(replay(moves, "--json", "--simulated=1g").number("pool", "reservedBytes")).isEqualTo(80 * MIB);
         assertThat(replay(moves, "--json", "--simulated=1g", "--frugal=false").number("pool", "reservedBytes"))

@@ -147,11 +147,12 @@ class ReplayCommandTest {
     }
 
     @Test
-    void aFrugalReplayMovesPagesWhereTheUsualOneGrows() throws IOException {
+    void aFrugalReplayExchangesSegmentsWhereTheUsualOneGrows() throws IOException {
         Path file = trace(directory.resolve("t.csv"), "1,allocate,0x10,33554432,0", "1,allocate,0x20,33554432,0",
                 "1,free,0x10,33554432,0", "1,allocate,0x30,50331648,0");
         assertThat(Stream.of("--no-find-limit", "--frugal")
-                .map(option -> run("replay", file, "--simulated=1g", "--json", option).number("pool", "reservedBytes")))
+                .map(option -> run("replay", file, "--simulated=1g", "--plain-segments", "--json", option))
+                .map(run -> run.number("pool", "reservedBytes")))
                 .containsExactly(112 * MIB, 80 * MIB);
     }
 
