@@ -61,7 +61,7 @@ enum {
 };
 
 enum {
-  LAZYFREE_FLAG_FRUGAL = 1,         /* move idle pages before taking new ones */
+  LAZYFREE_FLAG_FRUGAL = 1,         /* save the last few percent, at any cost in driver calls */
   LAZYFREE_FLAG_DELAY_REUSE = 2,    /* keep freed blocks out of use a while, to catch stale frees */
   LAZYFREE_FLAG_POISON = 4,         /* fill each block with 0xFF before handing it out */
   LAZYFREE_FLAG_PLAIN_SEGMENTS = 8, /* take memory as cudaMalloc does, for CUDA IPC and NCCL */

@@ -1,4 +1,4 @@
-//! The blocks of one stream: the rungs of the ladder that need no driver.
+//! The blocks of one stream: the part of an allocation that needs no driver.
 //!
 //! Small blocks have a heap of their own, so that they pin few pages, and a cache in front of it.
 

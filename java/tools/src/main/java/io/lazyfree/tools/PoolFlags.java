@@ -22,7 +22,7 @@ final class PoolFlags {
             new Flag(PoolOption.INITIAL_SIZE, "SIZE", "Memory to take at once, such as 1g or 50%%."),
             new Flag(PoolOption.HEADROOM, "SIZE", "Memory to leave free on the device."),
             new Flag(PoolOption.MAX_IDLE, "SIZE", "Return idle memory beyond this to the driver."),
-            new Flag(PoolOption.FRUGAL, "", "Move idle pages before taking new ones, at the cost of driver calls."),
+            new Flag(PoolOption.FRUGAL, "", "Save the last few percent of memory, at any cost in driver calls."),
             new Flag(PoolOption.PLAIN_SEGMENTS, "", "Do without the driver's virtual memory management."),
             new Flag(PoolOption.STRATEGY, "NAME", "pool (the default), driver-pool or eager."),
             new Flag(PoolOption.MEMORY, "KIND", "device (the default), managed or pinned-host."));
