@@ -13,6 +13,7 @@ import json
 import math
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ from adapter import Pool
 # What PYTORCH_CUDA_ALLOC_CONF holds for each.
 ALLOCATORS = {"native": "", "async": "backend:cudaMallocAsync", "lazyfree": ""}
 TOLERANCE = 1e-4
+LONGEST_TURN_SECONDS = 60
 
 WIDTH, HEADS, LAYERS, VOCABULARY = 512, 8, 4, 8192
 GRAPH_BATCHES, GRAPH_LENGTH, REPLAYS = range(180, 0, -12), 512, 3
@@ -124,7 +126,8 @@ JOBS: dict[str, Callable[[Jobs], list[float]]] = {"graphs": Jobs.graphs, "servin
 def work(job: str, allocator: str, turns: str) -> None:
     jobs = Jobs()
     # The turn lasts until the process has gone, and its memory with it.
-    fcntl.flock(os.open(turns, os.O_RDONLY), fcntl.LOCK_EX)
+    fcntl.flock(os.open(turns, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
+    signal.alarm(LONGEST_TURN_SECONDS)
     print(json.dumps(jobs.measure(job, allocator)), flush=True)
     os._exit(0)
 

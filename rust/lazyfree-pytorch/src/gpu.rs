@@ -120,7 +120,14 @@ impl Gpu {
 
     /// Also returns the scope that the block is allocated in.
     pub fn allocate(&self, bytes: usize, stream: Stream) -> Outcome<(usize, Option<Scope>)> {
-        let scope = self.state().enter(&self.pool, stream)?;
+        let mut state = self.state();
+        let scope = state.enter(&self.pool, stream)?;
+        // The block could lie on memory that the graph overwrites.
+        if scope.is_none() && state.captures.iter().any(|capture| capture.joined.contains(&stream.handle)) {
+            let why = "lazyfree: this stream has taken part in a capture that is still under way";
+            return Err(Failure::Refused(why.to_owned()));
+        }
+        drop(state);
         Ok((self.pool.allocate(bytes, stream.handle)?, scope))
     }
 

@@ -23,6 +23,11 @@ impl StreamHolds {
         self.graph.as_ref()
     }
 
+    /// Follows when a scope has taken over from the graph.
+    pub fn forget_graph(&mut self) {
+        self.graph = None;
+    }
+
     pub fn until_asked(&mut self) -> Hold {
         self.until_asked.get_or_insert_default().clone()
     }

@@ -91,7 +91,8 @@ impl Arenas {
     /// Adds any stream to an open scope, even during its capture. Returns the work on its free memory, unless no
     /// event marks that.
     pub fn widen_scope(&self, scope: &Arc<Scope>, stream: Stream) -> Result<Option<Fences>> {
-        let (mut arena, _) = self.for_stream(stream)?;
+        let (mut arena, stream_ref) = self.for_stream(stream)?;
+        arena.refresh_fence(stream_ref)?;
         match arena.binding().scope() {
             None => arena.attach(scope),
             Some(other) if Arc::ptr_eq(other, scope) => {}

@@ -330,10 +330,10 @@ fn the_graphs_of_a_shared_scope_share_their_memory_stream_by_stream() {
         rig.gpu.join_capture(S2, graph);
         assert!(!rig.share_capture(&mut scope, side).unwrap());
         rig.free(rig.take(size, side)).and(rig.free(rig.take(size, origin))).unwrap();
-        let output = rig.take(size, origin);
+        let outputs = [origin, side].map(|stream| rig.take(size, stream));
         [S1, S2].into_iter().for_each(|handle| rig.gpu.end_capture(handle));
         rig.end_capture(&scope);
-        rig.free(output).unwrap();
+        outputs.into_iter().for_each(|output| rig.free(output).unwrap());
         rig.gpu.destroy_graph(graph);
     };
     (1..=15).rev().for_each(|batch| capture(batch * SIZE));

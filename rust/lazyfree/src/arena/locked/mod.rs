@@ -136,6 +136,7 @@ impl<'a> Locked<'a> {
     pub fn attach(&mut self, scope: &Arc<Scope>) {
         self.fence_deferred();
         self.state.cold.binding.attach(scope);
+        self.state.cold.holds.forget_graph();
         self.await_pins();
     }
 
