@@ -29,11 +29,11 @@ impl Arenas {
             None => self.bind(StreamRef { id: PROVISIONAL_ID.fetch_add(1, Relaxed), handle })?,
         };
         let stream_ref = StreamRef { id: arena.binding().stream_ref().id, handle };
-        arena.note_call();
+        arena.lifecycle().note_call();
         if arena.binding().scope().is_none() {
             // If the capture has just ended, nothing has proved that this is the arena's stream.
             let graph = self.order().graph_on(stream_ref)?.unwrap_or_else(Hold::ended);
-            arena.note_answer(stream_ref, Some(graph));
+            arena.stream().note_answer(stream_ref, Some(graph));
         }
         Ok((arena, stream_ref))
     }
@@ -59,12 +59,12 @@ impl Arenas {
             if arena.binding().scope().is_some() || (late && !may_be_late) {
                 return Err(busy());
             }
-            arena.catch_up();
+            arena.stream().catch_up();
             blocking |= late || self.device().is_blocking(handle) != Ok(false);
         }
         if blocking {
             // The default stream takes no event while such a scope is open.
-            self.lock(0)?.refresh_fence(StreamRef::LEGACY)?;
+            self.lock(0)?.stream().refresh_fence(StreamRef::LEGACY)?;
         }
         let mut streams = streams.to_vec();
         streams.sort_unstable_by_key(|token| token.0);
@@ -77,10 +77,10 @@ impl Arenas {
             if arena.binding().scope().is_some() {
                 return Err(busy());
             }
-            arena.attach(&scope);
+            arena.lifecycle().attach(&scope);
             // Nothing is freed into the arena during the scope, so these stay good throughout.
             if !late {
-                earlier_work.add_all(&arena.fences_for_others()?.ok_or_else(busy)?);
+                earlier_work.add_all(&arena.stream().fences_for_others()?.ok_or_else(busy)?);
             }
             Ok(earlier_work)
         };
@@ -92,13 +92,13 @@ impl Arenas {
     /// event marks that.
     pub fn widen_scope(&self, scope: &Arc<Scope>, stream: Stream) -> Result<Option<Fences>> {
         let (mut arena, stream_ref) = self.for_stream(stream)?;
-        arena.refresh_fence(stream_ref)?;
+        arena.stream().refresh_fence(stream_ref)?;
         match arena.binding().scope() {
-            None => arena.attach(scope),
+            None => arena.lifecycle().attach(scope),
             Some(other) if Arc::ptr_eq(other, scope) => {}
             Some(_) => return Err(Error::InvalidState("the stream is in another capture scope".to_owned())),
         }
-        Ok(arena.fences_for_others()?)
+        Ok(arena.stream().fences_for_others()?)
     }
 
     /// Forgets a scope that has ended, and whose hold another one has taken over.
@@ -120,10 +120,10 @@ impl Arenas {
     pub fn release_graphs(&self) {
         let streams = self.order().release_graphs();
         for mut arena in streams.into_iter().filter_map(|id| self.for_id(id)) {
-            arena.catch_up();
+            arena.stream().catch_up();
             // A stream may be met in nothing but captures.
             if arena.awaiting_event() >= MOST_UNFENCED {
-                arena.stop_asking();
+                arena.stream().stop_asking();
             }
         }
     }
@@ -165,8 +165,10 @@ impl Arenas {
         let (_one_at_a_time, held) = (self.device_wait.lock(), self.order().held());
         let mut awaiting = Vec::new();
         for mut arena in self.each() {
-            arena.catch_up();
-            if (as_last_resort || arena.binding().registered().is_none()) && arena.begin_device_wait() {
+            arena.stream().catch_up();
+            if (as_last_resort || arena.binding().registered().is_none())
+                && arena.stream().begin_device_wait()
+            {
                 awaiting.push(arena.arena().index());
             }
         }
@@ -178,7 +180,10 @@ impl Arenas {
         let next = if outcome.is_ok() { Next::Nothing } else { Next::Hold(held.device_hold()) };
         hold.inspect(|hold| held.end(hold, next));
         outcome?;
-        awaiting.into_iter().flat_map(|index| self.lock(index)).for_each(|mut it| it.end_device_wait());
+        awaiting
+            .into_iter()
+            .flat_map(|index| self.lock(index))
+            .for_each(|mut it| it.stream().end_device_wait());
         Ok(true)
     }
 }

@@ -55,7 +55,7 @@ impl Arenas {
         let freeing = if is_raw { Freeing::Raw(stream_ref) } else { Freeing::Registered(stream_ref) };
         let is_foreign =
             !arena.is_captured() && self.for_address(address).is_some_and(|(home, _)| home != index);
-        let fence = is_foreign.then(|| arena.fence_for_block(Some(stream_ref))).flatten();
+        let fence = is_foreign.then(|| arena.stream().fence_for_block(Some(stream_ref))).flatten();
         Ok((freeing, fence.map(|fence| Ahead { fence, index })))
     }
 
@@ -71,7 +71,7 @@ impl Arenas {
         let (home, own) = (arena.arena().index(), arena.binding().stream_ref().id);
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
         let named_id = freeing.stream_ref().map(|stream_ref| stream_ref.id);
-        let id = named_id.or((is_own && arena.ask().is_ok()).then_some(own));
+        let id = named_id.or((is_own && arena.stream().ask().is_ok()).then_some(own));
         self.report(&arena);
         let Departure { mut users, weight } = arena.take_back(block, id, freeing.at_hand(own))?;
         let mut block =
@@ -81,7 +81,7 @@ impl Arenas {
         if let Some(Ahead { fence, index }) = ahead.filter(|_| has_one_user) {
             arena.park(Parked { fences: fence.into(), ..block });
             drop(arena);
-            self.lock(index).into_iter().for_each(|mut user| user.count_sharer(weight));
+            self.lock(index).into_iter().for_each(|mut user| user.stream().count_sharer(weight));
             return None;
         }
         drop(arena);
@@ -92,20 +92,24 @@ impl Arenas {
         for user_id in std::mem::take(&mut users.streams) {
             match self.for_id(user_id) {
                 Some(mut user) if is_eager => {
-                    let _ = user.ask();
+                    let _ = user.stream().ask();
                     users.add_hold(user.hold().as_ref());
                 }
                 Some(mut user) => {
                     let registered = user.binding().registered().filter(|_| named_id == Some(user_id));
-                    user.cover(freeing.at_hand(user_id).or(registered), &mut users, &mut block.fences);
-                    user.count_sharer(weight);
+                    user.stream().cover(
+                        freeing.at_hand(user_id).or(registered),
+                        &mut users,
+                        &mut block.fences,
+                    );
+                    user.stream().count_sharer(weight);
                 }
                 None => is_covered = false,
             }
         }
         if users.any_stream {
             for mut other in self.each() {
-                let _ = other.ask();
+                let _ = other.stream().ask();
                 users.add_hold(other.hold().as_ref());
             }
         }

@@ -95,8 +95,8 @@ impl Arenas {
             in_flight: RwLock::default(),
         };
         let mut default = arenas.occupy_vacant().expect("a new pool has room");
-        default.bind(StreamRef::LEGACY, Fences::default());
-        default.register(LEGACY, LEGACY);
+        default.lifecycle().bind(StreamRef::LEGACY, Fences::default());
+        default.lifecycle().register(LEGACY, LEGACY);
         drop(default);
         arenas
     }
@@ -174,7 +174,7 @@ impl Arenas {
     pub fn for_stream(&self, stream: Stream) -> Result<(Locked<'_>, StreamRef)> {
         if !is_raw(stream) {
             let mut arena = self.for_token(stream)?;
-            let stream_ref = arena.ask().map(|()| arena.binding().stream_ref())?;
+            let stream_ref = arena.stream().ask().map(|()| arena.binding().stream_ref())?;
             return Ok((arena, stream_ref));
         }
         self.require_open()?;
@@ -183,8 +183,8 @@ impl Arenas {
         }
         let stream_ref = StreamRef { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
         let mut arena = self.for_id(stream_ref.id).map_or_else(|| self.bind(stream_ref), Ok)?;
-        arena.note_call();
-        arena.note_answer(stream_ref, None);
+        arena.lifecycle().note_call();
+        arena.stream().note_answer(stream_ref, None);
         if stream.0 != PER_THREAD {
             let registered = arena.binding().token() == stream.0;
             self.hints.set(stream.0, Hint { index: arena.arena().index(), registered });
@@ -212,12 +212,12 @@ impl Arenas {
         let mut next_unclaimed = || self.lock(registry.next()?).ok().filter(Locked::is_unclaimed);
         // Each gets a second chance, so it takes more than two looks to send one away.
         for mut other in (0..if crowded { 3 } else { 0 }).filter_map(|_| next_unclaimed()) {
-            if !other.take_seen() {
-                other.depart();
+            if !other.lifecycle().take_seen() {
+                other.lifecycle().depart();
             }
         }
         // Only an arena whose work is known can be taken over.
-        let with_work = |mut arena: Locked<'a>| Some((arena.fences_for_others().ok()??, arena));
+        let with_work = |mut arena: Locked<'a>| Some((arena.stream().fences_for_others().ok()??, arena));
         let vacant = self.occupy_vacant().map(|arena| (Fences::default(), arena));
         let taken_over = || (0..MAX_ARENAS).filter_map(|_| next_unclaimed()).find_map(with_work);
         let (owed, mut arena) = vacant.or_else(taken_over).ok_or_else(|| {
@@ -226,7 +226,7 @@ impl Arenas {
             ))
         })?;
         let last = arena.binding().stream_ref().id;
-        arena.bind(stream_ref, owed);
+        arena.lifecycle().bind(stream_ref, owed);
         registry.remove(last);
         registry.add(stream_ref);
         self.by_stream_id.remove(&last);
@@ -265,8 +265,8 @@ impl Arenas {
             true => pin.stream_ref.handle,
             false => TOKEN_BIT | (SERIAL.fetch_add(1, Relaxed) * MAX_ARENAS as u64) | pin.index() as u64,
         };
-        arena.note_call();
-        arena.register(pin.stream_ref.handle, token);
+        arena.lifecycle().note_call();
+        arena.lifecycle().register(pin.stream_ref.handle, token);
         registry.set_unregistered(pin.index(), false);
         if by_handle {
             self.by_handle.insert(token, pin.index());
@@ -285,7 +285,7 @@ impl Arenas {
         registry.set_unregistered(arena.arena().index(), true);
         self.by_handle.remove(&stream.0);
         drop(registry);
-        arena.unregister();
+        arena.lifecycle().unregister();
         Ok(())
     }
 
@@ -316,7 +316,7 @@ impl Arenas {
             let mut registry = self.registry.lock();
             let Some(mut arena) = self.next_on(List::Departed) else { return };
             let id = arena.binding().stream_ref().id;
-            if let Some(free_ranges) = arena.vacate() {
+            if let Some(free_ranges) = arena.lifecycle().vacate() {
                 self.by_stream_id.remove(&id);
                 registry.remove(id);
                 self.slots.set_occupied(arena.arena(), false);
@@ -330,9 +330,9 @@ impl Arenas {
     /// Gives back host memory, and takes every unregistered stream without blocks to be gone.
     pub fn shrink(&self) {
         for mut arena in self.each() {
-            arena.shrink();
+            arena.memory().shrink();
             if arena.is_unclaimed() && arena.arena().counters().live_bytes() == 0 {
-                arena.depart();
+                arena.lifecycle().depart();
             }
         }
         self.registry.lock().forget_returns();
@@ -392,7 +392,7 @@ impl Arenas {
         self.closing.store(true, SeqCst);
         let (alone, mut registry) = (self.in_flight.write(), self.registry.lock());
         let first = self.lock(0).is_ok();
-        self.slots.all().for_each(|arena| receive(&arena.lock().close()));
+        self.slots.all().for_each(|arena| receive(&arena.lock().lifecycle().close()));
         *registry = Registry::default();
         drop(registry);
         for map in [&self.by_stream_id, &self.by_handle] {

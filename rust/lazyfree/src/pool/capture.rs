@@ -146,8 +146,9 @@ impl Pool {
     pub fn is_held(&self, address: u64) -> Result<bool> {
         self.arenas.release_graphs();
         let (mut arena, _) = self.supply.find_live(&self.arenas, address)?;
-        arena.ask()?;
-        let declared = arena.users(address).is_some_and(|users| users.holds.iter().any(|it| it.is_active()));
+        arena.stream().ask()?;
+        let declared =
+            arena.users().of(address).is_some_and(|users| users.holds.iter().any(|it| it.is_active()));
         Ok(declared || arena.hold().is_some_and(|it| it.is_active()))
     }
 

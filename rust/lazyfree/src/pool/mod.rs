@@ -309,7 +309,7 @@ impl Pool {
             self.arenas.for_stream(stream).map(|(arena, stream_ref)| (arena.hold(), stream_ref.id))?;
         if address != 0 {
             let (mut arena, block) = self.supply.find_live(&self.arenas, address)?;
-            arena.add_user(&block, Some(id), hold.as_ref());
+            arena.users().add_user(&block, Some(id), hold.as_ref());
         }
         self.supply.retire(&self.arenas);
         Ok(())

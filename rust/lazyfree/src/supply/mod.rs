@@ -100,7 +100,8 @@ impl Supply {
         stream_ref: StreamRef,
         record: Record,
     ) -> Result<Option<u64>> {
-        if !matches!(self.kind, Kind::Heap(_)) || (*arena.surplus_mut() > 0 && !arena.is_captured()) {
+        if !matches!(self.kind, Kind::Heap(_)) || (*arena.memory().surplus_mut() > 0 && !arena.is_captured())
+        {
             return Ok(None);
         }
         Ok(arena.place(stream_ref, record)?.inspect(|&address| arenas.admit(arena, address, record.size)))

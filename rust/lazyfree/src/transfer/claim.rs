@@ -68,7 +68,7 @@ impl<'a> Claim<'a> {
         }
         let Some((mut arena, block)) = found.filter(|_| size > 0) else { return Ok(None) };
         let (hold, home) = (Hold::default(), arena.arena());
-        arena.add_user(&block, None, Some(&hold));
+        arena.users().add_user(&block, None, Some(&hold));
         let own = (block.record.flags & flag::ORPHANED == 0).then(|| OwnStream::of(&arena));
         drop(arena);
         let own = stream.map_or(own, |stream| pool.arenas.for_token(stream).ok().as_ref().map(OwnStream::of));
@@ -108,7 +108,7 @@ impl<'a> Claim<'a> {
     pub fn declare(&self, stream_ref: StreamRef, graph: Option<&Hold>) {
         let mut arena = self.home.lock();
         if let Some(block) = arena.find_live(self.address, self.class) {
-            arena.add_user(&block, Some(stream_ref.id), graph);
+            arena.users().add_user(&block, Some(stream_ref.id), graph);
         }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Claim<'a> {
     /// The work queued so far on the block's stream, and on those declared for it. `None` if one cannot be asked.
     pub fn work_so_far(&self) -> Option<Fences> {
         let (arenas, order) = (self.pool.arenas, self.pool.arenas.order());
-        let declared = self.home.lock().users(self.address).and_then(|users| {
+        let declared = self.home.lock().users().of(self.address).and_then(|users| {
             // Any hold but this claim's may be that of a graph, which runs on any stream.
             let is_idle = |hold: &Hold| *hold == self.hold || hold.is_over();
             let is_known = !users.any_stream && !users.unknown_work && users.holds.iter().all(is_idle);
@@ -139,17 +139,17 @@ impl<'a> Claim<'a> {
     }
 
     pub fn note_own_work(&self) {
-        self.home.lock().note_own_work(self.address, self.class, None);
+        self.home.lock().users().note_own_work(self.address, self.class, None);
     }
 
     pub fn note_unknown_work(&self) {
-        self.home.lock().note_unknown_work(self.address, self.class);
+        self.home.lock().users().note_unknown_work(self.address, self.class);
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.home.lock().remove_hold(self.address, self.class, &self.hold);
+        self.home.lock().users().remove_hold(self.address, self.class, &self.hold);
         self.own.pin = None;
         let held = self.pool.arenas.order().held();
         if self.hold.is_used() {

@@ -95,9 +95,9 @@ impl<'a> Transfers<'a> {
             other => other.map(|filled| filled.is_some()),
         };
         match outcome {
-            Ok(true) => pin.lock().note_own_work(address, Class::of(size), Some(stream_ref)),
+            Ok(true) => pin.lock().users().note_own_work(address, Class::of(size), Some(stream_ref)),
             Ok(false) => {}
-            Err(_) => pin.lock().note_unknown_work(address, Class::of(size)),
+            Err(_) => pin.lock().users().note_unknown_work(address, Class::of(size)),
         }
         Ok(outcome.map(drop)?)
     }

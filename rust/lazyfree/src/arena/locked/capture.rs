@@ -1,6 +1,7 @@
 //! What a locked arena does about captures, and about a stream that cannot be asked or take an event.
 
 use super::Locked;
+use super::stream_order::StreamOrder;
 use crate::arena::Users;
 use crate::device::DriverResult;
 use crate::order::{Fences, Hold, Next, StreamRef};
@@ -17,6 +18,12 @@ impl Locked<'_> {
         self.binding().scope().is_some() || self.state.cold.holds.graph().is_some()
     }
 
+    pub fn awaiting_event(&self) -> usize {
+        self.state.cold.holds.awaiting_event()
+    }
+}
+
+impl StreamOrder<'_, '_> {
     /// Asks whether a registered stream is being captured. A scope has said so already.
     pub fn ask(&mut self) -> DriverResult<()> {
         if let Some(stream_ref) = self.binding().registered().filter(|_| self.binding().scope().is_none()) {
@@ -92,10 +99,6 @@ impl Locked<'_> {
         if !is_asked {
             users.holds.push(self.state.cold.holds.until_asked());
         }
-    }
-
-    pub fn awaiting_event(&self) -> usize {
-        self.state.cold.holds.awaiting_event()
     }
 
     /// Lets the blocks that need an event on the stream wait for the whole device instead.

@@ -1,19 +1,52 @@
 //! What slow paths do to an arena. Letting go of it opens or closes the warm paths.
+//!
+//! `Locked` itself places, frees and parks blocks. Each other job has a view of its own: `lifecycle()`, `stream()`,
+//! `memory()` and `users()`.
+
+/// Declares a view of a locked arena, and the method that gives it.
+macro_rules! view {
+    ($view:ident, $method:ident) => {
+        pub struct $view<'l, 'a>(&'l mut super::Locked<'a>);
+
+        impl<'a> super::Locked<'a> {
+            pub fn $method(&mut self) -> $view<'_, 'a> {
+                $view(self)
+            }
+        }
+
+        impl<'a> std::ops::Deref for $view<'_, 'a> {
+            type Target = super::Locked<'a>;
+
+            fn deref(&self) -> &Self::Target {
+                self.0
+            }
+        }
+
+        impl std::ops::DerefMut for $view<'_, '_> {
+            fn deref_mut(&mut self) -> &mut Self::Target {
+                self.0
+            }
+        }
+    };
+}
 
 mod backlog;
+mod block_users;
 mod capture;
+mod lifecycle;
+mod memory;
 mod reuse;
+mod stream_order;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 pub use backlog::{RECLAIMED_AT_ONCE, Reach};
 
 use super::parking::Weight;
 use super::{Arena, Binding, Context, Gates, LOCK_MARK, List, Pin, State, Users};
-use crate::device::{DriverResult, LEGACY};
-use crate::order::{Fence, Fences, Hold, Next, Order, Scope, StreamRef};
-use crate::placement::{self, Blocks, Class, Found, NodeId, Record, flag};
+use crate::device::LEGACY;
+use crate::order::{Fences, Order, StreamRef};
+use crate::placement::{self, Blocks, Class, Found, Record, flag};
 use crate::settings::Strategy;
 use crate::sync::BiasedLockGuard;
 use crate::{Error, Result};
@@ -105,46 +138,6 @@ impl<'a> Locked<'a> {
         }
     }
 
-    // The stream.
-
-    /// Gives the arena to a stream. What the last one had queued is `owed`, and its blocks become orphans.
-    pub fn bind(&mut self, stream_ref: StreamRef, owed: Fences) {
-        self.stop_asking();
-        self.state.blocks.flag_all(flag::ORPHANED);
-        let cold = &mut self.state.cold;
-        (cold.binding, cold.holds) = (Binding::to(stream_ref, owed), Default::default());
-        cold.departing = false;
-    }
-
-    pub fn register(&mut self, handle: u64, token: u64) {
-        self.state.cold.binding.register(handle, token);
-    }
-
-    /// Returns once no call in flight has the stream's handle.
-    pub fn unregister(&mut self) {
-        let (order, id) = (self.order(), self.binding().stream_ref().id);
-        self.catch_up();
-        self.fence_deferred();
-        self.state.cold.binding.unregister(order);
-        self.await_pins();
-        if self.binding().stream_ref().id == id && self.binding().registered().is_none() {
-            self.depart();
-        }
-    }
-
-    /// Returns once no call is in flight that does not know of the scope.
-    pub fn attach(&mut self, scope: &Arc<Scope>) {
-        self.fence_deferred();
-        self.state.cold.binding.attach(scope);
-        self.state.cold.holds.forget_graph();
-        self.await_pins();
-    }
-
-    fn await_pins(&mut self) {
-        self.refresh();
-        BiasedLockGuard::unlocked(&mut self.state, || self.arena.pins.await_none());
-    }
-
     pub fn pin(&self, stream_ref: StreamRef) -> Pin<'a> {
         Pin::new(self.arena, stream_ref)
     }
@@ -158,95 +151,8 @@ impl<'a> Locked<'a> {
             && !self.arena.pins.any()
     }
 
-    pub fn note_call(&mut self) {
-        (self.state.cold.seen, self.state.cold.departing) = (true, false);
-    }
-
-    /// Whether the stream has called since the last time this was asked.
-    pub fn take_seen(&mut self) -> bool {
-        std::mem::take(&mut self.state.cold.seen)
-    }
-
-    /// Takes the stream to be gone, so that the arena goes with its last block.
-    pub fn depart(&mut self) {
-        self.state.cold.departing = true;
-        self.note_if_departed();
-    }
-
-    pub fn is_departed(&self) -> bool {
+    fn is_departed(&self) -> bool {
         self.state.cold.departing && self.arena.counters.live_bytes() == 0
-    }
-
-    /// Empties a departed arena, unless a graph, a call in flight or a long backlog still needs it.
-    pub fn vacate(&mut self) -> Option<FreeRanges> {
-        if !(self.is_departed() && self.is_unclaimed()) {
-            return None;
-        }
-        self.stop_asking();
-        if !self.state.cold.graph_memory.is_empty() {
-            return None;
-        }
-        let (in_use, parking) = (self.blocks().in_use(), &self.state.cold.parking);
-        if in_use > RECLAIMED_AT_ONCE || in_use != parking.len() || !parking.ensure_recorded() {
-            return None;
-        }
-        self.reclaim(Reach::All, |_, _, _| false).ok()?;
-        let ranges: Vec<_> =
-            Class::BOTH.iter().flat_map(|&class| self.blocks().heap(class).spans()).collect();
-        let fences = if ranges.is_empty() { Fences::default() } else { self.fences_for_others().ok()?? };
-        (self.state.blocks, *self.state.cold) = Default::default();
-        Some(FreeRanges { ranges, fences })
-    }
-
-    /// Ends all service, and returns the blocks that the arena had.
-    pub fn close(&mut self) -> Blocks {
-        let order = self.order();
-        self.state.cold.holds.pass_on(order, || Next::Nothing);
-        (*self.state.cold, self.state.closed) = (Default::default(), true);
-        std::mem::take(&mut self.state.blocks)
-    }
-
-    // Order.
-
-    pub fn fences_for_others(&mut self) -> DriverResult<Option<Fences>> {
-        let order = self.order();
-        self.state.cold.binding.fences_for_others(order)
-    }
-
-    /// Asks a registered stream whether its work has finished. If so, the memory freed on it needs no event.
-    pub fn query_stream(&mut self) -> DriverResult<()> {
-        let (order, cold) = (self.order(), &mut *self.state.cold);
-        if let Some(stream_ref) = cold.binding.registered().filter(|_| cold.binding.scope().is_none())
-            && (cold.binding.is_stale() || cold.binding.has_lazy_waiters() || cold.holds.awaits_event())
-            && order.if_uncaptured(stream_ref, || order.device().is_finished(stream_ref.handle))?
-                == Some(true)
-        {
-            cold.binding.note_finished();
-            cold.holds.pass_on(order, || Next::Nothing);
-        }
-        Ok(())
-    }
-
-    pub fn fence_for_block(&mut self, named: Option<StreamRef>) -> Option<Fence> {
-        let order = self.order();
-        self.state.cold.binding.fence_for_block(order, named)
-    }
-
-    pub fn count_sharer(&mut self, weight: Weight) {
-        self.state.cold.binding.count_sharer(weight);
-    }
-
-    /// Brings the fence up to date, with the handle that the call brought.
-    pub fn refresh_fence(&mut self, stream_ref: StreamRef) -> DriverResult<()> {
-        self.fence_deferred();
-        let order = self.order();
-        self.state.cold.binding.refresh_fence(order, stream_ref)
-    }
-
-    /// Notes that free memory may have seen the stream's newest work, or is safe only because the stream waits.
-    pub fn touch(&mut self, at_hand: Option<StreamRef>) {
-        let order = self.order();
-        self.state.cold.binding.touch(order, at_hand);
     }
 
     /// Makes the stream, or the host, wait for what is owed. The lock is let go meanwhile.
@@ -262,14 +168,12 @@ impl<'a> Locked<'a> {
                 return Err(Error::Closed);
             }
             if pending? {
-                self.touch(Some(stream_ref));
+                self.stream().touch(Some(stream_ref));
             }
             self.state.cold.binding.clear_owed(debts);
         }
         Ok(())
     }
-
-    // Blocks.
 
     /// Places a block in the arena's own memory, parked blocks whose work has finished included.
     pub fn place(&mut self, stream_ref: StreamRef, record: Record) -> Result<Option<u64>> {
@@ -288,10 +192,6 @@ impl<'a> Locked<'a> {
         Ok(self.place_in_scratch(record).or_else(|| self.state.blocks.place_anywhere(record)))
     }
 
-    pub fn plant(&mut self, address: u64, record: Record, origin: u64) {
-        self.state.blocks.plant(address, record, origin);
-    }
-
     /// Records a block that the driver has placed.
     pub fn enter(&mut self, address: u64, record: Record) {
         self.state.blocks.enter(address, record);
@@ -303,7 +203,7 @@ impl<'a> Locked<'a> {
         if let Some(hold) = self.hold()
             && let Some(block) = self.find_live(address, Class::of(size))
         {
-            self.add_user(&block, None, Some(&hold));
+            self.users().add_user(&block, None, Some(&hold));
             // A capture has waited for the work on the free memory, unless no event marked that.
             let origin = (!self.binding().is_stale() && self.binding().scope().is_none()).then_some(hold);
             let captured_on = self.captured_stream();
@@ -314,47 +214,6 @@ impl<'a> Locked<'a> {
 
     pub fn find_live(&mut self, address: u64, class: Class) -> Option<Found> {
         self.state.blocks.find(address, class).filter(|block| block.record.state == placement::State::Live)
-    }
-
-    pub fn add_user(&mut self, block: &Found, stream_id: Option<u64>, hold: Option<&Hold>) {
-        self.state.blocks.record_mut(block).flags |= flag::SHARED;
-        let users = self.state.cold.users.entry(block.address).or_default();
-        stream_id.into_iter().for_each(|id| users.add_stream(id));
-        users.origin.take_if(|origin| stream_id.is_some() && hold != Some(origin));
-        users.add_hold(hold);
-    }
-
-    pub fn users(&self, address: u64) -> Option<&Users> {
-        self.state.cold.users.get(&address)
-    }
-
-    /// Takes a hold off a block, if the block is still live.
-    pub fn remove_hold(&mut self, address: u64, class: Class, hold: &Hold) {
-        let Some(block) = self.find_live(address, class) else { return };
-        let Some(users) = self.state.cold.users.get_mut(&address) else { return };
-        users.holds.retain(|other| other != hold);
-        if users.is_empty() {
-            self.state.cold.users.remove(&address);
-            self.state.blocks.record_mut(&block).flags &= !flag::SHARED;
-        }
-    }
-
-    /// Notes work that the pool itself has queued on a live block, on the arena's stream, so that reuse
-    /// follows it whichever stream frees the block.
-    pub fn note_own_work(&mut self, address: u64, class: Class, at_hand: Option<StreamRef>) {
-        if self.context().settings.reuses_in_stream_order() {
-            self.touch(at_hand);
-        } else if let Some(block) = self.find_live(address, class) {
-            self.add_user(&block, Some(self.binding().stream_ref().id), None);
-        }
-    }
-
-    /// Notes that a failed call may have left work queued on a live block, on any stream.
-    pub fn note_unknown_work(&mut self, address: u64, class: Class) {
-        if let Some(block) = self.find_live(address, class) {
-            self.add_user(&block, None, None);
-            self.state.cold.users.entry(address).or_default().unknown_work = true;
-        }
     }
 
     /// Takes back a live block, for reuse at once if only the arena's stream has used it. `freeing` is the
@@ -380,7 +239,7 @@ impl<'a> Locked<'a> {
         let in_order = is_own && is_asked && settings.reuses_in_stream_order();
         if in_order {
             users.streams.retain(|&id| id != own);
-            self.touch(at_hand);
+            self.stream().touch(at_hand);
         } else if is_own && users.is_empty() && self.defers(at_hand) {
             self.defer(block);
             return None;
@@ -403,56 +262,6 @@ impl<'a> Locked<'a> {
         let weight = self.weight(block.record.size);
         users.unknown_work |= freeing.is_none();
         Some(Departure { users, weight })
-    }
-
-    // Memory.
-
-    /// The bytes that the idle timeout wants back. Unless that is 0, no allocation is warm.
-    pub fn surplus_mut(&mut self) -> &mut u64 {
-        &mut self.state.cold.surplus
-    }
-
-    pub fn drain_cache(&mut self) {
-        self.state.blocks.drain_cache();
-    }
-
-    pub fn clear_loosened(&mut self) {
-        self.state.blocks.clear_loosened();
-    }
-
-    /// Gives up ranges of free blocks, each given with its block's node. `None`, with nothing changed,
-    /// if the work on them cannot be waited for now.
-    pub fn donate(
-        &mut self,
-        class: Class,
-        mut cuts: Vec<(NodeId, Range<u64>)>,
-    ) -> DriverResult<Option<FreeRanges>> {
-        if cuts.is_empty() {
-            return Ok(Some(FreeRanges::default()));
-        }
-        let Some(fences) = self.fences_for_others()? else { return Ok(None) };
-        // From the top down, because a cut leaves the block's node with what lies below it.
-        cuts.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.start));
-        cuts.iter().for_each(|(node, range)| self.state.blocks.remove(class, *node, range.clone()));
-        Ok(Some(FreeRanges { ranges: cuts.into_iter().map(|(_, range)| range).collect(), fences }))
-    }
-
-    pub fn limit_remainders(&mut self, largest: u64) {
-        self.state.blocks.limit_remainders(largest);
-    }
-
-    /// Adds memory that is safe for the stream.
-    pub fn adopt(&mut self, class: Class, range: Range<u64>, origin: u64, extend: bool) {
-        self.state.blocks.add(class, range, origin, extend);
-        self.note_idle(List::of(class));
-    }
-
-    /// Gives back the host memory that a past crowd of blocks left behind.
-    pub fn shrink(&mut self) {
-        self.state.blocks.shrink();
-        self.state.cold.parking.shrink();
-        self.state.cold.graph_memory.shrink();
-        self.state.cold.users.shrink_to_fit();
     }
 
     /// Like `check`, where that is cheap enough to follow every slow path.

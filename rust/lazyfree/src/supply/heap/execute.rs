@@ -313,11 +313,11 @@ impl<'a> Executor<'a> {
         let mut arena = pin.lock();
         let is_tail =
             has_grown || !pages.can_continue(arena.blocks().heap(self.class).tail_range().end, GRANULE);
-        arena.adopt(self.class, range.clone(), pages.origin(range.start), is_tail);
+        arena.memory().adopt(self.class, range.clone(), pages.origin(range.start), is_tail);
         self.limit_splits(&mut arena, &shared);
         drop(shared);
         if pending {
-            arena.touch(Some(pin.stream_ref));
+            arena.stream().touch(Some(pin.stream_ref));
         }
         self.place(arena)
     }
@@ -332,7 +332,7 @@ impl<'a> Executor<'a> {
     /// the other streams' holes too.
     fn limit_splits(&self, arena: &mut Locked<'_>, shared: &SharedState) {
         let most = shared.history().is_sharing().then(|| tuning::largest_remainder(self.peak));
-        arena.limit_remainders(most.unwrap_or(u64::MAX));
+        arena.memory().limit_remainders(most.unwrap_or(u64::MAX));
     }
 
     /// That fails only if another thread has had the memory.

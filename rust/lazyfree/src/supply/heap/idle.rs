@@ -109,7 +109,7 @@ impl IdleHistory {
             let id = arena.binding().stream_ref().id;
             let usage = self.usage.entry(id).or_insert(earlier.remove(&id).unwrap_or_default());
             let surplus = usage.surplus(arena, self.graph_bytes.highest());
-            *arena.surplus_mut() = surplus.filter(|_| may_shrink).unwrap_or(0);
+            *arena.memory().surplus_mut() = surplus.filter(|_| may_shrink).unwrap_or(0);
             surplus.is_none()
         });
         is_recorded
@@ -192,7 +192,7 @@ fn collect(
             device.prepare_tick()?;
         }
         if has_held {
-            arena.query_stream()?;
+            arena.stream().query_stream()?;
         }
         arena.reclaim(Reach::Finished, |_, _, _| false)?;
         free_ranges(arena).into_iter().for_each(|(_, _, range)| idle.insert(range, 0));
@@ -203,7 +203,7 @@ fn collect(
     }
     for arena in quiet.iter_mut().filter(|arena| !free_ranges(arena).is_empty()) {
         device.prepare_tick()?;
-        arena.query_stream()?;
+        arena.stream().query_stream()?;
         // Taking memory from a stale arena would record an event.
         if !arena.binding().is_stale() {
             move_surplus(shared, arena, u64::MAX)?;
@@ -214,7 +214,7 @@ fn collect(
 
 /// Precedes a slow allocation, which may record the event that a tick must not.
 pub fn give_up_surplus(supply: &HeapSupply, request: &SlowRequest<'_>) {
-    let surplus = std::mem::take(request.pin.lock().surplus_mut());
+    let surplus = std::mem::take(request.pin.lock().memory().surplus_mut());
     if surplus > 0 {
         let (mut shared, mut arena) = (supply.shared.lock(), request.pin.lock());
         let reclaimed = arena.reclaim(Reach::Finished, |_, _, _| false);
@@ -242,7 +242,7 @@ fn move_surplus(shared: &mut SharedState, arena: &mut Locked<'_>, mut surplus: u
         surplus -= bytes;
     }
     for (class, cuts) in Class::BOTH.into_iter().zip(cuts).filter(|(_, cuts)| !cuts.is_empty()) {
-        let Some(moved) = arena.donate(class, cuts)? else { return Ok(()) };
+        let Some(moved) = arena.memory().donate(class, cuts)? else { return Ok(()) };
         let ranges = moved.ranges.clone();
         shared.put(moved);
         // The pages that this completes have been idle for the timeout already.

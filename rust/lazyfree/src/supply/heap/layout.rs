@@ -144,7 +144,7 @@ fn plant(shared: &mut SharedState, arenas: &Arenas, plots: &[Plot]) -> Result<()
             && plot.class() == class
             && plot.address < units.end
         {
-            arena.plant(plot.address, plot.record, origin);
+            arena.memory().plant(plot.address, plot.record, origin);
             arenas.admit(&mut arena, plot.address, plot.record.size);
             gaps.push((index, class, end..plot.address, origin));
             (end, units.end, rest) = (plot.range().end, plot.units(class.grain()).end, others);
@@ -155,7 +155,7 @@ fn plant(shared: &mut SharedState, arenas: &Arenas, plots: &[Plot]) -> Result<()
         let _the_arena_has_it: FreeRanges = shared.take(vec![units]);
     }
     for (index, class, gap, origin) in gaps.into_iter().filter(|(_, _, gap, _)| !gap.is_empty()) {
-        arenas.lock(index)?.adopt(class, gap, origin, false);
+        arenas.lock(index)?.memory().adopt(class, gap, origin, false);
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ pub fn lend(
         return Ok(true);
     }
     if arena.binding().registered().is_none() {
-        arena.refresh_fence(stream_ref)?;
+        arena.stream().refresh_fence(stream_ref)?;
     }
     for class in Class::BOTH {
         let (own, grain) = (arena.blocks().heap(class).parts(Cut::Granules, class.grain()), class.grain());
@@ -35,7 +35,7 @@ pub fn lend(
             let overlapping = from_first.iter().take_while(move |(_, part)| part.start < range.end);
             overlapping.map(move |(node, part)| (*node, part.start.max(range.start)..part.end.min(range.end)))
         });
-        let Some(free_ranges) = arena.donate(class, cuts.collect())? else { return Ok(false) };
+        let Some(free_ranges) = arena.memory().donate(class, cuts.collect())? else { return Ok(false) };
         shared.put(free_ranges);
     }
     Ok(true)
@@ -54,7 +54,7 @@ impl<'a> Stealer<'a> {
     /// Takes what a cut gives of one heap. Returns false if the work on it cannot be waited for now.
     fn collect(&mut self, arena: &mut Locked<'_>, class: Class, cut: Cut) -> DriverResult<bool> {
         let parts = arena.blocks().heap(class).parts(cut, class.grain());
-        Ok(arena.donate(class, parts)?.map(|free_ranges| self.shared.put(free_ranges)).is_some())
+        Ok(arena.memory().donate(class, parts)?.map(|free_ranges| self.shared.put(free_ranges)).is_some())
     }
 
     fn collect_granules(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
@@ -102,7 +102,7 @@ impl<'a> Stealer<'a> {
 
     /// For a request of this class.
     fn steal_small(&mut self, arena: &mut Locked<'_>, class: Class) -> DriverResult<bool> {
-        arena.drain_cache();
+        arena.memory().drain_cache();
         // A large request has a use for the ends of spans only if they add up to pages.
         let (blocks, heap) = (arena.blocks(), arena.blocks().heap(Class::Small));
         let takes_ends = class == Class::Small || blocks.idle_small_bytes() > heap.capacity() / 2;
@@ -116,7 +116,7 @@ impl<'a> Stealer<'a> {
     fn steal_holes(&mut self, arena: &mut Locked<'_>, size: u64) -> DriverResult<bool> {
         let has_ends = self.collect(arena, Class::Small, Cut::Fine)?;
         let holes = arena.blocks().heap(Class::Small).holes_for(size.next_multiple_of(SLIVER), SLIVER);
-        self.shared.put(arena.donate(Class::Small, holes)?.unwrap_or_default());
+        self.shared.put(arena.memory().donate(Class::Small, holes)?.unwrap_or_default());
         Ok(has_ends && !arena.blocks().heap(Class::Small).has_holes(SLIVER))
     }
 
@@ -187,7 +187,7 @@ impl<'a> Stealer<'a> {
                     arena.reclaim(reach, |_, _, bytes| reach == Reach::All && bytes >= wanted)?;
                     let reached = !arena.blocks().is_loosened() || it.collect_granules(arena)?;
                     if reached {
-                        arena.clear_loosened();
+                        arena.memory().clear_loosened();
                     }
                     let has_more = list == List::Parked && arena.has_parked();
                     visits += usize::from(has_more && arena.blocks().in_use() < before);
