@@ -29,6 +29,11 @@ impl Fence {
     pub fn is_done(&self) -> DriverResult<bool> {
         self.event.is_done()
     }
+
+    /// Blocks until it is done. Hold no lock.
+    pub fn wait_on_host(&self) -> DriverResult<()> {
+        self.event.wait_on_host()
+    }
 }
 
 impl PartialEq for Fence {

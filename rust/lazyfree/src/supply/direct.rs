@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::async_frees::AsyncFrees;
 use super::{Attempt, Inactivity, SlowRequest, Source, TICKS_PER_TIMEOUT};
 use crate::Result;
 use crate::arena::QUARANTINE;
@@ -77,6 +78,7 @@ pub struct Direct {
     book: Mutex<DirectBook>,
     /// Held while parked blocks go back, so that a request that lacks room can wait for them.
     reaping: Mutex<()>,
+    frees: AsyncFrees,
 }
 
 impl Direct {
@@ -86,6 +88,7 @@ impl Direct {
             source: Arc::clone(source),
             book: Mutex::default(),
             reaping: Mutex::default(),
+            frees: AsyncFrees::default(),
         }
     }
 
@@ -106,6 +109,7 @@ impl Direct {
             self.book.lock().add(address, Entry { home: 0, size: 0, pooled: true });
             self.source.driver().free_async(address, LEGACY)?;
             self.book.lock().blocks.clear();
+            self.frees.note(order, StreamRef::LEGACY);
             Ok(())
         };
         if self.settings.initial > 0 {
@@ -215,6 +219,7 @@ impl Direct {
             self.hand_over(block.address, || {
                 self.source.driver().free_async(block.address, stream_ref.handle)
             })
+            .inspect(|()| self.frees.note(order, stream_ref))
         };
         Ok(order.wait_on_stream(&block.fences, stream_ref)?
             && order.if_uncaptured(stream_ref, free)?.is_some())
@@ -272,8 +277,7 @@ impl Direct {
     pub fn trim(&self, arenas: &Arenas) -> DriverResult<()> {
         self.reap(arenas, 0)?;
         if self.uses_driver_pool() {
-            // The driver releases only what the host has seen finish, and does not say on which streams that is.
-            self.source.device().synchronize()?;
+            self.frees.wait()?;
             self.source.driver().trim_driver_pool(0)?;
         }
         drop(self.measure());
@@ -295,13 +299,14 @@ impl Direct {
             return Ok(0);
         }
         self.source.device().prepare_tick()?;
+        self.frees.observe_finished();
         self.source.driver().trim_driver_pool(self.settings.initial)?;
         Ok(before.saturating_sub(self.measure().reserved()))
     }
 
     pub fn close(&self) -> Cleanup {
         let DirectBook { mut blocks, mut threshold, .. } = std::mem::take(&mut *self.book.lock());
-        let (source, kind) = (Arc::clone(&self.source), self.settings.kind);
+        let (source, kind, frees) = (Arc::clone(&self.source), self.settings.kind, self.frees.take());
         Box::new(move || {
             // After a reset the addresses may be another's.
             let (device, lost) = (source.device(), source.device().was_reset());
@@ -311,7 +316,7 @@ impl Direct {
             }
             if let Some(bytes) = threshold {
                 if !lost {
-                    device.synchronize()?;
+                    frees.wait()?;
                     device.trim_driver_pool(0)?;
                 }
                 device.device_shared().withdraw_threshold(device, bytes)?;

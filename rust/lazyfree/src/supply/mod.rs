@@ -1,5 +1,6 @@
 //! Where an arena gets memory, and where memory goes back. Only this module knows the strategy.
 
+mod async_frees;
 mod direct;
 mod heap;
 mod source;
