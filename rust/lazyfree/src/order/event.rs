@@ -3,11 +3,16 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::events::Events;
 use crate::device::DriverResult;
+
+/// How often a record is tried before the pool settles for a slow one, and the pause that then precedes its query.
+const ATTEMPTS: u32 = 4;
+const LONGEST_END_OF_CAPTURE: Duration = Duration::from_micros(200);
 
 thread_local!(static MAY_RECORD: Cell<bool> = const { Cell::new(true) });
 
@@ -32,6 +37,7 @@ enum Status {
 
 #[derive(Default)]
 struct State {
+    handle: u64,
     status: Status,
     /// How many threads block on the event.
     sleepers: usize,
@@ -40,7 +46,6 @@ struct State {
 pub(super) struct Event {
     events: Arc<Events>,
     serial: u64,
-    handle: u64,
     /// While the event is lazy, the stream on which the first thread to need it records it. It is held during that
     /// record, and taken before `state`.
     lazy: Mutex<Option<u64>>,
@@ -56,11 +61,10 @@ impl Event {
     pub fn new(events: &Arc<Events>, lazy: Option<u64>) -> DriverResult<Arc<Self>> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Ok(Arc::new(Self {
-            handle: events.take()?,
             serial: SERIAL.fetch_add(1, Relaxed),
             events: Arc::clone(events),
             lazy: Mutex::new(lazy),
-            state: Mutex::default(),
+            state: Mutex::new(State { handle: events.take()?, ..State::default() }),
             sleeping: Mutex::new(()),
         }))
     }
@@ -75,41 +79,63 @@ impl Event {
     }
 
     /// Records the event, unless another thread uses it. Returns whether it now marks the stream's work.
-    ///
-    /// A stream that `may_begin_capture` is asked again afterwards. The record itself does a capture no harm.
     pub fn record(&self, stream: u64, may_begin_capture: bool) -> DriverResult<bool> {
         let Some(mut state) = self.if_unused().filter(|state| state.status == Status::Recorded) else {
             return Ok(false);
         };
-        self.events.device.record(self.handle, stream)?;
-        if may_begin_capture {
-            self.check_record(&mut state, stream);
+        if !may_begin_capture {
+            return self.events.device.record(state.handle, stream).map(|()| true);
         }
-        Ok(state.status == Status::Recorded)
+        Ok(self.record_beside_captures(&mut state, stream)?.is_some() && state.status == Status::Recorded)
     }
 
-    /// Follows a record that may have joined a capture. Returns whether it did not, and the event is done.
-    fn check_record(&self, state: &mut State, stream: u64) -> bool {
+    /// Records on a stream that another thread may begin to capture at any moment, and says whether the event is done.
+    /// `None`, with nothing changed, if the stream is being captured already.
+    ///
+    /// A record that joins a capture does it no harm, but the event is then lost. If that capture is over by the time
+    /// the stream is asked again, only a query tells, and that can crash the driver while the capture is still ending.
+    /// So an attempt that took long enough to hold a whole capture is made again, with another event.
+    fn record_beside_captures(&self, state: &mut State, stream: u64) -> DriverResult<Option<bool>> {
         let device = &self.events.device;
-        // The driver refuses to query an event of a capture that has begun and ended meanwhile.
-        let done =
-            (device.is_capturing(stream) == Ok(false)).then(|| device.is_done(self.handle).ok()).flatten();
-        if done.is_none() {
+        for attempt in 1.. {
+            let began = Instant::now();
+            if device.is_capturing(stream)? {
+                return Ok((attempt > 1).then_some(false));
+            }
+            device.record(state.handle, stream)?;
             state.status = Status::Lost;
+            if device.is_capturing(stream) != Ok(false) {
+                break;
+            }
+            let took = began.elapsed();
+            if took >= device.shortest_capture() {
+                if attempt < ATTEMPTS {
+                    let another = self.events.take()?;
+                    self.events.discard(std::mem::replace(&mut state.handle, another));
+                    continue;
+                }
+                std::thread::sleep(LONGEST_END_OF_CAPTURE);
+            }
+            let Ok(is_done) = device.is_done(state.handle) else { break };
+            state.status = Status::Recorded;
+            return Ok(Some(is_done));
         }
-        done == Some(true)
+        Ok(Some(false))
     }
 
     /// Records a lazy event, unless its stream is being captured, and says whether it is done. `None` for any other.
     fn record_if_lazy(&self) -> DriverResult<Option<bool>> {
         let mut lazy = self.lazy.lock();
         let Some(stream) = *lazy else { return Ok(None) };
-        if !MAY_RECORD.get() || self.events.device.is_capturing(stream)? {
+        if !MAY_RECORD.get() {
             return Ok(Some(false));
         }
-        self.events.device.record(self.handle, stream)?;
-        *lazy = None;
-        Ok(Some(self.check_record(&mut self.state.lock(), stream)))
+        let mut state = self.state.lock();
+        let outcome = self.record_beside_captures(&mut state, stream);
+        if matches!(outcome, Ok(Some(_))) || state.status == Status::Lost {
+            *lazy = None;
+        }
+        outcome.map(|is_done| Some(is_done == Some(true)))
     }
 
     /// Whether it has yet to be recorded, and so will mark all the work that its stream has been given so far.
@@ -147,7 +173,7 @@ impl Event {
         self.record_or_abandon()?;
         let state = self.state.lock();
         if state.status == Status::Recorded {
-            return self.events.device.wait_on_stream(self.handle, stream);
+            return self.events.device.wait_on_stream(state.handle, stream);
         }
         drop(state);
         self.wait_on_host()
@@ -157,9 +183,9 @@ impl Event {
         self.record_or_abandon()?;
         self.state.lock().sleepers += 1;
         let _first = self.sleeping.lock();
-        let status = self.state.lock().status;
+        let State { handle, status, .. } = *self.state.lock();
         let outcome = match status {
-            Status::Recorded => self.events.device.wait_on_host(self.handle),
+            Status::Recorded => self.events.device.wait_on_host(handle),
             Status::Lost => self.events.device.synchronize(),
             Status::Finished => Ok(()),
         };
@@ -177,7 +203,7 @@ impl Event {
             return Ok(done);
         }
         match self.if_unused() {
-            Some(state) if state.status == Status::Recorded => self.events.device.is_done(self.handle),
+            Some(state) if state.status == Status::Recorded => self.events.device.is_done(state.handle),
             other => Ok(other.is_some_and(|state| state.status == Status::Finished)),
         }
     }
@@ -185,9 +211,10 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        match self.state.get_mut().status {
-            Status::Recorded => self.events.give_back(self.handle),
-            Status::Lost | Status::Finished => self.events.discard(self.handle),
+        let state = self.state.get_mut();
+        match state.status {
+            Status::Recorded => self.events.give_back(state.handle),
+            Status::Lost | Status::Finished => self.events.discard(state.handle),
         }
     }
 }

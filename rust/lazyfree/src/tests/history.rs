@@ -78,7 +78,7 @@ fn taking_a_block_from_another_stream_is_the_same_work_among_thousands() {
         (measure(|| rounds(2000)).count_total / 2000, (rig.gpu.calls() - calls) / 2000)
     };
     let (few, many) = (work(16), work(2000));
-    assert!(few == many && many.1 <= 8, "{few:?} and {many:?}");
+    assert!(few == many && many.1 <= 9, "{few:?} and {many:?}");
 }
 
 #[test]

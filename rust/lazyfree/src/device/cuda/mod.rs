@@ -7,6 +7,7 @@ mod graph;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::sys::{CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
 pub use discovery::devices;
@@ -380,6 +381,10 @@ impl Device for CudaDevice {
         self.driver.may_be_capturing(stream)
     }
 
+    fn shortest_capture(&self) -> Duration {
+        Duration::from_micros(3)
+    }
+
     fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>> {
         let mut capture = None;
         self.enter(|| graph::capture_of(self.driver, stream).map(|found| capture = found))?;
@@ -418,7 +423,7 @@ impl Device for CudaDevice {
     }
 
     /// `cuCtxSynchronize` invalidates every capture in the context. `cuMemFree` does not, and waits for the same
-    /// work, since the driver cannot know which kernels use the memory. It may hold up other threads' launches meanwhile.
+    /// work, since the driver cannot know which kernels use the memory. It holds up other threads' launches meanwhile.
     fn synchronize(&self) -> DriverResult<()> {
         let mut address = 0;
         match beside_captures!(self, cuMemAlloc_v2(&mut address, GRANULE)) {

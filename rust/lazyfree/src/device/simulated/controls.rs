@@ -94,6 +94,11 @@ impl SimulatedDevice {
         self.state.lock().device_waits
     }
 
+    /// Makes every record seem slow enough for a whole capture to have passed.
+    pub fn make_records_slow(&self) {
+        self.state.lock().shortest_capture = Some(std::time::Duration::ZERO);
+    }
+
     /// How often an event has been recorded.
     pub fn records(&self) -> u64 {
         self.state.lock().records

@@ -16,6 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memory::Space;
+use std::time::Duration;
+
 use parking_lot::{Mutex, MutexGuard};
 use timeline::Timeline;
 
@@ -62,6 +64,7 @@ struct State {
     calls: u64,
     device_waits: u64,
     records: u64,
+    shortest_capture: Option<Duration>,
     stream_queries: u64,
     /// Which calls fail, by number, and with what code.
     fault: Option<(Range<u64>, u32)>,
@@ -329,6 +332,11 @@ impl Device for SimulatedDevice {
             *stream_queries += 1;
             Ok(timeline.history(timeline.uncaptured(stream)?).is_empty())
         })
+    }
+
+    /// Unless a test says otherwise, the time of a call has no bearing on what the pool does.
+    fn shortest_capture(&self) -> Duration {
+        self.state.lock().shortest_capture.unwrap_or(Duration::MAX)
     }
 
     fn may_be_capturing(&self, stream: u64) -> bool {
