@@ -32,12 +32,14 @@ class StreamOrderTest {
     private final CUstream first = gpu.stream();
     private final CUstream second = gpu.stream();
     private final boolean neverBlocks;
+    private final boolean registered;
     private final GpuPool pool;
     private final GpuStream s1;
     private final GpuStream s2;
 
     StreamOrderTest(AllocationStrategy strategy, MemoryKind kind, boolean registered) {
         neverBlocks = strategy == AllocationStrategy.POOL && kind == MemoryKind.DEVICE;
+        this.registered = registered;
         pool = GpuPool.builder().strategy(strategy).memory(kind).limit(SIZE).build();
         s1 = registered ? pool.register(Gpu.handle(first)) : GpuStream.of(Gpu.handle(first));
         s2 = registered ? pool.register(Gpu.handle(second)) : GpuStream.of(Gpu.handle(second));
@@ -85,7 +87,8 @@ class StreamOrderTest {
         pool.useOn(address, s2);
         pool.free(readSlowly(address, second), s1);
         overwrite(s1, first);
-        assertThat(gpu.isBusy(second) || !neverBlocks).as("the host did not wait").isTrue();
+        // A raw stream that the free does not name takes no event, so a full pool waits for the whole device.
+        assertThat(gpu.isBusy(second) || !neverBlocks || !registered).as("the host did not wait").isTrue();
     }
 
     @Test

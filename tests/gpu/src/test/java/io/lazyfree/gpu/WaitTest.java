@@ -30,7 +30,7 @@ class WaitTest {
         neighbour.close();
     }
 
-    private void othersGoOnDuring(Runnable waiting) throws InterruptedException {
+    private CompletableFuture<Void> warmCallsGoOnDuring(Runnable waiting) throws InterruptedException {
         long kept = pool.allocate(4096, registered);
         CompletableFuture<Void> waiter = CompletableFuture.runAsync(waiting, task -> new Thread(task).start());
         // Long enough for the other thread to reach its wait. If it has not, the test only proves less.
@@ -39,6 +39,11 @@ class WaitTest {
         pool.free(kept);
         pool.stats();
         assertThat(gpu.isBusy(slow)).as("a warm call did not wait").isTrue();
+        return waiter;
+    }
+
+    private void othersGoOnDuring(Runnable waiting) throws InterruptedException {
+        CompletableFuture<Void> waiter = warmCallsGoOnDuring(waiting);
         pool.free(pool.allocate(64 * MIB, raw), raw);
         assertThat(gpu.isBusy(slow)).as("growth did not wait").isTrue();
         try (DeviceBuffer buffer = neighbour.buffer(4096)) {
@@ -68,11 +73,12 @@ class WaitTest {
         othersGoOnDuring(withABlockFreedBehindTheKernel()::close);
     }
 
+    /** This waits for the whole device, during which the driver holds up growth and copies. */
     @Test
     void aCopyOnARawStream() throws InterruptedException {
         try (DeviceBuffer buffer = pool.buffer(4096, GpuStream.of(Gpu.handle(slow)))) {
             gpu.spin(slow, KERNEL_MICROS);
-            othersGoOnDuring(() -> buffer.copyTo(new byte[4096]));
+            warmCallsGoOnDuring(() -> buffer.copyTo(new byte[4096])).join();
         }
     }
 }
