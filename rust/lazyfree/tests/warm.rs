@@ -5,7 +5,8 @@ use lazyfree::{LazyFreeCache, Pool};
 
 #[test]
 fn a_warm_pool_allocates_nothing_on_the_host() {
-    let pool = Pool::builder().simulated(80 << 30).build().unwrap();
+    // With this much, no request needs a page moved.
+    let pool = Pool::builder().simulated(80 << 30).initial_size(1 << 30).build().unwrap();
     let pass = || {
         let (mut rng, mut live) = (Rng::with_seed(1), [0; 300]);
         for step in 0..20_000 {
