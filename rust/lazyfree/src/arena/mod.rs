@@ -137,6 +137,10 @@ impl Arena {
         Locked::new(self, self.state.lock())
     }
 
+    pub fn try_lock(&self) -> Option<Locked<'_>> {
+        self.state.try_lock().map(|state| Locked::new(self, state))
+    }
+
     /// Runs `work` while no call is in the arena, unless one is in it now.
     pub fn if_at_rest(&self, work: impl FnOnce(&Counters)) -> bool {
         self.state.try_lock().map(|_at_rest| work(&self.counters)).is_some()

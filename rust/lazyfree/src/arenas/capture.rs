@@ -118,9 +118,18 @@ impl Arenas {
 
     /// Ends the holds of the graphs that are gone. The caller holds no arena.
     pub fn release_graphs(&self) {
+        self.release_graphs_and(|arena| arena.stream().catch_up());
+    }
+
+    /// The same with no driver call, for the idle timeout.
+    pub fn release_graphs_without_asking(&self) {
+        self.release_graphs_and(|_| ());
+    }
+
+    fn release_graphs_and(&self, visit: impl Fn(&mut Locked<'_>)) {
         let streams = self.order().release_graphs();
         for mut arena in streams.into_iter().filter_map(|id| self.for_id(id)) {
-            arena.stream().catch_up();
+            visit(&mut arena);
             // A stream may be met in nothing but captures.
             if arena.awaiting_event() >= MOST_UNFENCED {
                 arena.stream().stop_asking();

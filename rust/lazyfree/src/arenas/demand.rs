@@ -126,9 +126,9 @@ impl Demand {
 
     /// Locks these arenas and lets them rest. The calls that collided with that meanwhile have met no other call,
     /// so they leave the pool no more crowded than it was.
-    pub fn lock_all<'a>(&self, arenas: impl Iterator<Item = Locked<'a>>) -> Vec<Locked<'a>> {
+    pub fn lock_all<'a>(&self, arenas: impl Iterator<Item = Option<Locked<'a>>>) -> Option<Vec<Locked<'a>>> {
         let crowded_requests = self.state.lock().crowded_requests;
-        let (all, mut state): (Vec<_>, _) = (arenas.collect(), self.state.lock());
+        let (all, mut state): (Vec<_>, _) = (arenas.collect::<Option<_>>()?, self.state.lock());
         for arena in all.iter().map(Locked::arena) {
             if state.loose.remove(&arena.index()) | state.turn.take_if(|it| *it == arena.index()).is_some() {
                 state.rest(arena.counters());
@@ -136,7 +136,7 @@ impl Demand {
         }
         state.crowded_requests = crowded_requests;
         drop(state);
-        all
+        Some(all)
     }
 
     /// The level now, for a request that needs more memory. The caller holds no arena.

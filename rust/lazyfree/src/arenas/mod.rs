@@ -19,7 +19,7 @@ mod warm;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
@@ -305,9 +305,18 @@ impl Arenas {
         self.slots.occupied().map(Arena::lock)
     }
 
-    /// Locks them all at once. Only the holder of the shared state may do so.
-    pub fn all(&self) -> Vec<Locked<'_>> {
-        self.demand.lock_all(self.each())
+    /// Locks them all at once. Only the holder of the shared state may do so. It gives up on one that stays busy,
+    /// since the calls of those that it has are waiting.
+    pub fn all(&self) -> Option<Vec<Locked<'_>>> {
+        const PATIENCE: Duration = Duration::from_millis(5);
+        let lock = |arena| {
+            let began = Instant::now();
+            let tries = std::iter::repeat_with(|| Arena::try_lock(arena).ok_or_else(std::thread::yield_now));
+            tries
+                .take_while(|tried| tried.is_ok() || began.elapsed() < PATIENCE)
+                .find_map(std::result::Result::ok)
+        };
+        self.demand.lock_all(self.slots.occupied().map(lock))
     }
 
     /// Vacates the arenas whose streams and blocks are gone, and hands over their memory.

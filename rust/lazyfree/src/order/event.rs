@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::events::Events;
+use super::events::{Doubt, Events};
 use crate::device::DriverResult;
 
 /// How often a record is tried before the pool settles for a slow one, and the pause that then precedes its query.
@@ -107,11 +107,10 @@ impl Event {
             if device.is_capturing(stream) != Ok(false) {
                 break;
             }
-            let took = began.elapsed();
-            if took >= device.shortest_capture() {
+            if self.events.is_suspect(began.elapsed()) {
                 if attempt < ATTEMPTS {
                     let another = self.events.take()?;
-                    self.events.discard(std::mem::replace(&mut state.handle, another));
+                    self.events.discard(std::mem::replace(&mut state.handle, another), Doubt::SlowRecord);
                     continue;
                 }
                 std::thread::sleep(LONGEST_END_OF_CAPTURE);
@@ -214,7 +213,7 @@ impl Drop for Event {
         let state = self.state.get_mut();
         match state.status {
             Status::Recorded => self.events.give_back(state.handle),
-            Status::Lost | Status::Finished => self.events.discard(state.handle),
+            Status::Lost | Status::Finished => self.events.discard(state.handle, Doubt::Lost),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -13,21 +14,32 @@ const SPARES: usize = 64;
 /// stays until this many more have been discarded, by when its capture is long over.
 const DISCARDS_KEPT: usize = 256;
 
+/// Why an event is discarded. Each kind has a queue, so that many of the first cannot hurry one of the second.
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    SlowRecord,
+    Lost,
+}
+
+/// After this many slow records in a row, the host is taken to have no others, as under a profiler.
+const SLOW_RECORDS: u32 = 64;
+
 #[derive(Default)]
 struct Unused {
     spare: Vec<u64>,
-    discarded: VecDeque<u64>,
+    discarded: [VecDeque<u64>; 2],
 }
 
 pub(super) struct Events {
     pub device: Arc<dyn Device>,
     /// `None` once the pool has closed.
     unused: Mutex<Option<Unused>>,
+    slow_records: AtomicU32,
 }
 
 impl Events {
     pub fn new(device: Arc<dyn Device>) -> Self {
-        Self { device, unused: Mutex::new(Some(Unused::default())) }
+        Self { device, unused: Mutex::new(Some(Unused::default())), slow_records: AtomicU32::new(0) }
     }
 
     /// An event that has to be recorded before anything else is done with it.
@@ -45,9 +57,21 @@ impl Events {
         }
     }
 
+    /// Notes how long a record took, and says whether that was unusual, and long enough to hide a capture.
+    pub fn is_suspect(&self, took: std::time::Duration) -> bool {
+        let is_slow = took >= self.device.shortest_capture();
+        let before = self.slow_records.load(Relaxed);
+        let now = if is_slow { SLOW_RECORDS.min(before + 1) } else { 0 };
+        if now != before {
+            self.slow_records.store(now, Relaxed);
+        }
+        is_slow && now < SLOW_RECORDS
+    }
+
     /// For an event that may have been recorded in a capture.
-    pub fn discard(&self, event: u64) {
+    pub fn discard(&self, event: u64, doubt: Doubt) {
         let oldest = self.unused.lock().as_mut().map_or(Some(event), |Unused { discarded, .. }| {
+            let discarded = &mut discarded[doubt as usize];
             discarded.push_back(event);
             (discarded.len() > DISCARDS_KEPT).then(|| discarded.pop_front())?
         });
@@ -56,6 +80,9 @@ impl Events {
 
     pub fn close(&self) {
         let Unused { spare, discarded } = self.unused.lock().take().unwrap_or_default();
-        spare.into_iter().chain(discarded).for_each(|event| self.device.destroy_event(event));
+        spare
+            .into_iter()
+            .chain(discarded.into_iter().flatten())
+            .for_each(|event| self.device.destroy_event(event));
     }
 }

@@ -295,7 +295,8 @@ impl Direct {
         if ticks <= TICKS_PER_TIMEOUT {
             record();
         }
-        if ticks != TICKS_PER_TIMEOUT || before <= needed {
+        // The driver has one pool for all, so one of ours that has never used it leaves it alone.
+        if ticks != TICKS_PER_TIMEOUT || before <= needed || traffic.allocations == 0 {
             return Ok(0);
         }
         self.source.device().prepare_tick()?;

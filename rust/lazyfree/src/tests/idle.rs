@@ -190,6 +190,15 @@ fn pass(rig: &Rig, streams: [Stream; 2], at: usize, meanwhile: impl Fn()) -> Vec
 }
 
 #[test]
+fn a_tick_gives_up_on_a_stream_that_is_held_up_in_the_driver() {
+    let (rig, raw) = (Rig::new(Pool::builder()), Stream(S1));
+    rig.free_on(rig.take(MIB, raw), raw).unwrap();
+    let block = rig.take(MIB, raw);
+    super::waits::while_blocked(&rig, "record", || rig.free_on(block, raw).unwrap(), || rig.tick().unwrap());
+    rig.finish();
+}
+
+#[test]
 fn a_job_that_repeats_lands_where_it_would_without_a_timer() {
     let run = |ticks| {
         let rig = Rig::new(Pool::builder());

@@ -135,10 +135,9 @@ impl IdleHistory {
 /// Returns the bytes that went back to the driver. `record` is called unless leaving the tick out changes nothing.
 pub fn tick(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u64> {
     // Between slow calls and with all arenas at once, so that the tick has one place among the rows of a trace.
-    let (_open, (mut shared, mut locked)) = arenas.keep_open_after(|| {
-        park_released(arenas);
-        (supply.shared.lock(), arenas.all())
-    })?;
+    let (_open, taken) =
+        arenas.keep_open_after(|| park_released(arenas).map(|()| (supply.shared.lock(), arenas.all())))?;
+    let (mut shared, Some(mut locked)) = taken? else { return Ok(0) };
     let spare = supply.source.reserved().saturating_sub(supply.settings.initial);
     let is_recorded = shared.idle_mut().count(&mut locked, arenas.graph_bytes(), spare > 0, record);
     if spare == 0 {
@@ -164,15 +163,14 @@ pub fn tick(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u
 }
 
 /// Gives their arenas the blocks of the graphs that are gone.
-fn park_released(arenas: &Arenas) {
-    let order = arenas.order();
-    order.release_graphs();
-    let blocks = arenas.take_already_released();
-    if !blocks.is_empty() {
-        // Parking may query events. After a reset that fails, and the blocks stay parked.
-        let _ = order.device().prepare_tick();
-        park(arenas, blocks);
+fn park_released(arenas: &Arenas) -> DriverResult<()> {
+    arenas.release_graphs_without_asking();
+    if arenas.order().held().has_released() {
+        // Parking may query events.
+        arenas.order().device().prepare_tick()?;
+        park(arenas, arenas.take_already_released());
     }
+    Ok(())
 }
 
 /// Moves the idle memory of the quiet arenas to the shared free list, if that can free a page of up to `most` bytes.
@@ -212,8 +210,8 @@ fn collect(
     Ok(())
 }
 
-/// Precedes a slow allocation, which may record the event that a tick must not.
-pub fn give_up_surplus(supply: &HeapSupply, request: &SlowRequest<'_>) {
+/// Precedes a slow allocation, which may record the event that a tick must not. Returns whether there was a surplus.
+pub fn give_up_surplus(supply: &HeapSupply, request: &SlowRequest<'_>) -> bool {
     let surplus = std::mem::take(request.pin.lock().memory().surplus_mut());
     if surplus > 0 {
         let (mut shared, mut arena) = (supply.shared.lock(), request.pin.lock());
@@ -222,6 +220,7 @@ pub fn give_up_surplus(supply: &HeapSupply, request: &SlowRequest<'_>) {
             log::debug!("{}: a stream keeps its idle memory for now: {error}", supply.settings.name);
         }
     }
+    surplus > 0
 }
 
 fn free_ranges(arena: &Locked<'_>) -> Vec<(Class, NodeId, Range<u64>)> {

@@ -120,7 +120,14 @@ impl HeapSupply {
     }
 
     pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
-        idle::give_up_surplus(self, request);
+        // Only the surplus has kept such a request from the arena's own memory.
+        if idle::give_up_surplus(self, request) {
+            let mut arena = request.pin.lock();
+            if let Some(address) = arena.place(request.pin.stream_ref, request.record)? {
+                request.admit(&mut arena, address);
+                return Ok(Ok(address));
+            }
+        }
         let visitor = Arc::clone(&self.visitors);
         Executor::new(self, request).run(Arc::strong_count(&visitor) > 2)
     }
