@@ -245,7 +245,8 @@ typedef struct lazyfree_handler {
 lazyfree_status lazyfree_pool_get_handler(lazyfree_pool *pool, void *handler);
 
 /* Likewise for a GPU's default stream-ordered pool, or gives LAZYFREE_UNSUPPORTED if it has none.
- * From then on that pool keeps idle memory until lazyfree_pool_trim(handler.ctx, ...). */
+ * From then on that pool keeps idle memory until lazyfree_pool_trim(handler.ctx, ...), or until no
+ * block has come or gone through the handler for 60 s. */
 lazyfree_status lazyfree_get_default_handler(int device, void *handler);
 
 /* ---- Kernel heaps, for malloc inside kernels: see lazyfree.cuh

@@ -94,7 +94,8 @@ impl Event {
     ///
     /// A record that joins a capture does it no harm, but the event is then lost. If that capture is over by the time
     /// the stream is asked again, only a query tells, and that can crash the driver while the capture is still ending.
-    /// So an attempt that took long enough to hold a whole capture is made again, with another event.
+    /// So an attempt that took long enough to hold a whole capture is made again, with another event. A record that
+    /// itself meets the end of a capture can crash the driver too, and nothing here rules that out.
     fn record_beside_captures(&self, state: &mut State, stream: u64) -> DriverResult<Option<bool>> {
         let device = &self.events.device;
         for attempt in 1.. {

@@ -125,8 +125,8 @@ impl PoolBuilder {
         Self { idle_timeout: Some(timeout), ..self }
     }
 
-    /// Stays within a few percent of the peak of live bytes, for a GPU that others use too. The pool moves idle pages
-    /// however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
+    /// Aims to stay within 3% and 16 MiB of the peak of live bytes, for a GPU that others use too. The pool moves idle
+    /// pages however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
     pub fn frugal(self, frugal: bool) -> Self {
         Self { frugal, ..self }
     }

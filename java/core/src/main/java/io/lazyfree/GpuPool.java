@@ -277,7 +277,7 @@ public final class GpuPool implements AutoCloseable {
     }
 
     /**
-     * Registers a stream, which then allocates and frees without any driver call.
+     * Registers a stream, whose frees then record no event, and only ask the driver whether it is being captured.
      *
      * @param stream a {@code CUstream} or {@code cudaStream_t} of this pool's device
      * @return the registration, to be closed before the stream is destroyed

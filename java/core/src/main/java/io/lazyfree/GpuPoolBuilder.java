@@ -136,8 +136,8 @@ public final class GpuPoolBuilder {
     }
 
     /**
-     * Stays within a few percent of the peak of live bytes, for a GPU that others use too. The pool moves idle pages
-     * however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
+     * Aims to stay within 3% and 16 MiB of the peak of live bytes, for a GPU that others use too. The pool moves idle
+     * pages however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
      *
      * @param frugal off by default
      * @return this builder
@@ -247,7 +247,7 @@ public final class GpuPoolBuilder {
     }
 
     /**
-     * Shows the counters as a {@link GpuPoolMXBean} until the pool is closed.
+     * Shows the counters as a {@link GpuPoolMXBean} until the pool is closed or collected.
      *
      * @param name one that no other open pool has
      * @return this builder
