@@ -8,7 +8,9 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.io.File;
 import java.nio.file.Path;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.logging.Level;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
@@ -45,7 +47,10 @@ class RepeatedWarningTest {
     void aJobThatEndsWithItsPoolOpenStillGivesTheCount(@TempDir Path root) throws Exception {
         String output = LoadingJvm.finish(new LoadingJvm(root).start("--enable-native-access=ALL-UNNAMED",
                 "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName()));
-        assertSummarised(output.lines().toList(), "out of GPU memory", 20, 500);
+        // If the JDK takes its handlers away just as the summary is logged, it is printed twice rather than lost.
+        Set<String> summaries = new HashSet<>();
+        List<String> lines = output.lines().filter(it -> !SUMMARY.matcher(it).find() || summaries.add(it)).toList();
+        assertSummarised(lines, "out of GPU memory", 20, 500);
     }
 
     static final class Job {
