@@ -1,21 +1,15 @@
 """Times three GPT-2 jobs on each allocator: gpt2.py [JOB...] [ALLOCATOR...]
 
-Each measurement has a process of its own, and they take turns on GPU 0. The model is built from its
-configuration with a fixed seed. Memory is the most that the device had in use after any step.
-TURNS may name the file that is locked for a turn, so that other programs can take one too.
+The model is built from its configuration with a fixed seed. Memory is the most that the device had in use
+after any step. turns.py runs the measurements.
 """
 
-import fcntl
-import json
-import os
 import random
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import turns
 from adapter import FRUGAL, Pool
 
 # What PYTORCH_CUDA_ALLOC_CONF holds for each.
@@ -69,7 +63,7 @@ class Jobs:
             checksum = (checksum * 31 + tokens.sum()) % 1_000_003
             yield checksum
 
-    def measure(self, job: str, allocator: str) -> dict[str, Any]:
+    def measure(self, job: str, allocator: str) -> turns.Measurement:
         if allocator in POOL_FLAGS:
             Pool(flags=POOL_FLAGS[allocator]).install()
         cuda = self.torch.cuda
@@ -82,7 +76,7 @@ class Jobs:
             free, total = cuda.mem_get_info()
             most, last = max(most, total - free), result
         cuda.synchronize()
-        return {"seconds": time.perf_counter() - start, "mib": most >> 20, "result": last.item()}
+        return {"seconds": time.perf_counter() - start, "mib": most >> 20, "results": [last.item()]}
 
 
 JOBS: dict[str, Callable[[Jobs], Iterator[Any]]] = {
@@ -92,46 +86,9 @@ JOBS: dict[str, Callable[[Jobs], Iterator[Any]]] = {
 }
 
 
-def work(job: str, allocator: str, turns: str) -> None:
-    jobs = Jobs()
-    # The turn lasts until the process has gone, and its memory with it.
-    fcntl.flock(os.open(turns, os.O_RDONLY), fcntl.LOCK_EX)
-    print(json.dumps(jobs.measure(job, allocator)), flush=True)
-    os._exit(0)
-
-
-def compare(jobs: list[str], allocators: list[str]) -> bool:
-    with tempfile.NamedTemporaryFile() as turns:
-        workers = {
-            (job, allocator): subprocess.Popen(
-                [sys.executable, __file__, "--worker", job, allocator, os.environ.get("TURNS", turns.name)],
-                env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]},
-                stdout=subprocess.PIPE,
-            )
-            for job in jobs
-            for allocator in allocators
-        }
-        agreed, first = True, dict[str, float]()
-        for (job, allocator), worker in workers.items():
-            output = worker.communicate()[0]
-            same, figures = False, "FAILED"
-            if worker.returncode == 0:
-                row = json.loads(output)
-                same = abs(row["result"] - first.setdefault(job, row["result"])) <= LOSS_TOLERANCE
-                figures = f"{row['seconds']:6.2f} s {row['mib']:7,} MiB  result {row['result']:.4f}"
-            print(f"{job:9}{allocator:11}{figures}{'' if same else '  DIFFERS'}", flush=True)
-            agreed &= same
-        return agreed
-
-
-def chosen(names: list[str]) -> list[str]:
-    return [name for name in names if name in sys.argv] or names
+def agree(result: float, expected: float) -> bool:
+    return abs(result - expected) <= LOSS_TOLERANCE
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--worker"]:
-        work(*sys.argv[2:])
-    elif not set(sys.argv[1:]) <= {*JOBS, *ALLOCATORS}:
-        sys.exit(f"the jobs are {', '.join(JOBS)}, and the allocators {', '.join(ALLOCATORS)}")
-    else:
-        sys.exit(not compare(chosen(list(JOBS)), chosen(list(ALLOCATORS))))
+    turns.main(Jobs, list(JOBS), ALLOCATORS, agree)

@@ -3,25 +3,19 @@
   graphs   captures 15 CUDA graphs of falling batch size in one graph pool, and replays them
   serving  answers requests of any batch size and length from 8 threads, each on a stream of its own
 
-Each measurement has a process of its own, and they take turns on GPU 0. Memory is the most that the device
-had in use after any step, with the context. TURNS may name the file that is locked for a turn, so that other
-programs can take one too.
+Memory is the most that the device had in use after any step, with the context.
+turns.py runs the measurements.
 """
 
-import fcntl
-import json
 import math
-import os
 import random
 import signal
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import turns
 from adapter import Pool
 
 # What PYTORCH_CUDA_ALLOC_CONF holds for each.
@@ -104,7 +98,8 @@ class Jobs:
         with ThreadPoolExecutor(THREADS) as threads:
             return [result for results in threads.map(self.serve, range(THREADS)) for result in results]
 
-    def measure(self, job: str, allocator: str) -> dict[str, Any]:
+    def measure(self, job: str, allocator: str) -> turns.Measurement:
+        signal.alarm(LONGEST_TURN_SECONDS)
         if allocator == "lazyfree":
             Pool().install()
         cuda = self.torch.cuda
@@ -123,51 +118,9 @@ class Jobs:
 JOBS: dict[str, Callable[[Jobs], list[float]]] = {"graphs": Jobs.graphs, "serving": Jobs.serving}
 
 
-def work(job: str, allocator: str, turns: str) -> None:
-    jobs = Jobs()
-    # The turn lasts until the process has gone, and its memory with it.
-    fcntl.flock(os.open(turns, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
-    signal.alarm(LONGEST_TURN_SECONDS)
-    print(json.dumps(jobs.measure(job, allocator)), flush=True)
-    os._exit(0)
-
-
-def agree(results: list[float], expected: list[float]) -> bool:
-    return all(math.isclose(a, b, rel_tol=TOLERANCE) for a, b in zip(results, expected, strict=True))
-
-
-def compare(jobs: list[str], allocators: list[str]) -> bool:
-    with tempfile.NamedTemporaryFile() as turns:
-        workers = {
-            (job, allocator): subprocess.Popen(
-                [sys.executable, __file__, "--worker", job, allocator, os.environ.get("TURNS", turns.name)],
-                env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]},
-                stdout=subprocess.PIPE,
-            )
-            for job in jobs
-            for allocator in allocators
-        }
-        agreed, first = True, dict[str, list[float]]()
-        for (job, allocator), worker in workers.items():
-            output = worker.communicate()[0]
-            same, figures = False, "FAILED"
-            if worker.returncode == 0:
-                row = json.loads(output)
-                same = agree(row["results"], first.setdefault(job, row["results"]))
-                figures = f"{row['seconds']:6.2f} s {row['mib']:7,} MiB  result {sum(row['results']):.4f}"
-            print(f"{job:9}{allocator:10}{figures}{'' if same else '  DIFFERS'}", flush=True)
-            agreed &= same
-        return agreed
-
-
-def chosen(names: list[str]) -> list[str]:
-    return [name for name in names if name in sys.argv] or names
+def agree(result: float, expected: float) -> bool:
+    return math.isclose(result, expected, rel_tol=TOLERANCE)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--worker"]:
-        work(*sys.argv[2:])
-    elif not set(sys.argv[1:]) <= {*JOBS, *ALLOCATORS}:
-        sys.exit(f"the jobs are {', '.join(JOBS)}, and the allocators {', '.join(ALLOCATORS)}")
-    else:
-        sys.exit(not compare(chosen(list(JOBS)), chosen(list(ALLOCATORS))))
+    turns.main(Jobs, list(JOBS), ALLOCATORS, agree)
