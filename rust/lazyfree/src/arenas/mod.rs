@@ -23,8 +23,7 @@ use std::time::{Duration, Instant};
 
 use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
-use demand::Demand;
-use demand::Level;
+use demand::{Demand, Level};
 use directory::Directory;
 pub use freeing::{Ahead, Freeing};
 use hints::{Hint, Hints};

@@ -151,17 +151,18 @@ impl Event {
 
     /// Lets the whole device stand in for an event that is still lazy. No thread uses its stream afterwards.
     pub fn abandon(&self) {
-        let mut lazy = self.lazy.lock();
-        if lazy.take().is_some() {
-            self.state.lock().status = Status::Lost;
-        }
+        self.end_if_lazy(Status::Lost);
     }
 
     /// Ends an event that is still lazy, and whose stream has no work left.
     pub fn finish_if_lazy(&self) {
+        self.end_if_lazy(Status::Finished);
+    }
+
+    fn end_if_lazy(&self, status: Status) {
         let mut lazy = self.lazy.lock();
         if lazy.take().is_some() {
-            self.state.lock().status = Status::Finished;
+            self.state.lock().status = status;
         }
     }
 

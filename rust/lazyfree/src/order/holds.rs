@@ -92,12 +92,12 @@ impl HeldBlocks {
 
     /// Likewise for what captures have freed.
     #[must_use]
-    pub fn has_released(&self) -> bool {
-        !self.released.lock().is_empty() || !self.released_scratch.lock().is_empty()
-    }
-
     pub fn take_released_scratch(&self) -> Vec<ReleasedScratch> {
         std::mem::take(&mut *self.released_scratch.lock())
+    }
+
+    pub fn has_released(&self) -> bool {
+        !self.released.lock().is_empty() || !self.released_scratch.lock().is_empty()
     }
 
     /// The hold that ends after the next wait for the whole device.

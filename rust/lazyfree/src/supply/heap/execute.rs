@@ -14,6 +14,7 @@ use super::shared::SharedState;
 use super::steal::{self, Stealer};
 use super::{HeapSupply, park, tuning};
 use crate::arena::{FreeRanges, Locked, RECLAIMED_AT_ONCE, Reach};
+use crate::device::DriverResult;
 use crate::order::Fences;
 use crate::placement::{Blocks, Class, bytes_in, padded};
 use crate::supply::{Attempt, SlowRequest};
@@ -56,11 +57,12 @@ impl<'a> Executor<'a> {
         outcome.map(|attempt| attempt.expect("the loop ends with an answer"))
     }
 
-    /// Takes steps, up to the first that lets go of the shared state's lock.
-    fn round(&mut self, first_with_company: Option<bool>) -> Result<Option<Attempt>> {
+    /// Takes steps, up to the first that lets go of the shared state's lock. Only a request's first round is told
+    /// `has_company`, so that each request is counted once.
+    fn round(&mut self, has_company: Option<bool>) -> Result<Option<Attempt>> {
         let (supply, arenas) = (self.supply, self.slow.arenas);
         let mut shared = supply.shared.lock();
-        self.catch_up(&mut shared, first_with_company);
+        self.catch_up(&mut shared, has_company);
         loop {
             let mut arena = self.slow.pin.lock();
             self.request.is_captured = arena.is_captured();
@@ -85,7 +87,7 @@ impl<'a> Executor<'a> {
                 Step::Grow(expansion) => return self.grow(shared, expansion),
                 Step::Refuse(needed) => return Ok(Some(Err(needed))),
                 Step::Wait => self.wait(&mut shared),
-                Step::Measure => self.measure(shared, || supply.source.room().map(Some)).map(drop)?,
+                Step::Measure => self.measure_room(shared)?,
                 Step::Starve => self.starve(shared)?,
                 Step::Insist { bytes, lacking } => {
                     if !self.measure(shared, || Ok(supply.source.grants(bytes)?.then_some(bytes)))? {
@@ -115,7 +117,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Learns what has happened while the shared state was not locked.
-    fn catch_up(&mut self, shared: &mut SharedState, first_with_company: Option<bool>) {
+    fn catch_up(&mut self, shared: &mut SharedState, has_company: Option<bool>) {
         let (arenas, index) = (self.slow.arenas, self.request.arena);
         arenas.retire(|free_ranges| shared.put(free_ranges));
         shared.poll();
@@ -125,7 +127,7 @@ impl<'a> Executor<'a> {
         let demand = in_use + shared.in_flight().sum(|claim| claim.asked) + self.slow.record.size;
         (self.peak, self.raises_peak) = (level.peak.max(demand), demand > level.peak);
         shared.history_mut().note_peak(level.peak);
-        if let Some(has_company) = first_with_company {
+        if let Some(has_company) = has_company {
             // A thread that is busy with the driver holds nobody up.
             let collided = has_company && !shared.in_flight().any(|claim| claim.heap.is_some());
             shared.history_mut().note_company(collided, level.crowded);
@@ -192,7 +194,7 @@ impl<'a> Executor<'a> {
             self.wait(&mut shared);
             return Ok(());
         }
-        self.measure(shared, || self.supply.source.room().map(Some)).map(drop)
+        self.measure_room(shared)
     }
 
     fn set_starving(&mut self, shared: &mut SharedState, is_starving: bool) {
@@ -202,11 +204,16 @@ impl<'a> Executor<'a> {
         }
     }
 
+    fn measure_room(&mut self, shared: Shared<'_>) -> Result<()> {
+        let source = &self.supply.source;
+        self.measure(shared, || source.room().map(Some)).map(drop)
+    }
+
     /// Notes how many more bytes the device allows, if `ask` tells. Returns whether it did.
     fn measure(
         &mut self,
         shared: Shared<'_>,
-        ask: impl FnOnce() -> crate::device::DriverResult<Option<u64>>,
+        ask: impl FnOnce() -> DriverResult<Option<u64>>,
     ) -> Result<bool> {
         let (source, turnover) = (&self.supply.source, shared.in_flight().turnover());
         let before = source.reserved();
@@ -314,7 +321,7 @@ impl<'a> Executor<'a> {
         let is_tail =
             has_grown || !pages.can_continue(arena.blocks().heap(self.class).tail_range().end, GRANULE);
         arena.memory().adopt(self.class, range.clone(), pages.origin(range.start), is_tail);
-        self.limit_splits(&mut arena, &shared);
+        self.limit_remainders(&mut arena, &shared);
         drop(shared);
         if pending {
             arena.stream().touch(Some(pin.stream_ref));
@@ -324,13 +331,13 @@ impl<'a> Executor<'a> {
 
     fn before_placing(&self, shared: Shared<'_>) -> Locked<'a> {
         let mut arena = self.slow.pin.lock();
-        self.limit_splits(&mut arena, &shared);
+        self.limit_remainders(&mut arena, &shared);
         arena
     }
 
     /// While streams share their memory, a warm call leaves a hole that is much too large to the slow path, which sees
     /// the other streams' holes too.
-    fn limit_splits(&self, arena: &mut Locked<'_>, shared: &SharedState) {
+    fn limit_remainders(&self, arena: &mut Locked<'_>, shared: &SharedState) {
         let most = shared.history().is_sharing().then(|| tuning::largest_remainder(self.peak));
         arena.memory().limit_remainders(most.unwrap_or(u64::MAX));
     }

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use super::tuning::{ALLOWANCE, TOLERATED_PART};
 use super::{HeapSupply, SharedState, park};
 use crate::Result;
 use crate::arena::{Locked, Reach};
@@ -14,14 +15,7 @@ use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::placement::{Class, Cut, NodeId, Runs, length};
 use crate::supply::{Inactivity, SlowRequest, TICKS_PER_TIMEOUT};
-use crate::units::{GRANULE, MIB, round_down};
-
-/// Whatever it needed before, a busy arena keeps no more than twice its recent peak and this.
-const ALLOWANCE: u64 = 32 * MIB;
-
-/// A busy arena keeps a surplus of up to this part of its memory. Ragged sizes make the peak vary that much, and
-/// each range that leaves splits the heap.
-const TOLERATED_PART: u64 = 8;
+use crate::units::{GRANULE, round_down};
 
 /// The readings of the ticks of one timeout.
 #[derive(Default)]

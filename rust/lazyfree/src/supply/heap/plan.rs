@@ -64,7 +64,7 @@ pub enum Pressure {
     #[default]
     None,
     /// Idle memory comes first, as far as that is cheap.
-    Some,
+    Low,
     /// Idle memory comes first at any number of driver calls.
     High,
     /// The bound, the limit or the device is reached, so idle memory is worth waiting for.
@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
             _ if (1..=self.pool.settings.initial).contains(&self.held) => Pressure::High,
             wanted if wanted <= self.level() => Pressure::None,
             wanted if wanted <= tuning::loose_level(self.pool.peak) && !self.pool.settings.frugal => {
-                Pressure::Some
+                Pressure::Low
             }
             _ => Pressure::High,
         }
@@ -223,7 +223,7 @@ impl<'a> Planner<'a> {
     /// comes first.
     fn in_free_list(&self, pressure: Pressure) -> Option<Range<u64>> {
         let (free_list, tail, grain) = (self.shared.free_list(), self.heap.tail_range(), self.class.grain());
-        let missing = self.request.size.saturating_sub(length(&tail)).max(1).next_multiple_of(grain);
+        let missing = self.missing(&tail, grain);
         let continued = |usable| {
             free_list.run_at(tail.end).filter(|run| run.origin < tail.end && !self.is_sharing())?;
             let above = free_list.part_at(tail.end, usable).filter(|part| part.start == tail.end)?;
@@ -234,6 +234,11 @@ impl<'a> Planner<'a> {
             |usable| continued(usable).or_else(|| self.best_fit(free_list.candidates(self.least(), usable)));
         let (at_once, at_all) = (self.usable(Pressure::None), self.usable(pressure));
         find(at_once).or_else(|| (at_all != at_once).then(|| find(at_all))?)
+    }
+
+    /// How many bytes a free range has to grow by, in whole units and at least one.
+    fn missing(&self, free: &Range<u64>, unit: u64) -> u64 {
+        self.request.size.saturating_sub(length(free)).max(1).next_multiple_of(unit)
     }
 
     fn least(&self) -> u64 {
@@ -276,7 +281,7 @@ impl<'a> Planner<'a> {
             }
         }
         let gaps = places.into_iter().filter_map(|free| {
-            let missing = self.request.size.saturating_sub(length(&free)).max(1).next_multiple_of(GRANULE);
+            let missing = self.missing(&free, GRANULE);
             self.shared.pages().can_continue(free.end, missing).then_some(Gap { after: Some(free), missing })
         });
         gaps.min_by_key(|gap| gap.missing).unwrap_or(self.new_span())
@@ -349,11 +354,11 @@ impl<'a> Planner<'a> {
         if least > self.room() {
             return self.lack_of(least);
         }
-        let start = match gap
-            .after
-            .as_ref()
-            .map_or_else(|| pages.find_addresses(least + bytes_in(&moved)), |it| Ok(it.end))
-        {
+        let found = match &gap.after {
+            Some(free) => Ok(free.end),
+            None => pages.find_addresses(least + bytes_in(&moved)),
+        };
+        let start = match found {
             _ if self.pool.mobility == Mobility::ExchangeSegments => None,
             Ok(start) => Some(start),
             Err(_) if self.shared.in_flight().any(|claim| claim.reserving) => return Step::Wait,

@@ -147,7 +147,7 @@ impl<'a> Stealer<'a> {
                     }
                     // Taking a stream's few small blocks would only make it take them back.
                     List::Small | List::Holes
-                        if pressure == Pressure::Some && arena.blocks().idle_small_bytes() < SMALL_IDLE =>
+                        if pressure == Pressure::Low && arena.blocks().idle_small_bytes() < SMALL_IDLE =>
                     {
                         Ok(false)
                     }

@@ -125,6 +125,15 @@ pub fn reservation(settings: &Settings) -> u64 {
     (settings.ceiling * 16).next_power_of_two().clamp(SIZES.start, SIZES.end)
 }
 
+// What the idle timeout leaves.
+
+/// Whatever it needed before, a busy arena keeps no more than twice its recent peak and this.
+pub const ALLOWANCE: u64 = 32 * MIB;
+
+/// A busy arena keeps a surplus of up to this part of its memory. Ragged sizes make the peak vary that much, and
+/// each range that leaves splits the heap.
+pub const TOLERATED_PART: u64 = 8;
+
 // Limits on the work of one request, so that it does not grow with the number of streams or blocks.
 
 /// How many free ranges a search tries that are long enough, but may be misaligned or in use.
