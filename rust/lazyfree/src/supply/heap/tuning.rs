@@ -9,13 +9,13 @@ use crate::units::{GIB, GRANULE, MIB, SLIVER, round_down};
 
 // How much the pool holds. `peak` is the peak of live bytes.
 
-/// Up to here the pool grows freely. With a twelfth, stepwise takes 1.08 for 1.04 and decoding 1.09 for 1.05.
+/// Up to here the pool grows freely. With a twelfth, stepwise takes 1.08 for 1.04 and decoding 1.09 for 1.06.
 pub fn tight_level(peak: u64) -> u64 {
     peak + peak / 32 + 16 * MIB
 }
 
 /// What debt adds to that level, at most. Without it, a job that the tight level does not suit spends all its credit
-/// and then buys whole blocks: one scaled attention trace in eight passes 1.15 and 32 MiB, by up to a half.
+/// and then buys whole blocks: 6 of 40 scaled attention traces pass 1.15 and 32 MiB, and the worst takes 1.36.
 pub fn relief(peak: u64) -> u64 {
     peak / 9 + 16 * MIB
 }
@@ -25,7 +25,7 @@ pub fn level_without_remapping(peak: u64) -> u64 {
     peak + peak / 8 * 5 + 32 * MIB
 }
 
-/// Beyond this, idle pages move whatever that costs. minimalloc_A, a packing puzzle, settles just below it.
+/// Beyond this, idle pages move whatever that costs. minimalloc_A, a packing puzzle, settles below it, at 1.66.
 pub fn loose_level(peak: u64) -> u64 {
     2 * peak + 32 * MIB
 }
@@ -40,21 +40,22 @@ pub fn bound(peak: u64) -> u64 {
 /// What a thousand allocations earn. Decoding needs up to 27.
 pub const CALLS_EARNED_PER_THOUSAND: u64 = 35;
 
-/// The most that can be saved up, or owed for moves that pressure has forced. Decoding moves pages in bursts, and with 200 takes 1.13.
+/// The most that can be saved up, or owed for moves that pressure has forced. Decoding moves pages in bursts, and with 200 takes 1.12.
 pub const MOST_CREDIT: u64 = 4000;
 
 /// The most that a pool in debt goes on to owe, and the debt at which all the relief is given.
 pub const MOST_DEBT: u64 = 250;
 pub const DEBT_FOR_FULL_RELIEF: u64 = 60;
 
-/// Debt is forgiven each time the peak has risen this far. With a 32nd, buffers of unlike sizes that keep rising take 1.22.
+/// Debt is forgiven each time the peak has risen this far. With a 32nd, buffers of unlike sizes that keep rising take up to 1.47 for 1.16.
 pub fn risen(peak: u64) -> u64 {
     peak + peak / 256
 }
 
 // Where memory goes.
 
-/// A free range of this size is worth extending for a block. With no near misses, stepwise takes 1.52 and decoding 2.0.
+/// A free range of this size is worth extending for a block. With no near misses decoding takes 1.49, and at some scales it and
+/// stepwise take 2.0.
 pub fn near_miss(size: u64) -> u64 {
     size - size / 8
 }
@@ -62,7 +63,7 @@ pub fn near_miss(size: u64) -> u64 {
 /// For so many slow requests after one stream has taken memory from another, the streams count as sharing it.
 pub const SHARING_REQUESTS: u32 = 64;
 
-/// What a warm call may leave of a hole while streams share. With no limit, serving takes 1.30 and Llama 1.27.
+/// What a warm call may leave of a hole while streams share. With no limit, serving takes 1.39 and Llama 1.22.
 pub fn largest_remainder(peak: u64) -> u64 {
     (peak / 256).max(16 * MIB)
 }
@@ -91,8 +92,8 @@ pub fn usual_page(settings: &Settings) -> u64 {
     largest_page(settings).min(USUAL_PAGE)
 }
 
-/// For a block of this size. With an eighth of the block decoding takes 1.10, and with a 64th of the peak serving takes
-/// 1.23. Pages of 2 MiB gain nothing, and double decoding's driver calls.
+/// For a block of this size. With an eighth of the block decoding takes 1.11, and with a 64th of the peak serving takes
+/// 1.24. Pages of 2 MiB cost too many driver calls to move, so decoding takes 2.0 and serving 1.32.
 pub fn page(settings: &Settings, size: u64, peak: u64) -> u64 {
     // Whoever sets a limit or a cap expects to meet it, and then needs pages that come free.
     let is_ample = settings.limit.is_none() && settings.max_idle.is_none() && peak <= settings.room / 4;
