@@ -65,7 +65,7 @@ use_wine() {
     # No program under Wine can wait for the host's compiler, so the tests cannot build these themselves.
     local cc=(python3 -m ziglang cc -target x86_64-windows-gnu -O1 -shared)
     mkdir -p "$built"
-    "${cc[@]}" -o "$built/nvcuda.dll" java/core/src/test/c/fake_driver.c
+    "${cc[@]}" -o "$built/nvcuda.dll" tests/driver/driver.c
     "${cc[@]}" -o "$built/bcryptprimitives.dll" java/core/src/test/c/wine_random.c
     RUNNER=wine DRIVE=Z: SEPARATOR=';'
     export WINEPATH=$DRIVE$built

@@ -23,13 +23,15 @@ test_java() {
         fi
     done
     if [[ $(uname) != Linux ]] || ! command -v g++ >/dev/null; then
-        skip "the PyTorch add-on's tests" "their stand-in for libtorch needs Linux and g++"
-        tasks+=(--exclude-task :lazyfree-pytorch:test)
+        skip "the tests of the agent and the PyTorch and ONNX Runtime add-ons" "their stand-ins need Linux and g++"
+        for project in agent onnxruntime pytorch; do
+            tasks+=(--exclude-task ":lazyfree-$project:test")
+        done
     fi
     if ! can_fetch_systemds; then
-        skip "the SystemDS agent's tests, the comparison with the release, and compiling the benchmarks" \
+        skip "the agents' tests, the comparison with the release, and compiling the benchmarks" \
             "fetching SystemDS takes Python 3 with its venv module"
-        for project in lazyfree-systemds systemds compatibility benchmarks; do
+        for project in lazyfree-agent lazyfree-systemds systemds compatibility benchmarks; do
             tasks+=(--exclude-task ":$project:test")
         done
     elif git cat-file -e "$(sed -n 's/^latestRelease=//p' gradle.properties)" 2>/dev/null; then

@@ -1,4 +1,4 @@
-/* Graph captures, against paged_driver.c. */
+/* Graph captures, against the stand-in driver. */
 #include <dlfcn.h>
 
 #include "check.h"

@@ -1,4 +1,4 @@
-/* The handler that needs no set-up, on the GPUs of mock_driver.c. */
+/* The handler that needs no set-up, on the stand-in driver's pooled machine. */
 #include <dlfcn.h>
 
 #include "check.h"
@@ -6,7 +6,7 @@
 static void a_gpu_without_stream_ordered_allocation_is_named(void) {
   lazyfree_handler handler;
   FAILS(lazyfree_get_default_handler(0, &handler), LAZYFREE_UNSUPPORTED,
-        "Mock 0 has no stream-ordered allocation");
+        "Stand-in 0 has no stream-ordered allocation");
 }
 
 static void a_missing_gpu_is_an_error_and_not_the_simulated_device(void) {
@@ -51,17 +51,18 @@ static uint64_t largest_block_on(int device) {
 }
 
 static void only_an_integrated_gpu_has_the_hosts_available_memory(void) {
-  uint64_t *free_bytes = dlsym(dlopen("libcuda.so", RTLD_NOW), "mock_free_bytes");
-  *free_bytes = 4 * MIB;
+  uint64_t *bytes_of_others = dlsym(dlopen("libcuda.so", RTLD_NOW), "bytes_of_others");
+  *bytes_of_others = 1020 * MIB;
   CHECK(largest_block_on(1) == 4 * MIB);
   CHECK(largest_block_on(0) > 64 * MIB && largest_block_on(0) <= 1024 * MIB);
+  *bytes_of_others = 0;
 }
 
 int main(void) {
+  RUN(only_an_integrated_gpu_has_the_hosts_available_memory);
   RUN(a_gpu_without_stream_ordered_allocation_is_named);
   RUN(a_missing_gpu_is_an_error_and_not_the_simulated_device);
   RUN(a_gpu_has_one_default_pool_which_stays_open);
   RUN(a_reset_ends_the_default_pool_and_the_next_handler_has_a_new_one);
-  RUN(only_an_integrated_gpu_has_the_hosts_available_memory);
   return 0;
 }

@@ -1,4 +1,4 @@
-/* The idle timeout's thread at the end of a process, against paged_driver.c. */
+/* The idle timeout's thread at the end of a process, against the stand-in driver. */
 #define _POSIX_C_SOURCE 200809L
 #include <dlfcn.h>
 #include <sched.h>

@@ -93,11 +93,9 @@ if [[ -z ${LAZYFREE_LIBRARY:-} ]]; then
     cargo build --quiet --release --locked --package lazyfree-ffi
     LAZYFREE_LIBRARY=${CARGO_TARGET_DIR:-target}/release/liblazyfree_ffi.so
 fi
-mkdir -p "$build/mock" "$build/paged"
+tests/driver/build.sh "$build/driver"
 cp "$LAZYFREE_LIBRARY" "$build/liblazyfree.so"
 cp "$LAZYFREE_LIBRARY" "$build/other-copy.so"
-cc -std=c11 "${strict[@]}" -shared -fPIC -o "$build/mock/libcuda.so" tests/c/mock_driver.c
-cc -std=c11 "${strict[@]}" -shared -fPIC -o "$build/paged/libcuda.so" tests/c/paged_driver.c
 compile example
 compile pool -pthread
 compile arguments
@@ -118,10 +116,10 @@ cases "$build/pool"
 cases "$build/arguments"
 cases "$build/spilling"
 cases "$build/two_copies" "$build/other-copy.so"
-cases env LD_LIBRARY_PATH="$build/mock" "$build/default_pool"
-cases env LD_LIBRARY_PATH="$build/paged" "$build/sharing"
-cases env LD_LIBRARY_PATH="$build/paged" "$build/captures"
-cases env LD_LIBRARY_PATH="$build/paged" "$build/idle"
+cases env LD_LIBRARY_PATH="$build/driver" STAND_IN_GPUS=pooled "$build/default_pool"
+cases env LD_LIBRARY_PATH="$build/driver" "$build/sharing"
+cases env LD_LIBRARY_PATH="$build/driver" "$build/captures"
+cases env LD_LIBRARY_PATH="$build/driver" "$build/idle"
 on_the_gpu
 
 echo "c: $passed passed, $failed failed"

@@ -1,4 +1,4 @@
-/* Memory that other GPUs, network cards and processes use, against paged_driver.c. */
+/* Memory that other GPUs, network cards and processes use, against the stand-in driver. */
 #include <dlfcn.h>
 
 #include "check.h"

@@ -24,12 +24,12 @@ for name in "${@:3}"; do
     for element in name description license; do
         grep -q "<$element>" "$base.pom" || fail "$base.pom has no $element"
     done
-    if [[ $name == core || $name == systemds ]]; then
+    if [[ $name == core || $name == systemds || $name == agent ]]; then
         ! grep -q '<dependency>' "$base.pom" || fail "$base.pom must have no dependency"
         expect_entry "$base.jar" '^io/lazyfree/native/.*lazyfree\.(so|dylib)$'
     fi
-    if [[ $name == pytorch ]]; then
-        expect_entry "$base.jar" '^io/lazyfree/pytorch/native/.*lazyfree_pytorch\.(so|dylib)$'
+    if [[ $name == pytorch || $name == onnxruntime || $name == agent ]]; then
+        expect_entry "$base.jar" "^io/lazyfree/$name/internal/native/.*\.(so|dylib)$"
     fi
     for file in "$base"{,-sources,-javadoc}.jar; do
         expect_entry "$file" '^META-INF/LICENSE$'

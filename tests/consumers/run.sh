@@ -28,9 +28,9 @@ publish() {
     local build name tasks=(publish)
     for build in java/*/build.gradle; do
         name=$(basename "$(dirname "$build")")
-        if [[ $name == systemds ]] && ! can_fetch_systemds; then
-            skip "publishing the SystemDS agent" "fetching SystemDS takes Python 3 with its venv module"
-            tasks+=(--exclude-task :lazyfree-systemds:publish)
+        if [[ $name == systemds || $name == agent ]] && ! can_fetch_systemds; then
+            skip "publishing lazyfree-$name" "fetching SystemDS takes Python 3 with its venv module"
+            tasks+=(--exclude-task ":lazyfree-$name:publish")
         else
             published+=("$name")
         fi

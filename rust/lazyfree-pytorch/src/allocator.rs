@@ -2,12 +2,12 @@
 #![forbid(unsafe_code)]
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
-use parking_lot::Mutex;
+use lazyfree_adapter::{Failure, Handle, Outcome, Pools, Scope};
+use parking_lot::{Mutex, RwLock};
 
-use crate::failure::{Failure, Outcome};
 use crate::gpu::Gpu;
-use crate::pool::{Handle, Pool, Scope};
 use crate::streams::Stream;
 
 /// libtorch's `DeviceIndex`.
@@ -20,20 +20,37 @@ struct Block {
 }
 
 pub struct Allocator {
-    /// By ordinal.
-    gpus: Vec<Option<Gpu>>,
+    pools: RwLock<Pools>,
+    /// By ordinal. Each is set at its first use.
+    gpus: Vec<OnceLock<Gpu>>,
     live: Mutex<HashMap<usize, Block>>,
 }
 
 impl Allocator {
-    pub fn new(pools: Vec<Option<Pool>>) -> Self {
-        Self { gpus: pools.into_iter().map(|pool| pool.map(Gpu::new)).collect(), live: Mutex::default() }
+    pub fn new(pools: Pools) -> Self {
+        let gpus = (0..=Ordinal::MAX).map(|_| OnceLock::new()).collect();
+        Self { pools: RwLock::new(pools), gpus, live: Mutex::default() }
+    }
+
+    /// A program's own pools take the place of the agent's, unless libtorch has used those.
+    pub fn replace_pools(&self, given: Pools) -> Outcome<()> {
+        let mut pools = self.pools.write();
+        if matches!(*pools, Pools::Given(_)) || self.gpus.iter().any(|gpu| gpu.get().is_some()) {
+            return Err(Failure::Refused("libtorch already allocates from lazyfree".to_owned()));
+        }
+        *pools = given;
+        Ok(())
     }
 
     pub fn gpu(&self, ordinal: Ordinal) -> Outcome<&Gpu> {
-        self.gpus.get(ordinal as usize).and_then(Option::as_ref).ok_or_else(|| {
-            Failure::Refused(format!("lazyfree: LazyFreeTorch.install was given no pool for GPU {ordinal}"))
-        })
+        let no_pool = || Failure::Refused(format!("lazyfree: libtorch was given no pool for GPU {ordinal}"));
+        let slot = self.gpus.get(ordinal as usize).ok_or_else(no_pool)?;
+        if let Some(gpu) = slot.get() {
+            return Ok(gpu);
+        }
+        let pools = self.pools.read();
+        let gpu = Gpu::new(pools.get(ordinal as usize)?.ok_or_else(no_pool)?)?;
+        Ok(slot.get_or_init(|| gpu))
     }
 
     pub fn allocate(&self, bytes: usize, ordinal: Ordinal, stream: Stream) -> Outcome<usize> {
@@ -68,6 +85,6 @@ impl Allocator {
     }
 
     pub fn trim(&self) {
-        self.gpus.iter().flatten().for_each(Gpu::trim);
+        self.gpus.iter().filter_map(OnceLock::get).for_each(Gpu::trim);
     }
 }

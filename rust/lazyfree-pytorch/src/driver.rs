@@ -3,8 +3,7 @@
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
-use crate::library::Library;
-use crate::pool::Handle;
+use lazyfree_adapter::{Handle, Library};
 
 struct Driver {
     capture_info: unsafe extern "C" fn(Handle, *mut u32, *mut u64, *mut usize, *mut usize, *mut usize) -> u32,

@@ -7,12 +7,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use lazyfree_adapter::{Failure, Handle, Outcome, Pool, Scope, Tag};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::driver;
-use crate::failure::{Failure, Outcome};
 use crate::graphs::{GraphPool, GraphPoolId};
-use crate::pool::{Handle, Pool, Scope};
 use crate::streams::{Stream, Streams};
 
 /// `thread::current()` panics in a thread's last destructors, where libtorch still frees.
@@ -98,12 +97,13 @@ impl State {
 
 pub struct Gpu {
     pool: Pool,
+    tag: Tag,
     state: Mutex<State>,
 }
 
 impl Gpu {
-    pub fn new(pool: Pool) -> Self {
-        Self { pool, state: Mutex::default() }
+    pub fn new(pool: Pool) -> Outcome<Self> {
+        Ok(Self { tag: pool.tag(c"PyTorch")?, pool, state: Mutex::default() })
     }
 
     /// libtorch does not announce the end of a capture that has failed, so each call looks for those.
@@ -128,7 +128,7 @@ impl Gpu {
             return Err(Failure::Refused(why.to_owned()));
         }
         drop(state);
-        Ok((self.pool.allocate(bytes, stream.handle)?, scope))
+        Ok((self.pool.allocate(bytes, stream.handle, self.tag)?, scope))
     }
 
     /// `scope` is that of the allocation, and `current` gives the stream of the calling thread.

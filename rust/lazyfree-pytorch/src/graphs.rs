@@ -2,7 +2,7 @@
 //! any of them, since later graphs use the memory of earlier ones.
 #![forbid(unsafe_code)]
 
-use crate::pool::Scope;
+use lazyfree_adapter::Scope;
 
 /// libtorch's `MempoolId_t`. It uses one again after the last graph that had it is gone.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,13 +12,11 @@ use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
+use lazyfree_adapter::{Failure, Handle, Library, Outcome, Pools, without_panic};
 use parking_lot::Mutex;
 
 use crate::allocator::{Allocator, Ordinal};
-use crate::failure::{Failure, Outcome, without_panic};
 use crate::graphs::GraphPoolId;
-use crate::library::Library;
-use crate::pool::{Handle, Pool};
 use crate::streams::Stream;
 use crate::torch::{self, CUDA, CudaStream, DataPtr, Device, Exception, Torch};
 
@@ -55,12 +53,12 @@ const METHODS: [(*const (), &[&CStr]); 12] = [
     (release_graph as _, &[c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator11releasePoolEaSt4pairIyyE"]),
 ];
 
-/// Makes libtorch allocate from these pools, by ordinal. If it fails, libtorch is as it was.
-pub fn install(pools: Vec<Option<Pool>>) -> Outcome<()> {
+/// Makes libtorch allocate from these pools. If it fails, libtorch is as it was.
+pub fn install(pools: Pools) -> Outcome<()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
-    if INSTALLED.get().is_some() {
-        return Err(Failure::Refused("libtorch already allocates from lazyfree".to_owned()));
+    if let Some(installed) = INSTALLED.get() {
+        return installed.allocator.replace_pools(pools);
     }
     let library = torch::find()?;
     let (torch, original) = (Torch::of(&library)?, library.words(TABLE)?);

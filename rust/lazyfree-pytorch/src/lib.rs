@@ -4,17 +4,14 @@
 //! build serves every supported libtorch and CUDA, and needs no C++ compiler.
 //!
 //! `allocator`, `gpu`, `graphs` and `streams` decide what happens to a tensor's memory, in safe code.
-//! The other modules speak to libtorch, lazyfree, the driver and the JVM.
+//! The other modules speak to libtorch, the driver and the JVM.
 #![cfg(target_os = "linux")]
 
 mod allocator;
 mod driver;
 mod exports;
-mod failure;
 mod gpu;
 mod graphs;
 mod hooks;
-mod library;
-mod pool;
 mod streams;
 mod torch;

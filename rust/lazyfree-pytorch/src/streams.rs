@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::pool::{Handle, Pool};
+use lazyfree_adapter::{Handle, Pool};
 
 #[derive(Clone, Copy)]
 pub struct Stream {

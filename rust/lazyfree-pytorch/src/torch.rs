@@ -7,10 +7,9 @@ use std::mem::{MaybeUninit, transmute};
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicUsize;
 
+use lazyfree_adapter::{Failure, Handle, Library, Outcome};
+
 use crate::allocator::Ordinal;
-use crate::failure::{Failure, Outcome};
-use crate::library::Library;
-use crate::pool::Handle;
 use crate::streams::Stream;
 
 /// A mangled name does not fix the layouts here, so only releases that have been checked are accepted.
@@ -253,7 +252,7 @@ impl Torch {
 
     pub fn exception(&self, failure: &Failure) -> Exception {
         let class = if matches!(failure, Failure::OutOfMemory(_)) { self.out_of_memory } else { self.error };
-        let (text, mut message) = (failure.text(), MaybeUninit::uninit());
+        let (text, mut message) = (failure.to_string(), MaybeUninit::uninit());
         let place =
             SourceLocation { function: c"adapter".as_ptr(), file: c"lazyfree-pytorch".as_ptr(), line: 0 };
         // SAFETY: the string stays where it is built, and the caller destroys an argument. The subclass

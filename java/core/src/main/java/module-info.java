@@ -1,5 +1,5 @@
 /** A GPU memory pool and a lazy-free cache that need only the CUDA driver. */
-@SuppressWarnings("module") // The add-on is compiled later.
+@SuppressWarnings("module") // The add-ons are compiled later.
 module io.lazyfree {
     requires static org.jspecify;
     requires static java.logging;
@@ -8,5 +8,6 @@ module io.lazyfree {
 
     exports io.lazyfree;
     exports io.lazyfree.tasks;
-    exports io.lazyfree.internal.loading to io.lazyfree.pytorch;
+    exports io.lazyfree.internal.adapters to io.lazyfree.onnxruntime, io.lazyfree.pytorch;
+    exports io.lazyfree.internal.loading to io.lazyfree.onnxruntime, io.lazyfree.pytorch;
 }

@@ -10,7 +10,7 @@ library() {
         -Wl,-soname,"$(basename "$1")",-rpath,"$output",--no-as-needed -o "$output/$1" "${@:2}"
 }
 
-library libcuda.so.1 driver.cpp
+../../../../../tests/driver/build.sh "$output"
 library libtorch_cpu.so cpu.cpp
 needs=("$output/libtorch_cpu.so" "$output/libcuda.so.1")
 library older/libtorch_cuda.so cuda.cpp "${needs[@]}"

@@ -195,5 +195,14 @@ METHOD(void, announceEnd, jlong pool) {
 METHOD(void, destroyGraph, jlong pool) {
   guarded(env, [&] { allocator().releasePool(current.device.index, graph_pool(pool)); });
 }
-METHOD(void, joinCapture, jlong id, jlong capture) { set_capture(stream(id).stream(), capture); }
-METHOD(void, leaveCapture, jlong capture) { end_capture(capture); }
+METHOD(void, joinCapture, jlong id, jlong capture) { join_capture(stream(id).stream(), capture); }
+METHOD(void, leaveCapture, jlong capture) { leave_capture(capture); }
+
+// The runtime's copies. Each returns a code that tells which it is, if it got the arguments that StandIn.copy passes.
+extern "C" int cudaMemcpyAsync(size_t to, size_t from, size_t bytes, int kind, size_t stream) {
+  return to == 10 && from == 20 && bytes == 30 && kind == 3 && stream == 40 ? 1000 : -1;
+}
+
+extern "C" int cudaMemcpyPeerAsync(size_t to, int to_gpu, size_t from, int from_gpu, size_t bytes, size_t stream) {
+  return to == 10 && from == 20 && bytes == 30 && stream == 40 ? 2000 + 10 * to_gpu + from_gpu : -1;
+}

@@ -7,9 +7,9 @@
 
 struct CUstream_st;
 
-// Puts a stream in the capture with this id, or takes it out with 0.
-void set_capture(CUstream_st *stream, uint64_t id);
-void end_capture(uint64_t id);
+// Of the stand-in driver.
+extern "C" void join_capture(CUstream_st *stream, uint64_t id);
+extern "C" void leave_capture(uint64_t id);
 
 namespace c10 {
 

@@ -11,15 +11,13 @@ import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Java cannot capture on the simulated device, so a JVM of its own does that on capturing_driver.c. */
+/** Java cannot capture on the simulated device, so a JVM of its own does that on the stand-in driver. */
 @EnabledOnOs(OS.LINUX)
 class CaptureReuseTest {
     @Test
     void fourGraphsOfManyLayersEachTakeTheScratchOfOne(@TempDir Path folder) throws IOException, InterruptedException {
-        Path source = Path.of(System.getProperty("project.root"), "java/core/src/test/c/capturing_driver.c");
+        FakeDriverTest.buildDriverIn(folder);
         String driver = folder.resolve("libcuda.so").toString();
-        assertThat(new ProcessBuilder("cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", source.toString(),
-                "-o", driver).inheritIO().start().waitFor()).isZero();
         ProcessBuilder builder = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
                 "-XX:TieredStopAtLevel=1", "--enable-native-access=ALL-UNNAMED",
                 "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName(), driver);

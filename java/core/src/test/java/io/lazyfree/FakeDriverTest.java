@@ -19,7 +19,7 @@ import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The CUDA binding against fake_driver.c, for what neither the simulated device nor one GPU can show. */
+/** The CUDA binding against the stand-in driver, for what neither the simulated device nor one GPU can show. */
 @EnabledOnOs({OS.LINUX, OS.WINDOWS})
 class FakeDriverTest {
     /** For Windows, an nvcuda.dll that was built beforehand. */
@@ -34,9 +34,12 @@ class FakeDriverTest {
             assumeFalse(PREBUILT.isEmpty(), "on Windows it needs -Dfake.driver");
             return;
         }
-        Path source = Path.of(System.getProperty("project.root"), "java/core/src/test/c/fake_driver.c");
-        assertThat(new ProcessBuilder("cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", source.toString(),
-                "-o", folder.resolve("libcuda.so").toString()).inheritIO().start().waitFor()).isZero();
+        buildDriverIn(folder);
+    }
+
+    static void buildDriverIn(Path output) throws IOException, InterruptedException {
+        Path script = Path.of(System.getProperty("project.root"), "tests/driver/build.sh");
+        assertThat(new ProcessBuilder(script.toString(), output.toString()).inheritIO().start().waitFor()).isZero();
     }
 
     private static List<String> run(String scenario, String logLevel) {
@@ -44,6 +47,7 @@ class FakeDriverTest {
                 "-XX:TieredStopAtLevel=1", "--enable-native-access=ALL-UNNAMED", "-Dfake.driver=" + PREBUILT,
                 "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName(), scenario);
         builder.environment().put("LD_LIBRARY_PATH", folder.toString());
+        builder.environment().put("STAND_IN_GPUS", "plain");
         builder.environment().compute("LAZYFREE_LOG", (name, old) -> logLevel);
         try {
             Process process = builder.redirectErrorStream(true).start();
@@ -57,7 +61,7 @@ class FakeDriverTest {
 
     @Test
     void aPoolOnDeviceOneNeverTouchesDeviceZero() {
-        assertThat(run("second", null)).containsExactly("[Fake 0 (4 GiB), Fake 1 (8 GiB)]",
+        assertThat(run("second", null)).containsExactly("[Stand-in 0 (4 GiB), Stand-in 1 (8 GiB)]",
                 "driver: context on device 1", "driver: allocate on device 1", "driver: allocate on device 1",
                 // The next two are the wait for the device.
                 "driver: allocate on device 1", "driver: free on device 1",

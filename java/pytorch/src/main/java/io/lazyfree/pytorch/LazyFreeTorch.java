@@ -1,9 +1,8 @@
 package io.lazyfree.pytorch;
 
 import io.lazyfree.GpuPool;
-import java.util.Arrays;
-import java.util.Objects;
-import org.jspecify.annotations.Nullable;
+import io.lazyfree.internal.adapters.AdapterPools;
+import io.lazyfree.pytorch.internal.TorchAdapter;
 
 /**
  * Makes libtorch take its GPU memory from lazyfree, in place of a cache of its own.
@@ -33,28 +32,6 @@ public final class LazyFreeTorch {
      *     cannot be loaded on this system
      */
     public static void install(GpuPool... pools) {
-        @Nullable GpuPool[] byOrdinal = byOrdinal(pools);
-        for (GpuPool pool : pools) {
-            if (pool.device().driverVersion() == 0) {
-                throw new IllegalArgumentException("libtorch cannot use the memory of a simulated device");
-            }
-        }
-        Adapter.install(byOrdinal);
-    }
-
-    private static @Nullable GpuPool[] byOrdinal(GpuPool[] pools) {
-        if (Objects.requireNonNull(pools, "pools").length == 0) {
-            throw new IllegalArgumentException("give a pool for each GPU that libtorch is to use");
-        }
-        @Nullable GpuPool[] byOrdinal = {};
-        for (GpuPool pool : pools) {
-            int ordinal = Objects.requireNonNull(pool, "pool").device().ordinal();
-            byOrdinal = Arrays.copyOf(byOrdinal, Math.max(byOrdinal.length, ordinal + 1));
-            if (byOrdinal[ordinal] != null) {
-                throw new IllegalArgumentException("two of the pools are on GPU " + ordinal);
-            }
-            byOrdinal[ordinal] = pool;
-        }
-        return byOrdinal;
+        TorchAdapter.install(AdapterPools.ofRealGpus("libtorch", pools));
     }
 }

@@ -5,6 +5,8 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatNullPointerException;
 
 import io.lazyfree.GpuPool;
+import io.lazyfree.internal.adapters.AdapterPools;
+import io.lazyfree.pytorch.internal.TorchAdapter;
 import java.io.File;
 import java.io.IOException;
 import java.lang.ref.Reference;
@@ -32,7 +34,7 @@ class InstallTest {
         for (String step : steps) {
             try {
                 switch (step) {
-                    case "install" -> Adapter.install(pool);
+                    case "install" -> TorchAdapter.install(AdapterPools.of("libtorch", pool));
                     case "allocate" -> tensor = StandIn.allocate(1 << 20);
                     case "free" -> StandIn.free(tensor);
                     case "freeAtExit" -> StandIn.freeAtExit(tensor);
@@ -65,7 +67,7 @@ class InstallTest {
 
     static GpuPool installNewPool() {
         GpuPool pool = GpuPool.builder().simulated(1 << 30).build();
-        Adapter.install(pool);
+        TorchAdapter.install(AdapterPools.of("libtorch", pool));
         return pool;
     }
 

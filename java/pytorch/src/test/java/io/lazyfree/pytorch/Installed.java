@@ -3,6 +3,10 @@ package io.lazyfree.pytorch;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lazyfree.GpuPool;
+import io.lazyfree.NativeInterop;
+import io.lazyfree.internal.adapters.AdapterPools;
+import io.lazyfree.pytorch.internal.TorchAdapter;
+import java.util.List;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
@@ -21,7 +25,8 @@ abstract class Installed {
     @BeforeAll
     void install() {
         StandIn.load(generation() + "/libtorch_cuda.so");
-        Adapter.install(pool, null, third);
+        long[] handlers = {NativeInterop.handlerPointer(pool), 0, NativeInterop.handlerPointer(third)};
+        TorchAdapter.install(new AdapterPools(List.of(pool, third), handlers, 0));
     }
 
     @BeforeEach

@@ -47,12 +47,16 @@ final class ExecutorPools implements ExecutorPlugin {
         }
         try {
             for (Gpu gpu : gpus) {
+                if (settings.hasPoolOptions()
+                        && settings.agentPools().flatMap(agent -> agent.ifOpen(gpu.ordinal())).isPresent()) {
+                    LOG.warn("The agent's pool is in use already, so the options of spark.lazyfree do not apply to it");
+                }
                 MeteredPool opened =
                         new MeteredPool(gpu, settings.openPool(gpu, executorName(context)), settings.maxWait());
                 pools.add(opened);
                 opened.publish(context.metricRegistry());
-                LOG.info("Opened a lazyfree pool on GPU {}, CUDA device {}: {}",
-                        gpu.address(), gpu.ordinal(), opened.pool.device());
+                LOG.info("Using the lazyfree pool {} on GPU {}, CUDA device {}: {}",
+                        opened.pool.name(), gpu.address(), gpu.ordinal(), opened.pool.device());
             }
         } catch (RuntimeException e) {
             pools.forEach(MeteredPool::close);

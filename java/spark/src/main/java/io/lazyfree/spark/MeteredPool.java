@@ -4,6 +4,7 @@ import com.codahale.metrics.Gauge;
 import com.codahale.metrics.MetricRegistry;
 import io.lazyfree.GpuPool;
 import io.lazyfree.PoolStats;
+import io.lazyfree.internal.adapters.SharedPools;
 import io.lazyfree.tasks.Budget;
 import java.time.Duration;
 import java.util.Map;
@@ -85,6 +86,10 @@ final class MeteredPool {
 
     void close() {
         read();
-        pool.close();
+        budget.close();
+        // Other libraries go on using the agent's pool.
+        if (SharedPools.current().flatMap(agent -> agent.ifOpen(gpu.ordinal())).orElse(null) != pool) {
+            pool.close();
+        }
     }
 }

@@ -2,6 +2,7 @@ package io.lazyfree.spark;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.internal.adapters.SharedPools;
 import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -9,6 +10,7 @@ import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.EnumMap;
 import java.util.Map;
+import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.SparkConf;
@@ -78,12 +80,29 @@ final class Settings {
         return options.containsKey(PoolOption.SIMULATED);
     }
 
+    /** The pools of lazyfree-agent.jar, if it is running and can serve these settings. */
+    Optional<SharedPools> agentPools() {
+        return SharedPools.current().filter(pools -> !isSimulated());
+    }
+
+    boolean hasPoolOptions() {
+        return options.keySet().stream().anyMatch(option -> option != PoolOption.DEVICE);
+    }
+
     /** Opens a pool, with a name that is its own in the process, and files that are its own in the cluster. */
     GpuPool openPool(Gpu gpu, String executorName) {
+        if (agentPools().isPresent()) {
+            return agentPools().get().pool(gpu.ordinal(), builder -> apply(builder, gpu, executorName));
+        }
         GpuPoolBuilder builder = GpuPool.builder().device(gpu.ordinal());
         if (!options.containsKey(PoolOption.JMX_NAME)) {
             builder.name("spark-" + gpu.name());
         }
+        apply(builder, gpu, executorName);
+        return builder.build();
+    }
+
+    private void apply(GpuPoolBuilder builder, Gpu gpu, String executorName) {
         String suffix = executorName + "-" + gpu.name();
         options.forEach((option, value) -> {
             switch (option) {
@@ -94,7 +113,6 @@ final class Settings {
                 default -> option.apply(builder, value);
             }
         });
-        return builder.build();
     }
 
     private static Path dumpFile(String fileOrDirectory) {

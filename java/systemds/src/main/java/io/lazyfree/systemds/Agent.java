@@ -1,12 +1,13 @@
 package io.lazyfree.systemds;
 
+import io.lazyfree.internal.adapters.PoolOptions;
 import io.lazyfree.systemds.internal.AgentOptions;
 import java.lang.instrument.Instrumentation;
 import org.jspecify.annotations.Nullable;
 
 /** The entry point of {@code -javaagent:lazyfree-systemds.jar}. */
 public final class Agent {
-    private static final int BAD_OPTIONS = 2;
+    private static boolean isRunning;
 
     private Agent() {}
 
@@ -17,12 +18,15 @@ public final class Agent {
      * @param instrumentation the JVM's
      */
     public static void premain(@Nullable String options, Instrumentation instrumentation) {
+        if (isRunning) {
+            System.err.println("lazyfree: WARNING: two agents serve SystemDS, so only the first one's options count");
+            return;
+        }
+        isRunning = true;
         try {
             AgentOptions.parse(options).makeCurrent();
         } catch (IllegalArgumentException e) {
-            // An exception from here would abort the JVM with a core dump.
-            System.err.println("lazyfree: " + e.getMessage());
-            System.exit(BAD_OPTIONS);
+            PoolOptions.stopJvm(e);
         }
         instrumentation.addTransformer(new Transformer(AgentOptions.current(), new Definer(instrumentation)));
     }

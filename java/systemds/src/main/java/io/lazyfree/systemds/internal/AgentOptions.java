@@ -4,14 +4,12 @@ import io.lazyfree.AllocationStrategy;
 import io.lazyfree.ByteSize;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.internal.adapters.PoolOptions;
+import io.lazyfree.internal.adapters.SharedPools;
 import io.lazyfree.internal.options.PoolOption;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import java.util.EnumMap;
 import java.util.EnumSet;
 import java.util.List;
 import java.util.Locale;
-import java.util.Map;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -29,9 +27,13 @@ public final class AgentOptions {
             PoolOption.HEADROOM, PoolOption.MAX_IDLE, PoolOption.IDLE_TIMEOUT, PoolOption.FRUGAL, PoolOption.DEBUG,
             PoolOption.TRACE, PoolOption.FLIGHT_RECORDER, PoolOption.NAME, PoolOption.JMX_NAME);
 
+    /** All that this agent takes. */
+    public static final List<String> NAMES =
+            Stream.concat(OWN_NAMES.stream(), OF_THE_POOL.stream().map(String::valueOf)).toList();
+
     private static volatile AgentOptions current = new AgentOptions();
 
-    private final Map<PoolOption, String> poolOptions = new EnumMap<>(PoolOption.class);
+    private final PoolOptions poolOptions = new PoolOptions();
     private boolean fromAgent;
     private boolean cacheOnly;
     private @Nullable Boolean zeroes;
@@ -53,24 +55,8 @@ public final class AgentOptions {
     public static AgentOptions parse(@Nullable String text) {
         AgentOptions options = new AgentOptions();
         options.fromAgent = true;
-        for (String item : text == null ? new String[0] : text.split(",")) {
-            if (!item.isBlank()) {
-                String[] parts = item.split("=", 2);
-                String name = knownName(parts[0]);
-                if (parts.length == 1 || parts[1].isBlank()) {
-                    throw new IllegalArgumentException("option " + name + " needs a value, as in " + name + "=...");
-                }
-                options.set(name, parts[1].strip());
-            }
-        }
+        PoolOptions.read(text, NAMES, options::set);
         return options;
-    }
-
-    private static String knownName(String typed) {
-        List<String> names = Stream.concat(OWN_NAMES.stream(), OF_THE_POOL.stream().map(String::valueOf)).toList();
-        return names.stream().filter(name -> PoolOption.isSpelling(typed, name)).findAny()
-                .orElseThrow(() -> new IllegalArgumentException(
-                        "unknown option \"" + typed + "\"; the options are " + String.join(", ", names)));
     }
 
     private void set(String name, String value) {
@@ -80,11 +66,7 @@ public final class AgentOptions {
             case "poison" -> poisons = isFirst(name, value, "true", "false");
             case "repairs" -> repairs = isFirst(name, value, "true", "false");
             case "cacheLimit" -> cacheLimit = ByteSize.parse(value);
-            default -> {
-                // A bad value is refused now, not when the first GPU instruction runs.
-                GpuPool.builder().option(name, value);
-                poolOptions.put(PoolOption.named(name), value);
-            }
+            default -> poolOptions.set(name, value);
         }
     }
 
@@ -118,25 +100,13 @@ public final class AgentOptions {
     }
 
     public GpuPoolBuilder poolFor(int device) {
-        GpuPoolBuilder builder = GpuPool.builder().device(device);
-        String suffix = "-gpu" + device;
-        if (!poolOptions.containsKey(PoolOption.JMX_NAME)) {
-            builder.name("systemds" + suffix);
-        }
-        poolOptions.forEach((option, value) -> option.apply(builder, switch (option) {
-            case TRACE -> unusedFile(value);
-            case NAME, JMX_NAME -> value + suffix;
-            default -> value;
-        }));
+        GpuPoolBuilder builder = poolOptions.builderFor(device, "systemds");
         return cacheOnly ? builder.strategy(AllocationStrategy.EAGER) : builder;
     }
 
-    /** The names that the first release gave a second GPU's or run's trace: run.csv, run-2.csv, and so on. */
-    private static String unusedFile(String wanted) {
-        String file = wanted;
-        for (int number = 2; Files.isRegularFile(Path.of(file)); number++) {
-            file = wanted.replaceFirst("(\\.\\w+)?$", "-" + number + "$1");
-        }
-        return file;
+    /** The pool that all libraries share, if there is one and the mode allows it. Otherwise a new one. */
+    public GpuPool openPool(int device) {
+        return SharedPools.current().filter(shared -> !cacheOnly).map(shared -> shared.pool(device))
+                .orElseGet(() -> poolFor(device).build());
     }
 }

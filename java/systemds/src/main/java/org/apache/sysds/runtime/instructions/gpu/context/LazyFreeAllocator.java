@@ -48,7 +48,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         int[] device = {0};
         JCuda.cudaGetDevice(device);
         AgentOptions options = AgentOptions.current();
-        GpuPool pool = options.poolFor(device[0]).build();
+        GpuPool pool = options.openPool(device[0]);
         LazyFreeAllocator allocator = new LazyFreeAllocator(pool, manager.lazyCudaFreeMemoryManager, options);
         Reports.add(() -> DMLScript.STATISTICS ? allocator.report(device[0]) : "");
         return allocator;

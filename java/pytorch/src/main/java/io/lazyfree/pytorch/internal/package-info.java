@@ -1,0 +1,5 @@
+/** What the add-on shares with the agent. It is no API. */
+@NullMarked
+package io.lazyfree.pytorch.internal;
+
+import org.jspecify.annotations.NullMarked;
