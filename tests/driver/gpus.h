@@ -20,7 +20,9 @@ static int machine_is(const char *name) {
 
 static uint64_t total_bytes(int device) { return machine_is("plain") ? (1ull + device) << 32 : 1 << 30; }
 
-static int reaches(int device, int owner) { return owner == 1 ? device == 0 || device == 3 : owner == 2 && device == 1; }
+static int reaches(int device, int owner) {
+  return owner == 1 ? device == 0 || device == 3 : owner == 2 && device == 1;
+}
 
 static void note_exit(void) { is_exiting = 1; }
 
@@ -68,7 +70,9 @@ int cuDevicePrimaryCtxRetain(uint64_t *context, int device) {
 int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *active = is_active[device], 0; }
 int cuDevicePrimaryCtxReset_v2(int device) { return resets[device]++, 0; }
-int cuCtxCreate_v2(uint64_t *context, unsigned flags, int device) { return *context = contexts[depth++] = FIRST_OTHER + device, 0; }
+int cuCtxCreate_v2(uint64_t *context, unsigned flags, int device) {
+  return *context = contexts[depth++] = FIRST_OTHER + device, 0;
+}
 int cuCtxGetId(uint64_t context, uint64_t *id) { return *id = context + 1000 * resets[context % 100], 0; }
 int cuCtxGetCurrent(uint64_t *context) { return *context = current_context(), 0; }
 int cuCtxGetDevice(int *device) { return *device = current_device(), *device < 0 ? INVALID_CONTEXT : 0; }

@@ -11,7 +11,8 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
       {"cuStreamQuery", cuStreamQuery, cuStreamQuery}};
   *function = NULL;
   for (size_t index = 0; index < sizeof known / sizeof *known; index++) {
-    if (strcmp(name, known[index].name) == 0) *function = flags == PER_THREAD ? known[index].per_thread : known[index].legacy;
+    if (strcmp(name, known[index].name) != 0) continue;
+    *function = flags == PER_THREAD ? known[index].per_thread : known[index].legacy;
   }
   return 0;
 }

@@ -1,4 +1,5 @@
-/* Pages, plain allocations and stream-ordered ones. It remembers who may use each address. Allocations lie end to end. */
+/* Pages, plain allocations and stream-ordered ones. It remembers who may use each address.
+ * Allocations lie end to end. */
 enum { READ_WRITE = 3, DEFAULT_POOL = 500 };
 
 struct location { int type, device; };
@@ -55,7 +56,9 @@ static int release(uint64_t address) {
 unsigned users_of(uint64_t address) { return around(address) ? around(address)->users : 0; }
 unsigned allows_rdma(uint64_t address) { return around(address)->rdma; }
 unsigned is_the_drivers_own(uint64_t address) { return around(address) && around(address)->is_allocation; }
-unsigned bytes_to_the_end_of_the_allocation(uint64_t address) { return around(address)->start + around(address)->size - address; }
+unsigned bytes_to_the_end_of_the_allocation(uint64_t address) {
+  return around(address)->start + around(address)->size - address;
+}
 
 /* Whether the latest fill with zeros has covered the range, and has finished. */
 unsigned is_cleared(uint64_t address, uint64_t size) {
@@ -142,11 +145,17 @@ int cuDeviceGetMemPool(uint64_t *pool, int device) { return *pool = DEFAULT_POOL
 int cuMemPoolCreate(uint64_t *pool, const void *properties) { return *pool = next_handle++, 0; }
 int cuMemPoolDestroy(uint64_t pool) { return 0; }
 int cuMemPoolGetAttribute(uint64_t pool, int attribute, uint64_t *value) { return *value = 0, attribute == 0; }
-int cuMemPoolSetAttribute(uint64_t pool, int attribute, const uint64_t *value) { return attribute == 0 || value == NULL; }
+int cuMemPoolSetAttribute(uint64_t pool, int attribute, const uint64_t *value) {
+  return attribute == 0 || value == NULL;
+}
 int cuMemAllocAsync(uint64_t *address, uint64_t size, uint64_t stream) { return allocate(address, size); }
 int cuMemAllocAsync_ptsz(uint64_t *address, uint64_t size, uint64_t stream) { return allocate(address, size); }
-int cuMemAllocFromPoolAsync(uint64_t *address, uint64_t size, uint64_t pool, uint64_t stream) { return allocate(address, size); }
-int cuMemAllocFromPoolAsync_ptsz(uint64_t *address, uint64_t size, uint64_t pool, uint64_t stream) { return allocate(address, size); }
+int cuMemAllocFromPoolAsync(uint64_t *address, uint64_t size, uint64_t pool, uint64_t stream) {
+  return allocate(address, size);
+}
+int cuMemAllocFromPoolAsync_ptsz(uint64_t *address, uint64_t size, uint64_t pool, uint64_t stream) {
+  return allocate(address, size);
+}
 int cuMemFreeAsync(uint64_t address, uint64_t stream) { return release(address); }
 int cuMemFreeAsync_ptsz(uint64_t address, uint64_t stream) { return release(address); }
 

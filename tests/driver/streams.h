@@ -52,7 +52,9 @@ void join_capture(uint64_t stream, uint64_t id) { LOCKED; stream_at(stream)->cap
 void leave_capture(uint64_t id) { LOCKED; leave(id); }
 
 /* The native methods of CaptureReuseTest.Job. */
-void Java_io_lazyfree_CaptureReuseTest_00024Job_beginCapture(void *env, void *type, int64_t stream) { begin_capture(stream, 0); }
+void Java_io_lazyfree_CaptureReuseTest_00024Job_beginCapture(void *env, void *type, int64_t stream) {
+  begin_capture(stream, 0);
+}
 int32_t Java_io_lazyfree_CaptureReuseTest_00024Job_endCapture(void *env, void *type) { return end_capture(); }
 
 int cuStreamBeginCapture_v2(uint64_t stream, int mode) { return begin_capture(stream, 0), 0; }
@@ -84,7 +86,10 @@ int cuStreamCreateWithPriority(uint64_t *stream, unsigned flags, int priority) {
 }
 
 int cuStreamDestroy_v2(uint64_t stream) { LOCKED; return stream_at(stream)->is_destroyed = 1, 0; }
-int cuStreamGetId(uint64_t stream, uint64_t *id) { LOCKED; return *id = stream, forbidden_if(stream_at(stream)->capture); }
+int cuStreamGetId(uint64_t stream, uint64_t *id) {
+  LOCKED;
+  return *id = stream, forbidden_if(stream_at(stream)->capture);
+}
 int cuStreamGetFlags(uint64_t stream, unsigned *flags) { return *flags = 1, 0; }
 
 int cuStreamGetCtx(uint64_t stream, uint64_t *context) {
@@ -121,7 +126,10 @@ int cuEventRecord(struct event *event, uint64_t stream) {
   return forbidden_if(event->stream->capture);
 }
 
-int cuEventQuery(struct event *event) { LOCKED; return event->stream && event->queued > event->stream->finished ? NOT_READY : 0; }
+int cuEventQuery(struct event *event) {
+  LOCKED;
+  return event->stream && event->queued > event->stream->finished ? NOT_READY : 0;
+}
 
 int cuEventSynchronize(struct event *event) {
   LOCKED;

@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <vector>
 
-namespace {
-
 // Indices into OrtApi.
 enum Entry {
   GetErrorMessage = 2, CreateTensorAsOrtValue = 48, GetTensorMutableData = 51, CreateMemoryInfo = 68,
@@ -34,9 +32,8 @@ struct Binding {
   }
 };
 
-}  // namespace
-
-#define METHOD(type, name, ...) extern "C" type Java_io_lazyfree_programs_OnnxScenarios_##name(void *, void *, __VA_ARGS__)
+#define METHOD(type, name, ...) \
+  extern "C" type Java_io_lazyfree_programs_OnnxScenarios_##name(void *, void *, __VA_ARGS__)
 
 METHOD(Binding *, bind, void **api, void *session) {
   auto *it = new Binding{api, session};

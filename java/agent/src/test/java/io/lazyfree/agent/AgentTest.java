@@ -88,7 +88,8 @@ class AgentTest {
 
     @Test
     void anExcludedLibraryGetsNoAdapter() {
-        assertThat(new Jvm().flags(LIBTORCH).options("exclude=onnx,exclude=torch").run(Job.class, "excluded")).isEmpty();
+        assertThat(new Jvm().flags(LIBTORCH).options("exclude=onnx,exclude=torch").run(Job.class, "excluded"))
+                .isEmpty();
     }
 
     @Test

@@ -5,7 +5,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 import java.io.File;
 import java.io.IOException;
 import java.lang.reflect.InvocationTargetException;
-import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
@@ -47,7 +46,7 @@ final class Jvm {
         String path = Arrays.stream(System.getProperty("java.class.path").split(File.pathSeparator))
                 .filter(entry -> entry.endsWith("/test") || entry.matches(".*/(assertj|byte-buddy|onnxruntime-1)[^/]*"))
                 .collect(Collectors.joining(File.pathSeparator));
-        List<String> command = new ArrayList<>(List.of(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+        List<String> command = new ArrayList<>(List.of(System.getProperty("java.home") + "/bin/java",
                 "-Xcheck:jni", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "--enable-native-access=ALL-UNNAMED"));
         for (String property : List.of("stand.ins", "project.root")) {
             command.add("-D" + property + "=" + System.getProperty(property));
@@ -62,7 +61,8 @@ final class Jvm {
             List<String> lines = process.inputReader().lines().toList();
             assertThat(process.waitFor()).as(String.join("\n", lines)).isEqualTo(status);
             assertThat(lines).noneMatch(line -> line.contains("WARNING in native") || line.contains("WARNING: JNI"));
-            return lines.stream().filter(line -> line.startsWith("lazyfree: ")).map(line -> line.substring(10)).toList();
+            return lines.stream().filter(line -> line.startsWith("lazyfree: "))
+                    .map(line -> line.substring(10)).toList();
         } catch (IOException | InterruptedException e) {
             throw new AssertionError(e);
         }

@@ -10,7 +10,7 @@ import ai.rapids.cudf.Table;
 import java.util.Random;
 import java.util.concurrent.ExecutionException;
 
-/** Filters, groups and sorts a table on four threads: {@code MODE}, which is RMM's 0 for no pool or 8 for the driver's. */
+/** Filters, groups and sorts a table on four threads: {@code MODE}, RMM's 0 for no pool or 8 for the driver's. */
 public final class CudfQueries {
     private static final int QUERIES = 400;
     private static final int THREADS = 4;

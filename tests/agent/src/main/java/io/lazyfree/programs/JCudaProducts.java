@@ -44,7 +44,7 @@ public final class JCudaProducts {
         JCublas2.cublasSgemm(blas, cublasOperation.CUBLAS_OP_N, cublasOperation.CUBLAS_OP_N, size, size, size,
                 Pointer.to(new float[] {1}), matrix, size, matrix, size, Pointer.to(new float[] {0}), product, size);
         float[] column = new float[size];
-        JCuda.cudaMemcpy(Pointer.to(column), product, (long) size * Sizeof.FLOAT, cudaMemcpyKind.cudaMemcpyDeviceToHost);
+        JCuda.cudaMemcpy(Pointer.to(column), product, bytes / size, cudaMemcpyKind.cudaMemcpyDeviceToHost);
         JCuda.cudaFree(matrix);
         JCuda.cudaFree(product);
         return Arrays.hashCode(column);

@@ -89,10 +89,10 @@ public final class OnnxScenarios {
                 threads.add(CompletableFuture.supplyAsync(() -> repeat(shared, batch, seed, expected),
                         work -> new Thread(work).start()));
             }
-            check(threads.stream().allMatch(CompletableFuture::join), "runs are right while other sessions come and go");
+            check(threads.stream().allMatch(CompletableFuture::join), "runs are right while sessions come and go");
         }
         pool.trim();
-        check(pool.stats().reservedBytes() == 0, "all memory can go back once the sessions and their streams have gone");
+        check(pool.stats().reservedBytes() == 0, "all memory goes back once the sessions have gone");
     }
 
     private boolean repeat(OrtSession shared, int batch, long seed, long expected) {

@@ -22,10 +22,11 @@ public final class OnnxServing implements AutoCloseable {
     private final List<OrtSession> sessions = new ArrayList<>();
 
     OnnxServing(String model) throws OrtException {
+        OrtEnvironment environment = OrtEnvironment.getEnvironment();
         try (OrtSession.SessionOptions options = new OrtSession.SessionOptions()) {
             options.addCUDA(0);
             while (sessions.size() < SESSIONS) {
-                sessions.add(OrtEnvironment.getEnvironment().createSession(model, options));
+                sessions.add(environment.createSession(model, options));
                 // The first run loads the kernels.
                 run(sessions.get(sessions.size() - 1), 1, 8, 0);
             }

@@ -89,7 +89,8 @@ final class HookTransformer implements ClassFileTransformer {
         invoke(code, "java/lang/ClassLoader", "loadClass", "(Ljava/lang/String;)Ljava/lang/Class;");
         code.visitLdcInsn(hook.callback());
         array(code, "java/lang/Class", List.of(() -> code.visitLdcInsn(Type.getType(Object[].class))));
-        invoke(code, "java/lang/Class", "getMethod", "(Ljava/lang/String;[Ljava/lang/Class;)Ljava/lang/reflect/Method;");
+        invoke(code, "java/lang/Class", "getMethod",
+                "(Ljava/lang/String;[Ljava/lang/Class;)Ljava/lang/reflect/Method;");
         code.visitInsn(Opcodes.ACONST_NULL);
         List<Runnable> locals =
                 hook.locals().stream().<Runnable>map(local -> () -> code.visitVarInsn(Opcodes.ALOAD, local)).toList();

@@ -17,9 +17,8 @@ import org.jspecify.annotations.Nullable;
 /** What follows the {@code =} in {@code -javaagent:lazyfree-agent.jar=limit=20g,exclude=faiss+cudf}. */
 final class Options {
     private static final String EXCLUDE = "exclude";
-    private static final List<String> NAMES = Stream
-            .of(Arrays.stream(PoolOption.values()).map(String::valueOf), Stream.of(EXCLUDE), AgentOptions.NAMES.stream())
-            .flatMap(names -> names).distinct().toList();
+    private static final List<String> NAMES = Stream.of(List.of(PoolOption.values()), List.of(EXCLUDE),
+            AgentOptions.NAMES).flatMap(List::stream).map(String::valueOf).distinct().toList();
 
     private final PoolOptions ofPools = new PoolOptions();
     private final StringJoiner ofSystemDs = new StringJoiner(",");

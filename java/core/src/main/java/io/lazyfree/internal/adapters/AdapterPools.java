@@ -8,7 +8,7 @@ import java.util.List;
 import java.util.Objects;
 
 /**
- * The pools that a native adapter is given, as {@code pools_from_java} in the crate {@code lazyfree-adapter} reads them.
+ * The pools that a native adapter is given, as {@code pools_from_java} in {@code lazyfree-adapter} reads them.
  *
  * @param given those that a program has named
  * @param handlers an entry for each ordinal, which is 0 if that GPU has no pool among them
