@@ -39,6 +39,8 @@ pub struct Settings {
     pub keep_events: bool,
     /// The ceiling, or what the device had free when the pool was built, if that was less.
     pub room: u64,
+    /// A registered stream skips the events of its frees once so many in a row have not been needed.
+    pub recorded_frees: u32,
 }
 
 impl Settings {

@@ -3,12 +3,16 @@
 //! The rule that makes reuse safe: free memory in an arena may be used by work that is queued on the
 //! arena's stream after that stream has waited for what is owed. Any other user needs
 //! [`Binding::fences_for_others`].
+//!
+//! Only the stream's own calls record events on it, so its frees do that in advance. A registered stream skips those
+//! events while nobody needs them, and records again from its first call after somebody has.
 
 use std::sync::Arc;
 
 use super::parking::{Tally, Weight};
 use crate::device::{DriverResult, LEGACY};
-use crate::order::{Fence, Fences, LazyFence, Order, Scope, StreamRef};
+use crate::order::{Fence, Fences, Order, Scope, StreamRef};
+use crate::sync::ThreadKey;
 
 /// A token that no stream has.
 const NO_TOKEN: u64 = u64::MAX;
@@ -33,8 +37,10 @@ pub struct Binding {
     /// The event that the newest blocks which wait for this stream have in common.
     common: Option<Fence>,
     sharers: Tally,
-    /// For the blocks of other arenas that warm frees have parked. It goes with the registration.
-    lazy: Option<LazyFence>,
+    /// How many more frees of a registered stream record an event, unless somebody needs one meanwhile.
+    frees_to_record: u32,
+    /// The thread that named the stream last. Warm calls of a stream that skips events leave it alone.
+    thread: Option<ThreadKey>,
 }
 
 impl Default for Binding {
@@ -57,7 +63,8 @@ impl Binding {
             debts: 0,
             common: None,
             sharers,
-            lazy: None,
+            frees_to_record: 0,
+            thread: None,
         }
     }
 
@@ -79,6 +86,46 @@ impl Binding {
         (self.token != NO_TOKEN).then_some(self.stream_ref)
     }
 
+    pub(super) fn is_default(&self) -> bool {
+        self.token == LEGACY
+    }
+
+    /// Whether a free records an event.
+    pub(super) fn records_frees(&self) -> bool {
+        self.token == NO_TOKEN || self.frees_to_record > 0
+    }
+
+    /// Has so many frees record an event, from the stream's next call on.
+    pub(super) fn want_events(&mut self, frees: u32) {
+        self.frees_to_record = if self.is_default() { 0 } else { frees };
+    }
+
+    /// Follows a free on the stream. Returns whether the next ones skip their events.
+    pub(super) fn count_free(&mut self, order: &Order) -> bool {
+        if self.frees_to_record > u32::from(order.must_keep_recording()) {
+            self.frees_to_record -= 1;
+        }
+        !self.records_frees()
+    }
+
+    /// Follows a call that names the stream.
+    pub(super) fn note_thread(&mut self) {
+        self.thread = Some(ThreadKey::current());
+    }
+
+    /// The stream, if a free that names none may record on it. A buffer may be closed on any thread, which knows
+    /// nothing of the stream's captures. So such a free counts as a call on the stream only on the stream's own thread.
+    pub fn on_own_thread(&self) -> Option<StreamRef> {
+        self.registered().filter(|_| self.is_default() || self.thread == Some(ThreadKey::current()))
+    }
+
+    /// The stream, if the caller may record on it. It is `named` if the call is on it.
+    pub(super) fn recordable(&self, named: Option<StreamRef>) -> Option<StreamRef> {
+        // The thread that opened a scope may begin its capture at any moment.
+        let is_barred = self.scope.as_ref().is_some_and(|scope| !scope.was_opened_here());
+        named.filter(|_| !is_barred).or(self.is_default().then_some(self.stream_ref))
+    }
+
     pub fn scope(&self) -> Option<&Arc<Scope>> {
         self.scope.as_ref()
     }
@@ -87,17 +134,11 @@ impl Binding {
         (self.stream_ref.handle, self.token) = (handle, token);
     }
 
-    /// Records the last event that the pool can be sure of getting.
-    pub(super) fn unregister(&mut self, order: &Order) {
-        if let Err(error) = self.refresh_fence(order, self.stream_ref) {
-            log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
-        }
-        self.lazy.take().inspect(LazyFence::record);
+    pub(super) fn unregister(&mut self) {
         (self.token, self.common) = (NO_TOKEN, None);
     }
 
     pub(super) fn attach(&mut self, scope: &Arc<Scope>) {
-        self.lazy.iter().for_each(LazyFence::record);
         self.scope = Some(Arc::clone(scope));
     }
 
@@ -128,12 +169,6 @@ impl Binding {
     /// Notes that the stream has no work left.
     pub(super) fn note_finished(&mut self) {
         (self.stale, self.awaited, self.fence) = (false, false, None);
-        self.lazy.iter().for_each(LazyFence::finish);
-    }
-
-    /// Whether blocks of other arenas wait for an event that the stream has yet to take.
-    pub fn has_lazy_waiters(&self) -> bool {
-        self.lazy.as_ref().is_some_and(LazyFence::is_awaited)
     }
 
     pub(super) fn owed(&self) -> &Fences {
@@ -163,11 +198,11 @@ impl Binding {
         }
     }
 
-    /// Notes that free memory may have seen the stream's newest work. An unregistered stream may be
-    /// gone by the time that matters, so its fence is recorded now if it is at hand, and not capturing.
+    /// Notes that free memory may have seen the stream's newest work. If the stream is at hand, and so not capturing,
+    /// its fence is recorded now, unless it skips events.
     pub(super) fn touch(&mut self, order: &Order, at_hand: Option<StreamRef>) {
         (self.stale, self.awaited) = (true, false);
-        if let Some(stream_ref) = at_hand.filter(|_| self.token == NO_TOKEN)
+        if let Some(stream_ref) = at_hand.filter(|_| self.records_frees())
             && let Err(error) = self.record(order, stream_ref)
         {
             log::debug!("{}: freed memory will wait for the whole device: {error}", order.pool());
@@ -186,44 +221,28 @@ impl Binding {
     pub(super) fn refresh_fence(&mut self, order: &Order, stream_ref: StreamRef) -> DriverResult<()> {
         if self.stale
             && let Some(fence) =
-                order.after_other(stream_ref, self.fence.take().filter(|it| !it.is_shared()))?
+                order.try_after(stream_ref, self.fence.take().filter(|it| !it.is_shared()))?
         {
             (self.stale, self.awaited, self.fence) = (false, false, Some(fence));
         }
         Ok(())
     }
 
-    /// What another user of the free memory must wait for. `None` if the stream cannot take an event now.
-    pub(super) fn fences_for_others(&mut self, order: &Order) -> DriverResult<Option<Fences>> {
-        if let Some(stream_ref) = self.registered() {
-            self.refresh_fence(order, stream_ref)?;
-        }
-        Ok((!self.stale).then(|| {
+    /// What another user of the free memory must wait for. `None` if no event marks that.
+    pub fn fences_for_others(&self) -> Option<Fences> {
+        (!self.stale).then(|| {
             let mut fences = self.owed.clone();
             self.fence.iter().for_each(|fence| fences.add(fence));
             fences
-        }))
+        })
     }
 
     /// A fence behind the stream's work so far, for a freed block. A batch of blocks shares one event,
-    /// which each of them moves up. The stream is `named` if the free is on it.
+    /// which each of them moves up. The stream is `named` if the call is on it.
     pub(super) fn fence_for_block(&mut self, order: &Order, named: Option<StreamRef>) -> Option<Fence> {
-        let earlier = self.common.take();
-        let fence = match named {
-            Some(stream_ref) => order.if_uncaptured(stream_ref, || order.after(stream_ref, earlier)),
-            None => order.after_other(self.registered()?, earlier),
-        };
-        self.common = fence.ok().flatten();
+        let stream_ref = self.recordable(named)?;
+        self.common = order.try_after(stream_ref, self.common.take()).ok().flatten();
         self.common.clone()
-    }
-
-    /// Like `fence_for_block`, with no driver call, for a free on the stream. The default stream has none.
-    pub(super) fn lazy_fence(&mut self, order: &Order) -> Option<Fence> {
-        let stream_ref = self.registered().filter(|stream_ref| stream_ref.handle != LEGACY)?;
-        self.lazy.as_ref().and_then(LazyFence::share).or_else(|| {
-            self.lazy = order.after_lazily(stream_ref).ok();
-            self.lazy.as_ref()?.share()
-        })
     }
 
     /// Counts the block that a fence from `fence_for_block` was for.

@@ -1,7 +1,7 @@
 //! Freed blocks that only their own stream has used, and for which it has recorded nothing yet. They share one event.
 //!
-//! A registered stream defers the blocks that the host can touch, until they are a fair part of the heap or somebody
-//! wants them. An unregistered one defers those whose free did not name it, until its next call.
+//! A stream that skips events defers the blocks that the host can touch, until they are a fair part of the heap or
+//! somebody wants them. One that records defers those whose free could not, until its next call.
 
 /// They are fenced once they fill this part of the arena's two heaps, or number this many.
 const SHARE_OF_HEAP: u64 = 4;

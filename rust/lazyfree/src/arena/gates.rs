@@ -34,14 +34,14 @@ pub struct Gates {
     allocate: u64,
     /// For each class, open while a free needs nothing but to release the block.
     free: [u64; 2],
-    /// In place of `allocate` for segments, which a reset of the GPU frees.
-    allocate_unless_reset: u64,
-    /// Open while a free on a registered stream needs nothing but to park the block behind that stream.
+    /// In place of `allocate` for segments, which a reset of the GPU frees, and for a registered stream that records.
+    allocate_with_checks: u64,
+    /// Open while a free on a registered stream needs nothing but an event, or to park the block behind that stream.
     park: u64,
 }
 
 impl Gates {
-    pub const SHUT: Self = Self { allocate: SHUT, free: [SHUT; 2], allocate_unless_reset: SHUT, park: SHUT };
+    pub const SHUT: Self = Self { allocate: SHUT, free: [SHUT; 2], allocate_with_checks: SHUT, park: SHUT };
 
     /// `enlisted` has a bit for each list of `IdleArenas` that the arena is on.
     pub(super) fn of(settings: &Settings, cold: &ColdState, enlisted: u8) -> Self {
@@ -50,21 +50,21 @@ impl Gates {
         // A warm call would not note that an unregistered stream is still there.
         let settled = registered || (cold.seen && !cold.departing);
         let plain = settings.strategy == Strategy::Pool && !(settings.delay_reuse || settings.poison);
-        let awaits_call = !cold.holds.is_empty() || !(registered || cold.deferred.blocks().is_empty());
-        if !(plain && settled) || awaits_call || binding.scope().is_some() {
+        if !(plain && settled) || !cold.holds.is_empty() || cold.awaits_record(settings) || binding.scope().is_some() {
             return Self::SHUT;
         }
         let name = if registered { binding.token() } else { RAW | stream_ref.id };
+        let records = registered && binding.records_frees();
         // The warm free does not enlist, nor mark the fence of a registered stream, so both must have been done.
-        let capped = settings.max_idle.map_or(0, |_| List::Capped.bit());
-        let done = |lists| (!registered || binding.is_touched()) && enlisted & lists == lists;
+        let is_marked = !registered || (binding.is_touched() && !records);
         let owes = !binding.owed().is_empty() || cold.surplus > 0;
         let gate = |is_open| if is_open { name } else { SHUT };
         Self {
-            allocate: gate(!owes && settings.has_pages),
-            free: Class::BOTH
-                .map(|class| gate(!settings.host_visible() && done(List::of(class).bit() | capped))),
-            allocate_unless_reset: gate(!owes),
+            allocate: gate(!owes && settings.has_pages && !records),
+            free: Class::BOTH.map(|class| {
+                gate(!settings.host_visible() && is_marked && List::of(class).has(settings, enlisted))
+            }),
+            allocate_with_checks: gate(!owes),
             park: gate(registered),
         }
     }
@@ -75,8 +75,8 @@ impl Gates {
     }
 
     #[inline(always)]
-    pub fn let_allocate_unless_reset(&self, named: Named) -> bool {
-        named.passes(self.allocate_unless_reset)
+    pub fn let_allocate_with_checks(&self, named: Named) -> bool {
+        named.passes(self.allocate_with_checks)
     }
 
     #[inline(always)]

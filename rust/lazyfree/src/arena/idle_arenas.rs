@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::placement::Class;
+use crate::settings::Settings;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum List {
@@ -32,6 +33,12 @@ impl List {
 
     pub(super) fn bit(self) -> u8 {
         1 << self as u8
+    }
+
+    /// Whether an arena with these bits is on the list, and on that of the cap if there is one.
+    pub(super) fn has(self, settings: &Settings, enlisted: u8) -> bool {
+        let lists = self.bit() | settings.max_idle.map_or(0, |_| Self::Capped.bit());
+        enlisted & lists == lists
     }
 }
 

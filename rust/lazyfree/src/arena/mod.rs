@@ -3,6 +3,7 @@
 mod binding;
 mod counters;
 mod deferred;
+mod foreign;
 mod gates;
 mod graph_memory;
 mod idle_arenas;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use binding::Binding;
 pub use counters::Counters;
 use deferred::Deferred;
+use foreign::ForeignBlocks;
 use gates::Gates;
 pub use gates::Named;
 use graph_memory::GraphMemory;
@@ -78,6 +80,7 @@ struct ColdState {
     holds: StreamHolds,
     parking: Parking,
     deferred: Deferred,
+    foreign: ForeignBlocks,
     graph_memory: GraphMemory,
     /// By address, for the live blocks with the flag `SHARED`.
     users: HashMap<u64, Users>,
@@ -87,6 +90,16 @@ struct ColdState {
     departing: bool,
     /// The bytes that the idle timeout wants back, which the stream gives up at its next allocation.
     surplus: u64,
+}
+
+impl ColdState {
+    /// Whether the stream's next call has to record an event for the arena's own memory. The blocks that the host can
+    /// touch wait for a whole batch, if the stream skips events.
+    fn awaits_record(&self, settings: &Settings) -> bool {
+        let (records, is_registered) = (self.binding.records_frees(), self.binding.registered().is_some());
+        (records && is_registered && self.binding.is_stale())
+            || (!self.deferred.blocks().is_empty() && (records || !settings.host_visible()))
+    }
 }
 
 /// In this order, so that a warm call touches few cache lines.
@@ -150,7 +163,7 @@ impl Arena {
     #[inline(always)]
     pub fn try_place(&self, named: Named, record: Record, witness: impl Witness) -> Option<u64> {
         let mut state = self.state.lock();
-        if !(state.gates.let_allocate(named) || self.has_segments_for(&state, named)) {
+        if !(state.gates.let_allocate(named) || self.passes_checks(&mut state, named)) {
             return None;
         }
         let address = state.blocks.place(record)?;
@@ -165,8 +178,14 @@ impl Arena {
     }
 
     #[inline(never)]
-    fn has_segments_for(&self, state: &State, named: Named) -> bool {
-        state.gates.let_allocate_unless_reset(named) && !self.context.order.device().was_reset()
+    fn passes_checks(&self, state: &mut State, named: Named) -> bool {
+        if !state.gates.let_allocate_with_checks(named) {
+            return false;
+        }
+        if state.cold.binding.records_frees() {
+            state.cold.binding.note_thread();
+        }
+        self.context.settings.has_pages || !self.context.order.device().was_reset()
     }
 
     /// The warm free, of a live block that has just these flags. An unregistered stream is `at_hand`.
@@ -186,23 +205,29 @@ impl Arena {
         if self.counters.is_due() {
             // A report would take the turn from the arena that has the block.
             if !state.blocks.has(address) {
-                return self.try_park(state, named, (address, flags), witness);
+                return self.try_free_behind_work(state, named, (address, flags), witness);
             }
             witness.report(self);
         }
-        let most = self.most_to_free();
-        let most = open.map(|open| if open { most } else { 0 });
-        let Some((size, tag)) = state.blocks.try_release(address, flags, most) else {
-            return self.try_park(state, named, (address, flags), witness);
+        let Some((size, tag)) = self.release(&mut state, open, (address, flags)) else {
+            return self.try_free_behind_work(state, named, (address, flags), witness);
         };
-        if self.counters.count_free(size) == 0 {
-            state.blocks.start_afresh();
-        }
         if at_hand.is_some() {
             state.cold.binding.touch(order, at_hand);
         }
         witness.note(self.noted(&state, address, size, tag));
         Some(())
+    }
+
+    /// Releases and counts a live block that has just these flags, if its class is `open`. Gives its size and tag.
+    #[inline(always)]
+    fn release(&self, state: &mut State, open: [bool; 2], (address, flags): (u64, u8)) -> Option<(u64, Tag)> {
+        let most = self.most_to_free();
+        let (size, tag) = state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
+        if self.counters.count_free(size) == 0 {
+            state.blocks.start_afresh();
+        }
+        Some((size, tag))
     }
 
     /// A larger block may take the pool over its cap on idle bytes.

@@ -117,23 +117,12 @@ impl Parking {
                 finished(&batch);
             }
         }
-        // Behind a backlog, the newest event would otherwise come to mark ever later work.
-        self.waiting.back().inspect(|batch| _ = batch.fences.ensure_recorded());
         Ok(())
     }
 
-    /// The oldest batch, whether or not its work has finished. One that is in quarantine, or would need a wait for
-    /// the whole device, is given only `as_last_resort`.
+    /// The oldest batch, whether or not its work has finished. One that is in quarantine is given only `as_last_resort`.
     pub fn take_oldest(&mut self, as_last_resort: bool) -> Option<Batch> {
-        if as_last_resort {
-            return self.waiting.pop_front().or_else(|| self.quarantine.pop_front().map(Batch::from));
-        }
-        self.waiting.front()?.fences.ensure_recorded().then(|| self.waiting.pop_front())?
-    }
-
-    /// Records every lazy event. Returns false if some batch would need a wait for the whole device.
-    pub fn ensure_recorded(&self) -> bool {
-        self.waiting.iter().all(|batch| batch.fences.ensure_recorded())
+        self.waiting.pop_front().or_else(|| as_last_resort.then(|| self.quarantine.pop_front())?.map(Batch::from))
     }
 
     pub fn shrink(&mut self) {

@@ -1,6 +1,6 @@
 //! The holds that stand in for a stream while the pool cannot record an event on it.
 //!
-//! That is so during a capture, and for an unregistered stream between the calls that name it.
+//! That is so during a capture, and between the calls that name it.
 
 use crate::order::{Hold, Next, Order};
 

@@ -1,8 +1,10 @@
-//! The warm frees whose block must wait for the work on a registered stream: one that the host can touch, and one
-//! of another stream. Whatever is out of the ordinary gives `None`, and leaves the block live.
+//! The warm frees of a registered stream that do more than release their block: one that records an event, one of a
+//! block that the host can touch, and one of another stream's block. Whatever is out of the ordinary gives `None`, and
+//! leaves the block live.
 
+use super::parking::Weight;
 use super::{Arena, LOCK_MARK, List, Locked, Named, Noted, State, Witness};
-use crate::order::{Fence, Parked};
+use crate::order::{Fence, Fences, Parked, StreamRef};
 use crate::placement::{self, Class, Record};
 use crate::sync::BiasedLockGuard;
 
@@ -11,56 +13,139 @@ type Guard<'a> = BiasedLockGuard<'a, State, LOCK_MARK>;
 impl Arena {
     /// Follows a warm free that found the stream not captured, and could not release the block.
     #[inline(never)]
-    pub(super) fn try_park(
+    pub(super) fn try_free_behind_work(
         &self,
-        mut state: Guard<'_>,
+        state: Guard<'_>,
         named: Named,
         (address, flags): (u64, u8),
         witness: impl Witness,
     ) -> Option<()> {
         let (home, class) = state.gates.let_park(named).then(|| witness.home(address))??;
-        if home.index == self.index {
-            return self.try_defer(state, (address, class, flags), witness);
+        let (block, binding) = ((address, class, flags), &state.cold.binding);
+        if home.index != self.index {
+            let Named::Token(_) = named else { return None };
+            let stream_ref = binding.registered().filter(|_| !binding.is_default())?;
+            return self.try_free_foreign(state, stream_ref, home, block, witness);
         }
-        let Named::Token(_) = named else { return None };
-        let (fence, stream) = (state.cold.binding.lazy_fence(&self.context.order)?, state.registered);
-        drop(state);
-        home.try_park_behind(fence, stream, (address, class, flags), witness)
+        if self.context.settings.host_visible() {
+            return self.try_defer(state, named, block, witness);
+        }
+        self.try_release_and_record(state, named, block, witness)
     }
 
-    fn try_defer(&self, mut state: Guard<'_>, block: (u64, Class, u8), witness: impl Witness) -> Option<()> {
-        let (settings, stream) = (&self.context.settings, state.registered);
-        let lists = List::Parked.bit() | settings.max_idle.map_or(0, |_| List::Capped.bit());
-        if !settings.host_visible() || state.enlisted & lists != lists {
+    fn try_release_and_record(
+        &self,
+        mut state: Guard<'_>,
+        named: Named,
+        (address, class, flags): (u64, Class, u8),
+        witness: impl Witness,
+    ) -> Option<()> {
+        let (order, at_hand) = (&self.context.order, state.at_hand(named));
+        let needs_another_call = at_hand.is_none() && state.cold.binding.records_frees();
+        if needs_another_call || !List::of(class).has(&self.context.settings, state.enlisted) {
             return None;
         }
-        let Record { size, .. } = self.try_mark_parked(&mut state, stream, block, witness)?;
-        if state.defer(block.0, size) {
-            Locked::new(self, state).look_if_possible();
+        if self.counters.is_due() {
+            witness.report(self);
+        }
+        let (size, tag) = self.release(&mut state, Class::BOTH.map(|it| it == class), (address, flags))?;
+        witness.note(self.noted(&state, address, size, tag));
+        let binding = &mut state.cold.binding;
+        binding.touch(order, at_hand);
+        if binding.count_free(order) || binding.is_stale() {
+            // That sets the gates anew.
+            drop(Locked::new(self, state));
         }
         Some(())
     }
 
-    #[inline(never)]
-    fn try_park_behind(
+    fn try_defer(
         &self,
-        fence: Fence,
-        stream: u64,
+        mut state: Guard<'_>,
+        named: Named,
         block: (u64, Class, u8),
         witness: impl Witness,
     ) -> Option<()> {
+        if state.cold.binding.records_frees() || !List::Parked.has(&self.context.settings, state.enlisted) {
+            return None;
+        }
+        let stream = state.registered;
+        let Record { size, .. } = self.try_mark_parked(&mut state, stream, block, witness)?;
+        if state.defer(block.0, size) {
+            let at_hand = state.at_hand(named);
+            Locked::new(self, state).look_if_possible(at_hand);
+        }
+        Some(())
+    }
+
+    /// No thread waits for a second arena, so this one is let go while the block's own is visited.
+    #[inline(never)]
+    fn try_free_foreign(
+        &self,
+        mut state: Guard<'_>,
+        stream_ref: StreamRef,
+        home: &Arena,
+        block: (u64, Class, u8),
+        witness: impl Witness,
+    ) -> Option<()> {
+        let (order, binding) = (&self.context.order, &mut state.cold.binding);
+        let token = Named::Token(binding.token());
+        let fence = match binding.records_frees() {
+            true => Some(binding.fence_for_block(order, Some(stream_ref))?),
+            false => None,
+        };
+        let is_parked = fence.is_some();
+        drop(state);
+        let (size, weight) = home.try_free_for_other(fence, stream_ref.handle, block, witness)?;
+        let mut state = self.state.lock();
+        if is_parked {
+            state.cold.binding.count_sharer(weight);
+            if state.cold.binding.count_free(order) {
+                drop(Locked::new(self, state));
+            }
+            return Some(());
+        }
+        let block = Parked { home: home.index, address: block.0, size, fences: Fences::default() };
+        if !state.gates.let_park(token) {
+            // Another thread has closed the registration or opened a scope, or waits for an event.
+            order.held().add(block, vec![order.held().device_hold()]);
+            return Some(());
+        }
+        // Whoever needs the blocks finds the arena on that list.
+        state.enlist(self, List::Parked);
+        let cold = &mut *state.cold;
+        if cold.foreign.add(block, weight) || cold.binding.records_frees() {
+            match order.after(stream_ref, None) {
+                Ok(fence) => {
+                    let blocks = cold.foreign.take();
+                    drop(state);
+                    park_behind(&fence, &blocks, witness);
+                }
+                // That leaves them to the stream's next call.
+                Err(_) => drop(Locked::new(self, state)),
+            }
+        }
+        Some(())
+    }
+
+    /// Counts the free of a block on another stream, and parks the block if that has a fence for it.
+    fn try_free_for_other(
+        &self,
+        fence: Option<Fence>,
+        stream: u64,
+        block: (u64, Class, u8),
+        witness: impl Witness,
+    ) -> Option<(u64, Weight)> {
         let mut state = self.state.lock();
         if state.cold.binding.scope().is_some() || state.cold.departing {
             return None;
         }
         let Record { size, .. } = self.try_mark_parked(&mut state, stream, block, witness)?;
-        Locked::new(self, state).park(Parked {
-            home: self.index,
-            address: block.0,
-            size,
-            fences: fence.into(),
-        });
-        Some(())
+        let weight = state.weight(size);
+        if let Some(fences) = fence.map(Fences::from) {
+            Locked::new(self, state).park(Parked { home: self.index, address: block.0, size, fences });
+        }
+        Some((size, weight))
     }
 
     /// Counts the free of a live block that has just these flags, on the stream with this handle.
@@ -88,7 +173,33 @@ impl Arena {
     }
 }
 
+/// Gives freed blocks to their arenas. The caller holds no lock.
+fn park_behind(fence: &Fence, blocks: &[Parked], witness: impl Witness) {
+    for run in blocks.chunk_by(|one, next| one.home == next.home) {
+        if let Some(Ok(mut home)) = witness.home(run[0].address).map(|(home, _)| home.lock().open()) {
+            run.iter().for_each(|block| home.park(Parked { fences: fence.clone().into(), ..*block }));
+        }
+    }
+}
+
 impl State {
+    /// The registered stream, if a free that names this may record on it.
+    fn at_hand(&self, named: Named) -> Option<StreamRef> {
+        let binding = &self.cold.binding;
+        if let Named::Not = named { binding.on_own_thread() } else { binding.registered() }
+    }
+
+    pub(super) fn weight(&self, size: u64) -> Weight {
+        Weight::of(size, self.blocks.heap(Class::of(size)).capacity())
+    }
+
+    pub(super) fn enlist(&mut self, arena: &Arena, list: List) {
+        if self.enlisted & list.bit() == 0 {
+            self.enlisted |= list.bit();
+            arena.context.idle_arenas.push(list, arena.index);
+        }
+    }
+
     /// Adds a parked block to the deferred ones, and returns whether they are due.
     #[inline]
     pub(super) fn defer(&mut self, address: u64, size: u64) -> bool {

@@ -33,7 +33,7 @@ impl Arenas {
         if arena.binding().scope().is_none() {
             // If the capture has just ended, nothing has proved that this is the arena's stream.
             let graph = self.order().graph_on(stream_ref)?.unwrap_or_else(Hold::ended);
-            arena.stream().note_answer(stream_ref, Some(graph));
+            arena.stream().note_answer(Some(graph));
         }
         Ok((arena, stream_ref))
     }
@@ -80,7 +80,8 @@ impl Arenas {
             arena.lifecycle().attach(&scope);
             // Nothing is freed into the arena during the scope, so these stay good throughout.
             if !late {
-                earlier_work.add_all(&arena.stream().fences_for_others()?.ok_or_else(busy)?);
+                let named = arena.binding().registered();
+                earlier_work.add_all(&arena.stream().fences_for_others(named)?.ok_or_else(busy)?);
             }
             Ok(earlier_work)
         };
@@ -98,7 +99,7 @@ impl Arenas {
             Some(other) if Arc::ptr_eq(other, scope) => {}
             Some(_) => return Err(Error::InvalidState("the stream is in another capture scope".to_owned())),
         }
-        Ok(arena.stream().fences_for_others()?)
+        Ok(arena.stream().fences_for_others(Some(stream_ref))?)
     }
 
     /// Forgets a scope that has ended, and whose hold another one has taken over.
@@ -163,21 +164,18 @@ impl Arenas {
         self.order().held().awaiting_device() >= MOST_UNFENCED
     }
 
-    /// Whether `await_unknown_work` may find any. It visits no arena.
+    /// Whether `await_unknown_work` may find any, once the cap on idle bytes has taken what it can. It visits no arena.
     pub fn has_unknown_work(&self) -> bool {
-        self.held_bytes() > 0 || self.listed(List::Parked) > 0
+        self.held_bytes() > 0 || self.listed(List::Parked) > 0 || self.listed(List::Capped) > 0
     }
 
-    /// Waits for the whole device if any freed memory may have seen work on a stream that cannot be asked. That
+    /// Waits for the whole device if any freed memory may have seen work that no event marks. That
     /// takes in the registered streams that are being captured only `as_last_resort`. Returns whether it waited.
     pub fn await_unknown_work(&self, as_last_resort: bool) -> DriverResult<bool> {
         let (_one_at_a_time, held) = (self.device_wait.lock(), self.order().held());
         let mut awaiting = Vec::new();
         for mut arena in self.each() {
-            arena.stream().catch_up();
-            if (as_last_resort || arena.binding().registered().is_none())
-                && arena.stream().begin_device_wait()
-            {
+            if arena.stream().begin_device_wait(as_last_resort) {
                 awaiting.push(arena.arena().index());
             }
         }

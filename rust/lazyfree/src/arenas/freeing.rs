@@ -2,6 +2,7 @@
 
 use super::{Arenas, is_raw};
 use crate::arena::{Departure, Locked, Pin};
+use crate::device::LEGACY;
 use crate::order::{Fence, Fences, Parked, StreamRef};
 use crate::placement::{Found, flag};
 use crate::settings::Strategy;
@@ -27,8 +28,10 @@ impl Freeing {
         }
     }
 
-    fn at_hand(self, id: u64) -> Option<StreamRef> {
-        if let Self::Raw(stream_ref) = self { (stream_ref.id == id).then_some(stream_ref) } else { None }
+    /// The stream of an arena, if the free names it and its handle may be used.
+    fn at_hand(self, arena: &Locked<'_>) -> Option<StreamRef> {
+        let named = self.stream_ref().filter(|named| named.id == arena.binding().stream_ref().id)?;
+        if let Self::Raw(_) = self { Some(named) } else { arena.binding().registered() }
     }
 }
 
@@ -56,6 +59,9 @@ impl Arenas {
         let is_foreign =
             !arena.is_captured() && self.for_address(address).is_some_and(|(home, _)| home != index);
         let fence = is_foreign.then(|| arena.stream().fence_for_block(Some(stream_ref))).flatten();
+        if is_foreign {
+            arena.stream().count_free();
+        }
         Ok((freeing, fence.map(|fence| Ahead { fence, index })))
     }
 
@@ -72,8 +78,23 @@ impl Arenas {
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
         let named_id = freeing.stream_ref().map(|stream_ref| stream_ref.id);
         let id = named_id.or((is_own && arena.stream().ask().is_ok()).then_some(own));
+        let at_hand = match freeing {
+            Freeing::Own => id.and(arena.binding().on_own_thread()),
+            _ => freeing.at_hand(&arena),
+        };
+        if let (Freeing::Own, Some(stream_ref)) = (freeing, at_hand) {
+            arena.stream().record_awaited_events(stream_ref);
+        }
         self.report(&arena);
-        let Departure { mut users, weight } = arena.take_back(block, id, freeing.at_hand(own))?;
+        let departure = arena.take_back(block, id, at_hand);
+        // The cap may need this memory next, and could only wait for the whole device.
+        if let Some(stream_ref) = at_hand.filter(|it| it.handle != LEGACY)
+            && self.context.settings.max_idle.is_some()
+            && let Err(error) = arena.stream().refresh_fence(stream_ref)
+        {
+            log::debug!("{}: freed memory will wait for the whole device: {error}", self.order().pool());
+        }
+        let Departure { mut users, weight } = departure?;
         let mut block =
             Parked { home, address: block.address, size: block.record.size, fences: Fences::default() };
         let is_unknown = users.any_stream || users.unknown_work;
@@ -96,12 +117,11 @@ impl Arenas {
                     users.add_hold(user.hold().as_ref());
                 }
                 Some(mut user) => {
-                    let registered = user.binding().registered().filter(|_| named_id == Some(user_id));
-                    user.stream().cover(
-                        freeing.at_hand(user_id).or(registered),
-                        &mut users,
-                        &mut block.fences,
-                    );
+                    let named = match freeing {
+                        Freeing::Own if user_id == own => at_hand.and(user.binding().registered()),
+                        _ => freeing.at_hand(&user),
+                    };
+                    user.stream().cover(named, &mut users, &mut block.fences);
                     user.stream().count_sharer(weight);
                 }
                 None => is_covered = false,
@@ -129,7 +149,7 @@ impl Arenas {
             Freeing::Own => self.lock(home).ok(),
             other => self.for_id(other.stream_ref()?.id),
         }?;
-        let stream_ref = freeing.at_hand(arena.binding().stream_ref().id).or(arena.binding().registered())?;
+        let stream_ref = freeing.at_hand(&arena).or(arena.binding().registered())?;
         (!arena.is_captured()).then(|| arena.pin(stream_ref))
     }
 }

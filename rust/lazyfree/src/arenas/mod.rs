@@ -169,11 +169,12 @@ impl Arenas {
     }
 
     /// Locks the arena of a stream, giving it one if it has none, and notes whether the stream is being captured.
-    /// The caller holds no lock.
+    /// If not, it records the events that others wait for. The caller holds no lock.
     pub fn for_stream(&self, stream: Stream) -> Result<(Locked<'_>, StreamRef)> {
         if !is_raw(stream) {
             let mut arena = self.for_token(stream)?;
             let stream_ref = arena.stream().ask().map(|()| arena.binding().stream_ref())?;
+            arena.stream().record_awaited_events(stream_ref);
             return Ok((arena, stream_ref));
         }
         self.require_open()?;
@@ -183,7 +184,8 @@ impl Arenas {
         let stream_ref = StreamRef { id: self.device().stream_id_at_hand(stream.0)?, handle: stream.0 };
         let mut arena = self.for_id(stream_ref.id).map_or_else(|| self.bind(stream_ref), Ok)?;
         arena.lifecycle().note_call();
-        arena.stream().note_answer(stream_ref, None);
+        arena.stream().note_answer(None);
+        arena.stream().record_awaited_events(stream_ref);
         if stream.0 != PER_THREAD {
             let registered = arena.binding().token() == stream.0;
             self.hints.set(stream.0, Hint { index: arena.arena().index(), registered });
@@ -216,7 +218,7 @@ impl Arenas {
             }
         }
         // Only an arena whose work is known can be taken over.
-        let with_work = |mut arena: Locked<'a>| Some((arena.stream().fences_for_others().ok()??, arena));
+        let with_work = |arena: Locked<'a>| Some((arena.binding().fences_for_others()?, arena));
         let vacant = self.occupy_vacant().map(|arena| (Fences::default(), arena));
         let taken_over = || (0..MAX_ARENAS).filter_map(|_| next_unclaimed()).find_map(with_work);
         let (owed, mut arena) = vacant.or_else(taken_over).ok_or_else(|| {

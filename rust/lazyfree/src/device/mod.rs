@@ -206,9 +206,6 @@ pub trait Device: Send + Sync {
     /// an error too.
     fn may_be_capturing(&self, stream: u64) -> bool;
 
-    /// No capture that holds any work begins and ends within this time.
-    fn shortest_capture(&self) -> std::time::Duration;
-
     /// Both questions in one dynamic call, for the warm free. After a reset the second would crash the driver.
     fn was_reset_or_may_be_capturing(&self, stream: u64) -> bool {
         self.was_reset() || self.may_be_capturing(stream)

@@ -42,40 +42,6 @@ impl PartialEq for Fence {
     }
 }
 
-/// A fence that a registered stream's frees share until somebody needs it, and only then is recorded.
-/// The stream's handle is not used once this has been dropped.
-pub struct LazyFence(pub(super) Fence);
-
-impl LazyFence {
-    /// The fence, unless it has been recorded and so may miss the stream's newest work.
-    pub fn share(&self) -> Option<Fence> {
-        self.0.event.is_lazy().then(|| self.0.clone())
-    }
-
-    /// Whether anything waits for it to be recorded.
-    pub fn is_awaited(&self) -> bool {
-        self.0.is_shared() && self.0.event.is_lazy()
-    }
-
-    /// Follows when its stream has no work left.
-    pub fn finish(&self) {
-        self.0.event.finish_if_lazy();
-    }
-
-    /// Records it, if anything waits for it and the stream takes an event now.
-    pub fn record(&self) {
-        if self.0.is_shared() {
-            self.0.event.ensure_recorded();
-        }
-    }
-}
-
-impl Drop for LazyFence {
-    fn drop(&mut self) {
-        self.0.event.abandon();
-    }
-}
-
 /// What the next user of some memory must wait for, each fence once, the oldest event first.
 #[derive(Clone, Default, PartialEq)]
 pub struct Fences(Vec<Fence>);
@@ -113,11 +79,6 @@ impl Fences {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    /// Records the lazy ones. Returns false if a wait for them would be one for the whole device.
-    pub fn ensure_recorded(&self) -> bool {
-        self.iter().all(|fence| fence.event.ensure_recorded())
     }
 
     pub fn are_done(&self) -> DriverResult<bool> {

@@ -1,4 +1,8 @@
 //! Putting a new user of some memory behind the work of its old ones.
+//!
+//! Only a call that uses a stream records an event on it. The driver can crash if a record meets the end of a capture
+//! that another thread makes, and no question beforehand rules that out. The default stream cannot be captured, so any
+//! call may record there.
 
 mod captured_stream;
 mod event;
@@ -13,9 +17,8 @@ use std::sync::Arc;
 
 pub use captured_stream::CapturedStream;
 use event::Event;
-pub use event::without_recording;
 use events::Events;
-pub use fence::{Fence, Fences, LazyFence};
+pub use fence::{Fence, Fences};
 use graphs::Graphs;
 pub use hold::{Hold, Next, Parked};
 use holds::HeldBlocks;
@@ -39,6 +42,11 @@ impl StreamRef {
     pub const LEGACY: Self = Self { id: LEGACY_ID, handle: LEGACY };
 }
 
+/// While one lasts, no registered stream begins to skip the events of its frees.
+pub struct KeepRecording {
+    _counted: Arc<()>,
+}
+
 /// One pool's way to the events of its device.
 pub struct Order {
     pool: Name,
@@ -47,12 +55,15 @@ pub struct Order {
     host_visible: bool,
     graphs: Graphs,
     held: HeldBlocks,
+    /// Each `KeepRecording` has a reference.
+    keep_recording: Arc<()>,
 }
 
 impl Order {
     pub fn new(pool: Name, device: Arc<dyn Device>, host_visible: bool) -> Self {
         let events = Arc::new(Events::new(Arc::clone(&device)));
-        Self { pool, device, events, host_visible, graphs: Graphs::default(), held: HeldBlocks::default() }
+        let (graphs, held, keep_recording) = Default::default();
+        Self { pool, device, events, host_visible, graphs, held, keep_recording }
     }
 
     /// For the log.
@@ -66,6 +77,15 @@ impl Order {
 
     pub fn held(&self) -> &HeldBlocks {
         &self.held
+    }
+
+    /// For a call that waits for the whole device, and must find the memory that it has waited for still fit to take.
+    pub fn keep_recording(&self) -> KeepRecording {
+        KeepRecording { _counted: Arc::clone(&self.keep_recording) }
+    }
+
+    pub fn must_keep_recording(&self) -> bool {
+        Arc::strong_count(&self.keep_recording) > 1
     }
 
     /// Drops the held blocks, whose fences are events too.
@@ -123,37 +143,19 @@ impl Order {
 
     /// Marks the work queued on the caller's stream. An earlier fence of that stream moves up, for all who have it.
     pub fn after(&self, stream_ref: StreamRef, earlier: Option<Fence>) -> DriverResult<Fence> {
-        Ok(self.record(stream_ref, earlier, false)?.expect("a new event is recorded"))
-    }
-
-    /// Like `after`, for a stream that another thread may begin to capture at any moment. `None` if it has.
-    pub fn after_other(&self, stream_ref: StreamRef, earlier: Option<Fence>) -> DriverResult<Option<Fence>> {
-        Ok(self
-            .if_uncaptured(stream_ref, || self.record(stream_ref, earlier, stream_ref.handle != LEGACY))?
-            .flatten())
-    }
-
-    /// Like `after_other`, but with no call on the stream yet. It must be registered, and not the default one.
-    pub fn after_lazily(&self, stream_ref: StreamRef) -> DriverResult<LazyFence> {
-        Ok(LazyFence(Fence {
-            event: Event::new(&self.events, Some(stream_ref.handle))?,
-            stream: stream_ref.id,
-        }))
-    }
-
-    fn record(
-        &self,
-        stream_ref: StreamRef,
-        earlier: Option<Fence>,
-        may_begin_capture: bool,
-    ) -> DriverResult<Option<Fence>> {
         if let Some(fence) = earlier.filter(|fence| fence.stream == stream_ref.id)
-            && fence.event.record(stream_ref.handle, may_begin_capture)?
+            && fence.event.record(stream_ref.handle)?
         {
-            return Ok(Some(fence));
+            return Ok(fence);
         }
-        let fence = Fence { event: Event::new(&self.events, None)?, stream: stream_ref.id };
-        Ok(fence.event.record(stream_ref.handle, may_begin_capture)?.then_some(fence))
+        let event = Event::new(&self.events)?;
+        event.record(stream_ref.handle)?;
+        Ok(Fence { event, stream: stream_ref.id })
+    }
+
+    /// Like `after`, for a stream that may be capturing. `None` if it is.
+    pub fn try_after(&self, stream_ref: StreamRef, earlier: Option<Fence>) -> DriverResult<Option<Fence>> {
+        self.if_uncaptured(stream_ref, || self.after(stream_ref, earlier))
     }
 
     /// Blocks until the fences are done. Hold no lock.

@@ -12,6 +12,7 @@ use crate::device::{Device, MemoryKind};
 use crate::report::Destinations;
 use crate::settings::{Settings, Strategy};
 use crate::text::Name;
+use crate::supply::RECORDED_FREES;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, Bytes, GRANULE, MIB, round_down};
 use crate::{Error, Result};
 
@@ -64,6 +65,7 @@ pub struct PoolBuilder {
     delay_reuse: bool,
     poison: bool,
     keep_events: bool,
+    recorded_frees: Option<u32>,
     name: Option<Name>,
     destinations: Destinations,
 }
@@ -200,6 +202,12 @@ impl PoolBuilder {
         scene.play(&quiet.build_on(Arc::new(device))?, request)
     }
 
+    /// Makes registered streams skip events sooner. The number is at least 1.
+    #[cfg(test)]
+    pub(crate) fn recorded_frees(self, frees: u32) -> Self {
+        Self { recorded_frees: Some(frees), ..self }
+    }
+
     /// The pool has no timer.
     pub(crate) fn build_on(&self, device: Arc<dyn Device>) -> Result<Pool> {
         Pool::new(self.resolve(&*device)?, device, &self.destinations)
@@ -293,6 +301,11 @@ impl PoolBuilder {
             peer_access: self.peer_access,
             keep_events: self.keep_events,
             room: ceiling.min(memory.free),
+            recorded_frees: match self.strategy {
+                Strategy::Pool => self.recorded_frees.unwrap_or(RECORDED_FREES),
+                // Their arenas keep no idle memory.
+                Strategy::DriverPool | Strategy::Eager => 0,
+            },
         })
     }
 }

@@ -315,7 +315,7 @@ impl Pool {
         Ok(())
     }
 
-    /// Registers a stream, which then frees without an event. Pass the result in its
+    /// Registers a stream, which then frees without an event while no other needs its memory. Pass the result in its
     /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
     pub fn register(&self, stream: Stream) -> Result<Stream> {
         self.arenas.register(stream, false)
@@ -327,7 +327,7 @@ impl Pool {
         self.arenas.register(stream, true).map(drop)
     }
 
-    /// Ends a registration, recording one event. The pool will not touch the stream's handle again.
+    /// Ends a registration, recording the events that it has skipped. The pool will not touch the stream's handle again.
     pub fn unregister(&self, stream: Stream) -> Result<()> {
         if stream != Stream::DEFAULT {
             self.arenas.require_open()?;

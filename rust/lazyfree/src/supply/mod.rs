@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use direct::Direct;
 use heap::HeapSupply;
-pub use heap::Plot;
+pub use heap::{Plot, RECORDED_FREES};
 use source::Source;
 
 use crate::arena::{List, Locked, Pin};
 use crate::arenas::{Ahead, Arenas, Freeing};
 use crate::device::device_shared::Cleanup;
-use crate::order::{Parked, StreamRef, without_recording};
+use crate::order::{Parked, StreamRef};
 use crate::placement::{Class, Found, Record, padded};
 use crate::settings::{Settings, Strategy};
 use crate::units::{ALIGNMENT, Bytes};
@@ -233,7 +233,7 @@ impl Supply {
 
     /// Returns all that is idle to the driver, and gives the bytes.
     pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
-        let _open = arenas.keep_open()?;
+        let (_open, _recording) = (arenas.keep_open()?, arenas.order().keep_recording());
         self.source.device().device_shared().clean_up();
         let before = self.source.reserved();
         arenas.await_unknown_work(false)?;
@@ -254,7 +254,7 @@ impl Supply {
     /// no event and waits for no work. `record` is called unless leaving the tick out would change nothing.
     pub fn tick(&self, arenas: &Arenas, record: &dyn Fn()) -> Result<()> {
         let released = match &self.kind {
-            Kind::Heap(heap) => without_recording(|| heap::tick(heap, arenas, record))?,
+            Kind::Heap(heap) => heap::tick(heap, arenas, record)?,
             Kind::Direct(direct) => direct.tick(arenas, record)?,
         };
         if released > 0 {

@@ -65,7 +65,7 @@ fn fences_finish_and_streams_have_ids(device: Arc<dyn Device>) {
     let stream_ref =
         StreamRef { id: device.stream_id(Stream::PER_THREAD.0).unwrap(), handle: Stream::PER_THREAD.0 };
     let moved_up = order.after(StreamRef::LEGACY, order.after(StreamRef::LEGACY, None).ok()).unwrap();
-    for fences in [moved_up, order.after_other(stream_ref, None).unwrap().unwrap()].map(Fences::from) {
+    for fences in [moved_up, order.try_after(stream_ref, None).unwrap().unwrap()].map(Fences::from) {
         assert!(order.wait_on_stream(&fences, stream_ref).unwrap());
         order.wait_on_host(&fences).unwrap();
         assert!(fences.are_done().unwrap());

@@ -330,20 +330,6 @@ fn an_event_that_a_capture_takes_in_just_as_it_begins_is_dropped() {
 }
 
 #[test]
-fn a_slow_record_on_another_threads_stream_is_made_again_and_still_orders_reuse() {
-    let rig = Rig::limited(SIZE);
-    let stream = rig.stream(S1, true);
-    let address = rig.take(SIZE, stream);
-    rig.gpu.launch(S1, address, SIZE, 1);
-    rig.free(address).unwrap();
-    rig.gpu.make_records_slow();
-    let records = rig.gpu.records();
-    rig.gpu.launch(LEGACY, rig.allocate(SIZE).unwrap(), SIZE, 2);
-    assert_eq!((rig.gpu.records() - records, rig.gpu.device_waits()), (4, 0));
-    rig.finish();
-}
-
-#[test]
 fn blocks_that_share_such_an_event_wait_for_the_device_instead() {
     let rig = Rig::limited(2 * MIB);
     let stream = rig.stream(S1, true);

@@ -129,7 +129,7 @@ impl<'a> Claim<'a> {
         let behind = |mut fences: Fences, id| {
             let stream = OwnStream::of(&arenas.for_id(id)?);
             let stream_ref = stream.pin.as_ref().filter(|_| !stream.in_foreign_scope)?.stream_ref;
-            fences.add(&order.after_other(stream_ref, None).ok()??);
+            fences.add(&order.try_after(stream_ref, None).ok()??);
             Some(fences)
         };
         let streams = declared
@@ -139,7 +139,11 @@ impl<'a> Claim<'a> {
     }
 
     pub fn note_own_work(&self) {
-        self.home.lock().users().note_own_work(self.address, self.class, None);
+        let order = self.pool.arenas.order();
+        let mut home = self.home.lock();
+        let is_at_hand = |it: &StreamRef| it.id == home.binding().stream_ref().id && !order.may_be_capturing(it.handle);
+        let at_hand = self.stream_ref().filter(is_at_hand);
+        home.users().note_own_work(self.address, self.class, at_hand);
     }
 
     pub fn note_unknown_work(&self) {

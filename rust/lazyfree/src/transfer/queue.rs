@@ -132,7 +132,7 @@ fn prepare<'a>(claim: &Claim<'a>, stream_ref: StreamRef, is_captured: bool) -> R
             _ if claim.is_in_foreign_scope() => return Err(would_break_capture()),
             Some(own) => pool.put_behind(
                 stream_ref,
-                &order.after_other(own, None)?.ok_or_else(would_break_capture)?.into(),
+                &order.try_after(own, None)?.ok_or_else(would_break_capture)?.into(),
             )?,
             None => pool.device().synchronize()?,
         }

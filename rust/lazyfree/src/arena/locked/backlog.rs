@@ -2,7 +2,7 @@
 
 use super::Locked;
 use crate::arena::List;
-use crate::arena::parking::{Batch, Weight};
+use crate::arena::parking::Batch;
 use crate::device::DriverResult;
 use crate::order::{Fence, Fences, Hold, Parked, StreamRef};
 use crate::placement::{self, Blocks, Class, Found};
@@ -18,40 +18,36 @@ pub enum Reach {
     Finished,
     /// Also those whose work can be waited for.
     Pending,
-    /// Also those in quarantine, and those whose stream takes no event now, which need a wait for the whole device.
+    /// Also those in quarantine.
     All,
 }
 
 impl Locked<'_> {
-    pub(super) fn weight(&self, size: u64) -> Weight {
-        Weight::of(size, self.blocks().heap(Class::of(size)).capacity())
-    }
-
     pub(super) fn defers(&self, at_hand: Option<StreamRef>) -> bool {
         let settings = &self.context().settings;
         settings.strategy == Strategy::Pool
             && !settings.delay_reuse
-            && (at_hand.is_none() || self.binding().registered().is_some())
+            && (at_hand.is_none() || !self.binding().records_frees())
     }
 
-    pub(super) fn defer(&mut self, block: &Found) {
+    pub(super) fn defer(&mut self, block: &Found, at_hand: Option<StreamRef>) {
         self.state.blocks.record_mut(block).state = placement::State::Parked;
-        if self.state.defer(block.address, block.record.size) && self.binding().registered().is_some() {
-            self.look_if_possible();
+        if self.state.defer(block.address, block.record.size) && at_hand.is_some() {
+            self.look_if_possible(at_hand);
         }
         self.note_idle(List::Parked);
     }
 
-    pub(in crate::arena) fn look_if_possible(&mut self) {
-        if let Err(error) = self.look() {
+    pub(in crate::arena) fn look_if_possible(&mut self, named: Option<StreamRef>) {
+        if let Err(error) = self.look(named) {
             log::debug!("{}: freed blocks will be taken back later: {error}", self.order().pool());
         }
     }
 
     pub fn park(&mut self, block: Parked) {
-        let (weight, delay_reuse) = (self.weight(block.size), self.context().settings.delay_reuse);
+        let (weight, delay_reuse) = (self.state.weight(block.size), self.context().settings.delay_reuse);
         if self.state.cold.parking.add(block, weight, delay_reuse) {
-            self.look_if_possible();
+            self.look_if_possible(None);
         }
         self.note_idle(List::Parked);
     }
@@ -65,16 +61,17 @@ impl Locked<'_> {
         self.state.cold.parking.any_waiting() || !self.state.cold.deferred.blocks().is_empty()
     }
 
-    /// Takes back some parked blocks whose work has finished, and returns their number.
-    pub(super) fn look(&mut self) -> DriverResult<usize> {
-        self.fence_deferred();
+    /// Takes back some parked blocks whose work has finished, and returns their number. The stream is `named` if the
+    /// call is on it.
+    pub(super) fn look(&mut self, named: Option<StreamRef>) -> DriverResult<usize> {
+        self.fence_deferred(named);
         let mut finished = Vec::new();
         let outcome = self.state.cold.parking.look(|batch| finished.extend_from_slice(&batch.blocks));
         self.unpark(&finished);
         outcome.map(|()| finished.len())
     }
 
-    fn unpark(&mut self, blocks: &[(u64, u64)]) {
+    pub(super) fn unpark(&mut self, blocks: &[(u64, u64)]) {
         for &(address, size) in blocks {
             let block =
                 self.state.blocks.find(address, Class::of(size)).expect("a parked block has a record");
@@ -90,13 +87,16 @@ impl Locked<'_> {
         reach: Reach,
         enough: impl Fn(&Blocks, usize, u64) -> bool,
     ) -> DriverResult<()> {
+        if self.state.cold.holds.awaits_event() || !self.state.cold.deferred.blocks().is_empty() {
+            self.stream().want_events();
+        }
         let (mut number, mut bytes) = (0, 0);
         loop {
             self.state.blocks.drain_cache();
             if enough(self.blocks(), number, bytes) {
                 return Ok(());
             }
-            let finished = self.look()?;
+            let finished = self.look(None)?;
             number += finished;
             if finished > 0 {
                 continue;
@@ -114,20 +114,21 @@ impl Locked<'_> {
         }
     }
 
-    /// Parks the deferred blocks of a registered stream behind an event. If the stream takes none now, they stay.
-    pub(super) fn fence_deferred(&mut self) {
-        if let Some(stream_ref) = self.binding().registered()
-            && !self.state.cold.deferred.blocks().is_empty()
-            && let Ok(Some(fence)) = self.order().after_other(stream_ref, None)
+    /// Parks the deferred blocks that the host can touch behind an event. If the stream takes none now, they stay.
+    pub(super) fn fence_deferred(&mut self, named: Option<StreamRef>) {
+        if !self.state.cold.deferred.blocks().is_empty()
+            && self.context().settings.host_visible()
+            && let Some(stream_ref) = self.binding().recordable(named)
+            && let Ok(Some(fence)) = self.order().try_after(stream_ref, None)
         {
             self.release_deferred(fence);
         }
     }
 
-    /// Follows an event behind the deferred blocks' work. An unregistered stream has it as its own fence.
+    /// Follows an event behind the deferred blocks' work. For device memory, it is the stream's own fence.
     pub(super) fn release_deferred(&mut self, fence: Fence) {
         let blocks = self.state.cold.deferred.take();
-        if self.binding().registered().is_some() || self.context().settings.host_visible() {
+        if self.context().settings.host_visible() {
             self.state.cold.parking.add_batch(Batch { fences: fence.into(), blocks });
         } else {
             self.unpark(&blocks);

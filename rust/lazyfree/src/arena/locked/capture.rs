@@ -5,6 +5,7 @@ use super::stream_order::StreamOrder;
 use crate::arena::Users;
 use crate::device::DriverResult;
 use crate::order::{Fences, Hold, Next, StreamRef};
+use crate::placement::Class;
 
 impl Locked<'_> {
     /// The hold of the scope that is open on the stream, or of the graph that it was last seen in.
@@ -28,7 +29,10 @@ impl StreamOrder<'_, '_> {
     pub fn ask(&mut self) -> DriverResult<()> {
         if let Some(stream_ref) = self.binding().registered().filter(|_| self.binding().scope().is_none()) {
             let graph = self.order().graph_on(stream_ref)?;
-            self.note_answer(stream_ref, graph);
+            self.note_answer(graph);
+            if self.binding().is_default() {
+                self.record_awaited_events(stream_ref);
+            }
         }
         Ok(())
     }
@@ -42,40 +46,49 @@ impl StreamOrder<'_, '_> {
         }
     }
 
-    /// Takes the graph that the stream is being captured into, if any. The handle is valid.
-    pub fn note_answer(&mut self, stream_ref: StreamRef, graph: Option<Hold>) {
+    /// Takes the graph that the stream is being captured into, if any.
+    pub fn note_answer(&mut self, graph: Option<Hold>) {
         let (order, is_raw) = (self.order(), self.binding().registered().is_none());
         let was = self.state.cold.holds.graph().cloned();
         self.state.cold.holds.note_answer(order, graph.clone());
-        match graph {
-            None => self.record_awaited_event(stream_ref),
-            Some(graph) if was.as_ref() != Some(&graph) => {
-                if is_raw && !self.state.cold.deferred.blocks().is_empty() {
-                    // These were freed without asking, perhaps in this capture.
-                    let holds = [graph, self.state.cold.holds.until_event()];
-                    self.hold_deferred(&holds);
-                }
-                // The graph may be launched on any stream.
-                self.state.cold.binding.owe_own_work();
-            }
-            Some(_) => {}
+        let Some(graph) = graph.filter(|graph| was.as_ref() != Some(graph)) else { return };
+        if is_raw && !self.state.cold.deferred.blocks().is_empty() {
+            // These were freed without asking, perhaps in this capture.
+            let holds = [graph, self.state.cold.holds.until_event()];
+            self.hold_deferred(&holds);
         }
+        // The graph may be launched on any stream.
+        self.state.cold.binding.owe_own_work();
     }
 
-    /// Records the event that freed blocks have been waiting for. After a failure they go on waiting.
-    fn record_awaited_event(&mut self, stream_ref: StreamRef) {
-        let (order, cold) = (self.order(), &mut *self.state.cold);
-        let is_raw = cold.binding.registered().is_none();
+    /// Records the events that others have been waiting for, in a call on the stream, which has just been asked. After a
+    /// failure they go on waiting.
+    pub fn record_awaited_events(&mut self, stream_ref: StreamRef) {
+        if self.binding().registered().is_some() && self.is_captured() {
+            return;
+        }
+        let (order, settings, cold) = (self.order(), &self.context().settings, &mut *self.state.cold);
+        cold.binding.note_thread();
         if cold.holds.awaits_event()
-            && let Some(fence) = cold.binding.fence_for_block(order, is_raw.then_some(stream_ref))
+            && let Some(fence) = cold.binding.fence_for_block(order, Some(stream_ref))
         {
             cold.holds.pass_on(order, || Next::Fence(fence));
         }
-        if is_raw
-            && !cold.deferred.blocks().is_empty()
+        if cold.awaits_record(settings)
             && let Ok(fence) = cold.binding.record(order, stream_ref)
+            && !cold.deferred.blocks().is_empty()
         {
             self.release_deferred(fence);
+        }
+    }
+
+    /// Records all that a registered stream has put off, before it stops taking events. The call is on the stream.
+    pub(super) fn record_all(&mut self) {
+        if let Some(stream_ref) = self.binding().registered() {
+            self.want_events();
+            if self.ask().is_ok() {
+                self.record_awaited_events(stream_ref);
+            }
         }
     }
 
@@ -110,11 +123,20 @@ impl StreamOrder<'_, '_> {
         self.state.cold.holds.pass_on(order, || Next::Hold(order.held().device_hold()));
     }
 
-    /// Precedes a wait for the whole device. Returns whether the free memory needs that wait too.
-    pub fn begin_device_wait(&mut self) -> bool {
-        self.fence_deferred();
+    /// Precedes a wait for the whole device. Returns whether the free memory needs that wait too. A registered stream
+    /// that is being captured, or kept from events by another's capture, joins only `as_last_resort`.
+    pub fn begin_device_wait(&mut self, as_last_resort: bool) -> bool {
+        self.catch_up();
+        let is_registered = self.binding().registered().is_some();
+        if !as_last_resort && is_registered && (self.is_captured() || self.binding().is_default()) {
+            return false;
+        }
+        self.fence_deferred(None);
         self.stop_asking();
-        !matches!(self.fences_for_others(), Ok(Some(_))) && self.state.cold.binding.begin_device_wait()
+        let has_memory = Class::BOTH.iter().any(|&class| self.blocks().heap(class).capacity() > 0);
+        !matches!(self.fences_for_others(None), Ok(Some(_)))
+            && (has_memory || !is_registered)
+            && self.state.cold.binding.begin_device_wait()
     }
 
     pub fn end_device_wait(&mut self) {

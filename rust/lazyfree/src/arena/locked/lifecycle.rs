@@ -22,14 +22,14 @@ impl Lifecycle<'_, '_> {
 
     pub fn register(&mut self, handle: u64, token: u64) {
         self.state.cold.binding.register(handle, token);
+        self.stream().want_events();
     }
 
     /// Returns once no call in flight has the stream's handle.
     pub fn unregister(&mut self) {
-        let (order, id) = (self.order(), self.binding().stream_ref().id);
-        self.stream().catch_up();
-        self.fence_deferred();
-        self.state.cold.binding.unregister(order);
+        let id = self.binding().stream_ref().id;
+        self.stream().record_all();
+        self.state.cold.binding.unregister();
         self.await_pins();
         if self.binding().stream_ref().id == id && self.binding().registered().is_none() {
             self.depart();
@@ -38,7 +38,7 @@ impl Lifecycle<'_, '_> {
 
     /// Returns once no call is in flight that does not know of the scope.
     pub fn attach(&mut self, scope: &Arc<Scope>) {
-        self.fence_deferred();
+        self.stream().record_all();
         self.state.cold.binding.attach(scope);
         self.state.cold.holds.forget_graph();
         self.await_pins();
@@ -75,14 +75,14 @@ impl Lifecycle<'_, '_> {
             return None;
         }
         let (in_use, parking) = (self.blocks().in_use(), &self.state.cold.parking);
-        if in_use > RECLAIMED_AT_ONCE || in_use != parking.len() || !parking.ensure_recorded() {
+        if in_use > RECLAIMED_AT_ONCE || in_use != parking.len() {
             return None;
         }
         self.reclaim(Reach::All, |_, _, _| false).ok()?;
         let ranges: Vec<_> =
             Class::BOTH.iter().flat_map(|&class| self.blocks().heap(class).spans()).collect();
         let fences =
-            if ranges.is_empty() { Fences::default() } else { self.stream().fences_for_others().ok()?? };
+            if ranges.is_empty() { Fences::default() } else { self.binding().fences_for_others()? };
         (self.state.blocks, *self.state.cold) = Default::default();
         Some(FreeRanges { ranges, fences })
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::FreeRanges;
 use crate::arena::List;
 use crate::device::DriverResult;
+use crate::order::StreamRef;
 use crate::placement::{Class, NodeId, Record};
 
 view!(Memory, memory);
@@ -17,16 +18,17 @@ impl Memory<'_, '_> {
     }
 
     /// Gives up ranges of free blocks, each given with its block's node. `None`, with nothing changed,
-    /// if the work on them cannot be waited for now.
+    /// if the work on them cannot be waited for now. The stream is `named` if the call is on it.
     pub fn donate(
         &mut self,
         class: Class,
         mut cuts: Vec<(NodeId, Range<u64>)>,
+        named: Option<StreamRef>,
     ) -> DriverResult<Option<FreeRanges>> {
         if cuts.is_empty() {
             return Ok(Some(FreeRanges::default()));
         }
-        let Some(fences) = self.stream().fences_for_others()? else { return Ok(None) };
+        let Some(fences) = self.stream().fences_for_others(named)? else { return Ok(None) };
         // From the top down, because a cut leaves the block's node with what lies below it.
         cuts.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.start));
         cuts.iter().for_each(|(node, range)| self.state.blocks.remove(class, *node, range.clone()));

@@ -79,7 +79,13 @@ impl Drop for Locked<'_> {
 
 impl<'a> Locked<'a> {
     pub(super) fn new(arena: &'a Arena, mut state: BiasedLockGuard<'a, State, LOCK_MARK>) -> Self {
-        state.cold.binding.drop_ended_scope();
+        let cold = &mut *state.cold;
+        cold.binding.drop_ended_scope();
+        // Only warm frees keep such a batch. Slow paths find its blocks among those that wait for an event.
+        if !cold.foreign.is_empty() {
+            let (held, hold) = (arena.context.order.held(), cold.holds.until_event());
+            cold.foreign.take().into_iter().for_each(|block| held.add(block, vec![hold.clone()]));
+        }
         Self { arena, state }
     }
 
@@ -113,10 +119,7 @@ impl<'a> Locked<'a> {
     }
 
     pub fn enlist(&mut self, list: List) {
-        if self.state.enlisted & list.bit() == 0 {
-            self.state.enlisted |= list.bit();
-            self.context().idle_arenas.push(list, self.arena.index);
-        }
+        self.state.enlist(self.arena, list);
     }
 
     /// Follows the arena's removal from a list.
@@ -182,7 +185,7 @@ impl<'a> Locked<'a> {
         if placed.is_some() || !self.has_waiting() {
             return Ok(placed);
         }
-        self.look()?;
+        self.look(Some(stream_ref))?;
         Ok(self.state.blocks.place_anywhere(record))
     }
 
@@ -217,7 +220,8 @@ impl<'a> Locked<'a> {
     }
 
     /// Takes back a live block, for reuse at once if only the arena's stream has used it. `freeing` is the
-    /// id of the stream that frees, if that is known. The counters must not be due.
+    /// id of the stream that frees, if that is known. The arena's stream is `at_hand` if the free may record on it.
+    /// The counters must not be due.
     pub fn take_back(
         &mut self,
         block: &Found,
@@ -236,15 +240,19 @@ impl<'a> Locked<'a> {
         if freeing == Some(own) && self.keep_as_scratch(block, &users, is_asked) {
             return None;
         }
-        let in_order = is_own && is_asked && settings.reuses_in_stream_order();
+        let records = self.binding().records_frees();
+        let in_order = is_own && (at_hand.is_some() || !records) && settings.reuses_in_stream_order();
         if in_order {
             users.streams.retain(|&id| id != own);
             self.stream().touch(at_hand);
         } else if is_own && users.is_empty() && self.defers(at_hand) {
-            self.defer(block);
+            self.defer(block, at_hand);
             return None;
         } else {
             freeing.into_iter().for_each(|id| users.add_stream(id));
+        }
+        if at_hand.is_some() {
+            self.stream().count_free();
         }
         if settings.strategy != Strategy::Pool {
             self.state.blocks.forget(block);
@@ -259,7 +267,7 @@ impl<'a> Locked<'a> {
         } else {
             self.state.blocks.record_mut(block).state = placement::State::Parked;
         }
-        let weight = self.weight(block.record.size);
+        let weight = self.state.weight(block.record.size);
         users.unknown_work |= freeing.is_none();
         Some(Departure { users, weight })
     }

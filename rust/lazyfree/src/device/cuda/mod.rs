@@ -7,7 +7,6 @@ mod graph;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
-use std::time::Duration;
 
 use cudarc::driver::sys::{CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemPool_attribute};
 pub use discovery::devices;
@@ -379,10 +378,6 @@ impl Device for CudaDevice {
             return self.is_capturing(stream) != Ok(false);
         }
         self.driver.may_be_capturing(stream)
-    }
-
-    fn shortest_capture(&self) -> Duration {
-        Duration::from_micros(3)
     }
 
     fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>> {

@@ -94,9 +94,13 @@ impl SimulatedDevice {
         self.state.lock().device_waits
     }
 
-    /// Makes every record seem slow enough for a whole capture to have passed.
-    pub fn make_records_slow(&self) {
-        self.state.lock().shortest_capture = Some(std::time::Duration::ZERO);
+    /// Runs calls that use no streams but these and the default one. An event on any other is a violation, since its
+    /// own thread may be ending a capture.
+    pub fn using<T>(&self, streams: &[u64], calls: impl FnOnce() -> T) -> T {
+        let outer = self.state.lock().recordable.replace(streams.to_vec());
+        let outcome = calls();
+        self.state.lock().recordable = outer;
+        outcome
     }
 
     /// How often an event has been recorded.

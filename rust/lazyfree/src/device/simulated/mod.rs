@@ -16,8 +16,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memory::Space;
-use std::time::Duration;
-
 use parking_lot::{Mutex, MutexGuard};
 use timeline::Timeline;
 
@@ -64,7 +62,8 @@ struct State {
     calls: u64,
     device_waits: u64,
     records: u64,
-    shortest_capture: Option<Duration>,
+    /// If set, the handles that may take an event, besides the default stream's.
+    recordable: Option<Vec<u64>>,
     stream_queries: u64,
     /// Which calls fail, by number, and with what code.
     fault: Option<(Range<u64>, u32)>,
@@ -334,11 +333,6 @@ impl Device for SimulatedDevice {
         })
     }
 
-    /// Unless a test says otherwise, the time of a call has no bearing on what the pool does.
-    fn shortest_capture(&self) -> Duration {
-        self.state.lock().shortest_capture.unwrap_or(Duration::MAX)
-    }
-
     fn may_be_capturing(&self, stream: u64) -> bool {
         // Only a test can begin a capture, and the device's lock would be most of a warm call.
         cfg!(test) && self.is_capturing(stream) != Ok(false)
@@ -366,6 +360,8 @@ impl Device for SimulatedDevice {
     fn record(&self, event: u64, stream: u64) -> DriverResult<()> {
         self.call("record", |state| {
             state.records += 1;
+            let is_used = stream == LEGACY || state.recordable.as_ref().is_none_or(|it| it.contains(&stream));
+            require(is_used, "an event on a stream that the call does not use")?;
             state.timeline.record(event, stream)
         })
     }

@@ -15,7 +15,7 @@ use super::steal::{self, Stealer};
 use super::{HeapSupply, park, tuning};
 use crate::arena::{FreeRanges, Locked, RECLAIMED_AT_ONCE, Reach};
 use crate::device::DriverResult;
-use crate::order::Fences;
+use crate::order::{Fences, KeepRecording};
 use crate::placement::{Blocks, Class, bytes_in, padded};
 use crate::supply::{Attempt, SlowRequest};
 use crate::units::GRANULE;
@@ -30,6 +30,8 @@ pub struct Executor<'a> {
     class: Class,
     peak: u64,
     raises_peak: bool,
+    /// From its wait for the whole device on.
+    recording: Option<KeepRecording>,
 }
 
 impl<'a> Executor<'a> {
@@ -42,7 +44,7 @@ impl<'a> Executor<'a> {
             may_grow,
             ..Request::default()
         };
-        Self { supply, slow, request, class: Class::of(size), peak: 0, raises_peak: false }
+        Self { supply, slow, request, class: Class::of(size), peak: 0, raises_peak: false, recording: None }
     }
 
     /// `has_company` says whether another thread's request is in the slow path.
@@ -108,6 +110,8 @@ impl<'a> Executor<'a> {
                 Step::AwaitDevice => {
                     drop(shared);
                     self.request.has_awaited_device = true;
+                    self.recording = Some(arenas.order().keep_recording());
+                    self.slow.pin.lock().stream().refresh_fence(self.slow.pin.stream_ref)?;
                     arenas.await_unknown_work(true)?;
                     park(arenas, arenas.take_released());
                 }

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::arena::{Locked, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
+use crate::order::StreamRef;
 use crate::placement::{Class, Cut, NodeId, Runs, length};
 use crate::supply::{Inactivity, SlowRequest, TICKS_PER_TIMEOUT};
 use crate::units::{GRANULE, round_down};
@@ -177,9 +178,7 @@ fn collect(
     let device = arenas.order().device();
     let mut idle = Runs::default();
     for arena in quiet.iter_mut() {
-        let binding = arena.binding();
-        let has_held =
-            binding.has_lazy_waiters() || (arena.awaiting_event() > 0 && binding.registered().is_some());
+        let has_held = arena.stream().has_unfenced_blocks();
         if has_held || arena.has_waiting() {
             device.prepare_tick()?;
         }
@@ -196,9 +195,9 @@ fn collect(
     for arena in quiet.iter_mut().filter(|arena| !free_ranges(arena).is_empty()) {
         device.prepare_tick()?;
         arena.stream().query_stream()?;
-        // Taking memory from a stale arena would record an event.
+        // Taking memory from a stale arena would record an event on the default stream.
         if !arena.binding().is_stale() {
-            move_surplus(shared, arena, u64::MAX)?;
+            move_surplus(shared, arena, u64::MAX, None)?;
         }
     }
     Ok(())
@@ -210,7 +209,8 @@ pub fn give_up_surplus(supply: &HeapSupply, request: &SlowRequest<'_>) -> bool {
     if surplus > 0 {
         let (mut shared, mut arena) = (supply.shared.lock(), request.pin.lock());
         let reclaimed = arena.reclaim(Reach::Finished, |_, _, _| false);
-        if let Err(error) = reclaimed.and_then(|()| move_surplus(&mut shared, &mut arena, surplus)) {
+        let named = Some(request.pin.stream_ref);
+        if let Err(error) = reclaimed.and_then(|()| move_surplus(&mut shared, &mut arena, surplus, named)) {
             log::debug!("{}: a stream keeps its idle memory for now: {error}", supply.settings.name);
         }
     }
@@ -226,7 +226,7 @@ fn free_ranges(arena: &Locked<'_>) -> Vec<(Class, NodeId, Range<u64>)> {
 }
 
 /// Takes the upper ends of the longest free ranges, which a job that needs less is the least likely to miss.
-fn move_surplus(shared: &mut SharedState, arena: &mut Locked<'_>, mut surplus: u64) -> DriverResult<()> {
+fn move_surplus(shared: &mut SharedState, arena: &mut Locked<'_>, mut surplus: u64, named: Option<StreamRef>) -> DriverResult<()> {
     let (mut free, mut cuts) = (free_ranges(arena), [Vec::new(), Vec::new()]);
     free.sort_by_key(|(_, _, range)| Reverse(length(range)));
     for (class, node, range) in free {
@@ -235,7 +235,7 @@ fn move_surplus(shared: &mut SharedState, arena: &mut Locked<'_>, mut surplus: u
         surplus -= bytes;
     }
     for (class, cuts) in Class::BOTH.into_iter().zip(cuts).filter(|(_, cuts)| !cuts.is_empty()) {
-        let Some(moved) = arena.memory().donate(class, cuts)? else { return Ok(()) };
+        let Some(moved) = arena.memory().donate(class, cuts, named)? else { return Ok(()) };
         let ranges = moved.ranges.clone();
         shared.put(moved);
         // The pages that this completes have been idle for the timeout already.

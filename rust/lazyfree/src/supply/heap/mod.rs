@@ -29,6 +29,7 @@ use pages::Fresh;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use shared::SharedState;
 use steal::Stealer;
+pub use tuning::RECORDED_FREES;
 
 use super::{Attempt, SlowRequest, Source};
 use crate::arena::FreeRanges;

@@ -24,9 +24,6 @@ pub fn lend(
     if ranges.iter().all(|range| shared.free_list().has(range, u64::MAX)) {
         return Ok(true);
     }
-    if arena.binding().registered().is_none() {
-        arena.stream().refresh_fence(stream_ref)?;
-    }
     for class in Class::BOTH {
         let (own, grain) = (arena.blocks().heap(class).parts(Cut::Granules, class.grain()), class.grain());
         let cuts = ranges.iter().flat_map(|range| {
@@ -35,7 +32,7 @@ pub fn lend(
             let overlapping = from_first.iter().take_while(move |(_, part)| part.start < range.end);
             overlapping.map(move |(node, part)| (*node, part.start.max(range.start)..part.end.min(range.end)))
         });
-        let Some(free_ranges) = arena.memory().donate(class, cuts.collect())? else { return Ok(false) };
+        let Some(free_ranges) = arena.memory().donate(class, cuts.collect(), Some(stream_ref))? else { return Ok(false) };
         shared.put(free_ranges);
     }
     Ok(true)
@@ -54,7 +51,7 @@ impl<'a> Stealer<'a> {
     /// Takes what a cut gives of one heap. Returns false if the work on it cannot be waited for now.
     fn collect(&mut self, arena: &mut Locked<'_>, class: Class, cut: Cut) -> DriverResult<bool> {
         let parts = arena.blocks().heap(class).parts(cut, class.grain());
-        Ok(arena.memory().donate(class, parts)?.map(|free_ranges| self.shared.put(free_ranges)).is_some())
+        Ok(arena.memory().donate(class, parts, None)?.map(|free_ranges| self.shared.put(free_ranges)).is_some())
     }
 
     fn collect_granules(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
@@ -86,7 +83,8 @@ impl<'a> Stealer<'a> {
         }
         let mut own = asker.lock();
         if self.shared.history().is_sharing() && !own.is_captured() {
-            self.collect(&mut own, Class::Large, Cut::Granules)?;
+            let parts = own.blocks().heap(Class::Large).parts(Cut::Granules, Class::Large.grain());
+            self.shared.put(own.memory().donate(Class::Large, parts, Some(asker.stream_ref))?.unwrap_or_default());
         }
         Ok(())
     }
@@ -116,7 +114,7 @@ impl<'a> Stealer<'a> {
     fn steal_holes(&mut self, arena: &mut Locked<'_>, size: u64) -> DriverResult<bool> {
         let has_ends = self.collect(arena, Class::Small, Cut::Fine)?;
         let holes = arena.blocks().heap(Class::Small).holes_for(size.next_multiple_of(SLIVER), SLIVER);
-        self.shared.put(arena.memory().donate(Class::Small, holes)?.unwrap_or_default());
+        self.shared.put(arena.memory().donate(Class::Small, holes, None)?.unwrap_or_default());
         Ok(has_ends && !arena.blocks().heap(Class::Small).has_holes(SLIVER))
     }
 

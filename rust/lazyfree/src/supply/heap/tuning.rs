@@ -126,6 +126,11 @@ pub fn reservation(settings: &Settings) -> u64 {
     (settings.ceiling * 16).next_power_of_two().clamp(SIZES.start, SIZES.end)
 }
 
+// When memory can change streams.
+
+/// A registered stream records an event at each free until so many in a row have passed with nobody needing one.
+pub const RECORDED_FREES: u32 = 1024;
+
 // What the idle timeout leaves.
 
 /// Whatever it needed before, a busy arena keeps no more than twice its recent peak and this.
