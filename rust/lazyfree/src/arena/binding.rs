@@ -39,7 +39,7 @@ pub struct Binding {
     sharers: Tally,
     /// How many more frees of a registered stream record an event, unless somebody needs one meanwhile.
     frees_to_record: u32,
-    /// The thread that named the stream last. Warm calls of a stream that skips events leave it alone.
+    /// The last thread that was seen to name the stream. The quickest warm calls do not look.
     thread: Option<ThreadKey>,
 }
 
@@ -91,7 +91,7 @@ impl Binding {
     }
 
     /// Whether a free records an event.
-    pub(super) fn records_frees(&self) -> bool {
+    pub fn records_frees(&self) -> bool {
         self.token == NO_TOKEN || self.frees_to_record > 0
     }
 

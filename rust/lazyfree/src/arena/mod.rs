@@ -182,9 +182,7 @@ impl Arena {
         if !state.gates.let_allocate_with_checks(named) {
             return false;
         }
-        if state.cold.binding.records_frees() {
-            state.cold.binding.note_thread();
-        }
+        state.cold.binding.note_thread();
         self.context.settings.has_pages || !self.context.order.device().was_reset()
     }
 
@@ -223,7 +221,8 @@ impl Arena {
     #[inline(always)]
     fn release(&self, state: &mut State, open: [bool; 2], (address, flags): (u64, u8)) -> Option<(u64, Tag)> {
         let most = self.most_to_free();
-        let (size, tag) = state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
+        let (size, tag) =
+            state.blocks.try_release(address, flags, open.map(|open| if open { most } else { 0 }))?;
         if self.counters.count_free(size) == 0 {
             state.blocks.start_afresh();
         }

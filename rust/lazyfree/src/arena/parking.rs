@@ -122,7 +122,9 @@ impl Parking {
 
     /// The oldest batch, whether or not its work has finished. One that is in quarantine is given only `as_last_resort`.
     pub fn take_oldest(&mut self, as_last_resort: bool) -> Option<Batch> {
-        self.waiting.pop_front().or_else(|| as_last_resort.then(|| self.quarantine.pop_front())?.map(Batch::from))
+        self.waiting
+            .pop_front()
+            .or_else(|| as_last_resort.then(|| self.quarantine.pop_front())?.map(Batch::from))
     }
 
     pub fn shrink(&mut self) {

@@ -89,43 +89,43 @@ impl Arena {
         witness: impl Witness,
     ) -> Option<()> {
         let (order, binding) = (&self.context.order, &mut state.cold.binding);
-        let token = Named::Token(binding.token());
-        let fence = match binding.records_frees() {
-            true => Some(binding.fence_for_block(order, Some(stream_ref))?),
-            false => None,
-        };
-        let is_parked = fence.is_some();
+        let records = binding.records_frees();
+        let fence = if records { Some(binding.fence_for_block(order, Some(stream_ref))?) } else { None };
         drop(state);
         let (size, weight) = home.try_free_for_other(fence, stream_ref.handle, block, witness)?;
-        let mut state = self.state.lock();
-        if is_parked {
-            state.cold.binding.count_sharer(weight);
-            if state.cold.binding.count_free(order) {
-                drop(Locked::new(self, state));
-            }
-            return Some(());
+        if records {
+            let mut arena = self.lock();
+            arena.stream().count_sharer(weight);
+            arena.stream().count_free();
+        } else {
+            let block = Parked { home: home.index, address: block.0, size, fences: Fences::default() };
+            self.add_foreign(stream_ref, block, weight, witness);
         }
-        let block = Parked { home: home.index, address: block.0, size, fences: Fences::default() };
-        if !state.gates.let_park(token) {
-            // Another thread has closed the registration or opened a scope, or waits for an event.
-            order.held().add(block, vec![order.held().device_hold()]);
-            return Some(());
+        Some(())
+    }
+
+    /// Adds a freed block to the stream's batch, and parks that if it is due.
+    fn add_foreign(&self, stream_ref: StreamRef, block: Parked, weight: Weight, witness: impl Witness) {
+        let (mut state, order) = (self.state.lock(), &self.context.order);
+        if state.cold.binding.registered().is_none_or(|now| now.id != stream_ref.id) {
+            // Another thread has just closed the registration.
+            return order.held().add(block, vec![order.held().device_hold()]);
         }
         // Whoever needs the blocks finds the arena on that list.
         state.enlist(self, List::Parked);
+        let is_warm = state.gates.let_park(Named::Not);
         let cold = &mut *state.cold;
-        if cold.foreign.add(block, weight) || cold.binding.records_frees() {
-            match order.after(stream_ref, None) {
-                Ok(fence) => {
-                    let blocks = cold.foreign.take();
-                    drop(state);
-                    park_behind(&fence, &blocks, witness);
-                }
-                // That leaves them to the stream's next call.
-                Err(_) => drop(Locked::new(self, state)),
-            }
+        let is_due = cold.foreign.add(block, weight) || cold.binding.records_frees();
+        if is_warm && !is_due {
+            return;
         }
-        Some(())
+        let Some(Ok(fence)) = is_warm.then(|| order.after(stream_ref, None)) else {
+            // That leaves the blocks to the stream's next call.
+            return drop(Locked::new(self, state));
+        };
+        let blocks = cold.foreign.take();
+        drop(state);
+        park_behind(&fence, &blocks, witness);
     }
 
     /// Counts the free of a block on another stream, and parks the block if that has a fence for it.

@@ -11,8 +11,8 @@ use crate::device::simulated::SimulatedDevice;
 use crate::device::{Device, MemoryKind};
 use crate::report::Destinations;
 use crate::settings::{Settings, Strategy};
-use crate::text::Name;
 use crate::supply::RECORDED_FREES;
+use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, Bytes, GRANULE, MIB, round_down};
 use crate::{Error, Result};
 

@@ -113,9 +113,10 @@ fn a_warm_pair_only_asks_about_captures() {
     let stream = rig.stream(S1, true);
     let pair = |size| rig.free_on(rig.take(size, stream), stream).unwrap();
     [100, 5 * MIB].into_iter().for_each(pair);
-    let calls = rig.gpu.calls();
+    rig.make_hot(stream);
+    let (calls, reuses) = (rig.gpu.calls(), rig.stats().reuses);
     [100, 5 * MIB, 3 * MIB, 700].into_iter().for_each(pair);
-    assert_eq!((rig.gpu.calls(), rig.stats().reuses), (calls + 4, 4));
+    assert_eq!((rig.gpu.calls(), rig.stats().reuses), (calls + 4, reuses + 4));
     assert_eq!(rig.try_reuse(Request::new(GIB).on(stream)).unwrap(), None);
     assert!(rig.try_reuse(Request::new(6 * MIB).on(stream)).unwrap().is_some());
     rig.finish();

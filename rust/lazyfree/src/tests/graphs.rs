@@ -2,8 +2,9 @@
 
 use super::waits::while_blocked;
 use super::{Rig, S1, S2, out_of_memory, variants};
+use crate::device::PER_THREAD;
 use crate::device::simulated::SimulatedDevice;
-use crate::device::{LEGACY, PER_THREAD};
+use crate::supply::RECORDED_FREES;
 use crate::units::MIB;
 use crate::{Error, Pool, Request, Stream};
 
@@ -13,6 +14,8 @@ const S3: u64 = 0x3000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Registered,
+    /// A registered one that skips events.
+    Hot,
     RegisteredByHandle,
     Raw,
     /// The pool first hears of it during the capture.
@@ -20,7 +23,8 @@ enum Kind {
     PerThread,
 }
 
-const KINDS: [Kind; 5] = [Kind::Registered, Kind::RegisteredByHandle, Kind::Raw, Kind::New, Kind::PerThread];
+const KINDS: [Kind; 6] =
+    [Kind::Registered, Kind::Hot, Kind::RegisteredByHandle, Kind::Raw, Kind::New, Kind::PerThread];
 
 /// A stream and its handle. Unless it is new, it is warm, and has freed a block.
 fn warm(rig: &Rig, kind: Kind) -> (Stream, u64) {
@@ -28,8 +32,12 @@ fn warm(rig: &Rig, kind: Kind) -> (Stream, u64) {
     if kind == Kind::RegisteredByHandle {
         rig.register_handle(Stream(handle)).unwrap();
     }
-    let stream = rig.stream(handle, kind == Kind::Registered);
-    let rounds = if kind == Kind::New { 0 } else { 3 };
+    let stream = rig.stream(handle, matches!(kind, Kind::Registered | Kind::Hot));
+    let rounds = match kind {
+        Kind::New => 0,
+        Kind::Hot => RECORDED_FREES + 3,
+        _ => 3,
+    };
     (0..rounds).for_each(|_| rig.free_on(rig.take(SIZE, stream), stream).unwrap());
     (stream, handle)
 }
@@ -70,7 +78,7 @@ fn scratch_stays_out_of_use_until_its_graph_is_gone() {
 
 #[test]
 fn an_older_block_that_is_freed_in_a_capture_waits_for_the_graph_and_for_its_earlier_work() {
-    for kind in [Kind::Registered, Kind::RegisteredByHandle, Kind::Raw, Kind::PerThread] {
+    for kind in [Kind::Registered, Kind::Hot, Kind::RegisteredByHandle, Kind::Raw, Kind::PerThread] {
         for builder in variants() {
             let rig = Rig::new(builder.limit(2 * SIZE));
             let (stream, handle) = warm(&rig, kind);
@@ -187,7 +195,7 @@ fn a_capture_on_a_raw_stream_gets_no_memory_with_work_pending_even_of_the_last_s
 
 #[test]
 fn a_capture_at_the_limit_moves_the_idle_pages_of_its_own_stream() {
-    for kind in [Kind::Registered, Kind::Raw] {
+    for kind in [Kind::Registered, Kind::Hot, Kind::Raw] {
         let rig = Rig::limited(3 * SIZE);
         let (stream, handle) = warm(&rig, kind);
         let blocks = [(); 3].map(|()| rig.take(SIZE, stream));
@@ -305,53 +313,13 @@ fn pools_come_and_go_beside_a_capture_on_a_blocking_stream() {
 }
 
 #[test]
-fn an_event_that_a_capture_takes_in_just_as_it_begins_is_dropped() {
-    for has_ended in [false, true] {
-        let rig = Rig::new(Pool::builder());
-        let stream = rig.stream(S1, true);
-        let address = rig.take(SIZE, stream);
-        rig.gpu.launch(S1, address, SIZE, 1);
-        rig.free(address).unwrap();
-        let other = std::thread::scope(|scope| {
-            let recording = rig.gpu.stall("record");
-            let thief = scope.spawn(|| rig.allocate(SIZE).unwrap());
-            recording.reached();
-            rig.gpu.begin_capture(S1);
-            let looking_again = rig.gpu.stall("is_capturing");
-            drop(recording);
-            looking_again.reached();
-            has_ended.then(|| rig.gpu.end_capture(S1));
-            drop(looking_again);
-            thief.join().unwrap()
-        });
-        rig.gpu.launch(LEGACY, other, SIZE, 2);
-        rig.finish();
-    }
-}
-
-#[test]
-fn blocks_that_share_such_an_event_wait_for_the_device_instead() {
-    let rig = Rig::limited(2 * MIB);
-    let stream = rig.stream(S1, true);
-    let blocks = [(); 2].map(|()| rig.allocate(256).unwrap());
-    for address in blocks {
-        rig.use_on(address, stream).unwrap();
-        rig.gpu.launch(S1, address, 256, address);
-    }
-    rig.free(blocks[0]).unwrap();
-    while_blocked(&rig, "record", || rig.free(blocks[1]).unwrap(), || _ = rig.gpu.begin_capture(S1));
-    rig.gpu.launch(LEGACY, rig.allocate(2 * MIB).unwrap(), 2 * MIB, 1);
-    rig.finish();
-}
-
-#[test]
-fn streams_that_are_named_or_registered_never_make_the_pool_wait_for_the_device() {
+fn streams_that_record_their_frees_never_make_the_pool_wait_for_the_device() {
     for builder in [Pool::builder().limit(4 * SIZE), Pool::builder().max_idle(SIZE)] {
         let rig = Rig::new(builder);
         rig.take(1, Stream(S1));
         rig.gpu.begin_capture(0x9000);
         for stream in [Stream(S1), rig.stream(S2, true), Stream(S3), Stream::DEFAULT] {
-            (0..1100).for_each(|_| rig.free_on(rig.take(3 * SIZE, stream), stream).unwrap());
+            (0..RECORDED_FREES).for_each(|_| rig.free_on(rig.take(3 * SIZE, stream), stream).unwrap());
         }
         rig.trim().unwrap();
         assert_eq!((rig.stats().reserved_bytes, rig.gpu.device_waits()), (2 * MIB, 0));

@@ -60,8 +60,8 @@ fn every_one_of_thousands_of_streams_stays_warm() {
     let calls = rig.gpu.calls();
     assert_eq!(
         (measure(round).count_total, rig.gpu.calls()),
-        (0, calls + 4095),
-        "each free asks about captures"
+        (0, calls + 2 * 4095),
+        "each free asks about captures, and records its event"
     );
     rig.finish();
 }

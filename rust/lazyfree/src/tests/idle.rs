@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Rig, S1, S2, variants};
 use crate::device::LEGACY;
-use crate::supply::TICKS_PER_TIMEOUT;
+use crate::supply::{RECORDED_FREES, TICKS_PER_TIMEOUT};
 use crate::units::{GIB, MIB};
 use crate::{Pool, Strategy, Stream};
 
@@ -258,7 +258,9 @@ fn a_capture_or_a_scope_keeps_the_timer_from_a_stream() {
         let rig = Rig::limited(GIB);
         rig.gpu.set_blocking(S1);
         let captured = rig.stream(S1, true);
-        rig.use_once(4 * MIB, [Stream::DEFAULT, captured][kind]);
+        // With an event behind its frees, the stream would not have to be asked.
+        let frees = if kind == 0 { 1 } else { RECORDED_FREES + 1 };
+        (0..frees).for_each(|_| rig.use_once(4 * MIB, [Stream::DEFAULT, captured][kind]));
         let scope = has_scope.then(|| rig.begin_capture(&[captured]).unwrap());
         if has_scope {
             // The capture may begin at any moment, so even a stream that says it has none may not be queried.
@@ -279,10 +281,38 @@ fn a_capture_or_a_scope_keeps_the_timer_from_a_stream() {
 }
 
 #[test]
+fn a_stream_that_has_recorded_its_frees_is_not_queried_and_may_be_busy_or_captured() {
+    let rig = Rig::limited(GIB);
+    let stream = rig.stream(S1, true);
+    let kept = rig.take(4 * MIB, stream);
+    rig.use_once(16 * MIB, stream);
+    rig.gpu.launch(S1, kept, 4 * MIB, 1);
+    rig.gpu.begin_capture(S1);
+    rig.time_out();
+    assert_eq!((rig.reserved_mib(), rig.gpu.stream_queries()), (4, 0));
+    rig.finish();
+}
+
+#[test]
+fn what_another_thread_has_freed_goes_back_though_the_stream_never_calls_again() {
+    let rig = Rig::limited(GIB);
+    let block = rig.take(16 * MIB, rig.stream(S1, true));
+    rig.gpu.launch(S1, block, 16 * MIB, 1);
+    std::thread::scope(|scope| _ = scope.spawn(|| rig.free(block).unwrap()));
+    rig.time_out();
+    assert_eq!(rig.reserved_mib(), 16);
+    rig.gpu.complete(S1);
+    rig.ticks(1);
+    assert_eq!(rig.reserved_mib(), 0);
+    rig.finish();
+}
+
+#[test]
 fn a_busy_stream_records_its_own_event_once_and_its_work_keeps_the_surplus() {
     for kind in 0..3 {
         let rig = Rig::limited(GIB);
         let (handle, stream) = rig.stream_of_kind(kind);
+        (0..RECORDED_FREES).for_each(|_| rig.use_once(20 * MIB, stream));
         let peak = rig.take(300 * MIB, stream);
         rig.gpu.launch(handle, peak, 300 * MIB, 1);
         rig.free_on(peak, stream).unwrap();

@@ -23,6 +23,7 @@ mod rising;
 mod room;
 mod scopes;
 mod sharing;
+mod skipped_events;
 mod stream_order;
 mod threads;
 mod transfers;
@@ -34,6 +35,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::device::simulated::SimulatedDevice;
+use crate::supply::RECORDED_FREES;
 use crate::units::GIB;
 use crate::{Error, MemoryKind, OutOfMemory, Pool, PoolBuilder, Request, Result, Strategy, Stream};
 
@@ -72,6 +74,11 @@ impl Rig {
 
     fn take(&self, size: u64, stream: Stream) -> u64 {
         self.pool.allocate_with(Request::new(size).on(stream)).unwrap()
+    }
+
+    /// Frees so many small blocks that a registered stream skips events, until somebody needs one.
+    fn make_hot(&self, stream: Stream) {
+        (0..RECORDED_FREES).for_each(|_| self.free_on(self.take(1, stream), stream).unwrap());
     }
 
     /// Ends a test: the pool is consistent, and closing it leaves the device as it was found.

@@ -1,7 +1,7 @@
 //! Random programs on several streams, checked against a plain model after every step.
 //!
 //! The simulated device fails a launch that could race with an earlier block's pending work, and an
-//! unmapping under any.
+//! unmapping under any. It also fails an event on a stream that the step does not name.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,6 +12,7 @@ use fastrand::Rng;
 use super::Rig;
 use crate::device::simulated::SimulatedDevice;
 use crate::placement::padded;
+use crate::supply::RECORDED_FREES;
 use crate::units::{GIB, GRANULE, MIB};
 use crate::{CaptureScope, Error, MemoryKind, Pool, PoolBuilder, Request, Strategy, Stream};
 
@@ -63,6 +64,8 @@ struct Program {
     allocations: u64,
     frees: u64,
     host_visible: bool,
+    /// Whether even a free that names no stream queues work on one, as with the driver's pool.
+    frees_use_the_stream: bool,
     keeps_page_promise: bool,
     limit: u64,
     /// Sizes are shifted up by one of these.
@@ -91,7 +94,10 @@ impl Program {
         let lanes =
             [0, 0x1000, 0x2000, 0x3000, 2].map(|handle| Lane { handle, stream: Stream(handle), life: 0 });
         Self {
-            rig: Rig::on(gpu, builder.limit(limit)),
+            rig: Rig::on(
+                gpu,
+                builder.clone().limit(limit).recorded_frees([1, 3, RECORDED_FREES][seed as usize / 2 % 3]),
+            ),
             rng: Rng::with_seed(seed),
             lanes,
             live: BTreeMap::new(),
@@ -101,6 +107,7 @@ impl Program {
             allocations: 0,
             frees: 0,
             host_visible: false,
+            frees_use_the_stream: format!("{builder:?}").contains("DriverPool"),
             keeps_page_promise: false,
             limit,
             scales: &[0],
@@ -115,11 +122,17 @@ impl Program {
         result.inspect_err(|error| assert!(self.faulty && matches!(error, Error::Driver(_)), "{error}")).ok()
     }
 
+    /// Makes calls that may record events on this lane alone.
+    fn on<T>(&self, lane: usize, calls: impl FnOnce() -> T) -> T {
+        self.rig.gpu.using(&[self.lanes[lane].handle], calls)
+    }
+
     fn allocate(&mut self, lane: usize) -> Option<u64> {
         let bits = *self.rng.choice(&[9, 14, 20, 21, 22, 23, 25]).unwrap();
         let scale = *self.rng.choice(self.scales).unwrap();
         let (size, reserved) = (self.rng.u64(1..=1 << (bits + scale)), self.rig.stats().reserved_bytes);
-        let address = match self.rig.allocate_with(Request::new(size).on(self.lanes[lane].stream)) {
+        let request = Request::new(size).on(self.lanes[lane].stream);
+        let address = match self.on(lane, || self.rig.allocate_with(request)) {
             Err(Error::OutOfMemory(report)) => {
                 assert!(
                     !self.keeps_page_promise || size.next_multiple_of(GRANULE) + self.pinned() > self.limit,
@@ -188,9 +201,13 @@ impl Program {
         self.held.extend(block.graph.map(|graph| Held { address, block, graph, is_scratch: false }));
         if self.rng.bool() && self.follow(lane, block) {
             self.launch(lane, address, block);
-            self.rig.free_on(address, self.lanes[lane].stream).unwrap();
+            self.on(lane, || self.rig.free_on(address, self.lanes[lane].stream)).unwrap();
+        } else if self.frees.is_multiple_of(4) && !self.frees_use_the_stream {
+            // On a thread that knows nothing of the block's stream.
+            let free = || std::thread::scope(|scope| scope.spawn(|| self.rig.free(address)).join());
+            self.rig.gpu.using(&[], free).unwrap().unwrap();
         } else {
-            self.rig.free(address).unwrap();
+            self.on(block.lane, || self.rig.free(address)).unwrap();
         }
         let stats = self.rig.stats();
         let capped = |cap| {
@@ -280,7 +297,17 @@ impl Program {
     }
 
     fn step(&mut self) {
-        let lane = self.rng.usize(..LANES);
+        let (lane, gpu) = (self.rng.usize(..LANES), Arc::clone(&self.rig.gpu));
+        gpu.using(&[self.lanes[lane].handle], || self.act(lane));
+        self.rig.check();
+        self.rig.gpu.assert_no_violation();
+        let stats = self.rig.stats();
+        assert_eq!((stats.allocations, stats.frees), (self.allocations, self.frees));
+        assert_eq!(stats.live_bytes, self.live.values().map(|block| block.size).sum());
+        assert!(stats.peak_live_bytes == self.peak && stats.reuses <= stats.allocations);
+    }
+
+    fn act(&mut self, lane: usize) {
         let Lane { handle, stream, .. } = self.lanes[lane];
         let some_block = self.rng.choice(&self.live).map(|(&address, &block)| (address, block));
         match (self.rng.u8(0..100), some_block) {
@@ -291,7 +318,7 @@ impl Program {
                 }
             }
             (42..45, _) => self.rig.gpu.complete(handle),
-            (45, _) => drop(self.accept(self.rig.trim())),
+            (45, _) => drop(self.accept(self.rig.gpu.using(&[], || self.rig.trim()))),
             (46..56, _) if (1..4).contains(&lane) => self.change_lane(lane),
             (56..58, _) if stream.0 != handle || (lane > 0 && !self.faulty) => self.capture(lane),
             (58..60, _) if !self.graphs.is_empty() => {
@@ -319,12 +346,6 @@ impl Program {
                 }
             }
         }
-        self.rig.check();
-        self.rig.gpu.assert_no_violation();
-        let stats = self.rig.stats();
-        assert_eq!((stats.allocations, stats.frees), (self.allocations, self.frees));
-        assert_eq!(stats.live_bytes, self.live.values().map(|block| block.size).sum());
-        assert!(stats.peak_live_bytes == self.peak && stats.reuses <= stats.allocations);
     }
 
     /// Frees all, and shows that every byte can be had in one piece and then returned.

@@ -3,17 +3,24 @@
 use std::collections::VecDeque;
 
 use super::{Rig, S1, S2};
+use crate::supply::RECORDED_FREES;
 use crate::units::MIB;
 use crate::{Error, MemoryKind, Pool, PoolBuilder, Request, Stream};
 
 /// Too small to complete a batch.
 const SIZE: u64 = 64 << 10;
 
-/// The first stream's blocks fill the first 2 MiB of the pool.
-fn with_full_heap(builder: PoolBuilder) -> (Rig, [Stream; 2], Vec<u64>) {
+/// The first stream's blocks fill the first 2 MiB of the pool. The second stream skips events if it `is_hot`.
+fn with_full_heap(builder: PoolBuilder, is_hot: bool) -> (Rig, [Stream; 2], Vec<u64>) {
     let rig = Rig::new(builder);
     let streams = [S1, S2].map(|handle| rig.stream(handle, true));
-    let blocks = (0..2 * MIB / SIZE).map(|_| rig.take(SIZE, streams[0])).collect();
+    let take = || rig.take(SIZE, streams[0]);
+    let mut blocks: Vec<_> = (0..2 * MIB / SIZE).map(|_| take()).collect();
+    if is_hot {
+        rig.free(blocks.swap_remove(0)).unwrap();
+        (0..RECORDED_FREES).for_each(|_| rig.free_on(take(), streams[1]).unwrap());
+        blocks.push(take());
+    }
     (rig, streams, blocks)
 }
 
@@ -23,7 +30,7 @@ fn free_under_work(rig: &Rig, block: u64, second: Stream) {
 }
 
 fn reuse(rig: &Rig, first: Stream) -> u64 {
-    let block = rig.take(SIZE, first);
+    let block = rig.gpu.using(&[S1], || rig.take(SIZE, first));
     rig.gpu.launch(S1, block, SIZE, 2);
     block
 }
@@ -48,8 +55,7 @@ fn frees_on_another_stream_ask_about_captures_and_share_their_other_driver_calls
 
 #[test]
 fn a_block_is_reused_behind_the_work_of_a_freeing_stream_that_never_calls_again() {
-    let (rig, [first, second], blocks) = with_full_heap(Pool::builder().limit(2 * MIB));
-    // Each free but the first finds that the last one's event has been recorded.
+    let (rig, [first, second], blocks) = with_full_heap(Pool::builder().limit(2 * MIB), false);
     for (round, &block) in blocks.iter().enumerate() {
         free_under_work(&rig, block, second);
         assert_eq!(reuse(&rig, first), block);
@@ -60,20 +66,24 @@ fn a_block_is_reused_behind_the_work_of_a_freeing_stream_that_never_calls_again(
 
 #[test]
 fn the_host_gets_a_pinned_block_only_after_the_work_of_the_freeing_stream() {
-    let (rig, [first, second], blocks) =
-        with_full_heap(Pool::builder().memory(MemoryKind::PinnedHost).limit(2 * MIB));
-    for block in blocks {
-        free_under_work(&rig, block, second);
-        rig.gpu.touch_from_host(rig.take(SIZE, first), SIZE, 2);
+    for is_hot in [false, true] {
+        let (rig, [first, second], blocks) =
+            with_full_heap(Pool::builder().memory(MemoryKind::PinnedHost).limit(2 * MIB), is_hot);
+        for block in blocks {
+            free_under_work(&rig, block, second);
+            rig.gpu.touch_from_host(rig.gpu.using(&[S1], || rig.take(SIZE, first)), SIZE, 2);
+        }
+        rig.finish();
     }
-    rig.finish();
 }
 
 #[test]
 fn the_freeing_stream_takes_its_event_before_its_registration_ends_or_a_scope_opens() {
     for ends in [false, true] {
-        let (rig, [first, second], blocks) = with_full_heap(Pool::builder().limit(2 * MIB));
+        let (rig, [first, second], blocks) = with_full_heap(Pool::builder().limit(2 * MIB), true);
+        let records = rig.gpu.records();
         free_under_work(&rig, blocks[0], second);
+        assert_eq!(rig.gpu.records(), records);
         if ends {
             rig.unregister(second).unwrap();
             rig.gpu.destroy_stream(S2);
@@ -87,18 +97,19 @@ fn the_freeing_stream_takes_its_event_before_its_registration_ends_or_a_scope_op
 }
 
 #[test]
-fn a_capture_that_follows_the_free_costs_a_wait_for_the_device_only_at_the_limit() {
-    for (limit, waits) in [(2 * MIB, 1), (64 * MIB, 0)] {
-        for ends in [false, true] {
-            let (rig, [first, second], blocks) = with_full_heap(Pool::builder().limit(limit));
+fn a_free_that_has_skipped_its_event_costs_a_wait_for_the_device_only_at_the_limit() {
+    for (limit, is_hot, waits) in [(2 * MIB, true, 1), (2 * MIB, false, 0), (64 * MIB, true, 0)] {
+        for (is_captured, ends) in [(false, false), (true, false), (true, true)] {
+            let (rig, [first, second], blocks) = with_full_heap(Pool::builder().limit(limit), is_hot);
             free_under_work(&rig, blocks[0], second);
-            rig.gpu.begin_capture(S2);
+            is_captured.then(|| rig.gpu.begin_capture(S2));
             if ends {
                 rig.unregister(second).unwrap();
                 rig.gpu.end_capture(S2);
                 rig.gpu.destroy_stream(S2);
             }
-            assert_eq!((reuse(&rig, first) == blocks[0], rig.gpu.device_waits()), (waits == 1, waits));
+            let is_reused = reuse(&rig, first) == blocks[0];
+            assert_eq!((is_reused, rig.gpu.device_waits()), (limit == 2 * MIB, waits));
             rig.finish();
         }
     }
@@ -120,8 +131,10 @@ fn a_complete_batch_does_not_wait_for_later_work_even_behind_a_backlog() {
 
 #[test]
 fn a_parked_block_cannot_be_freed_again_on_either_stream() {
-    for kind in [MemoryKind::Device, MemoryKind::PinnedHost] {
-        let (rig, streams, blocks) = with_full_heap(Pool::builder().memory(kind));
+    for (kind, is_hot) in
+        [MemoryKind::Device, MemoryKind::PinnedHost].map(|it| [(it, false), (it, true)]).concat()
+    {
+        let (rig, streams, blocks) = with_full_heap(Pool::builder().memory(kind), is_hot);
         for (block, stream) in blocks.into_iter().zip(streams.iter().cycle()) {
             rig.free_on(block, *stream).unwrap();
             for again in streams {

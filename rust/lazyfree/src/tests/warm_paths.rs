@@ -51,7 +51,7 @@ fn a_stream_that_is_registered_by_its_handle_only_asks_about_captures_until_that
     let rig = Rig::limited(16 * MIB);
     rig.register_handle(Stream(S1)).unwrap();
     assert!(matches!(rig.register_handle(Stream(S1)), Err(Error::InvalidState(_))));
-    rig.free_on(rig.take(16 * MIB, Stream(S1)), Stream(S1)).unwrap();
+    churn(&rig, Stream(S1), 16 * MIB);
     assert_eq!(calls_in(&rig, || churn(&rig, Stream(S1), 16 * MIB)), 1100);
 
     let block = rig.take(16 * MIB, Stream(S1));

@@ -139,10 +139,11 @@ impl<'a> Claim<'a> {
     }
 
     pub fn note_own_work(&self) {
-        let order = self.pool.arenas.order();
         let mut home = self.home.lock();
-        let is_at_hand = |it: &StreamRef| it.id == home.binding().stream_ref().id && !order.may_be_capturing(it.handle);
-        let at_hand = self.stream_ref().filter(is_at_hand);
+        let (order, binding) = (self.pool.arenas.order(), home.binding());
+        let at_hand = self.stream_ref().filter(|it| {
+            it.id == binding.stream_ref().id && binding.records_frees() && !order.may_be_capturing(it.handle)
+        });
         home.users().note_own_work(self.address, self.class, at_hand);
     }
 

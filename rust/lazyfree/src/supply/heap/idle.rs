@@ -226,7 +226,12 @@ fn free_ranges(arena: &Locked<'_>) -> Vec<(Class, NodeId, Range<u64>)> {
 }
 
 /// Takes the upper ends of the longest free ranges, which a job that needs less is the least likely to miss.
-fn move_surplus(shared: &mut SharedState, arena: &mut Locked<'_>, mut surplus: u64, named: Option<StreamRef>) -> DriverResult<()> {
+fn move_surplus(
+    shared: &mut SharedState,
+    arena: &mut Locked<'_>,
+    mut surplus: u64,
+    named: Option<StreamRef>,
+) -> DriverResult<()> {
     let (mut free, mut cuts) = (free_ranges(arena), [Vec::new(), Vec::new()]);
     free.sort_by_key(|(_, _, range)| Reverse(length(range)));
     for (class, node, range) in free {

@@ -32,7 +32,9 @@ pub fn lend(
             let overlapping = from_first.iter().take_while(move |(_, part)| part.start < range.end);
             overlapping.map(move |(node, part)| (*node, part.start.max(range.start)..part.end.min(range.end)))
         });
-        let Some(free_ranges) = arena.memory().donate(class, cuts.collect(), Some(stream_ref))? else { return Ok(false) };
+        let Some(free_ranges) = arena.memory().donate(class, cuts.collect(), Some(stream_ref))? else {
+            return Ok(false);
+        };
         shared.put(free_ranges);
     }
     Ok(true)
@@ -51,7 +53,11 @@ impl<'a> Stealer<'a> {
     /// Takes what a cut gives of one heap. Returns false if the work on it cannot be waited for now.
     fn collect(&mut self, arena: &mut Locked<'_>, class: Class, cut: Cut) -> DriverResult<bool> {
         let parts = arena.blocks().heap(class).parts(cut, class.grain());
-        Ok(arena.memory().donate(class, parts, None)?.map(|free_ranges| self.shared.put(free_ranges)).is_some())
+        Ok(arena
+            .memory()
+            .donate(class, parts, None)?
+            .map(|free_ranges| self.shared.put(free_ranges))
+            .is_some())
     }
 
     fn collect_granules(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
@@ -83,8 +89,11 @@ impl<'a> Stealer<'a> {
         }
         let mut own = asker.lock();
         if self.shared.history().is_sharing() && !own.is_captured() {
+            // Its next frees are likely to be wanted too.
+            own.stream().want_events();
             let parts = own.blocks().heap(Class::Large).parts(Cut::Granules, Class::Large.grain());
-            self.shared.put(own.memory().donate(Class::Large, parts, Some(asker.stream_ref))?.unwrap_or_default());
+            self.shared
+                .put(own.memory().donate(Class::Large, parts, Some(asker.stream_ref))?.unwrap_or_default());
         }
         Ok(())
     }

@@ -128,7 +128,9 @@ pub fn reservation(settings: &Settings) -> u64 {
 
 // When memory can change streams.
 
-/// A registered stream records an event at each free until so many in a row have passed with nobody needing one.
+/// A registered stream records an event at each free until so many in a row have passed with nobody needing one. They
+/// cost a hot stream less than a millisecond in all. Serving has turns of up to 858 frees, and with 512 its streams
+/// strand memory between turns: it makes up to twice the driver calls, and at one scale takes 1.17 for 1.16.
 pub const RECORDED_FREES: u32 = 1024;
 
 // What the idle timeout leaves.

@@ -15,6 +15,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.lazyfree.AllocationStrategy;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
 import io.lazyfree.MemoryKind;
 import java.util.ArrayList;
@@ -22,6 +23,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.IntStream;
 import jcuda.driver.CUgraph;
 import jcuda.driver.CUgraphExec;
 import jcuda.driver.CUstream;
@@ -153,29 +155,72 @@ class CaptureTest {
         }
     }
 
-    @Test
-    void capturesThatBeginAtAnyMomentSurviveAnotherStreamTakingTheirMemory() {
+    /** Runs the work while another thread takes the pool's idle memory for a stream of its own, and trims. */
+    private void besideATaker(GpuPool pool, Runnable work) {
         GpuStream other = GpuStream.of(Gpu.handle(gpu.stream()));
         AtomicBoolean done = new AtomicBoolean();
+        CompletableFuture<Void> taker = CompletableFuture.runAsync(() -> {
+            do {
+                pool.free(pool.allocate(SIZE, other), other);
+                pool.trim();
+            } while (!done.get());
+        }, task -> new Thread(task).start());
+        try {
+            work.run();
+        } finally {
+            done.set(true);
+        }
+        taker.join();
+    }
+
+    /** Ending a capture that was broken throws. */
+    private void captureAKernel() {
+        cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        gpu.spin(on, 1);
+        cuGraphExecDestroy(endCapture());
+    }
+
+    @Test
+    void capturesThatBeginAtAnyMomentSurviveAnotherStreamTakingTheirMemory() {
         try (GpuPool pool = GpuPool.builder().frugal(true).build(); GpuStream stream = named(pool, true)) {
-            CompletableFuture<Void> taker = CompletableFuture.runAsync(() -> {
-                while (!done.get()) {
-                    pool.free(pool.allocate(SIZE, other), other);
-                    pool.trim();
-                }
-            });
-            try {
+            besideATaker(pool, () -> {
                 for (int round = 0; round < 3000; round++) {
                     pool.free(pool.allocate(SIZE, stream));
                     LockSupport.parkNanos(round % 2 * 1000L);
-                    cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
-                    gpu.spin(on, 1);
-                    cuGraphExecDestroy(endCapture());
+                    captureAKernel();
                 }
-            } finally {
-                done.set(true);
+            });
+        }
+    }
+
+    /** The stream has skipped its events, and is declared for a block that another thread frees. */
+    @ParameterizedTest
+    @CsvSource({"DEVICE, false", "DEVICE, true", "PINNED_HOST, false"})
+    void aThreadThatNeverCallsThePoolCapturesOnAHotStreamWhileAnotherTakesItsMemory(MemoryKind memory, boolean full)
+            throws InterruptedException {
+        GpuPoolBuilder builder = GpuPool.builder().memory(memory).frugal(true);
+        try (GpuPool pool = (full ? builder.limit(SIZE + 2 * MIB) : builder).build();
+                GpuStream stream = named(pool, true)) {
+            for (int round = 0; round < 100; round++) {
+                long declared = pool.allocate(256);
+                pool.useOn(declared, stream);
+                Gpu.makeHot(pool, stream, memory == MemoryKind.DEVICE ? SIZE : 256);
+                long block = pool.allocate(SIZE, stream);
+                gpu.fill(on, block, SIZE, round);
+                gpu.spin(on, 200);
+                gpu.check(on, block, SIZE, round);
+                pool.free(block, stream);
+                CompletableFuture<Void> captures = CompletableFuture.runAsync(() -> {
+                    Gpu.enter();
+                    IntStream.range(0, 50).forEach(number -> captureAKernel());
+                });
+                besideATaker(pool, () -> {
+                    pool.free(declared);
+                    captures.join();
+                });
             }
-            taker.join();
+            assertThat(gpu.wrongWords()).isZero();
+            trimUntilEmpty(pool);
         }
     }
 }

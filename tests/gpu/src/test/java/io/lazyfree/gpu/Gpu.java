@@ -14,6 +14,8 @@ import static jcuda.driver.JCudaDriver.cuModuleLoad;
 import static jcuda.driver.JCudaDriver.cuStreamCreate;
 import static jcuda.driver.JCudaDriver.cuStreamQuery;
 
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
 import io.lazyfree.Gpus;
 import java.io.File;
 import java.io.IOException;
@@ -102,6 +104,13 @@ final class Gpu {
                 return getNativePointer();
             }
         }.value();
+    }
+
+    /** Frees so many blocks that a registered stream skips its events, unless another needs its memory meanwhile. */
+    static void makeHot(GpuPool pool, GpuStream stream, long size) {
+        for (int i = 0; i < 1100; i++) {
+            pool.free(pool.allocate(size, stream), stream);
+        }
     }
 
     /** Runs a class's main method in a JVM of its own. */

@@ -36,7 +36,7 @@ class IdleTimeoutTest {
 
     private final Gpu gpu = Gpu.enter();
 
-    enum Kind { DEFAULT, DEFAULT_WITH_THE_KERNEL_ON_A_BLOCKING_STREAM, REGISTERED, RAW }
+    enum Kind { DEFAULT, DEFAULT_WITH_THE_KERNEL_ON_A_BLOCKING_STREAM, REGISTERED, HOT, RAW }
 
     /** The stream that the pool is told of, and the one that runs the kernels. */
     private record Streams(GpuStream named, CUstream working) {}
@@ -47,6 +47,11 @@ class IdleTimeoutTest {
             case DEFAULT -> new Streams(GpuStream.DEFAULT, new CUstream());
             case DEFAULT_WITH_THE_KERNEL_ON_A_BLOCKING_STREAM -> new Streams(GpuStream.DEFAULT, blockingStream());
             case REGISTERED -> new Streams(pool.register(Gpu.handle(other)), other);
+            case HOT -> {
+                GpuStream stream = pool.register(Gpu.handle(other));
+                Gpu.makeHot(pool, stream, 4 * MIB);
+                yield new Streams(stream, other);
+            }
             case RAW -> new Streams(GpuStream.of(Gpu.handle(other)), other);
         };
     }
@@ -108,7 +113,7 @@ class IdleTimeoutTest {
             Streams on = streams(pool, kind);
             Runnable work = () -> {
                 pool.free(pool.allocate(4 * MIB, on.named()), on.named());
-                // A raw stream queues an event at each free, and a full queue would wait for the kernel.
+                // A free may queue an event, and a full queue would wait for the kernel.
                 LockSupport.parkNanos(1_000_000);
             };
             freeUnderAKernel(pool, on, work);
@@ -129,7 +134,7 @@ class IdleTimeoutTest {
      * timeout has run out, and go in the middle of the capture.
      */
     @ParameterizedTest
-    @EnumSource(names = {"DEFAULT_WITH_THE_KERNEL_ON_A_BLOCKING_STREAM", "REGISTERED"})
+    @EnumSource(names = {"DEFAULT_WITH_THE_KERNEL_ON_A_BLOCKING_STREAM", "REGISTERED", "HOT"})
     void aCaptureOutlastsTheTimeout(Kind kind) {
         try (GpuPool pool = impatientPool()) {
             Streams on = streams(pool, kind);

@@ -32,14 +32,12 @@ class StreamOrderTest {
     private final CUstream first = gpu.stream();
     private final CUstream second = gpu.stream();
     private final boolean neverBlocks;
-    private final boolean registered;
     private final GpuPool pool;
     private final GpuStream s1;
     private final GpuStream s2;
 
     StreamOrderTest(AllocationStrategy strategy, MemoryKind kind, boolean registered) {
         neverBlocks = strategy == AllocationStrategy.POOL && kind == MemoryKind.DEVICE;
-        this.registered = registered;
         pool = GpuPool.builder().strategy(strategy).memory(kind).limit(SIZE).build();
         s1 = registered ? pool.register(Gpu.handle(first)) : GpuStream.of(Gpu.handle(first));
         s2 = registered ? pool.register(Gpu.handle(second)) : GpuStream.of(Gpu.handle(second));
@@ -86,9 +84,25 @@ class StreamOrderTest {
         long address = filled(s1, first);
         pool.useOn(address, s2);
         pool.free(readSlowly(address, second), s1);
+        // A stream that the free does not name takes no event, so a full pool waits for the whole device.
         overwrite(s1, first);
-        // A raw stream that the free does not name takes no event, so a full pool waits for the whole device.
-        assertThat(gpu.isBusy(second) || !neverBlocks || !registered).as("the host did not wait").isTrue();
+    }
+
+    @Test
+    void aDeclaredStreamTakesItsEventInItsNextCall() {
+        long address = filled(s1, first);
+        pool.useOn(address, s2);
+        pool.free(readSlowly(address, second), s1);
+        pool.allocate(0, s2);
+        overwrite(s1, first);
+        assertThat(gpu.isBusy(second) || !neverBlocks).as("the host did not wait").isTrue();
+    }
+
+    @Test
+    void aBlockOfAHotStreamServesAnotherOnlyAfterItsKernel() {
+        Gpu.makeHot(pool, s1, 256);
+        pool.free(readSlowly(filled(s1, first), first), s1);
+        overwrite(s2, second);
     }
 
     @Test

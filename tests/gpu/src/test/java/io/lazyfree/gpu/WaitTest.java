@@ -69,6 +69,16 @@ class WaitTest {
     }
 
     @Test
+    void aTrimDoesNotWaitForAKernelThatCameAfterTheFree() {
+        GpuStream stream = pool.register(Gpu.handle(slow));
+        pool.free(pool.allocate(8 * MIB, stream));
+        gpu.spin(slow, KERNEL_MICROS);
+        pool.trim();
+        assertThat(gpu.isBusy(slow)).as("the trim did not wait").isTrue();
+        assertThat(pool.stats().reservedBytes()).isZero();
+    }
+
+    @Test
     void closingARegisteredStream() throws InterruptedException {
         othersGoOnDuring(withABlockFreedBehindTheKernel()::close);
     }
