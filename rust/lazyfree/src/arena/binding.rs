@@ -241,8 +241,13 @@ impl Binding {
     /// which each of them moves up. The stream is `named` if the call is on it.
     pub(super) fn fence_for_block(&mut self, order: &Order, named: Option<StreamRef>) -> Option<Fence> {
         let stream_ref = self.recordable(named)?;
-        self.common = order.try_after(stream_ref, self.common.take()).ok().flatten();
-        self.common.clone()
+        order.if_uncaptured(stream_ref, || self.record_for_block(order, stream_ref)).ok().flatten()
+    }
+
+    /// Like `fence_for_block`, on the caller's own stream, which is not capturing.
+    pub(super) fn record_for_block(&mut self, order: &Order, stream_ref: StreamRef) -> DriverResult<Fence> {
+        let fence = order.after(stream_ref, self.common.take())?;
+        Ok(self.common.insert(fence).clone())
     }
 
     /// Counts the block that a fence from `fence_for_block` was for.

@@ -22,6 +22,7 @@ impl ForeignBlocks {
     }
 
     pub fn take(&mut self) -> Vec<Parked> {
-        std::mem::take(self).blocks
+        let blocks = Vec::with_capacity(self.blocks.len());
+        std::mem::replace(self, Self { blocks, tally: Tally::default() }).blocks
     }
 }

@@ -182,7 +182,9 @@ impl Arena {
         if !state.gates.let_allocate_with_checks(named) {
             return false;
         }
-        state.cold.binding.note_thread();
+        if state.registered != LEGACY {
+            state.cold.binding.note_thread();
+        }
         self.context.settings.has_pages || !self.context.order.device().was_reset()
     }
 

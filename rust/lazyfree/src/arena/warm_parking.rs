@@ -90,7 +90,7 @@ impl Arena {
     ) -> Option<()> {
         let (order, binding) = (&self.context.order, &mut state.cold.binding);
         let records = binding.records_frees();
-        let fence = if records { Some(binding.fence_for_block(order, Some(stream_ref))?) } else { None };
+        let fence = records.then(|| binding.record_for_block(order, stream_ref)).transpose().ok()?;
         drop(state);
         let (size, weight) = home.try_free_for_other(fence, stream_ref.handle, block, witness)?;
         if records {

@@ -6,7 +6,7 @@ use super::waits::while_blocked;
 use super::{Rig, S1, S2};
 use crate::supply::RECORDED_FREES;
 use crate::units::MIB;
-use crate::{MemoryKind, Pool, PoolBuilder, Stream};
+use crate::{MemoryKind, Pool, PoolBuilder, Request, Stream};
 
 const SIZE: u64 = 16 * MIB;
 
@@ -110,7 +110,7 @@ fn a_full_pool_and_a_trim_wait_for_the_device_only_if_the_stream_has_skipped() {
 fn a_stream_needs_no_wait_for_the_device_to_use_or_return_what_it_has_skipped() {
     let (rig, stream, _) = after_frees(Pool::builder().limit(2 * SIZE), RECORDED_FREES);
     rig.take(2 * SIZE, stream);
-    assert!(rig.allocate_with(crate::Request::new(SIZE).on(stream)).is_err());
+    assert!(rig.allocate_with(Request::new(SIZE).on(stream)).is_err());
     assert_eq!(rig.gpu.device_waits(), 0);
     rig.finish();
 
@@ -126,15 +126,13 @@ fn a_stream_needs_no_wait_for_the_device_to_use_or_return_what_it_has_skipped() 
 #[test]
 fn the_cap_on_idle_bytes_waits_for_the_device_to_take_what_another_stream_has_skipped() {
     let rig = Rig::new(Pool::builder().max_idle(SIZE).limit(4 * SIZE));
-    let (stream, small) = (rig.stream(S1, true), rig.allocate(256).unwrap());
-    churn(&rig, stream, RECORDED_FREES);
+    let stream = rig.stream(S1, true);
     let block = rig.take(2 * SIZE, stream);
     rig.make_hot(stream);
     rig.gpu.launch(S1, block, 2 * SIZE, 1);
     rig.gpu.using(&[], || thread::scope(|scope| _ = scope.spawn(|| rig.free(block).unwrap())));
-    assert!(rig.stats().reserved_bytes <= SIZE + 256, "{:?}", rig.stats());
+    assert!(rig.stats().reserved_bytes <= SIZE, "{:?}", rig.stats());
     assert_eq!(rig.gpu.device_waits(), 1);
-    rig.free(small).unwrap();
     rig.finish();
 }
 
@@ -175,4 +173,14 @@ fn a_declared_stream_takes_its_event_in_its_own_next_call() {
         assert_eq!((take_elsewhere(&rig), rig.gpu.device_waits()), (block, waits));
         rig.finish();
     }
+}
+
+#[test]
+fn a_fill_uses_its_blocks_stream_and_so_leaves_the_idle_memory_an_event() {
+    let rig = Rig::limited(2 * SIZE);
+    let stream = rig.stream(S1, true);
+    let [freed, kept] = [(); 2].map(|()| rig.take(SIZE, stream));
+    rig.free(freed).and(rig.gpu.using(&[S1], || rig.fill(kept, 0, 256, 1))).unwrap();
+    assert_eq!((rig.gpu.using(&[], || rig.trim().unwrap()), rig.gpu.device_waits()), (SIZE, 0));
+    rig.finish();
 }

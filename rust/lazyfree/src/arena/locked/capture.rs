@@ -86,7 +86,8 @@ impl StreamOrder<'_, '_> {
     pub(super) fn record_all(&mut self) {
         if let Some(stream_ref) = self.binding().registered() {
             self.want_events();
-            if self.ask().is_ok() {
+            self.catch_up();
+            if !self.order().may_be_capturing(stream_ref.handle) {
                 self.record_awaited_events(stream_ref);
             }
         }
