@@ -50,11 +50,8 @@ impl Gates {
         // A warm call would not note that an unregistered stream is still there.
         let settled = registered || (cold.seen && !cold.departing);
         let plain = settings.strategy == Strategy::Pool && !(settings.delay_reuse || settings.poison);
-        if !(plain && settled)
-            || !cold.holds.is_empty()
-            || cold.awaits_record(settings)
-            || binding.scope().is_some()
-        {
+        let awaits_call = !cold.holds.is_empty() || cold.awaits_record(settings);
+        if !(plain && settled) || awaits_call || binding.scope().is_some() {
             return Self::SHUT;
         }
         let name = if registered { binding.token() } else { RAW | stream_ref.id };
