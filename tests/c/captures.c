@@ -91,6 +91,18 @@ static void another_librarys_capture_survives_a_trim_and_a_close(void) {
   OK(end_capture());
 }
 
+static void it_survives_on_a_full_device_too(void) {
+  uint64_t *bytes_of_others = dlsym(dlopen("libcuda.so", RTLD_NOW), "bytes_of_others");
+  lazyfree_pool *pool = new_pool();
+  void *block;
+  OK(lazyfree_allocate(pool, &block, MIB, simulated_stream(1)));
+  OK(lazyfree_free_as_allocated(pool, block));
+  *bytes_of_others = 1024 * MIB;
+  begin_capture(simulated_stream(2), 0);
+  CHECK(reserved_after_a_trim(pool) == 0);
+  OK(end_capture());
+}
+
 int main(void) {
   void *driver = dlopen("libcuda.so", RTLD_NOW);
   CHECK(driver != NULL);
@@ -102,5 +114,6 @@ int main(void) {
   RUN(the_graphs_of_a_shared_scope_share_their_scratch);
   RUN(a_graph_may_outlive_its_pool);
   RUN(another_librarys_capture_survives_a_trim_and_a_close);
+  RUN(it_survives_on_a_full_device_too);
   return 0;
 }

@@ -73,6 +73,7 @@ int cuDevicePrimaryCtxReset_v2(int device) { return resets[device]++, 0; }
 int cuCtxCreate_v2(uint64_t *context, unsigned flags, int device) {
   return *context = contexts[depth++] = FIRST_OTHER + device, 0;
 }
+int cuCtxEnablePeerAccess(uint64_t owner, unsigned flags) { return 0; }
 int cuCtxGetId(uint64_t context, uint64_t *id) { return *id = context + 1000 * resets[context % 100], 0; }
 int cuCtxGetCurrent(uint64_t *context) { return *context = current_context(), 0; }
 int cuCtxGetDevice(int *device) { return *device = current_device(), *device < 0 ? INVALID_CONTEXT : 0; }

@@ -33,7 +33,10 @@ static int add(struct range range) {
   return INVALID_VALUE;
 }
 
-static uint64_t free_bytes(int device) { return total_bytes(device) - bytes_of_others - used_bytes[device]; }
+static uint64_t free_bytes(int device) {
+  const uint64_t taken = bytes_of_others + used_bytes[device];
+  return taken < total_bytes(device) ? total_bytes(device) - taken : 0;
+}
 
 static int allocate(uint64_t *address, uint64_t size) {
   LOCKED;
@@ -131,6 +134,9 @@ int cuMemFree_v2(uint64_t address) {
   LOCKED;
   return code ? code : (finish_all_work(), say("free", current_device()));
 }
+
+int cuMemHostAlloc(void **address, uint64_t size, unsigned flags) { return *address = malloc(size), 0; }
+int cuMemFreeHost(void *address) { LOCKED; return free(address), finish_all_work(), 0; }
 
 int cuMemsetD8Async(uint64_t address, uint8_t value, uint64_t size, uint64_t stream) {
   LOCKED;

@@ -23,7 +23,9 @@ static struct stream *stream_at(uint64_t handle) {
 static int forbidden_if(int condition) { return condition ? (graph.is_invalidated = 1, CAPTURE_UNSUPPORTED) : 0; }
 
 static void finish_all_work(void) {
-  for (struct stream *it = streams; it < streams + stream_count; it++) it->finished = it->queued;
+  for (struct stream *it = streams; it < streams + stream_count; it++) {
+    if (it->context == 0 || it->context == current_context()) it->finished = it->queued;
+  }
   device_waits++;
 }
 

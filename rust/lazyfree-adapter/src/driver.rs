@@ -42,6 +42,7 @@ entry_points! {
     fn cuDevicePrimaryCtxRetain(*mut usize, c_int);
     fn cuDevicePrimaryCtxRelease_v2(c_int);
     fn cuCtxGetCurrent(*mut usize);
+    fn cuCtxGetId(usize, *mut u64);
     fn cuCtxGetDevice(*mut c_int);
     fn cuCtxPushCurrent_v2(usize);
     fn cuCtxPopCurrent_v2(*mut usize);
@@ -49,6 +50,8 @@ entry_points! {
     fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
     fn cuMemAlloc_v2(*mut usize, usize);
     fn cuMemFree_v2(usize);
+    fn cuMemHostAlloc(*mut usize, usize, c_uint);
+    fn cuMemFreeHost(usize);
     fn cuMemsetD8Async(usize, u8, usize, usize);
     fn cuStreamCreateWithPriority(*mut usize, c_uint, c_int);
     fn cuStreamGetCtx(usize, *mut usize);

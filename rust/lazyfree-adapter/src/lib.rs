@@ -4,6 +4,7 @@
 //! that the process has loaded, and reaches a pool through the C API.
 #![cfg(target_os = "linux")]
 
+mod context;
 mod driver;
 mod failure;
 mod jni;
@@ -13,6 +14,7 @@ mod pool;
 mod pools;
 mod segment;
 
+pub use context::Context;
 pub use driver::{Code, Driver, check};
 pub use failure::{Failure, Outcome, without_panic};
 pub use jni::{or_throw_in_java, pools_from_java};

@@ -90,6 +90,11 @@ impl Pool {
         }
     }
 
+    /// Whether both stand for one pool.
+    pub fn is(&self, other: &Self) -> bool {
+        self.pointer == other.pointer
+    }
+
     fn check(&self, status: c_int) -> Outcome<()> {
         // SAFETY: the text is terminated, and lasts until this thread's next failure.
         let why = || unsafe { CStr::from_ptr((self.last_error)()) }.to_string_lossy();

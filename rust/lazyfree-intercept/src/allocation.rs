@@ -1,12 +1,18 @@
 //! The hooks that allocate and free. Each one that is `unsafe` needs the arguments of its entry point.
 
+use std::collections::BTreeSet;
+
 use lazyfree_adapter::{Code, Driver, Failure, Handle, Outcome, check};
+use parking_lot::Mutex;
 
 use crate::blocks::{self, Block};
 use crate::callers::{self, Caller, Kind};
 use crate::gpu::{ALIGNMENT, Gpu};
 use crate::hooks::{Call, INVALID_VALUE, OUT_OF_MEMORY, SUCCESS};
 use crate::{captures, driver_pools, gpus};
+
+/// The driver's allocations that lazyfree holds.
+static SEGMENTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 /// Gives a block of the pool as the first argument, or else passes the call on. The driver also gets the calls
 /// that are not valid, and says why.
@@ -21,10 +27,12 @@ unsafe fn serve(
     let caller = callers::identify(call.return_address());
     if caller.kind != Kind::Served {
         caller.announce();
-        return leave_to_driver(call);
+        // SAFETY: the caller's condition.
+        return unsafe { by_driver(call) };
     }
     let Some(gpu) = gpus::current().filter(|_| bytes != 0 && call.words[0] != 0) else {
-        return leave_to_driver(call);
+        // SAFETY: as above.
+        return unsafe { by_driver(call) };
     };
     match allocate(gpu, caller) {
         Some(Ok(block)) => {
@@ -36,8 +44,24 @@ unsafe fn serve(
         }
         Some(Err(Failure::OutOfMemory(_))) if gpu.limit.is_some() => OUT_OF_MEMORY,
         // Without a limit, the driver may yet have the room: the pool leaves it some headroom.
-        Some(Err(_)) | None => leave_to_driver(call),
+        // SAFETY: as above.
+        Some(Err(_)) | None => unsafe { by_driver(call) },
     }
+}
+
+/// Has the driver allocate, and notes whether that is for a pool. The first argument points to an address.
+pub unsafe fn by_driver(call: &Call) -> Code {
+    let code = leave_to_driver(call);
+    if code == SUCCESS && call.words[0] != 0 {
+        // SAFETY: the driver has written the address.
+        let address = unsafe { *(call.words[0] as *const usize) };
+        match callers::identify(call.return_address()).kind {
+            Kind::Lazyfree => SEGMENTS.lock().insert(address),
+            // A reset may have freed a segment that was there.
+            _ => SEGMENTS.lock().remove(&address),
+        };
+    }
+    code
 }
 
 /// The pools' idle memory counts as free, so it must not make the driver refuse.
@@ -99,17 +123,30 @@ unsafe fn stream_ordered(call: &Call, stream: Handle, pool_of: impl FnOnce(&Gpu)
 }
 
 fn free_with(call: &Call, free: impl FnOnce(Block) -> Outcome<()>) -> Code {
-    match blocks::remove(call.words[0]).map(free) {
+    // A block whose free fails stays live, as it would with the driver.
+    match blocks::remove(call.words[0]).map(|block| free(block).inspect_err(|_| blocks::add(block))) {
         Some(Ok(())) => SUCCESS,
         Some(Err(Failure::Driver(code))) => code,
         Some(Err(_)) => INVALID_VALUE,
-        None => call.forward(),
+        None => free_foreign(call),
     }
+}
+
+/// A block that is freed twice may have been the first of a segment, which the driver would free with all the others.
+fn free_foreign(call: &Call) -> Code {
+    let address = call.words[0];
+    if SEGMENTS.lock().contains(&address) {
+        if callers::identify(call.return_address()).kind != Kind::Lazyfree {
+            return INVALID_VALUE;
+        }
+        SEGMENTS.lock().remove(&address);
+    }
+    call.forward()
 }
 
 /// `cuMemFree`.
 pub fn free(call: &Call) -> Code {
-    free_with(call, |block| block.gpu.free(block))
+    free_with(call, |block| block.gpu.free(block, gpus::peers_of(block.gpu)))
 }
 
 /// `cuMemFreeAsync`.
@@ -122,6 +159,6 @@ pub fn free_async(call: &Call) -> Code {
         // The pool cannot follow a stream of another GPU or context, so the host waits for it.
         // SAFETY: the stream is one that a library is passing to the driver.
         let waited = Driver::get().and_then(|driver| check(unsafe { (driver.cuStreamSynchronize)(stream) }));
-        waited.inspect_err(|_| blocks::add(block)).and_then(|()| block.gpu.free_now(block))
+        waited.and_then(|()| block.gpu.free_now(block))
     })
 }

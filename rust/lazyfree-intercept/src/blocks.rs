@@ -42,6 +42,16 @@ pub fn around(address: usize) -> Option<Block> {
     nearest.filter(|block| address - block.address < block.bytes)
 }
 
-pub fn forget_those_of(gpu: &Gpu) {
-    LIVE.lock().retain(|_, block| !std::ptr::eq(block.gpu, gpu));
+pub fn remove_plain(gpu: &Gpu) -> Vec<Block> {
+    let mut removed = Vec::new();
+    LIVE.lock().retain(|_, block| {
+        let stays = block.driver_pool.is_some() || !std::ptr::eq(block.gpu, gpu);
+        removed.extend((!stays).then_some(*block));
+        stays
+    });
+    removed
+}
+
+pub fn has_any(gpu: &Gpu) -> bool {
+    LIVE.lock().values().any(|block| std::ptr::eq(block.gpu, gpu))
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
 
-use lazyfree_adapter::{Failure, Handle, Outcome, PlainMemory, Pool, Tag};
+use lazyfree_adapter::{Context, Failure, Handle, Outcome, PlainMemory, Pool, Tag};
 use parking_lot::RwLock;
 
 use crate::blocks::{self, Block};
@@ -27,7 +27,7 @@ impl Gpu {
         Ok(Self { device, limit, plain: PlainMemory::new(pool, device)?, tags: RwLock::default() })
     }
 
-    pub fn context(&self) -> usize {
+    pub fn context(&self) -> Context {
         self.plain.context
     }
 
@@ -76,15 +76,13 @@ impl Gpu {
         Ok(Block { driver_pool: Some(driver_pool), ..self.allocate(caller, bytes, stream)? })
     }
 
-    /// `cuMemFree` waits for the device, unless the block is stream-ordered: then its caller has waited.
-    pub fn free(&self, block: Block) -> Outcome<()> {
-        let waited = match block.driver_pool {
-            Some(_) => Ok(()),
-            None => captures::unless_open(|| self.plain.synchronize_context())
-                .unwrap_or_else(|| self.plain.wait_for_device()),
-        };
-        // After a fault no work runs any more, and the caller hears of it as it would from the driver.
-        waited.and(self.free_now(block))
+    /// `cuMemFree` waits for the device and its peers, unless the block is stream-ordered: then its caller has waited.
+    pub fn free(&self, block: Block, peers: Vec<Context>) -> Outcome<()> {
+        let wait = |it: Context| captures::unless_open(|| it.synchronize()).unwrap_or_else(|| it.wait());
+        if block.driver_pool.is_none() {
+            peers.into_iter().chain([self.context()]).try_for_each(wait)?;
+        }
+        self.free_now(block)
     }
 
     /// Frees a block whose work has finished.

@@ -11,7 +11,7 @@ use crate::callers::{self, Kind};
 use crate::hooks::{Call, INVALID_VALUE, SUCCESS};
 use crate::{gpus, say};
 
-/// `cuMemGetInfo`.
+/// `cuMemGetInfo`. A limit counts as the size of the device, since programs reckon in shares of that.
 pub unsafe fn memory_info(call: &Call) -> Code {
     let code = call.forward();
     let is_served = code == SUCCESS
@@ -20,8 +20,14 @@ pub unsafe fn memory_info(call: &Call) -> Code {
     if is_served && let Some(gpu) = gpus::current() {
         // Making the pool may have taken memory.
         call.forward();
-        // SAFETY: the first argument is the output for the free bytes, which the driver has written.
-        unsafe { drop(gpu.free_bytes(*(call.words[0] as *const usize)).map(|free| call.set(0, free))) };
+        // SAFETY: the arguments are the outputs for the free and the total bytes, which the driver has written.
+        unsafe {
+            drop(gpu.free_bytes(*(call.words[0] as *const usize)).map(|free| call.set(0, free)));
+            if let (Some(total), Some(limit)) = ((call.words[1] as *const usize).as_ref().copied(), gpu.limit)
+            {
+                call.set(1, total.min(limit));
+            }
+        }
     }
     code
 }
@@ -75,7 +81,7 @@ unsafe fn correct(attribute: c_uint, output: usize, block: Block) {
     const RANGE_SIZE: c_uint = 12;
     const MEMORY_POOL: c_uint = 17;
     let word = match attribute {
-        CONTEXT => block.driver_pool.map_or(block.gpu.context(), |_| 0),
+        CONTEXT => block.driver_pool.map_or(block.gpu.context().handle, |_| 0),
         BUFFER_ID => block.id as usize,
         RANGE_START => block.address,
         RANGE_SIZE => block.bytes,

@@ -1,9 +1,7 @@
 //! The `OrtAllocator` of one GPU.
 
-use std::sync::OnceLock;
-
 use lazyfree_adapter::{Failure, Outcome, Pools, without_panic};
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 
 use crate::api::Api;
 use crate::call;
@@ -30,8 +28,7 @@ struct Allocator {
     ordinal: usize,
     pools: &'static Pools,
     /// Set at first use, because a pool makes a context on its GPU.
-    memory: OnceLock<Memory>,
-    opening: Mutex<()>,
+    memory: RwLock<Option<&'static Memory>>,
 }
 
 /// Pools that a program names replace any allocator that was registered. The agent's give way to one.
@@ -59,8 +56,7 @@ pub unsafe fn register(api: Api, environment: usize, pools: Pools) -> Outcome<()
             runtime_error: RuntimeError::find()?,
             ordinal,
             pools,
-            memory: OnceLock::new(),
-            opening: Mutex::new(()),
+            memory: RwLock::new(None),
         }));
         // SAFETY: the caller's condition, and the allocator has the layout of its version.
         unsafe { api.set_allocator(environment, memory_info, (&raw const *allocator) as usize)? };
@@ -69,23 +65,29 @@ pub unsafe fn register(api: Api, environment: usize, pools: Pools) -> Outcome<()
 }
 
 impl Allocator {
-    fn memory(&self) -> Outcome<&Memory> {
-        if let Some(memory) = self.memory.get() {
-            return Ok(memory);
-        }
-        let _turn = self.opening.lock();
-        if let Some(memory) = self.memory.get() {
-            return Ok(memory);
-        }
+    /// Takes the GPU's present pool. After a reset the agent has a new one.
+    fn open(&self) -> Outcome<&'static Memory> {
         let no_pool = || Failure::Refused(format!("lazyfree: there is no pool for GPU {}", self.ordinal));
-        let memory = Memory::new(self.pools.get(self.ordinal)?.ok_or_else(no_pool)?, self.ordinal)?;
-        Ok(self.memory.get_or_init(|| memory))
+        let pool = self.pools.get(self.ordinal)?.ok_or_else(no_pool)?;
+        let mut current = self.memory.write();
+        if let Some(memory) = current.filter(|memory| memory.pool().is(&pool)) {
+            return Ok(memory);
+        }
+        Ok(current.insert(Box::leak(Box::new(Memory::new(pool, self.ordinal)?))))
+    }
+
+    fn allocate(&self, bytes: usize, stream: usize) -> Outcome<usize> {
+        let known = *self.memory.read();
+        match known.map(|memory| call::allocate(memory, bytes, stream)) {
+            Some(outcome @ (Ok(_) | Err(Failure::OutOfMemory(_)))) => outcome,
+            Some(Err(_)) | None => call::allocate(self.open()?, bytes, stream),
+        }
     }
 
     /// Whatever needs dropping stays in this frame, through which no exception passes.
     #[inline(never)]
     fn attempt(&'static self, bytes: usize, stream: usize) -> Result<usize, Exception> {
-        without_panic(|| if bytes == 0 { Ok(0) } else { call::allocate(self.memory()?, bytes, stream) })
+        without_panic(|| if bytes == 0 { Ok(0) } else { self.allocate(bytes, stream) })
             .map_err(|failure| self.runtime_error.exception(&failure))
     }
 
@@ -108,7 +110,8 @@ unsafe extern "C-unwind" fn alloc_on_stream(this: &'static Allocator, bytes: usi
 }
 
 extern "C" fn free(this: &'static Allocator, block: usize) {
-    if let Some(memory) = this.memory.get().filter(|_| block != 0) {
+    let known = *this.memory.read();
+    if let Some(memory) = known.filter(|_| block != 0) {
         drop(without_panic(|| call::free(memory, block)));
     }
 }

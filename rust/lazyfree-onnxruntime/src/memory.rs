@@ -40,8 +40,9 @@ impl Memory {
 
     /// Frees blocks whose streams are not known, as `cudaFree` does, but with one wait for them all.
     pub fn free_after_all_work(&self, blocks: &[usize]) {
-        // After a fault no work runs any more, and the pool takes the blocks all the same.
-        drop(self.plain.wait_for_device());
-        blocks.iter().for_each(|&block| drop(self.plain.free(block)));
+        // A block that may be in use is better lost than reused.
+        if self.plain.context.wait().is_ok() {
+            blocks.iter().for_each(|&block| drop(self.plain.free(block)));
+        }
     }
 }

@@ -3,6 +3,7 @@
 #include <jni.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <thread>
 
 #define METHOD(result, name, ...) \
@@ -24,6 +25,11 @@ METHOD(jlong, invokeOnNativeThread, Call call, jlong enter, const jlong *context
   jlong result = 0;
   std::thread([&] { call(enter, context), result = call(function, words); }).join();
   return result;
+}
+
+METHOD(void, resetAtExit, int (*function)(int)) {
+  static auto reset = function;
+  atexit([] { std::thread(reset, 0).join(); });
 }
 
 METHOD(jlong, store, jlongArray values) {

@@ -51,7 +51,6 @@ entry_points! {
     fn cuCtxGetId(u64, *mut u64);
     fn cuCtxPushCurrent_v2(u64);
     fn cuCtxPopCurrent_v2(*mut u64);
-    fn cuCtxSynchronize();
     fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
     fn cuMemGetInfo_v2(*mut u64, *mut u64);
     fn cuMemGetAllocationGranularity(*mut u64, *const CUmemAllocationProp, c_uint);

@@ -419,12 +419,14 @@ impl Device for CudaDevice {
 
     /// `cuCtxSynchronize` invalidates every capture in the context. `cuMemFree` does not, and waits for the same
     /// work, since the driver cannot know which kernels use the memory. It holds up other threads' launches meanwhile.
+    /// So does `cuMemFreeHost`, which serves when the device is full.
     fn synchronize(&self) -> DriverResult<()> {
         let mut address = 0;
-        match beside_captures!(self, cuMemAlloc_v2(&mut address, GRANULE)) {
-            Ok(()) => self.free_now(MemoryKind::Device, address),
-            Err(_) => beside_captures!(self, cuCtxSynchronize()),
+        if beside_captures!(self, cuMemAlloc_v2(&mut address, 1)).is_ok() {
+            return self.free_now(MemoryKind::Device, address);
         }
+        beside_captures!(self, cuMemHostAlloc(&mut address, 1, 0))?;
+        self.free_now(MemoryKind::PinnedHost, address)
     }
 
     fn synchronize_stream(&self, stream: u64) -> DriverResult<()> {

@@ -122,11 +122,20 @@ class AgentTest {
                 String model = System.getProperty("project.root") + "/tests/models/negation.onnx";
                 try (OrtSession session = environment.createSession(model, options);
                         OnnxTensor x = OnnxTensor.createTensor(environment, new float[] {1, -2});
-                        OrtSession.Result result = session.run(Map.of("x", x))) {
+                        OrtSession.RunOptions shrinking = shrinking(options);
+                        OrtSession.Result result = session.run(Map.of("x", x), shrinking)) {
                     assertThat(result.get(0).getValue()).isEqualTo(new float[] {-1, 2});
                 }
                 return options.getConfigEntries().containsKey("session.use_env_allocators");
             }
+        }
+
+        /** A session on the pool has no arena on its GPU, and neither has one of this build. */
+        private static OrtSession.RunOptions shrinking(OrtSession.SessionOptions session) throws OrtException {
+            OrtSession.RunOptions options = new OrtSession.RunOptions();
+            options.addRunConfigEntry("memory.enable_memory_arena_shrinkage",
+                    session.getConfigEntries().isEmpty() ? "cpu:0" : "gpu:0;cpu:0");
+            return options;
         }
     }
 

@@ -20,7 +20,8 @@ import org.junit.jupiter.params.provider.ValueSource;
 class InterceptionTest {
     @ParameterizedTest
     @ValueSource(strings = {"plainBlocks", "pitchedBlocks", "streamOrderedBlocks", "everyWayToAnEntryPoint", "queries",
-        "whatThePoolCannotServe", "captures", "reset", "idleMemoryIsFree", "aNativeThreadComesFirst"})
+        "whatThePoolCannotServe", "captures", "reset", "resetWithAStreamOrderedBlock", "idleMemoryIsFree",
+        "aNativeThreadComesFirst"})
     void aLibraryCannotTell(String job) {
         assertThat(new Jvm().run(Job.class, job)).containsExactly("serving first");
     }
@@ -58,7 +59,18 @@ class InterceptionTest {
 
     @Test
     void aLibraryMayAllocateWhileItIsBeingLoaded() {
-        assertThat(new Jvm().run(Job.class, "initialiser")).containsExactly("serving linked");
+        assertThat(new Jvm().run(Job.class, "initialiser")).endsWith("serving first");
+    }
+
+    @Test
+    void aThreadThatOutlastsTheJvmMayResetTheGpu() {
+        assertThat(new Jvm().run(Job.class, "resetAtExit")).containsExactly("serving first");
+    }
+
+    @Test
+    void aDoubleFreeLeavesTheBlocksSegmentAlone() {
+        assertThat(new Jvm().options("plainSegments=true").run(Job.class, "doubleFree"))
+                .containsExactly("serving first");
     }
 
     static final class Job {
@@ -235,7 +247,8 @@ class InterceptionTest {
         }
 
         static void limit() {
-            assertThat(FIRST.freeBytes()).isEqualTo(64 * MIB);
+            long total = memory();
+            assertThat(FIRST.get("cuMemGetInfo_v2", total)).isEqualTo(load(total)).isEqualTo(64 * MIB);
             FIRST.allocate(20 * MIB);
             SECOND.get("cuMemAllocAsync", 10 * MIB, STREAM);
             DeviceBuffer spare = pool().buffer(20 * MIB);
@@ -262,14 +275,19 @@ class InterceptionTest {
         }
 
         static void severalGpus() {
-            Library.useGpu(2);
+            long owner = Library.useGpu(2);
             long block = FIRST.allocate(MIB);
             assertThat(LazyFreeAgent.pool(2).sizeOf(block)).isEqualTo(MIB);
             assertThat(ask("users_of", block)).isEqualTo(0b0110);
             assertThat(ask("has_a_context", 1) + ask("has_a_context", 3)).isZero();
             assertThat(isServed(XGBOOST.allocate(MIB))).isFalse();
+            Library.useGpu(1);
+            long ofPeer = FIRST.get("cuStreamCreateWithPriority", 1, 0);
+            assertThat(FIRST.call("cuCtxEnablePeerAccess", owner, 0)).isZero();
+            ask("launch", ofPeer);
             Library.useGpu(0);
             assertThat(FIRST.call("cuMemFree_v2", block)).isZero();
+            assertThat(isBusy(ofPeer)).isFalse();
             assertThat(LazyFreeAgent.pool(2).stats().liveBytes()).isZero();
         }
 
@@ -289,7 +307,35 @@ class InterceptionTest {
 
         static void initialiser() {
             System.load(System.getProperty("stand.ins") + "/liblinked.so");
-            assertThat(pool().sizeOf(load(Library.symbol("liblinked.so", "block")))).isEqualTo(4096);
+            assertThat(FIRST.call("cuMemFree_v2", load(Library.symbol("liblinked.so", "block")))).isZero();
+            long block = FIRST.allocate(1);
+            for (; !isServed(block); block = FIRST.allocate(1)) {
+                FIRST.call("cuMemFree_v2", block);
+            }
+        }
+
+        static void resetAtExit() {
+            FIRST.allocate(MIB);
+            Library.resetAtExit(Library.entryPoint("cuDevicePrimaryCtxReset_v2"));
+            System.exit(0);
+        }
+
+        static void resetWithAStreamOrderedBlock() {
+            long block = FIRST.get("cuMemAllocAsync", MIB, STREAM);
+            FIRST.allocate(600 * MIB);
+            assertThat(FIRST.call("cuDevicePrimaryCtxReset_v2", 0)).isZero();
+            assertThat(isServed(FIRST.allocate(600 * MIB))).isTrue();
+            assertThat(ask("users_of", block)).isOne();
+            assertThat(FIRST.call("cuMemFreeAsync", block, OTHER_STREAM)).isZero();
+        }
+
+        static void doubleFree() {
+            long first = FIRST.allocate(1024);
+            long second = FIRST.allocate(1024);
+            assertThat(FIRST.get("cuMemGetAddressRange_v2", memory(), second + 1024)).isEqualTo(first);
+            assertThat(FIRST.call("cuMemFree_v2", first)).isZero();
+            assertThat(FIRST.call("cuMemFree_v2", first)).isEqualTo(INVALID_VALUE);
+            assertThat(ask("is_the_drivers_own", second)).isOne();
         }
     }
 }

@@ -96,6 +96,9 @@ final class Library {
 
     static native long symbol(String library, String name);
 
+    /** Has the process, as it ends, wait for a thread that makes this call for GPU 0. */
+    static native void resetAtExit(long function);
+
     static native long load(long address);
 
     private static native long invoke(long call, long function, long words);

@@ -34,6 +34,7 @@ public final class OnnxScenarios {
         LazyFreeOnnx.install(scenarios.pool);
         scenarios.runningOut();
         scenarios.sessionsComeAndGo();
+        scenarios.inParallelMode();
         scenarios.binding(false);
         scenarios.binding(true);
     }
@@ -77,6 +78,19 @@ public final class OnnxScenarios {
             check(OnnxServing.run(session, 32, 512, 1) == expected, "after a spill the session gives the right answer");
         }
         check(pool.stats().liveBytes() == 0, "a closed session leaves no block");
+    }
+
+    /** Its operators run on threads of ONNX Runtime's own. */
+    private void inParallelMode() throws OrtException {
+        try (OrtSession.SessionOptions options = new OrtSession.SessionOptions()) {
+            options.setExecutionMode(OrtSession.SessionOptions.ExecutionMode.PARALLEL);
+            options.addCUDA(0);
+            LazyFreeOnnx.configure(options);
+            try (OrtSession stock = open(encoder, false, false);
+                    OrtSession session = OrtEnvironment.getEnvironment().createSession(encoder, options)) {
+                check(repeat(session, 8, 1, OnnxServing.run(stock, 8, 200, 1)), "the parallel mode is right");
+            }
+        }
     }
 
     private void sessionsComeAndGo() throws OrtException {

@@ -10,6 +10,7 @@ import static jcuda.driver.JCudaDriver.cuGraphLaunch;
 import static jcuda.driver.JCudaDriver.cuStreamBeginCapture;
 import static jcuda.driver.JCudaDriver.cuStreamDestroy;
 import static jcuda.driver.JCudaDriver.cuStreamEndCapture;
+import static jcuda.driver.JCudaDriver.cuStreamQuery;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lazyfree.AllocationStrategy;
@@ -20,13 +21,18 @@ import io.lazyfree.GpuStream;
 import io.lazyfree.MemoryKind;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
+import jcuda.CudaException;
+import jcuda.driver.CUdeviceptr;
 import jcuda.driver.CUgraph;
 import jcuda.driver.CUgraphExec;
 import jcuda.driver.CUstream;
+import jcuda.driver.JCudaDriver;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.condition.EnabledIf;
@@ -152,6 +158,40 @@ class CaptureTest {
             }
             cuGraphLaunch(endCapture(), on);
             assertThat(gpu.wrongWords()).isZero();
+        }
+    }
+
+    /** The wait for the device can then take no memory there. */
+    @Test
+    void aTrimOnAFullDeviceWaitsForAllWorkAndBreaksNoCapture() {
+        CUstream other = gpu.stream();
+        List<CUdeviceptr> filling = new ArrayList<>();
+        try (GpuPool pool = GpuPool.onDevice(0)) {
+            long block = pool.allocate(SIZE, GpuStream.of(Gpu.handle(other)));
+            gpu.spin(other, 1);
+            for (long bytes = 1L << 36; bytes > 0; bytes /= 2) {
+                fill(filling, bytes);
+            }
+            gpu.spin(other, 200_000);
+            pool.free(block);
+            cuStreamBeginCapture(on, CU_STREAM_CAPTURE_MODE_GLOBAL);
+            assertThat(pool.trim()).isPositive();
+            cuGraphExecDestroy(endCapture());
+            assertThat(cuStreamQuery(other)).isZero();
+        } finally {
+            filling.forEach(JCudaDriver::cuMemFree);
+        }
+    }
+
+    private static void fill(List<CUdeviceptr> filling, long bytes) {
+        try {
+            while (true) {
+                CUdeviceptr block = new CUdeviceptr();
+                JCudaDriver.cuMemAlloc(block, bytes);
+                filling.add(block);
+            }
+        } catch (CudaException e) {
+            assertThat(e).hasMessageContaining("OUT_OF_MEMORY");
         }
     }
 

@@ -4,6 +4,7 @@ import io.lazyfree.Gpus;
 import io.lazyfree.internal.adapters.AdapterPools;
 import io.lazyfree.onnxruntime.internal.OnnxAdapter;
 import io.lazyfree.pytorch.internal.TorchAdapter;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashSet;
 import java.util.Map;
@@ -11,6 +12,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.WeakHashMap;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -53,6 +55,20 @@ public final class Adapters {
     /** Is given the {@code OrtEnvironment} and the {@code SessionOptions}. */
     public static void beforeOnnxSession(Object[] arguments) {
         running().serveOnnx(arguments[0], arguments[1]);
+    }
+
+    /**
+     * Is given the {@code RunOptions}, a key and its value, and returns the value to use. A run that asks to shrink a
+     * GPU's arena would fail, since a session on the pool has none.
+     */
+    public static Object beforeOnnxRunEntry(Object[] arguments) {
+        if ("memory.enable_memory_arena_shrinkage".equals(arguments[1]) && arguments[2] instanceof String arenas
+                && arenas.contains("gpu") && OnnxAdapter.supports(arguments[0].getClass())
+                && running().pools("onnxruntime").isPresent()) {
+            return Arrays.stream(arenas.split(";")).filter(arena -> !arena.startsWith("gpu"))
+                    .collect(Collectors.joining(";"));
+        }
+        return arguments[2];
     }
 
     /** Is given nothing. */

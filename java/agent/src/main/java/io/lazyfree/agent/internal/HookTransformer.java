@@ -20,14 +20,21 @@ final class HookTransformer implements ClassFileTransformer {
      * @param methods a regular expression for the name and the descriptor
      * @param callback the method of {@link Adapters}
      * @param locals the local variables that it is given. It is called first if there are any, and otherwise last
+     * @param replacesText whether its result replaces the last of them, which is a string
      */
-    private record Hook(String methods, String callback, List<Integer> locals) {}
+    private record Hook(String methods, String callback, List<Integer> locals, boolean replacesText) {
+        Hook(String methods, String callback, List<Integer> locals) {
+            this(methods, callback, locals, false);
+        }
+    }
 
     private static final Hook JAVACPP = new Hook("<clinit>.*", "afterTorchLoads", List.of());
 
     private static final Map<String, Hook> HOOKS = Map.of(
             "ai/onnxruntime/OrtSession$SessionOptions",
             new Hook("add(CUDA|Tensorrt)\\(.*", "beforeOnnxGpuProvider", List.of(0)),
+            "ai/onnxruntime/OrtSession$RunOptions",
+            new Hook("addRunConfigEntry\\(L.*", "beforeOnnxRunEntry", List.of(0, 1, 2), true),
             "ai/onnxruntime/OrtEnvironment",
             new Hook("createSession\\([^;]*;?Lai/onnxruntime/OrtAllocator;L[^;]*SessionOptions;\\).*",
                     "beforeOnnxSession", List.of(0, 3)),
@@ -96,7 +103,12 @@ final class HookTransformer implements ClassFileTransformer {
                 hook.locals().stream().<Runnable>map(local -> () -> code.visitVarInsn(Opcodes.ALOAD, local)).toList();
         array(code, "java/lang/Object", List.of(() -> array(code, "java/lang/Object", locals)));
         invoke(code, "java/lang/reflect/Method", "invoke", "(Ljava/lang/Object;[Ljava/lang/Object;)Ljava/lang/Object;");
-        code.visitInsn(Opcodes.POP);
+        if (hook.replacesText()) {
+            code.visitTypeInsn(Opcodes.CHECKCAST, "java/lang/String");
+            code.visitVarInsn(Opcodes.ASTORE, hook.locals().get(hook.locals().size() - 1));
+        } else {
+            code.visitInsn(Opcodes.POP);
+        }
     }
 
     private static void invoke(MethodVisitor code, String owner, String name, String type) {

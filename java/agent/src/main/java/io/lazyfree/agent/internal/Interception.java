@@ -1,12 +1,11 @@
 package io.lazyfree.agent.internal;
 
-import io.lazyfree.GpuDriverException;
-import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.NativeInterop;
 import io.lazyfree.internal.adapters.PoolOptions;
 import io.lazyfree.internal.adapters.SharedPools;
 import io.lazyfree.internal.loading.NativeLoader;
+import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 import java.util.Objects;
 import java.util.OptionalLong;
@@ -15,6 +14,7 @@ import org.jspecify.annotations.Nullable;
 /** The native library that serves the driver's allocation calls. It calls the methods that take an ordinal. */
 final class Interception {
     private static volatile @Nullable Options options;
+    private static volatile boolean hasServed;
 
     private Interception() {}
 
@@ -48,16 +48,18 @@ final class Interception {
     /** Returns 0 if the GPU gets no pool. */
     private static long handler(int ordinal) {
         try {
-            return Objects.requireNonNull(options).serves(ordinal)
+            long handler = Objects.requireNonNull(options).serves(ordinal)
                     ? NativeInterop.handlerPointer(pools().pool(ordinal)) : 0;
-        } catch (GpuDriverException | GpuOutOfMemoryException | UnsupportedOperationException | IllegalStateException
-                | LinkageError e) {
-            Messages.warn("GPU " + ordinal + " gets no pool: " + e.getMessage());
+            hasServed |= handler != 0;
+            return handler;
         } catch (RuntimeException e) {
             // Only building a pool shows that options contradict each other, or name a file that cannot be written.
-            PoolOptions.stopJvm(e);
+            if (!hasServed && (e instanceof IllegalArgumentException || e instanceof UncheckedIOException)) {
+                PoolOptions.stopJvm(e);
+            }
+            Messages.warn("GPU " + ordinal + " gets no pool: " + e.getMessage());
+            return 0;
         }
-        return 0;
     }
 
     private static long limit(int ordinal) {
@@ -66,6 +68,12 @@ final class Interception {
 
     private static long close(int ordinal) {
         pools().ifOpen(ordinal).ifPresent(GpuPool::close);
+        return 0;
+    }
+
+    /** The blocks of a pool that is collected stay valid. */
+    private static long abandon(int ordinal) {
+        pools().forget(ordinal);
         return 0;
     }
 

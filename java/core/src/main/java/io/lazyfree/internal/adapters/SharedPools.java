@@ -35,20 +35,21 @@ public final class SharedPools {
     }
 
     /** Makes the pool anew if it has been closed. Only a new one is adjusted. */
-    public GpuPool pool(int ordinal, Consumer<GpuPoolBuilder> adjust) {
+    public synchronized GpuPool pool(int ordinal, Consumer<GpuPoolBuilder> adjust) {
         return ifOpen(ordinal).orElseGet(() -> {
-            // This may load the native library. A thread that is loading another can be waiting for our lock.
             GpuPoolBuilder builder = builders.apply(ordinal);
             adjust.accept(builder);
-            synchronized (this) {
-                GpuPool pool = ifOpen(ordinal).orElseGet(builder::build);
-                pools.put(ordinal, pool);
-                return pool;
-            }
+            pools.put(ordinal, builder.build());
+            return pools.get(ordinal);
         });
     }
 
     public synchronized Optional<GpuPool> ifOpen(int ordinal) {
         return Optional.ofNullable(pools.get(ordinal)).filter(pool -> !pool.isClosed());
+    }
+
+    /** The next use makes a new pool. */
+    public synchronized void forget(int ordinal) {
+        pools.remove(ordinal);
     }
 }

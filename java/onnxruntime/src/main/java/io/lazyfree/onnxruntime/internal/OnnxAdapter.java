@@ -24,8 +24,8 @@ public final class OnnxAdapter {
     public static void install(Object environment, AdapterPools pools) {
         Class<?> type = environment.getClass();
         try {
-            requireStreams(version(environment));
-            Class<?> runtime = Class.forName(type.getPackageName() + ".OnnxRuntime", true, type.getClassLoader());
+            Class<?> runtime = runtime(type);
+            requireStreams(version(runtime));
             install(field(runtime, "ortApiHandle").getLong(null), field(type, "nativeHandle").getLong(environment),
                     pools);
         } catch (ReflectiveOperationException e) {
@@ -43,10 +43,24 @@ public final class OnnxAdapter {
         pools.keepUntilClosed();
     }
 
-    private static String version(Object environment) throws ReflectiveOperationException {
+    /** Whether the ONNX Runtime that a class belongs to can take the adapter. */
+    public static boolean supports(Class<?> ofRuntime) {
         try {
-            return String.valueOf(environment.getClass().getMethod("getVersion").invoke(environment));
-        } catch (NoSuchMethodException e) {
+            requireStreams(version(runtime(ofRuntime)));
+            return true;
+        } catch (ReflectiveOperationException | UnsupportedOperationException e) {
+            return false;
+        }
+    }
+
+    private static Class<?> runtime(Class<?> ofRuntime) throws ClassNotFoundException {
+        return Class.forName("ai.onnxruntime.OnnxRuntime", true, ofRuntime.getClassLoader());
+    }
+
+    private static String version(Class<?> runtime) throws ReflectiveOperationException {
+        try {
+            return String.valueOf(field(runtime, "version").get(null));
+        } catch (NoSuchFieldException e) {
             return "too old to tell its version";
         }
     }
