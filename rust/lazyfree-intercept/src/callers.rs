@@ -48,7 +48,7 @@ pub fn exclude(names: Vec<String>) {
 /// The library that has made a call with this return address.
 pub fn identify(return_address: usize) -> &'static Caller {
     let direct = at(return_address);
-    if direct.kind == Kind::Runtime { behind_runtime().unwrap_or(*JAVA) } else { direct }
+    if direct.kind == Kind::Runtime { beyond(direct) } else { direct }
 }
 
 fn at(address: usize) -> &'static Caller {
@@ -66,14 +66,19 @@ fn at(address: usize) -> &'static Caller {
     caller
 }
 
-/// Walks up the stack, to the first frame beyond those of the runtime.
-fn behind_runtime() -> Option<&'static Caller> {
+/// The library that has called a hook which does not know its return address.
+pub fn of_hook() -> &'static Caller {
+    beyond(at(of_hook as *const () as usize))
+}
+
+/// Walks up the stack, to the first frame after those of a library.
+fn beyond(library: &'static Caller) -> &'static Caller {
     const GO_ON: c_int = 0;
     const STOP: c_int = 5;
 
-    #[derive(Default)]
     struct Walk {
-        has_met_runtime: bool,
+        library: &'static Caller,
+        has_met_it: bool,
         found: Option<&'static Caller>,
     }
 
@@ -86,18 +91,18 @@ fn behind_runtime() -> Option<&'static Caller> {
     extern "C" fn visit(frame: usize, walk: &mut Walk) -> c_int {
         // SAFETY: the unwinder passes a frame.
         let caller = at(unsafe { _Unwind_GetIP(frame) });
-        if caller.kind == Kind::Runtime {
-            walk.has_met_runtime = true;
-        } else if walk.has_met_runtime {
+        if std::ptr::eq(caller, walk.library) {
+            walk.has_met_it = true;
+        } else if walk.has_met_it {
             walk.found = Some(caller);
         }
         if walk.found.is_some() { STOP } else { GO_ON }
     }
 
-    let mut walk = Walk::default();
+    let mut walk = Walk { library, has_met_it: false, found: None };
     // SAFETY: `visit` is given the walk that it expects.
     unsafe { _Unwind_Backtrace(visit, &mut walk) };
-    walk.found
+    walk.found.unwrap_or(*JAVA)
 }
 
 /// `/tmp/libxgboost4j8812345.so` gives `xgboost4j`: Java unpacks a library under a name with random digits.

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use crate::blocks::{self, Block};
 use crate::callers::Caller;
-use crate::captures;
+use crate::{captures, launches};
 
 /// That of the driver's blocks and pitches, which textures need. The pool's is half of it.
 pub const ALIGNMENT: usize = 512;
@@ -62,7 +62,10 @@ impl Gpu {
     /// The block is cleared, and ready on every stream.
     pub fn allocate_plain(&'static self, caller: &'static Caller, bytes: usize) -> Outcome<Block> {
         let block = self.allocate(caller, bytes, self.plain.stream)?;
-        let ready = self.plain.clear(block.address, bytes).and_then(|()| self.plain.wait_until_ready());
+        let gate = launches::enter();
+        let cleared = self.plain.clear(block.address, bytes);
+        drop(gate);
+        let ready = cleared.and_then(|()| self.plain.wait_until_ready());
         ready.inspect_err(|_| self.pool().free(block.start)).map(|()| block)
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use lazyfree_adapter::{Code, Driver, Handle, Outcome, without_panic};
 
-use crate::{allocation, captures, driver_pools, gpus, queries};
+use crate::{allocation, captures, driver_pools, gpus, launches, queries};
 
 pub const SUCCESS: Code = 0;
 pub const INVALID_VALUE: Code = 1;
@@ -148,6 +148,7 @@ pub fn install() -> Outcome<()> {
     // This keeps the true addresses for the calls that the hooks make.
     Driver::get()?;
     let library = Driver::library()?;
+    launches::install(&library)?;
     for hook in HOOKS {
         if let Ok(original) = library.address(hook.name) {
             hook.original.store(original, SeqCst);
@@ -165,9 +166,10 @@ unsafe fn get_proc_address(call: &Call) -> Code {
         // SAFETY: the second argument is the output, which the driver has just written.
         unsafe {
             let found = (call.words[1] as *const usize).read_unaligned();
-            if let Some(hook) = HOOKS.iter().find(|hook| found != 0 && hook.original.load(SeqCst) == found) {
-                call.set(1, hook.replacement);
-            }
+            let hook = HOOKS.iter().find(|hook| hook.original.load(SeqCst) == found);
+            let replacement =
+                hook.map(|hook| hook.replacement as usize).or_else(|| launches::wrapper_of(found));
+            call.set(1, replacement.filter(|_| found != 0).unwrap_or(found));
         }
     }
     code

@@ -9,12 +9,14 @@ use jni_sys::{JNI_OK, JNIEnv, JavaVM, jboolean, jbyteArray, jclass, jlong, jvalu
 use lazyfree_adapter::{Driver, FindPool, Handler, Library, or_throw_in_java};
 use parking_lot::{Condvar, Mutex};
 
-use crate::{callers, captures, hooks};
+use crate::{callers, captures, hooks, launches};
 
 lazyfree_resident::entry_points!(&[
     (c"connect", c"()J", connect as *mut _),
     (c"isLoaded", c"([B)Z", is_loaded as *mut _),
     (c"intercept", c"([BZ)Z", intercept as *mut _),
+    (c"holdLaunches", c"()V", hold_launches as *mut _),
+    (c"releaseLaunches", c"()V", release_launches as *mut _),
 ]);
 
 /// The JVM, and a global reference to the class.
@@ -70,6 +72,15 @@ unsafe extern "system" fn intercept(
             }
         })
     }
+}
+
+extern "system" fn hold_launches(_: *mut JNIEnv, _: jclass) {
+    launches::hold();
+}
+
+unsafe extern "system" fn release_launches(_: *mut JNIEnv, _: jclass) {
+    // SAFETY: `Interception` calls it once after each `hold_launches`.
+    unsafe { launches::release() };
 }
 
 /// Work that calls Java, on a thread of its own. The thread that asks may have a small stack or a pending exception,

@@ -12,6 +12,7 @@
 //! | `blocks` | The blocks that have been served |
 //! | `driver_pools` | Which of the driver's stream-ordered pools lazyfree can stand in for |
 //! | `captures` | Whether a graph capture is open, which decides how a free waits |
+//! | `launches` | Holding back launches and copies while a pool goes to sleep or wakes |
 //! | `java` | Calls from the agent and to it |
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
@@ -24,6 +25,7 @@ mod gpu;
 mod gpus;
 mod hooks;
 mod java;
+mod launches;
 mod queries;
 
 /// Writes a line to stderr. A hook may run where Java cannot be called, and stderr may be closed.

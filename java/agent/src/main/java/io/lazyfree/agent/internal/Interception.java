@@ -15,6 +15,7 @@ import org.jspecify.annotations.Nullable;
 final class Interception {
     private static volatile @Nullable Options options;
     private static volatile boolean hasServed;
+    private static volatile boolean seesAllLaunches;
 
     private Interception() {}
 
@@ -30,7 +31,9 @@ final class Interception {
                         + " They keep their own memory, unless lazyfree's is the first agent");
             }
             byte[] excluded = String.join("\n", given.excluded()).getBytes(StandardCharsets.UTF_8);
-            return intercept(excluded, isLate) ? OptionalLong.of(findPool) : OptionalLong.empty();
+            boolean hasDriver = intercept(excluded, isLate);
+            seesAllLaunches = hasDriver && !isLate;
+            return hasDriver ? OptionalLong.of(findPool) : OptionalLong.empty();
         } catch (UnsupportedOperationException | IllegalStateException e) {
             Messages.warn("native libraries keep their own GPU memory: " + e.getMessage());
             return OptionalLong.empty();
@@ -39,6 +42,20 @@ final class Interception {
 
     static boolean isLoaded(String soname) {
         return isLoaded(soname.getBytes(StandardCharsets.UTF_8));
+    }
+
+    /** Whether every library's launches and copies can be held back. */
+    static boolean seesAllLaunches() {
+        return seesAllLaunches;
+    }
+
+    static void withLaunchesHeld(Runnable work) {
+        holdLaunches();
+        try {
+            work.run();
+        } finally {
+            releaseLaunches();
+        }
     }
 
     private static SharedPools pools() {
@@ -89,6 +106,10 @@ final class Interception {
     }
 
     private static native long connect();
+
+    private static native void holdLaunches();
+
+    private static native void releaseLaunches();
 
     private static native boolean isLoaded(byte[] soname);
 
