@@ -6,15 +6,15 @@ use jni::{Env, EnvUnowned, jni_sig};
 use lazyfree::{DeviceInfo, Tag, repeats};
 use log::Level;
 
-use super::afterlife;
 use super::boundary::{Outcome, class, quickly, with_env};
+use super::cleaner;
 use super::tables::row;
 use crate::logging;
 
-pub extern "system" fn start(env: EnvUnowned, _: JClass, afterlife: JClass) {
-    let methods = methods![c"defineApart" c"([BZ)Ljava/lang/Class;" afterlife::define_apart,];
+pub extern "system" fn start(env: EnvUnowned, _: JClass, cleaner: JClass) {
+    let methods = methods![c"defineApart" c"([BZ)Ljava/lang/Class;" cleaner::define_apart,];
     // SAFETY: both are arguments of this native method, and the function has the signature beside it.
-    unsafe { lazyfree_resident::register(env.as_raw(), afterlife.as_raw(), &methods) };
+    unsafe { lazyfree_resident::register(env.as_raw(), cleaner.as_raw(), &methods) };
     quickly(env, || {
         logging::start_for_java();
         Ok(())

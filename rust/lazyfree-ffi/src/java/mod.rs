@@ -10,9 +10,9 @@ macro_rules! methods {
     };
 }
 
-mod afterlife;
 mod boundary;
 mod cache;
+mod cleaner;
 mod file;
 mod interop;
 mod kernel_heap;
@@ -85,7 +85,7 @@ entry_points!(&methods![
     c"followUses" c"(JJJ)V" transfer::follow_uses,
     c"useAnywhere" c"(JJ)V" transfer::use_anywhere,
     c"viewCreate" c"(JJJI[J)Ljava/nio/ByteBuffer;" transfer::create_view,
-    c"viewDispose" c"(J)V" afterlife::dispose_view,
+    c"viewDispose" c"(J)V" cleaner::dispose_view,
     c"fileCreate" c"(Ljava/lang/String;)J" file::create,
     c"fileWrite" c"(JJ[BI)V" file::write,
     c"fileRead" c"(JJ[BI)V" file::read,

@@ -9,5 +9,5 @@ module io.lazyfree {
     exports io.lazyfree;
     exports io.lazyfree.tasks;
     exports io.lazyfree.internal.adapters to io.lazyfree.onnxruntime, io.lazyfree.pytorch;
-    exports io.lazyfree.internal.loading to io.lazyfree.onnxruntime, io.lazyfree.pytorch;
+    exports io.lazyfree.internal.jni to io.lazyfree.onnxruntime, io.lazyfree.pytorch;
 }

@@ -8,8 +8,8 @@ use std::ops::ControlFlow;
 use jni::sys::{JNIEnv, jint, jobject};
 use lazyfree::transfer::{Direction, HostSide};
 
-use super::crew::Crew;
 use super::helpers::Jvm;
+use super::workers::CopyWorkers;
 
 #[derive(Clone, Copy)]
 pub struct Array {
@@ -61,10 +61,10 @@ impl Array {
         let own = |position, part| self.exchange(position, part);
         // SAFETY: the environment is this thread's.
         let jvm = || unsafe { Jvm::of(self.env) };
-        match Crew::wanted(size).and_then(|wanted| Some((wanted, jvm()?, Global::new(self)?))) {
+        match CopyWorkers::wanted(size).and_then(|wanted| Some((wanted, jvm()?, Global::new(self)?))) {
             Some((wanted, jvm, global)) => {
                 let shared = Shared(global.0);
-                Crew::run(
+                CopyWorkers::run(
                     jvm,
                     wanted,
                     move |env, position, part| shared.with(env).exchange(position, part),

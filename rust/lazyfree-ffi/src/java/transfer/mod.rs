@@ -1,10 +1,10 @@
 //! Fills and copies. Java has checked the ranges on its side.
 
 mod array;
-mod crew;
 mod direct;
 mod helpers;
 mod mapped;
+mod workers;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ import org.jspecify.annotations.Nullable;
  * <p>It watches the first buffer, and each other one's {@link Part} watches that. It is reachable from a static field,
  * so nothing that it refers to may lead to the pool.
  */
-final class Block extends Watchlist.Entry {
+final class Block extends LeakDetector.Entry {
     /** The shares in the block, which one number counts. The first buffer's is set once that has closed. */
     private static final long FIRST_CLOSED = 1;
     static final long SLICE = 2;
@@ -33,7 +33,7 @@ final class Block extends Watchlist.Entry {
         private final PendingTransfers pending = new PendingTransfers();
         private volatile @Nullable Throwable origin;
         private volatile int storeViews;
-        /** Guarded by the lock of the watchlist's sweep. */
+        /** Guarded by the lock of the leak detector's sweep. */
         private boolean leakReported;
         /** Whether the pool has a watcher for the block. */
         private volatile boolean watched;

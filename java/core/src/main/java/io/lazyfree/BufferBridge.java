@@ -75,7 +75,7 @@ final class BufferBridge extends Bridge {
 
     @Override
     public void freeCollected(GpuPool pool) {
-        pool.watchlist().sweep();
+        pool.leaks().sweep();
     }
 
     @Override

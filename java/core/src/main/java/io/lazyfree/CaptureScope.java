@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.ref.Reference;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -34,7 +34,7 @@ public final class CaptureScope implements AutoCloseable {
     CaptureScope(GpuPool pool, long scope) {
         this.pool = pool;
         this.scope = scope;
-        this.will = Afterlife.dispose(this, Afterlife.Kind.SCOPE, scope);
+        this.will = NativeCleaner.dispose(this, NativeCleaner.Kind.SCOPE, scope);
         OPEN.add(this);
     }
 
@@ -58,7 +58,7 @@ public final class CaptureScope implements AutoCloseable {
         long released = scope;
         scope = 0;
         if (released != 0) {
-            Afterlife.revoke(will);
+            NativeCleaner.revoke(will);
             OPEN.remove(this);
             pool.core().releaseCapture(released);
         }

@@ -30,7 +30,7 @@ public final class DeviceBuffer implements AutoCloseable {
     /** Null in the buffer that the block was allocated as. That one is kept small, and the block knows the rest. */
     private final @Nullable Part part;
 
-    /** The caller adds the block to the watchlist. */
+    /** The caller adds the block to the leak detector. */
     DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag) {
         this.pool = pool;
         this.stream = stream;

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.FlightEvents;
+import io.lazyfree.internal.observe.FlightEvents;
 import io.lazyfree.internal.spilling.Failure;
 import io.lazyfree.internal.spilling.Wanted;
 import org.jspecify.annotations.Nullable;

@@ -32,10 +32,10 @@ import org.jspecify.annotations.Nullable;
 public final class GpuPool implements AutoCloseable {
     private final NativePool core;
     private final Spiller spiller;
-    private final Onlookers onlookers;
+    private final AllocationListeners listeners;
     private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
     private final AtomicBoolean closed = new AtomicBoolean();
-    private final Watchlist watchlist;
+    private final LeakDetector leaks;
     private final HostViews views;
     /** Kept here and not in their blocks, since they refer to the pool. */
     private final Map<Block, IntConsumer> watchers = new ConcurrentHashMap<>();
@@ -44,11 +44,11 @@ public final class GpuPool implements AutoCloseable {
 
     GpuPool(NativePool core, boolean debug) {
         this.core = core;
-        this.watchlist = new Watchlist(this, core);
-        this.views = new HostViews(watchlist);
+        this.leaks = new LeakDetector(this, core);
+        this.views = new HostViews(leaks);
         this.transfers = new NativeTransfers(core);
         this.spiller = new Spiller(this);
-        this.onlookers = new Onlookers(core, spiller, debug);
+        this.listeners = new AllocationListeners(core, spiller, debug);
         // Loads the class, which the first allocation should not have to.
         Objects.requireNonNull(AllocationTag.NONE);
     }
@@ -129,10 +129,10 @@ public final class GpuPool implements AutoCloseable {
     /** Frees what only the garbage collector can, and returns whether there may have been any. */
     boolean collectLeaks() {
         if (freesLeaks || views.anyLingers()) {
-            watchlist.collectNow();
+            leaks.collectNow();
         } else if (views.everUsed()) {
             // Another thread may be letting go of a view's block, or may have done so since the request failed.
-            watchlist.sweep();
+            leaks.sweep();
         } else {
             return false;
         }
@@ -140,8 +140,8 @@ public final class GpuPool implements AutoCloseable {
     }
 
     private long allocated(long address, long bytes, AllocationTag tag) {
-        if (onlookers.any()) {
-            onlookers.allocated(address, bytes, tag);
+        if (listeners.any()) {
+            listeners.allocated(address, bytes, tag);
         }
         return address;
     }
@@ -169,8 +169,8 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException for any other address that is not live
      */
     public void free(long address) {
-        if (onlookers.any()) {
-            onlookers.free(address, null, false);
+        if (listeners.any()) {
+            listeners.free(address, null, false);
         } else {
             core.free(address);
         }
@@ -184,8 +184,8 @@ public final class GpuPool implements AutoCloseable {
      */
     public void free(long address, GpuStream stream) {
         long on = stream.token;
-        if (onlookers.any()) {
-            onlookers.free(address, stream, false);
+        if (listeners.any()) {
+            listeners.free(address, stream, false);
         } else {
             core.freeOn(address, on);
         }
@@ -193,8 +193,8 @@ public final class GpuPool implements AutoCloseable {
 
     void freeBuffer(long address) {
         try {
-            if (onlookers.any()) {
-                onlookers.free(address, null, true);
+            if (listeners.any()) {
+                listeners.free(address, null, true);
             } else {
                 core.freeGuarded(address);
             }
@@ -237,11 +237,11 @@ public final class GpuPool implements AutoCloseable {
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
         // Finding it is a chain of loads, which the processor overlaps with the native call only if it comes first.
-        Watchlist.Chunk chunk = watchlist.ownChunk();
+        LeakDetector.Chunk chunk = leaks.ownChunk();
         long address = allocate(bytes, stream.token, tag, Native.GUARDED);
         DeviceBuffer buffer = new DeviceBuffer(this, address, bytes, stream, tag);
-        watchlist.add(buffer.block, chunk);
-        onlookers.noteOrigin(buffer.block);
+        leaks.add(buffer.block, chunk);
+        listeners.noteOrigin(buffer.block);
         return buffer;
     }
 
@@ -439,7 +439,7 @@ public final class GpuPool implements AutoCloseable {
             closeActions.clear();
             spiller.clear();
             CaptureScope.forgetThoseOf(this);
-            onlookers.close();
+            listeners.close();
         }
     }
 
@@ -459,16 +459,16 @@ public final class GpuPool implements AutoCloseable {
         return spiller;
     }
 
-    Onlookers onlookers() {
-        return onlookers;
+    AllocationListeners listeners() {
+        return listeners;
     }
 
     NativeTransfers transfers() {
         return transfers;
     }
 
-    Watchlist watchlist() {
-        return watchlist;
+    LeakDetector leaks() {
+        return leaks;
     }
 
     Map<Block, IntConsumer> watchers() {

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.PoolBean;
+import io.lazyfree.internal.observe.PoolBean;
 import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Path;
 import java.time.Duration;

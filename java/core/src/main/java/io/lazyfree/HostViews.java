@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -16,20 +16,20 @@ final class HostViews {
     /** Views are too small to make the garbage collector run, so it is run when they hold this much. */
     private static final long LEAST_COLLECTED = 1L << 30;
 
-    private final Watchlist watchlist;
+    private final LeakDetector leaks;
     /** The size of the blocks that have views. */
     private final AtomicLong heldBytes = new AtomicLong();
     private volatile long nextCollection = LEAST_COLLECTED;
     private volatile boolean everUsed;
 
-    HostViews(Watchlist watchlist) {
-        this.watchlist = watchlist;
+    HostViews(LeakDetector leaks) {
+        this.leaks = leaks;
     }
 
     /** The caller has a share in the block. */
     ByteBuffer open(DeviceBuffer buffer) {
         if (heldBytes.get() > nextCollection) {
-            watchlist.collectNow();
+            leaks.collectNow();
             nextCollection = Math.max(LEAST_COLLECTED, 2 * heldBytes.get());
         }
         long[] lease = new long[1];
@@ -39,7 +39,7 @@ final class HostViews {
             buffer.block.retain(Block.HOST_VIEWS);
             heldBytes.addAndGet(buffer.block.size);
         }
-        watchlist.add(new Lease(view, buffer.block, lease[0]));
+        leaks.add(new Lease(view, buffer.block, lease[0]));
         Reference.reachabilityFence(view);
         return view.order(ByteOrder.nativeOrder());
     }
@@ -50,18 +50,18 @@ final class HostViews {
 
     /** Whether collecting garbage might free a block, or let a store spill one. */
     boolean anyLingers() {
-        return everUsed && watchlist.visitAll(entry -> entry instanceof Lease lease && lease.block.lingers());
+        return everUsed && leaks.visitAll(entry -> entry instanceof Lease lease && lease.block.lingers());
     }
 
     /** Lets go of the blocks, so that a closing pool does not report those whose buffers were closed. */
     void giveUpShares(GpuPool pool) {
         if (everUsed) {
-            watchlist.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool, pool.core()));
+            leaks.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool, pool.core()));
         }
     }
 
     /** Slices, duplicates and typed views of a direct buffer keep that buffer reachable. */
-    private final class Lease extends Watchlist.Entry {
+    private final class Lease extends LeakDetector.Entry {
         private final Block block;
         private final AtomicBoolean hasShare = new AtomicBoolean(true);
         private final long handle;
@@ -72,7 +72,7 @@ final class HostViews {
             super(view);
             this.block = block;
             this.handle = handle;
-            this.will = Afterlife.dispose(view, Afterlife.Kind.VIEW, handle);
+            this.will = NativeCleaner.dispose(view, NativeCleaner.Kind.VIEW, handle);
         }
 
         boolean giveUpShare(@Nullable GpuPool pool, NativePool core) {
@@ -86,7 +86,7 @@ final class HostViews {
 
         @Override
         void collected(@Nullable GpuPool pool, NativePool core) {
-            if (Afterlife.revoke(will)) {
+            if (NativeCleaner.revoke(will)) {
                 Native.viewDispose(handle);
             }
             giveUpShare(pool, core);

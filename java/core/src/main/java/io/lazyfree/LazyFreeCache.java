@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.ref.Reference;
 import java.util.ArrayList;
 import java.util.List;
@@ -42,7 +42,7 @@ public final class LazyFreeCache implements AutoCloseable {
     private LazyFreeCache(long handle, Releaser releaser) {
         this.handle = handle;
         this.releaser = releaser;
-        Afterlife.dispose(this, Afterlife.Kind.CACHE, handle);
+        NativeCleaner.dispose(this, NativeCleaner.Kind.CACHE, handle);
     }
 
     /**

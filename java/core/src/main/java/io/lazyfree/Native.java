@@ -1,8 +1,8 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
-import io.lazyfree.internal.loading.NativeLoader;
-import io.lazyfree.internal.observing.Logs;
+import io.lazyfree.internal.jni.NativeCleaner;
+import io.lazyfree.internal.jni.NativeLoader;
+import io.lazyfree.internal.observe.Logs;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
@@ -11,7 +11,7 @@ import org.jspecify.annotations.Nullable;
 /**
  * The native methods. Call {@link #load()} before the first.
  *
- * <p>A handle is freed only by {@link Afterlife}, once its owner is unreachable. So every call that
+ * <p>A handle is freed only by {@link NativeCleaner}, once its owner is unreachable. So every call that
  * passes one must be followed by a reachability fence on the owner. Arrays of numbers are read with {@link Figures}.
  */
 final class Native {
@@ -60,8 +60,8 @@ final class Native {
 
         @Override
         protected void start() {
-            Native.start(Afterlife.class);
-            Afterlife.start(this);
+            Native.start(NativeCleaner.class);
+            NativeCleaner.start(this);
         }
 
         /** Not a lambda, since a JVM's first one costs tens of milliseconds. */
@@ -87,8 +87,8 @@ final class Native {
         }
     }
 
-    /** Binds the native method of {@link Afterlife}, and starts the log. */
-    private static native void start(Class<?> afterlife);
+    /** Binds the native method of {@link NativeCleaner}, and starts the log. */
+    private static native void start(Class<?> cleaner);
 
     private static native @Nullable String takeLog();
 

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import io.lazyfree.internal.spilling.UnnamedFile;
 import java.io.IOException;
 import java.lang.ref.Reference;
@@ -13,7 +13,7 @@ final class NativeFile implements UnnamedFile {
 
     NativeFile(Path directory) throws IOException {
         handle = Native.fileCreate(directory.toFile().getPath());
-        will = Afterlife.dispose(this, Afterlife.Kind.FILE, handle);
+        will = NativeCleaner.dispose(this, NativeCleaner.Kind.FILE, handle);
     }
 
     @Override
@@ -42,7 +42,7 @@ final class NativeFile implements UnnamedFile {
 
     @Override
     public void close() {
-        if (Afterlife.revoke(will)) {
+        if (NativeCleaner.revoke(will)) {
             Native.fileClose(handle);
         }
         Reference.reachabilityFence(this);

@@ -1,8 +1,8 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
-import io.lazyfree.internal.observing.FlightEvents;
-import io.lazyfree.internal.observing.Logs;
+import io.lazyfree.internal.jni.NativeCleaner;
+import io.lazyfree.internal.observe.FlightEvents;
+import io.lazyfree.internal.observe.Logs;
 import io.lazyfree.internal.spilling.Wanted;
 import java.lang.ref.Reference;
 import java.nio.file.Path;
@@ -28,7 +28,7 @@ final class NativePool {
         Logs.start();
         this.settings = settings;
         handle = Native.poolCreate(settings);
-        Afterlife.dispose(this, Afterlife.Kind.POOL, handle);
+        NativeCleaner.dispose(this, NativeCleaner.Kind.POOL, handle);
         name = Native.poolName(handle);
         collectNews();
     }
@@ -214,7 +214,7 @@ final class NativePool {
     /** Returns a {@code lazyfree_pool*}, which stops serving when this object is collected. */
     long lend(Loan loan) {
         long pointer = call(pool -> Native.lend(pool, loan));
-        Afterlife.dispose(this, Afterlife.Kind.LOAN, pointer);
+        NativeCleaner.dispose(this, NativeCleaner.Kind.LOAN, pointer);
         return pointer;
     }
 

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 
@@ -13,7 +13,7 @@ final class NativeTransfers {
 
     NativeTransfers(NativePool pool) {
         handle = pool.createTransfers();
-        Afterlife.dispose(this, Afterlife.Kind.TRANSFERS, handle);
+        NativeCleaner.dispose(this, NativeCleaner.Kind.TRANSFERS, handle);
     }
 
     void copyArray(DeviceBuffer buffer, long offset, Object array, char element, int index, int count,

@@ -29,7 +29,7 @@ final class Part {
         this.home = home;
         this.parent = role == Role.SLICE ? parent : null;
         this.share = new Share(view, parent.block, role == Role.STORED);
-        parent.pool.watchlist().add(share);
+        parent.pool.leaks().add(share);
     }
 
     boolean isOpen() {
@@ -69,7 +69,7 @@ final class Part {
     }
 
     /** It watches its own buffer, so that no other buffer of the block can hide a leak. */
-    private static final class Share extends Watchlist.Entry {
+    private static final class Share extends LeakDetector.Entry {
         private final Block block;
         private final boolean isStored;
         private final AtomicBoolean closed = new AtomicBoolean();

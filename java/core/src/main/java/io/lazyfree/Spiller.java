@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.FlightEvents;
+import io.lazyfree.internal.observe.FlightEvents;
 import io.lazyfree.internal.spilling.Contention;
 import io.lazyfree.internal.spilling.Failure;
 import io.lazyfree.internal.spilling.NoRoom;
@@ -189,12 +189,12 @@ final class Spiller implements Spilling {
         Loan lent = loan;
         long tally = lent == null ? 0 : lent.beginTally();
         inHandler.set(progress);
-        pool.onlookers().add(1);
+        pool.listeners().add(1);
         try {
             claimed = handler.spill(shortage.neededBytes());
             return claimed;
         } finally {
-            pool.onlookers().add(-1);
+            pool.listeners().add(-1);
             inHandler.remove();
             progress.countFreed(lent == null ? 0 : lent.endTally(tally));
             FlightEvents.spill(pool.name(), shortage.neededBytes(), claimed, System.nanoTime() - start);
@@ -252,7 +252,7 @@ final class Spiller implements Spilling {
 
     @Override
     public void reportFrees(boolean on) {
-        pool.onlookers().add(on ? 1 : -1);
+        pool.listeners().add(on ? 1 : -1);
     }
 
     @Override

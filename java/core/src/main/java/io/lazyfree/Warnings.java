@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.Logs;
+import io.lazyfree.internal.observe.Logs;
 import java.lang.System.Logger.Level;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -25,7 +25,7 @@ final class Fixtures {
     /** Copies the whole of a byte buffer to or from a block that the test has only the address of. */
     static void copy(GpuPool pool, long address, long offset, ByteBuffer host, boolean toDevice) {
         long transfers = pool.core().createTransfers();
-        Afterlife.dispose(host, Afterlife.Kind.TRANSFERS, transfers);
+        NativeCleaner.dispose(host, NativeCleaner.Kind.TRANSFERS, transfers);
         Native.copyBuffer(transfers, address, offset, Native.NO_STREAM, host, 0, host.limit(), toDevice);
     }
 

@@ -147,7 +147,7 @@ class SpillSafetyTest {
             own.add(buffer);
             plain.addSpillHandler(bytes -> {
                 held[0] = null;
-                plain.watchlist().collectNow();
+                plain.leaks().collectNow();
                 return false;
             });
             plain.buffer(SIZE).close();

@@ -3,7 +3,7 @@ package io.lazyfree.tasks;
 import io.lazyfree.GpuPool;
 import io.lazyfree.SpillHandler;
 import io.lazyfree.internal.buffers.Bridge;
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -12,7 +12,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
  * What a pool has of a store. It refers to the store weakly, so that one which was dropped with all its
  * {@link Spillable}s is collected. The store's blocks and files then free themselves, and this does the rest.
  */
-final class StoreHandler extends Afterlife.Watch implements SpillHandler {
+final class StoreHandler extends NativeCleaner.Watch implements SpillHandler {
     private final Reference<Tiers> store;
     private final GpuPool pool;
     private final Arbiter arbiter;

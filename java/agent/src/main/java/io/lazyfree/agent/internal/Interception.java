@@ -4,7 +4,7 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.NativeInterop;
 import io.lazyfree.internal.adapters.PoolOptions;
 import io.lazyfree.internal.adapters.SharedPools;
-import io.lazyfree.internal.loading.NativeLoader;
+import io.lazyfree.internal.jni.NativeLoader;
 import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 import java.util.Objects;

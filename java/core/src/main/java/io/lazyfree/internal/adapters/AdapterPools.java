@@ -2,7 +2,7 @@ package io.lazyfree.internal.adapters;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.NativeInterop;
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
@@ -48,7 +48,7 @@ public record AdapterPools(List<GpuPool> given, long[] handlers, long findPool) 
     /** A pool that is collected serves native code no more, and the library outlasts this class loader. */
     public void keepUntilClosed() {
         if (!given.isEmpty()) {
-            Afterlife.keepWhile(() -> given.stream().anyMatch(pool -> !pool.isClosed()));
+            NativeCleaner.keepWhile(() -> given.stream().anyMatch(pool -> !pool.isClosed()));
         }
     }
 }

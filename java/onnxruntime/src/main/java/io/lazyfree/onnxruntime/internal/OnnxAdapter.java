@@ -1,7 +1,7 @@
 package io.lazyfree.onnxruntime.internal;
 
 import io.lazyfree.internal.adapters.AdapterPools;
-import io.lazyfree.internal.loading.NativeLoader;
+import io.lazyfree.internal.jni.NativeLoader;
 import java.lang.reflect.Field;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;

@@ -1,7 +1,7 @@
 package io.lazyfree.pytorch.internal;
 
 import io.lazyfree.internal.adapters.AdapterPools;
-import io.lazyfree.internal.loading.NativeLoader;
+import io.lazyfree.internal.jni.NativeLoader;
 
 /** The native library that stands between libtorch and the pools. */
 public final class TorchAdapter {

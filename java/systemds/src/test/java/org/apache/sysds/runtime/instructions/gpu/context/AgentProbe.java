@@ -16,7 +16,7 @@ public final class AgentProbe {
 
     public static void main(String[] args) throws ClassNotFoundException {
         for (String patched : System.getProperty("verify", "java.lang.Object").split(",")) {
-            // Listing the methods links the class, and so verifies it.
+            // Beans the methods links the class, and so verifies it.
             Class.forName(patched, false, AgentProbe.class.getClassLoader()).getDeclaredMethods();
         }
         GPUMemoryManager manager = Engine.manager("unified_memory");

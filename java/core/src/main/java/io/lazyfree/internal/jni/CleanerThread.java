@@ -1,4 +1,4 @@
-package io.lazyfree.internal.loading;
+package io.lazyfree.internal.jni;
 
 import java.lang.ref.PhantomReference;
 import java.lang.ref.Reference;
@@ -12,10 +12,10 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.FutureTask;
 
 /**
- * The thread of {@link Afterlife}, which defines this class apart. It ends when the class loader that it serves has
+ * The thread of {@link NativeCleaner}, which defines this class apart. It ends when the class loader that it serves has
  * been collected, and the last will carried out.
  */
-public final class Undertaker implements PrivilegedAction<Thread>, Callable<Boolean> {
+public final class CleanerThread implements PrivilegedAction<Thread>, Callable<Boolean> {
     /** From this release on, a new thread no longer remembers the classes on its creator's stack. */
     private static final int WITHOUT_ACCESS_CONTROL = 24;
 
@@ -28,7 +28,7 @@ public final class Undertaker implements PrivilegedAction<Thread>, Callable<Bool
     private final List<Object> postponed = new ArrayList<>();
 
     @SuppressWarnings("removal")
-    public Undertaker(
+    public CleanerThread(
             Class<?> served, ReferenceQueue<Object> queue, Map<Reference<?>, Object> wills, Runnable afterDisposal) {
         this.queue = queue;
         this.wills = wills;

@@ -1,10 +1,10 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observing.DebugTracker;
+import io.lazyfree.internal.observe.DebugTracker;
 import org.jspecify.annotations.Nullable;
 
 /** Those who must hear of each block of a pool: debug mode, running spill handlers, and tasks that wait. */
-final class Onlookers {
+final class AllocationListeners {
     private final NativePool core;
     private final Spiller spiller;
     private final @Nullable DebugTracker debug;
@@ -14,7 +14,7 @@ final class Onlookers {
      */
     private int count;
 
-    Onlookers(NativePool core, Spiller spiller, boolean debug) {
+    AllocationListeners(NativePool core, Spiller spiller, boolean debug) {
         this.core = core;
         this.spiller = spiller;
         this.debug = debug ? new DebugTracker(core.name(), Native::stackFingerprint) : null;

@@ -1,5 +1,5 @@
 /** The log, JMX, Flight Recorder and debug mode. No API: the module does not export it. */
 @NullMarked
-package io.lazyfree.internal.observing;
+package io.lazyfree.internal.observe;
 
 import org.jspecify.annotations.NullMarked;

@@ -29,14 +29,14 @@ struct Job {
 }
 
 #[derive(Default)]
-pub struct Crew {
+pub struct CopyWorkers {
     job: Mutex<Job>,
     posted: Condvar,
     finished: Condvar,
 }
 
 /// Sends the helpers home even if the copy panics.
-struct Dismissal<'a>(&'a Crew);
+struct Dismissal<'a>(&'a CopyWorkers);
 
 impl Drop for Dismissal<'_> {
     fn drop(&mut self) {
@@ -45,7 +45,7 @@ impl Drop for Dismissal<'_> {
     }
 }
 
-impl Crew {
+impl CopyWorkers {
     /// How many helpers a copy has use for, unless the caller had better copy alone.
     pub fn wanted(size: u64) -> Option<usize> {
         HELPERS_BY_SIZE.iter().find(|&&(least, _)| size >= least).map(|&(_, wanted)| wanted)
@@ -61,13 +61,13 @@ impl Crew {
         own: Move<'_>,
         copy: impl FnOnce(usize, HostSide<'_>) -> T,
     ) -> T {
-        let crew = Arc::new(Self::default());
-        let joined = Arc::clone(&crew);
+        let workers = Arc::new(Self::default());
+        let joined = Arc::clone(&workers);
         let errand = move |env| joined.serve(&|position, part| theirs(env, position, part));
         let hired = Hired::new(jvm, wanted, Arc::new(errand));
-        let _dismissal = Dismissal(&crew);
+        let _dismissal = Dismissal(&workers);
         copy(hired.count() + 1, &mut |position, piece| {
-            crew.share(position, piece, own);
+            workers.share(position, piece, own);
             ControlFlow::Continue(())
         })
     }

@@ -1,7 +1,7 @@
-package io.lazyfree.internal.observing;
+package io.lazyfree.internal.observe;
 
 import io.lazyfree.GpuPoolMXBean;
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.util.concurrent.TimeUnit;
@@ -12,14 +12,14 @@ import javax.management.ObjectName;
 import javax.management.StandardMBean;
 
 /** Keeps a bean in the platform's MBean server until it is taken out, or collected with its pool. */
-final class Listing {
+final class Beans {
     /** How long a dropped pool's bean is given to leave, after a garbage collection. */
     private static final long PATIENCE_NANOS = TimeUnit.SECONDS.toNanos(1);
     private static final long NAP_NANOS = TimeUnit.MILLISECONDS.toNanos(2);
 
     private static final MBeanServer SERVER = ManagementFactory.getPlatformMBeanServer();
 
-    private Listing() {}
+    private Beans() {}
 
     /** Returns the action that takes the bean out again. Only that action keeps the bean reachable. */
     static Runnable add(GpuPoolMXBean bean, ObjectName name) throws JMException {
@@ -28,13 +28,13 @@ final class Listing {
             awaitPredecessor(name);
         }
         // This loader is never dropped, and only through it can the server find the bean's interface.
-        Runnable standIn = Listing.class.getClassLoader() == ClassLoader.getSystemClassLoader()
+        Runnable standIn = Beans.class.getClassLoader() == ClassLoader.getSystemClassLoader()
                 ? new BeanStandIn(held, SERVER, name)
-                : (Runnable) Afterlife.apart(BeanStandIn.class, held, SERVER, name);
+                : (Runnable) NativeCleaner.apart(BeanStandIn.class, held, SERVER, name);
         SERVER.registerMBean(standIn, name);
-        Reference<?> will = Afterlife.run(held, standIn);
+        Reference<?> will = NativeCleaner.run(held, standIn);
         return () -> {
-            Afterlife.revoke(will);
+            NativeCleaner.revoke(will);
             standIn.run();
             Reference.reachabilityFence(held);
         };

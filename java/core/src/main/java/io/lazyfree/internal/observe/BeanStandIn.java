@@ -1,4 +1,4 @@
-package io.lazyfree.internal.observing;
+package io.lazyfree.internal.observe;
 
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;

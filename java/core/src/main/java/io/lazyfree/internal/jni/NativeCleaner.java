@@ -1,4 +1,4 @@
-package io.lazyfree.internal.loading;
+package io.lazyfree.internal.jni;
 
 import java.io.FileNotFoundException;
 import java.io.IOException;
@@ -19,22 +19,22 @@ import org.jspecify.annotations.Nullable;
  * hold the object: then neither is ever collected. Here the thread runs a class that is defined <em>apart</em>, in a
  * class loader of its own, and holds only objects of the JDK and of such classes.
  */
-public final class Afterlife {
-    /** What a native handle stands for. {@code afterlife.rs} knows the names. */
+public final class NativeCleaner {
+    /** What a native handle stands for. {@code cleaner.rs} knows the names. */
     public enum Kind { POOL, SCOPE, LOAN, TRANSFERS, VIEW, CACHE, FILE }
 
     private static final ReferenceQueue<Object> QUEUE = new ReferenceQueue<>();
     private static final Map<Reference<?>, Object> WILLS = new ConcurrentHashMap<>();
 
-    /** The undertaker has it only weakly. */
+    /** The thread has it only weakly. */
     private static @Nullable Runnable afterDisposal;
 
-    private Afterlife() {}
+    private NativeCleaner() {}
 
     /** Starts the thread, which runs the argument after it has given up a handle. */
     public static void start(Runnable passOnLog) {
         afterDisposal = passOnLog;
-        apart(Undertaker.class, Afterlife.class, QUEUE, WILLS, afterDisposal);
+        apart(CleanerThread.class, NativeCleaner.class, QUEUE, WILLS, afterDisposal);
     }
 
     /** Gives up a handle once its owner is unreachable. Returns the will. */
@@ -86,12 +86,13 @@ public final class Afterlife {
             if (in == null) {
                 throw new FileNotFoundException("its class loader does not offer " + file + " as a resource");
             }
-            return defineApart(in.readAllBytes(), type == Undertaker.class).getConstructors()[0].newInstance(arguments);
+            Class<?> copy = defineApart(in.readAllBytes(), type == CleanerThread.class);
+            return copy.getConstructors()[0].newInstance(arguments);
         } catch (IOException | ReflectiveOperationException e) {
             Throwable cause = e instanceof InvocationTargetException ? e.getCause() : e;
             throw new UnsupportedOperationException("cannot create " + type.getName() + ": " + cause, cause);
         }
     }
 
-    private static native Class<?> defineApart(byte[] code, boolean isUndertaker);
+    private static native Class<?> defineApart(byte[] code, boolean isCleanerThread);
 }

@@ -1,4 +1,4 @@
-package io.lazyfree.internal.observing;
+package io.lazyfree.internal.observe;
 
 import io.lazyfree.GpuOutOfMemoryException;
 import jdk.jfr.Category;

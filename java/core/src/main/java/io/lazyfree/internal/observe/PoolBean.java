@@ -1,4 +1,4 @@
-package io.lazyfree.internal.observing;
+package io.lazyfree.internal.observe;
 
 import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuPool;
@@ -32,7 +32,7 @@ public final class PoolBean implements GpuPoolMXBean {
         try {
             String value = name.matches("[\\w.-]+") ? name : ObjectName.quote(name);
             ObjectName id = new ObjectName("io.lazyfree:type=GpuPool,name=" + value);
-            return Listing.add(new PoolBean(pool), id);
+            return Beans.add(new PoolBean(pool), id);
         } catch (JMException e) {
             throw new IllegalArgumentException("cannot show the pool in JMX as \"" + name + "\": " + e, e);
         }

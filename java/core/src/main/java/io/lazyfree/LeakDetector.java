@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.loading.Afterlife;
+import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.WeakReference;
 import java.util.ArrayDeque;
@@ -20,9 +20,9 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>A {@code Cleaner} takes a shared lock to add an object and again to remove it. Here each is a plain store.
  * Entries fill small arrays, which are new enough that the collector's write barrier has nothing to do, and which go
- * when their last entry has. An entry that is still in one when its object is collected is run by {@link Afterlife}.
+ * when their last entry has. {@link NativeCleaner} runs an entry whose object is collected before then.
  */
-final class Watchlist {
+final class LeakDetector {
     /** Threads share these by their ids, so that none has state of its own to leave behind. A power of two. */
     private static final int STRIPES = 64;
     private static final int SLOTS = 64;
@@ -40,7 +40,7 @@ final class Watchlist {
     private final AtomicBoolean started = new AtomicBoolean();
     private final ReentrantLock sweeping = new ReentrantLock();
 
-    Watchlist(GpuPool pool, NativePool core) {
+    LeakDetector(GpuPool pool, NativePool core) {
         this.core = core;
         this.pool = new WeakReference<>(pool);
         for (int i = 0; i < STRIPES; i++) {
@@ -49,8 +49,8 @@ final class Watchlist {
     }
 
     /** What is to be done if an object is collected. It must not refer to that object. */
-    abstract static class Entry extends Afterlife.Watch {
-        private @Nullable Watchlist list;
+    abstract static class Entry extends NativeCleaner.Watch {
+        private @Nullable LeakDetector list;
         private Object @Nullable [] slots;
         private int index;
 
@@ -63,7 +63,7 @@ final class Watchlist {
 
         @Override
         public final void run() {
-            Watchlist mine = list;
+            LeakDetector mine = list;
             if (mine != null && slots != null) {
                 mine.settle(this);
             }
@@ -258,7 +258,7 @@ final class Watchlist {
     }
 
     /** A buffer refers to its pool, so none is left to watch once that is collected. */
-    private final class Farewell extends Afterlife.Watch {
+    private final class Farewell extends NativeCleaner.Watch {
         Farewell() {
             super(pool.get());
         }

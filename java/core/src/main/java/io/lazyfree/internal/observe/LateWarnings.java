@@ -1,4 +1,4 @@
-package io.lazyfree.internal.observing;
+package io.lazyfree.internal.observe;
 
 import java.util.logging.ConsoleHandler;
 import java.util.logging.Level;

@@ -1,4 +1,4 @@
-package io.lazyfree.internal.loading;
+package io.lazyfree.internal.jni;
 
 import java.io.File;
 import java.io.FileInputStream;

@@ -1,4 +1,4 @@
-//! The native side of `Afterlife` and `Undertaker`, which free what Java no longer refers to.
+//! The native side of `NativeCleaner` and `CleanerThread`, which free what Java no longer refers to.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub extern "system" fn define_apart<'a>(
     env: EnvUnowned<'a>,
     _: JClass,
     code: JByteArray,
-    is_undertaker: jboolean,
+    is_cleaner_thread: jboolean,
 ) -> JClass<'a> {
     with_env(env, |env| {
         let loaders = env.find_class(jni_str!("java/security/SecureClassLoader"))?;
@@ -28,7 +28,7 @@ pub extern "system" fn define_apart<'a>(
         let loader = env.cast_local::<JClassLoader>(loader)?;
         let code = env.convert_byte_array(&code)?;
         let class = env.define_class(None::<&JNIStr>, &loader, &code)?;
-        if is_undertaker {
+        if is_cleaner_thread {
             let methods = methods![
                 c"dispose" c"(Ljava/lang/String;JZ)Z" dispose,
                 c"dismissHelpers" c"()V" transfer::dismiss_helpers,
