@@ -144,12 +144,19 @@ impl Pool {
     /// Whether freeing a live block now would give no memory back, because a graph or a copy in flight holds it,
     /// or because its own stream is being captured.
     pub fn is_held(&self, address: u64) -> Result<bool> {
+        Ok(!self.holds_on(address)?.is_empty())
+    }
+
+    /// The active holds that a live block would wait for if it were freed now.
+    pub(super) fn holds_on(&self, address: u64) -> Result<Vec<Hold>> {
         self.arenas.release_graphs();
         let (mut arena, _) = self.supply.find_live(&self.arenas, address)?;
         arena.stream().ask()?;
-        let declared =
-            arena.users().of(address).is_some_and(|users| users.holds.iter().any(|it| it.is_active()));
-        Ok(declared || arena.hold().is_some_and(|it| it.is_active()))
+        let mut holds: Vec<_> = arena.hold().into_iter().collect();
+        holds.extend(arena.users().of(address).iter().flat_map(|users| users.holds.iter().cloned()));
+        holds.retain(Hold::is_active);
+        holds.dedup();
+        Ok(holds)
     }
 
     /// Whether a graph that was captured without a scope may still use the pool's memory.

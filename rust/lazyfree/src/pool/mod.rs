@@ -2,6 +2,7 @@
 
 mod builder;
 mod capture;
+mod graph_watches;
 mod kernel_heap;
 mod request;
 mod room;
@@ -14,6 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 pub use builder::PoolBuilder;
 pub use capture::CaptureScope;
+use graph_watches::GraphWatches;
 pub use kernel_heap::{KernelHeap, KernelHeapStats};
 use parking_lot::Mutex;
 pub use request::Request;
@@ -44,6 +46,7 @@ pub struct Pool {
     arenas: Arc<Arenas>,
     supply: Arc<Supply>,
     observer: Observer,
+    graph_watches: GraphWatches,
     serial: u64,
     timer: Mutex<Option<Timer>>,
 }
@@ -64,6 +67,7 @@ impl Pool {
             supply: Arc::new(Supply::new(&arenas, &settings)),
             arenas: Arc::new(arenas),
             observer,
+            graph_watches: GraphWatches::default(),
             settings,
             serial: SERIAL.fetch_add(1, Relaxed),
             timer: Mutex::default(),

@@ -1,4 +1,6 @@
-//! How large a block a pool could serve now.
+//! How large a block a pool could serve, and what lies in the way.
+
+use std::ops::Range;
 
 use super::Pool;
 use crate::placement::{State, length, padded};
@@ -21,22 +23,41 @@ impl Pool {
         Ok(round_down(obtainable.min(self.settings.ceiling).saturating_sub(pinned), GRANULE).max(hole))
     }
 
-    /// The bytes of the pages that no block touches, and the most whole granules in a row within one page.
-    fn idle_pages_and_largest_hole(&self) -> (u64, u64) {
+    /// The most that the pool could ever hold: its limit, or the device less the headroom.
+    #[doc(hidden)]
+    pub fn capacity(&self) -> u64 {
+        self.settings.ceiling
+    }
+
+    /// The pages or segments, in order of address. Only [`Strategy::Pool`](crate::Strategy::Pool) has any.
+    #[doc(hidden)]
+    pub fn pages(&self) -> Vec<Range<u64>> {
+        self.supply.pages()
+    }
+
+    /// What live blocks take up, and freed ones that cannot be reused yet, in order of address. It visits every block.
+    #[doc(hidden)]
+    pub fn occupied(&self) -> Vec<Range<u64>> {
         let mut taken = Vec::new();
         for arena in self.arenas.each() {
             let blocks = arena.blocks().records().filter(|(_, record)| record.state != State::Cached);
-            taken.extend(blocks.map(|(address, record)| (address, address + padded(record.size))));
-            taken.extend(arena.scratch().map(|(_, range)| (range.start, range.end)));
+            taken.extend(blocks.map(|(address, record)| address..address + padded(record.size)));
+            taken.extend(arena.scratch().map(|(_, range)| range));
         }
-        taken.sort_unstable();
+        taken.sort_unstable_by_key(|range| range.start);
+        taken
+    }
+
+    /// The bytes of the pages that no block touches, and the most whole granules in a row within one page.
+    fn idle_pages_and_largest_hole(&self) -> (u64, u64) {
+        let taken = self.occupied();
         let (mut idle, mut hole) = (0, 0);
         for page in self.supply.pages() {
-            let from_first = &taken[taken.partition_point(|&(_, end)| end <= page.start)..];
-            let within = &from_first[..from_first.partition_point(|&(start, _)| start < page.end)];
+            let from_first = &taken[taken.partition_point(|range| range.end <= page.start)..];
+            let within = &from_first[..from_first.partition_point(|range| range.start < page.end)];
             idle += if within.is_empty() { length(&page) } else { 0 };
             let mut free_from = page.start;
-            for &(start, end) in within.iter().chain([&(page.end, page.end)]) {
+            for &Range { start, end } in within.iter().chain([&(page.end..page.end)]) {
                 hole = hole.max(round_down(start, GRANULE).saturating_sub(free_from));
                 free_from = end.next_multiple_of(GRANULE);
             }

@@ -345,3 +345,27 @@ fn the_graphs_of_a_shared_scope_share_their_memory_stream_by_stream() {
     assert_eq!(reserved_after_a_trim(&rig), 0);
     rig.finish();
 }
+
+#[test]
+fn a_watch_lasts_as_long_as_the_graph_that_holds_a_freed_block() {
+    for way in [Way::Scope, Way::Registered, Way::RawUnnamed] {
+        let engine = Engine::new(Rig::new(Pool::builder()), way);
+        let rig = &engine.rig;
+        let take_and_free = || {
+            let block = rig.allocate_with(Request::new(SIZE).on(engine.stream).guarded()).unwrap();
+            rig.free_guarded_and_watch(block).unwrap()
+        };
+        assert_eq!(take_and_free(), None);
+        let (graph, watch) = engine.capture(|_| {
+            let watch = take_and_free().unwrap();
+            assert_eq!(take_and_free(), Some(watch));
+            assert!(rig.fits_in_scratch(SIZE, engine.stream).unwrap());
+            assert!(!rig.fits_in_scratch(4 * SIZE, engine.stream).unwrap());
+            watch
+        });
+        assert!(!rig.fits_in_scratch(SIZE, engine.stream).unwrap());
+        assert_eq!(rig.open_watches(), [watch]);
+        engine.destroy(graph);
+        assert_eq!(rig.open_watches(), []);
+    }
+}
