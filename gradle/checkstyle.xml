@@ -24,6 +24,10 @@
         <module name="EmptyCatchBlock"/>
         <module name="EqualsHashCode"/>
         <module name="FallThrough"/>
+        <module name="ImportControl">
+            <property name="file" value="${layers}"/>
+            <property name="path" value="java.core.src.main"/>
+        </module>
         <module name="LeftCurly"/>
         <module name="MemberName"/>
         <module name="MethodLength">

@@ -106,8 +106,9 @@ lazyfree_status lazyfree_pool_create(lazyfree_pool **pool, const lazyfree_pool_o
 lazyfree_status lazyfree_pool_close(lazyfree_pool *pool);
 
 /* Allocates an uncleared, 256-byte aligned block that can be used on `stream` at once. 0 bytes
- * gives NULL. If room is short it may wait for the GPU, and asks the spill handlers. After
- * LAZYFREE_OUT_OF_MEMORY, lazyfree_last_error gives the pool's report. */
+ * gives NULL. If room is short it may wait for the GPU, and asks the spill handlers. On the
+ * thread of a Java task it then waits for other tasks. After LAZYFREE_OUT_OF_MEMORY,
+ * lazyfree_last_error gives the pool's report. */
 lazyfree_status lazyfree_allocate(lazyfree_pool *pool, void **block, size_t bytes,
                                   struct CUstream_st *stream);
 

@@ -3,6 +3,7 @@
 mod c;
 mod java;
 mod logging;
+mod spill_loop;
 
 use std::any::Any;
 

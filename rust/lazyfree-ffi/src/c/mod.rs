@@ -23,7 +23,7 @@ use std::ffi::{c_char, c_int, c_void};
 use arguments::Output;
 use handler::Handler;
 pub use pool::CPool;
-pub use spill::{Attempt, Lender, Wanted};
+pub use spill::{Lender, Recovery, Wanted};
 use status::{Status, guard};
 use table::{FourthTable, SecondTable, Table, ThirdTable, dispatch, dispatch_later};
 

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use super::arguments::ordinal;
 use super::handler::Handler;
 use super::scopes::Scopes;
-use super::spill::{Attempt, Callback, Lender, Spiller, Wanted};
+use super::spill::{Callback, Lender, Recovery, Spiller, Wanted};
 use super::status::{Failure, Outcome};
 use super::table::{self, FourthTable, Table};
 
@@ -151,24 +151,31 @@ impl CPool {
     fn make_room(&self, wanted: Wanted, first: Shortage) -> Outcome<u64> {
         let retry = || self.while_open(|pool| pool.try_allocate(wanted.request()));
         let mut remark = String::new();
-        let last: Attempt = match self.lender() {
-            _ if first.needed_bytes == 0 => Err(first),
-            None => self.spiller.spill(first, retry, || self.while_open(|pool| Ok(pool.stats())))?,
+        let recovery = match self.lender() {
+            None => self.spiller.spill(first, retry, || self.while_open(|pool| Ok(pool.stats())))?.into(),
             // Whatever Java ran into, such as a closed pool, the retry meets as an error of its own.
-            Some(lender) => lender.spill(wanted, first).or_else(|trouble| {
+            Some(lender) => lender.recover(wanted, first).or_else(|trouble| {
                 remark = format!("; spilling failed: {trouble}");
-                retry()
+                retry().map(Recovery::from)
             })?,
         };
-        last.or_else(|shortage| {
-            let mut failure =
-                Failure::from(self.while_open(|pool| Ok(pool.fail(wanted.request(), shortage)))?);
-            failure.message += &remark;
-            if let Some(Err(trouble)) = self.lender().map(|lender| lender.failed(wanted, shortage)) {
-                log::debug!("{}: Java will hear of a failure later: {trouble}", self.name);
+        let report = match recovery {
+            Recovery::Served(address) => return Ok(address),
+            Recovery::LeftToTask(shortage) => {
+                self.require_open()?;
+                self.while_open(|pool| Ok(pool.explain(wanted.bytes, shortage)))?
             }
-            Err(failure)
-        })
+            Recovery::Failed(shortage) => {
+                let report = self.while_open(|pool| Ok(pool.fail(wanted.request(), shortage)))?;
+                if let Some(Err(trouble)) = self.lender().map(|lender| lender.failed(wanted, shortage)) {
+                    log::debug!("{}: Java will hear of a failure later: {trouble}", self.name);
+                }
+                report
+            }
+        };
+        let mut failure = Failure::from(report);
+        failure.message += &remark;
+        Err(failure)
     }
 
     /// Runs the free of a block.

@@ -1,5 +1,6 @@
 //! Turning errors and panics into Java exceptions.
 
+use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::objects::{JClass, JObject, JThrowable, JValue};
@@ -62,7 +63,9 @@ pub fn with_env<'a, T: Default>(mut env: EnvUnowned<'a>, work: impl FnOnce(&mut 
 /// A class of `io.lazyfree`, wherever that has been moved to, from the class loader of the native method.
 /// Given only a name, `jni` would ask the thread's context class loader, which may have another of that name.
 pub fn class<'a>(env: &mut Env<'a>, name: &str) -> jni::errors::Result<JClass<'a>> {
-    let name = lazyfree_resident::beside_served_class(name);
+    let package = lazyfree_resident::beside_served_class("").into_bytes();
+    let root = package.strip_suffix(b"internal/jni/").unwrap_or(&package);
+    let name = CString::new([root, name.as_bytes()].concat()).unwrap_or_default();
     // SAFETY: the package's name came from the JVM, in its encoding, and the rest is ASCII.
     env.find_class(unsafe { JNIStr::from_cstr_unchecked(&name) })
 }

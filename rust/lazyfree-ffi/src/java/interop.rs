@@ -1,4 +1,4 @@
-//! The native side of `NativeInterop` and `Loan`. What it hands to Java is never freed.
+//! The native side of `NativeInterop` and `NativeLoan`. What it hands to Java is never freed.
 
 use std::ptr::from_ref;
 use std::sync::Arc;

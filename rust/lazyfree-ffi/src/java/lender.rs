@@ -1,4 +1,4 @@
-//! Calls from native code up to `Loan.java`, on any thread.
+//! Calls from native code up to `Lender.java`, on any thread.
 //!
 //! Only a weak reference is kept, and no class, so a loan keeps neither its pool nor a class loader alive. JNI is
 //! used raw, since the `jni` crate attaches no thread as a daemon, and a JVM would wait for any other at its exit.
@@ -13,7 +13,10 @@ use lazyfree::{Error, Shortage};
 use parking_lot::RwLock;
 
 use super::pool::{GUARDED, shortage_bits, shortage_from_bits};
-use crate::c::{Attempt, Lender, Wanted};
+use crate::c::{Lender, Recovery, Wanted};
+
+/// Set in a shortage that Java gives back, if it is a task's.
+const LEFT_TO_TASK: jlong = 1;
 
 /// Calls a function of the environment, or of the JVM.
 macro_rules! jni {
@@ -38,7 +41,7 @@ unsafe impl Sync for JavaLender {}
 
 impl JavaLender {
     /// # Safety
-    /// `env` is this thread's environment, and `loan` refers to a `Loan`.
+    /// `env` is this thread's environment, and `loan` refers to a `Lender`.
     pub unsafe fn new(env: *mut JNIEnv, loan: jobject) -> lazyfree::Result<Self> {
         let mut vm = null_mut();
         // SAFETY: the caller's condition.
@@ -136,12 +139,15 @@ unsafe fn describe(env: *mut JNIEnv, thrown: jobject) -> Option<String> {
 }
 
 impl Lender for JavaLender {
-    fn spill(&self, wanted: Wanted, shortage: Shortage) -> Result<Attempt, String> {
+    fn recover(&self, wanted: Wanted, shortage: Shortage) -> Result<Recovery, String> {
         let tag = jint::from(wanted.tag.to_bits()) | if wanted.guarded { GUARDED } else { 0 };
         let arguments =
             [wanted.bytes as jlong, wanted.stream.to_bits() as jlong, tag.into(), shortage_bits(shortage)];
-        let result = self.call(c"spill", &arguments)?;
-        Ok(u64::try_from(result).map_err(|_| shortage_from_bits(result)))
+        Ok(match self.call(c"recover", &arguments)? {
+            address @ 0.. => Recovery::Served(address as u64),
+            bits if bits & LEFT_TO_TASK != 0 => Recovery::LeftToTask(shortage_from_bits(bits)),
+            bits => Recovery::Failed(shortage_from_bits(bits)),
+        })
     }
 
     fn failed(&self, wanted: Wanted, shortage: Shortage) -> Result<(), String> {

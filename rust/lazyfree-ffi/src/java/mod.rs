@@ -1,4 +1,4 @@
-//! The native methods of `io.lazyfree.Native`.
+//! The native methods of `io.lazyfree.internal.jni.Native`.
 //!
 //! A handle is the address of a Rust object. Java frees that object only once the Java object that
 //! holds the handle is unreachable, and keeps it reachable during every call. Closing empties
@@ -22,6 +22,7 @@ mod pool;
 mod reports;
 mod scene;
 mod settings;
+mod spill_loop;
 mod stack;
 mod tables;
 mod transfer;
@@ -40,7 +41,7 @@ entry_points!(&methods![
     c"stackFingerprint" c"()J" stack::fingerprint,
     c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
     c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
-    c"describeGpu" c"(I)Lio/lazyfree/GpuInfo;" library::describe_gpu,
+    c"describeGpu" c"(I)Ljava/lang/Object;" library::describe_gpu,
     c"poolCreate" c"(Ljava/lang/String;)J" pool::create,
     c"poolClose" c"(J)V" pool::close,
     c"allocate" c"(JJJI)J" pool::allocate,
@@ -48,11 +49,21 @@ entry_points!(&methods![
     c"fail" c"(JJJILjava/lang/String;JJJLjava/lang/String;Ljava/lang/String;)Ljava/lang/String;" reports::fail,
     c"dump" c"(JLjava/lang/String;)Ljava/lang/String;" reports::dump,
     c"poolName" c"(J)Ljava/lang/String;" reports::name,
-    c"reenact" c"(Ljava/lang/String;JJ[JJJ)Lio/lazyfree/GpuOutOfMemoryException;" scene::reenact,
+    c"reenact" c"(Ljava/lang/String;JJ[JJJ)Ljava/lang/RuntimeException;" scene::reenact,
     c"tryReuse" c"(JJ)J" pool::try_reuse,
     c"free" c"(JJ)Z" pool::free,
     c"freeOn" c"(JJJ)Z" pool::free_on,
     c"freeGuarded" c"(JJ)Z" pool::free_guarded,
+    c"freeAndWatch" c"(JJ)J" pool::free_and_watch,
+    c"openWatches" c"(J)[J" pool::open_watches,
+    c"fitsInScratch" c"(JJJ)Z" pool::fits_in_scratch,
+    c"layout" c"(JZ)[J" pool::layout,
+    c"capacity" c"(J)J" pool::capacity,
+    c"spillBegin" c"(IJ)J" spill_loop::begin,
+    c"spillFirst" c"(J)I" spill_loop::first,
+    c"spillAnswered" c"(JZJ)I" spill_loop::answered,
+    c"spillRefused" c"(JJJ)I" spill_loop::refused,
+    c"spillEnd" c"(JZ)J" spill_loop::end,
     c"sizeOf" c"(JJ)J" pool::size_of,
     c"useOn" c"(JJJ)V" pool::use_on,
     c"isHeld" c"(JJ)Z" pool::is_held,
@@ -67,7 +78,7 @@ entry_points!(&methods![
     c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
     c"limit" c"(J)J" pool::limit,
     c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,
-    c"describeDevice" c"(J)Lio/lazyfree/GpuInfo;" pool::describe_device,
+    c"describeDevice" c"(J)Ljava/lang/Object;" pool::describe_device,
     c"stats" c"(J)[J" pool::stats,
     c"liveByTag" c"(J)[J" pool::live_by_tag,
     c"takeEvent" c"(J)[J" pool::take_event,
@@ -101,7 +112,7 @@ entry_points!(&methods![
     c"cacheClose" c"(J)V" cache::close,
     c"cacheBlocks" c"(J)[J" cache::blocks,
     c"cacheStats" c"(J)[J" cache::stats,
-    c"lend" c"(JLio/lazyfree/Loan;)J" interop::lend,
+    c"lend" c"(JLio/lazyfree/Lender;)J" interop::lend,
     c"askHandler" c"(JJJ)Z" interop::ask_handler,
     c"beginTally" c"(J)J" interop::begin_tally,
     c"endTally" c"(JJ)I" interop::end_tally,

@@ -9,7 +9,7 @@ use lazyfree::{CaptureScope, Pool, Request, Shortage, Stream, Tag};
 
 use super::boundary::{quickly, with_env};
 use super::settings;
-use super::tables::{row, rows};
+use super::tables::{array, row, rows};
 use crate::logging;
 
 /// Set in the tag argument of an allocation for a `DeviceBuffer`.
@@ -61,7 +61,7 @@ pub extern "system" fn allocate(
     })
 }
 
-/// As `Shortage.java` reads them.
+/// As `NoRoom.java` reads them.
 #[cold]
 pub fn shortage_bits(shortage: Shortage) -> jlong {
     jlong::MIN | (shortage.needed_bytes as jlong) << 2 | jlong::from(shortage.injected) << 1 | HAS_NEWS
@@ -92,6 +92,45 @@ pub extern "system" fn free_on(
 
 pub extern "system" fn free_guarded(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jboolean {
     quickly(env, || pool(handle).free_guarded(address as u64).map(|()| logging::has_records()))
+}
+
+/// Returns the number of a graph's watch, or 0, shifted above the bit `HAS_NEWS`.
+pub extern "system" fn free_and_watch(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jlong {
+    quickly(env, || {
+        let watch = pool(handle).free_guarded_and_watch(address as u64)?.unwrap_or(0);
+        Ok((watch as jlong) << 1 | jlong::from(logging::has_records()))
+    })
+}
+
+pub extern "system" fn open_watches<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {
+    with_env(env, |env| Ok(array(env, pool(handle).open_watches())?))
+}
+
+pub extern "system" fn fits_in_scratch(
+    env: EnvUnowned,
+    _: JClass,
+    handle: jlong,
+    size: jlong,
+    on: jlong,
+) -> jboolean {
+    quickly(env, || pool(handle).fits_in_scratch(size as u64, stream(on)))
+}
+
+/// The start and the end of each page, or else of each range that is occupied.
+pub extern "system" fn layout<'a>(
+    env: EnvUnowned<'a>,
+    _: JClass,
+    handle: jlong,
+    pages: jboolean,
+) -> JLongArray<'a> {
+    with_env(env, |env| {
+        let ranges = if pages { pool(handle).pages() } else { pool(handle).occupied() };
+        Ok(array(env, ranges.into_iter().flat_map(|range| [range.start, range.end]))?)
+    })
+}
+
+pub extern "system" fn capacity(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
+    pool(handle).capacity().min(jlong::MAX as u64) as jlong
 }
 
 pub extern "system" fn size_of(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) -> jlong {

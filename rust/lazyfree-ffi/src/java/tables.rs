@@ -104,7 +104,14 @@ pub fn row<'a>(env: &mut Env<'a>, value: &impl Row) -> jni::errors::Result<JLong
 }
 
 pub fn rows<'a>(env: &mut Env<'a>, values: &[impl Row]) -> jni::errors::Result<JLongArray<'a>> {
-    let numbers: Vec<_> = values.iter().flat_map(Row::numbers).map(|number| number as jlong).collect();
+    array(env, values.iter().flat_map(Row::numbers))
+}
+
+pub fn array<'a>(
+    env: &mut Env<'a>,
+    numbers: impl IntoIterator<Item = u64>,
+) -> jni::errors::Result<JLongArray<'a>> {
+    let numbers: Vec<_> = numbers.into_iter().map(|number| number as jlong).collect();
     let array = env.new_long_array(numbers.len())?;
     array.set_region(env, 0, &numbers)?;
     Ok(array)

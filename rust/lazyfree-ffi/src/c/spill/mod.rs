@@ -1,21 +1,18 @@
 //! What an allocation from C does when it finds no room. It is outside the pool while a handler runs, so the
 //! handler may free, allocate or close.
 //!
-//! A Java pool has one list of handlers, which Java keeps and asks: see [`Lender`]. For the other pools
-//! [`Spiller`] does as `Spiller.java` does.
+//! A Java pool has one list of handlers, which Java keeps and asks: see [`Lender`]. [`Spiller`] has the list
+//! of any other pool.
 
 mod handlers;
-mod progress;
 mod tallies;
 
 use handlers::Handlers;
 pub use handlers::{Callback, Function};
 use lazyfree::{PoolStats, Request, Result, Shortage, Stream, Tag};
-use progress::{Progress, Sign};
 use tallies::Tallies;
 
-/// Rounds in which handlers may claim to have helped, with nothing to show for it.
-const FRUITLESS_ROUNDS: u32 = 16;
+use crate::spill_loop::{SpillLoop, Step};
 
 /// An address, or why there is none.
 pub type Attempt = std::result::Result<u64, Shortage>;
@@ -36,11 +33,26 @@ impl Wanted {
     }
 }
 
+/// What became of a request that was passed to Java.
+pub enum Recovery {
+    Served(u64),
+    /// The caller records the failure.
+    Failed(Shortage),
+    /// The thread is in a task, which may yet run its work again. Java records the failure if it does not.
+    LeftToTask(Shortage),
+}
+
+impl From<Attempt> for Recovery {
+    fn from(attempt: Attempt) -> Self {
+        attempt.map_or_else(Self::Failed, Self::Served)
+    }
+}
+
 /// The Java side of a pool that is on loan. Any thread may call it. An error says what Java threw, or why it
 /// could not be reached.
 pub trait Lender: Send + Sync {
-    /// Asks the handlers and retries, for as long as they make progress.
-    fn spill(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<Attempt, String>;
+    /// Asks the spill handlers. If the thread is in a task, it then waits for other tasks.
+    fn recover(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<Recovery, String>;
     /// Follows the recording of a failure, so that it is in Java's log before the caller hears of it.
     fn failed(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<(), String>;
     /// Puts a C handler on Java's list, or takes it off.
@@ -63,39 +75,28 @@ impl Spiller {
         retry: impl Fn() -> Result<Attempt>,
         stats: impl Fn() -> Result<PoolStats>,
     ) -> Result<Attempt> {
-        if self.handlers.numbers().is_empty() || self.tallies.is_open_here() {
+        let numbers = self.handlers.numbers();
+        if numbers.is_empty() || shortage.needed_bytes == 0 || self.tallies.is_open_here() {
             return Ok(Err(shortage));
         }
-        let (mut progress, mut fruitless) = (Progress::new(shortage), 0);
-        while fruitless < FRUITLESS_ROUNDS {
-            fruitless += 1;
-            let mut any_claimed = false;
-            for number in self.handlers.numbers() {
-                let tally = self.tallies.begin();
-                let claimed = self.handlers.ask(number, shortage.needed_bytes);
-                let freed = self.tallies.end(tally);
-                if !claimed {
-                    continue;
+        let mut spill_loop = SpillLoop::new(numbers.len(), shortage);
+        let mut step = spill_loop.first();
+        loop {
+            step = match step {
+                Step::Ask(place) => {
+                    let tally = self.tallies.begin();
+                    let claimed = self.handlers.ask(numbers[place], shortage.needed_bytes);
+                    spill_loop.answered(claimed, self.tallies.end(tally))
                 }
-                any_claimed = true;
-                shortage = match retry()? {
-                    Ok(address) => return Ok(Ok(address)),
-                    Err(shortage) => shortage,
-                };
-                let sign = progress.judge(shortage, freed, &stats)?;
-                if sign != Sign::None {
-                    fruitless = 0;
+                Step::Retry => {
+                    shortage = match retry()? {
+                        Ok(address) => return Ok(Ok(address)),
+                        Err(shortage) => shortage,
+                    };
+                    spill_loop.refused(shortage, &stats)?
                 }
-                // Only a handler that is known to help is asked again ahead of the later ones.
-                if sign == Sign::Helped {
-                    break;
-                }
-            }
-            if !any_claimed {
-                // Another thread may have spilled what there was, so even a refusal earns one more try.
-                return if shortage.injected { Ok(Err(shortage)) } else { retry() };
-            }
+                Step::GiveUp => return Ok(Err(shortage)),
+            };
         }
-        Ok(Err(shortage))
     }
 }

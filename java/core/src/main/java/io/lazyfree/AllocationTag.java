@@ -1,5 +1,9 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.Facade;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.Tag;
+import io.lazyfree.internal.jni.Native;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -8,17 +12,18 @@ import java.util.concurrent.ConcurrentHashMap;
  *
  * <p>Look a tag up once and keep it: passing it costs nothing. Tags work with every pool.
  */
-public final class AllocationTag {
-    static final AllocationTag NONE = new AllocationTag("untagged", 0);
+@SuppressWarnings("exports") // Callers need nothing of the base class.
+public final class AllocationTag extends Facade<Tag> {
+    static final AllocationTag NONE = new AllocationTag(Tag.NONE);
 
     private static final Map<String, AllocationTag> BY_NAME = new ConcurrentHashMap<>();
 
-    final int id;
-    private final String name;
+    private AllocationTag(Tag tag) {
+        super(tag);
+    }
 
-    private AllocationTag(String name, int id) {
-        this.name = name;
-        this.id = id;
+    static AllocationTag of(Tag tag) {
+        return tag == Tag.NONE ? NONE : of(tag.name());
     }
 
     /**
@@ -30,12 +35,12 @@ public final class AllocationTag {
      */
     public static AllocationTag of(String name) {
         Native.load();
-        return BY_NAME.computeIfAbsent(name, key -> new AllocationTag(key, Native.tagNamed(key)));
+        return BY_NAME.computeIfAbsent(name, key -> new AllocationTag(new Tag(Native.tagNamed(key), key)));
     }
 
     /** {@return the tag's name} */
     @Override
     public String toString() {
-        return name;
+        return Facades.unwrap(this).name();
     }
 }

@@ -1,12 +1,9 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.buffers.Bridge;
-import java.lang.ref.Reference;
-import java.lang.ref.WeakReference;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Objects;
-import org.jspecify.annotations.Nullable;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.Scope;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
 
 /**
  * Owns buffers, and closes them together.
@@ -23,37 +20,10 @@ import org.jspecify.annotations.Nullable;
  * scope then forgets it. A scope is thread-safe.
  */
 public final class BufferScope implements AutoCloseable {
-    /** The list is not searched for buffers that have left while it is shorter than this. */
-    private static final int FEW = 16;
+    private final Scope scope;
 
-    static {
-        Bridge.install(new BufferBridge());
-    }
-
-    private final GpuStream stream;
-    private final Bridge.ScopeOwner owner;
-    /** The oldest first, with some that have been closed or kept. It is the lock too, and guards the members. */
-    private final List<Member> members = new ArrayList<>();
-    private final Reference<BufferScope> self = new WeakReference<>(this);
-    private int nextSearch = FEW;
-    private volatile boolean closed;
-
-    /** Ties a buffer to its scope, so that neither a kept buffer nor a dropped scope stays reachable through it. */
-    static final class Member {
-        private final Reference<BufferScope> scope;
-        /** Null once it has been kept. */
-        private @Nullable DeviceBuffer buffer;
-
-        private Member(Reference<BufferScope> scope, DeviceBuffer buffer) {
-            this.scope = scope;
-            this.buffer = buffer;
-        }
-    }
-
-    BufferScope(GpuPool pool, GpuStream stream, Bridge.ScopeOwner owner) {
-        pool.open();
-        this.stream = Objects.requireNonNull(stream, "stream");
-        this.owner = owner;
+    BufferScope(Scope scope) {
+        this.scope = scope;
     }
 
     /**
@@ -64,7 +34,7 @@ public final class BufferScope implements AutoCloseable {
      * @throws IllegalStateException if the scope is closed
      */
     public DeviceBuffer buffer(long bytes) {
-        return buffer(bytes, stream);
+        return buffer(bytes, GpuStream.of(scope.stream()));
     }
 
     /**
@@ -87,32 +57,36 @@ public final class BufferScope implements AutoCloseable {
      * @return a buffer, which the scope closes
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
-        if (closed) {
-            throw closedScope();
-        }
-        return adopt(owner.allocate(bytes, stream, tag));
+        Arguments.requireSize(bytes, "the size");
+        return new DeviceBuffer(scope.buffer(bytes, stream.ref(), Facades.unwrap(tag)));
     }
 
-    static @Nullable BufferScope of(DeviceBuffer buffer) {
-        Member member = buffer.member;
-        return member == null ? null : member.scope.get();
+    /**
+     * Allocates a buffer on the scope's stream if there is room now. It spills, but never waits, and counts no failure.
+     * In a task that holds nothing, it does not take the room that an older request is waiting for.
+     *
+     * @param bytes the size
+     * @return a buffer, which the scope closes, or nothing
+     * @throws IllegalStateException if the scope is closed
+     */
+    public Optional<DeviceBuffer> tryBuffer(long bytes) {
+        return Optional.ofNullable(scope.tryBuffer(Arguments.requireSize(bytes, "the size"))).map(DeviceBuffer::new);
     }
 
-    /** Takes in a new buffer, or closes it and throws if the scope has closed meanwhile. */
-    DeviceBuffer adopt(DeviceBuffer buffer) {
-        synchronized (members) {
-            if (!closed) {
-                if (members.size() >= nextSearch) {
-                    members.removeIf(member -> member.buffer == null || !member.buffer.isOpen());
-                    nextSearch = Math.max(FEW, 2 * members.size());
-                }
-                buffer.member = new Member(self, buffer);
-                members.add(buffer.member);
-                return buffer;
-            }
-        }
-        buffer.close();
-        throw closedScope();
+    /**
+     * Asks for a buffer on the scope's stream. In a {@linkplain io.lazyfree.tasks.Budget#scope task} the request waits
+     * for room with no thread, and the task counts as waiting meanwhile. In any other scope it ends at once.
+     *
+     * <p>The calling thread makes the first try, which may spill. A request that has waited is completed on one of a
+     * few shared threads, so give a long callback an executor of its own.
+     *
+     * @param bytes the size
+     * @return a buffer, which the scope closes, or what {@link #buffer(long)} would throw; cancelling it, or closing
+     *     the scope, ends the request
+     * @throws IllegalStateException if the scope is closed
+     */
+    public CompletableFuture<DeviceBuffer> bufferAsync(long bytes) {
+        return scope.bufferAsync(Arguments.requireSize(bytes, "the size"), DeviceBuffer::new);
     }
 
     /**
@@ -124,57 +98,13 @@ public final class BufferScope implements AutoCloseable {
      * @throws IllegalStateException if it, or the scope, is closed
      */
     public DeviceBuffer keep(DeviceBuffer buffer) {
-        synchronized (members) {
-            Member member = buffer.member;
-            if (closed) {
-                throw closedScope();
-            } else if (member == null || member.scope != self) {
-                throw new IllegalArgumentException("the buffer is not of this scope, or has been kept already");
-            } else if (!buffer.isOpen()) {
-                throw Block.closed();
-            }
-            member.buffer = null;
-            buffer.member = null;
-        }
-        owner.kept(buffer);
+        scope.keep(buffer.view());
         return buffer;
     }
 
-    private static IllegalStateException closedScope() {
-        return new IllegalStateException("the scope is closed");
-    }
-
-    /** Closes the scope's buffers, the newest first. It does nothing the second time. */
+    /** Cancels the scope's requests, and closes its buffers, the newest first. Calling it again does nothing. */
     @Override
     public void close() {
-        synchronized (members) {
-            if (closed) {
-                return;
-            }
-            closed = true;
-        }
-        // Nothing else changes the list or its members from here on.
-        RuntimeException failure = null;
-        try {
-            while (!members.isEmpty()) {
-                DeviceBuffer buffer = members.remove(members.size() - 1).buffer;
-                try {
-                    if (buffer != null) {
-                        buffer.close();
-                    }
-                } catch (RuntimeException e) {
-                    if (failure == null) {
-                        failure = e;
-                    } else if (failure != e) {
-                        failure.addSuppressed(e);
-                    }
-                }
-            }
-        } finally {
-            owner.closed();
-        }
-        if (failure != null) {
-            throw failure;
-        }
+        scope.close();
     }
 }

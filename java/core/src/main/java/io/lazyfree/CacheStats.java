@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Figures;
+
 /** The counters of a {@link LazyFreeCache} at one moment. */
 public final class CacheStats {
     private final Figures figures;

@@ -36,6 +36,7 @@ public final class CaptureScope implements AutoCloseable {
         this.scope = scope;
         this.will = NativeCleaner.dispose(this, NativeCleaner.Kind.SCOPE, scope);
         OPEN.add(this);
+        pool.buffers.captureBegan(this);
     }
 
     /** A closed pool has no memory left to keep. */
@@ -48,7 +49,8 @@ public final class CaptureScope implements AutoCloseable {
     /** Stops adding blocks to the scope. Call it after {@code cuStreamEndCapture}. */
     public synchronized void endCapture() {
         if (scope != 0) {
-            pool.core().endCapture(scope);
+            pool.buffers.core().endCapture(scope);
+            pool.buffers.captureEnded(this);
         }
     }
 
@@ -60,7 +62,8 @@ public final class CaptureScope implements AutoCloseable {
         if (released != 0) {
             NativeCleaner.revoke(will);
             OPEN.remove(this);
-            pool.core().releaseCapture(released);
+            pool.buffers.core().releaseCapture(released);
+            pool.buffers.captureEnded(this);
         }
     }
 }

@@ -1,12 +1,12 @@
 package io.lazyfree;
 
-import io.lazyfree.Copies.Element;
-import java.lang.ref.Reference;
+import io.lazyfree.internal.Facade;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.Copies;
+import io.lazyfree.internal.buffers.Copies.Element;
+import io.lazyfree.internal.buffers.View;
 import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
-import java.util.function.Function;
-import org.jspecify.annotations.Nullable;
 
 /**
  * A block, or a {@linkplain #slice slice} of one. The block is freed exactly once, when the last of them closes, and
@@ -20,30 +20,14 @@ import org.jspecify.annotations.Nullable;
  * {@link IllegalStateException}. A buffer that is collected without being closed is reported with its tag. Its
  * address may still be in use, so it stays allocated unless {@link GpuPoolBuilder#freeLeaks} is set.
  */
-public final class DeviceBuffer implements AutoCloseable {
-    final GpuPool pool;
-    final Block block;
-    /** Only that scope changes it. */
-    BufferScope.@Nullable Member member;
-
-    private final GpuStream stream;
-    /** Null in the buffer that the block was allocated as. That one is kept small, and the block knows the rest. */
-    private final @Nullable Part part;
-
-    /** The caller adds the block to the leak detector. */
-    DeviceBuffer(GpuPool pool, long address, long size, GpuStream stream, AllocationTag tag) {
-        this.pool = pool;
-        this.stream = stream;
-        this.part = null;
-        this.block = new Block(this, address, size, tag);
+@SuppressWarnings("exports") // Callers need nothing of the base class.
+public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
+    DeviceBuffer(View view) {
+        super(view);
     }
 
-    private DeviceBuffer(DeviceBuffer parent, long offset, long size, GpuStream stream, Part.Role role) {
-        this.pool = parent.pool;
-        this.stream = stream;
-        this.block = parent.block;
-        GpuStream home = parent.part == null ? parent.stream : parent.part.home;
-        this.part = new Part(this, parent, parent.offset() + offset, size, home, role);
+    View view() {
+        return Facades.unwrap(this);
     }
 
     /**
@@ -52,23 +36,22 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IllegalStateException if the buffer or its pool is closed
      */
     public long address() {
-        requireOpen();
-        return size() == 0 ? 0 : block.address + offset();
+        return view().address();
     }
 
     /** {@return the size in bytes} */
     public long size() {
-        return part == null ? block.size : part.size;
+        return view().size();
     }
 
     /** {@return the stream on which the buffer can be used without being declared} */
     public GpuStream stream() {
-        return stream;
+        return GpuStream.of(view().stream());
     }
 
     /** {@return the block's tag, which is named {@code untagged} if it was given none} */
     public AllocationTag tag() {
-        return block.tag;
+        return AllocationTag.of(view().tag());
     }
 
     /**
@@ -80,9 +63,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IndexOutOfBoundsException if the range is not within this buffer
      */
     public DeviceBuffer slice(long offset, long length) {
-        BufferScope owner = BufferScope.of(this);
-        DeviceBuffer slice = view(offset, length, stream, Part.Role.SLICE);
-        return owner == null ? slice : owner.adopt(slice);
+        return new DeviceBuffer(view().slice(offset, length));
     }
 
     /**
@@ -92,12 +73,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @param other a raw stream, or one that is registered with any pool of this GPU
      */
     public void useOn(GpuStream other) {
-        pin();
-        try {
-            pool.core().useOn(block.address, other.tokenIn(pool));
-        } finally {
-            unpin();
-        }
+        view().useOn(other.ref());
     }
 
     /**
@@ -117,12 +93,7 @@ public final class DeviceBuffer implements AutoCloseable {
             throw new UnsupportedOperationException(
                     "a ByteBuffer holds less than 2 GiB, and the buffer has " + size + " bytes; take views of slices");
         }
-        pin();
-        try {
-            return size == 0 ? ByteBuffer.allocateDirect(0).order(ByteOrder.nativeOrder()) : pool.views().open(this);
-        } finally {
-            unpin();
-        }
+        return view().hostView();
     }
 
     /**
@@ -130,7 +101,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * the call waits for the whole device instead.
      */
     public Transfer fill(byte value) {
-        return onOwnStream(on -> fill(value, on));
+        return new Transfer(Copies.onOwnStream(view(), on -> Copies.fill(view(), value, on)));
     }
 
     /**
@@ -141,12 +112,12 @@ public final class DeviceBuffer implements AutoCloseable {
      * @return what to wait for
      */
     public Transfer fill(byte value, GpuStream on) {
-        return Copies.fill(this, value, on);
+        return new Transfer(Copies.fill(view(), value, on.ref()));
     }
 
     /** Like {@link #copyFrom(DeviceBuffer, GpuStream)}, on the stream that {@link #fill(byte)} would use. */
     public Transfer copyFrom(DeviceBuffer source) {
-        return onOwnStream(on -> copyFrom(source, on));
+        return new Transfer(Copies.onOwnStream(view(), on -> Copies.between(view(), source.view(), on)));
     }
 
     /**
@@ -160,23 +131,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IllegalArgumentException if the bytes read and those written overlap, or are on different GPUs
      */
     public Transfer copyFrom(DeviceBuffer source, GpuStream on) {
-        return Copies.between(this, source, on);
-    }
-
-    private Transfer onOwnStream(Function<GpuStream, Transfer> queue) {
-        if (stream.exists()) {
-            try {
-                return queue.apply(stream);
-            } catch (IllegalStateException e) {
-                // Another thread may have ended the registration meanwhile.
-                if (!stream.endsClosed()) {
-                    throw e;
-                }
-            }
-        }
-        Transfer transfer = queue.apply(GpuStream.DEFAULT);
-        transfer.await();
-        return transfer;
+        return new Transfer(Copies.between(view(), source.view(), on.ref()));
     }
 
     /**
@@ -199,7 +154,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IndexOutOfBoundsException if the range is not within the array, or does not fit
      */
     public void copyFrom(byte[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.BYTE, index, count, true);
+        Copies.array(view(), offset, source, Element.BYTE, index, count, true);
     }
 
     /**
@@ -222,7 +177,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IndexOutOfBoundsException if the range is not within the array, or this buffer has too few
      */
     public void copyTo(byte[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.BYTE, index, count, false);
+        Copies.array(view(), offset, target, Element.BYTE, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}, with a byte of 0 or 1 for each. */
@@ -232,7 +187,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(boolean[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.BOOLEAN, index, count, true);
+        Copies.array(view(), offset, source, Element.BOOLEAN, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. Any byte but 0 is true. */
@@ -242,7 +197,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(boolean[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.BOOLEAN, index, count, false);
+        Copies.array(view(), offset, target, Element.BOOLEAN, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}. */
@@ -252,7 +207,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(short[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.SHORT, index, count, true);
+        Copies.array(view(), offset, source, Element.SHORT, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. */
@@ -262,7 +217,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(short[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.SHORT, index, count, false);
+        Copies.array(view(), offset, target, Element.SHORT, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}. */
@@ -272,7 +227,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(char[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.CHAR, index, count, true);
+        Copies.array(view(), offset, source, Element.CHAR, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. */
@@ -282,7 +237,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(char[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.CHAR, index, count, false);
+        Copies.array(view(), offset, target, Element.CHAR, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}. */
@@ -292,7 +247,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(int[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.INT, index, count, true);
+        Copies.array(view(), offset, source, Element.INT, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. */
@@ -302,7 +257,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(int[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.INT, index, count, false);
+        Copies.array(view(), offset, target, Element.INT, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}. */
@@ -312,7 +267,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(long[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.LONG, index, count, true);
+        Copies.array(view(), offset, source, Element.LONG, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. */
@@ -322,7 +277,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(long[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.LONG, index, count, false);
+        Copies.array(view(), offset, target, Element.LONG, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}. */
@@ -332,7 +287,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(float[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.FLOAT, index, count, true);
+        Copies.array(view(), offset, source, Element.FLOAT, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. */
@@ -342,7 +297,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(float[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.FLOAT, index, count, false);
+        Copies.array(view(), offset, target, Element.FLOAT, index, count, false);
     }
 
     /** Like {@link #copyFrom(byte[])}. */
@@ -352,7 +307,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyFrom(byte[], int, int, long)}. */
     public void copyFrom(double[] source, int index, int count, long offset) {
-        Copies.array(this, offset, source, Element.DOUBLE, index, count, true);
+        Copies.array(view(), offset, source, Element.DOUBLE, index, count, true);
     }
 
     /** Like {@link #copyTo(byte[])}. */
@@ -362,7 +317,7 @@ public final class DeviceBuffer implements AutoCloseable {
 
     /** Like {@link #copyTo(byte[], int, int, long)}. */
     public void copyTo(double[] target, int index, int count, long offset) {
-        Copies.array(this, offset, target, Element.DOUBLE, index, count, false);
+        Copies.array(view(), offset, target, Element.DOUBLE, index, count, false);
     }
 
     /**
@@ -375,7 +330,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IllegalStateException if they belong to an arena that has closed
      */
     public void copyFrom(ByteBuffer source, long offset) {
-        Copies.byteBuffer(this, offset, source, true);
+        Copies.byteBuffer(view(), offset, source, true);
     }
 
     /**
@@ -390,7 +345,7 @@ public final class DeviceBuffer implements AutoCloseable {
         if (target.isReadOnly()) {
             throw new ReadOnlyBufferException();
         }
-        Copies.byteBuffer(this, offset, target, false);
+        Copies.byteBuffer(view(), offset, target, false);
     }
 
     /**
@@ -403,7 +358,7 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IllegalArgumentException if the process cannot read all of them
      */
     public void copyFromAddress(long source, long bytes, long offset) {
-        Copies.address(this, offset, source, bytes, true);
+        Copies.address(view(), offset, source, bytes, true);
     }
 
     /**
@@ -416,73 +371,15 @@ public final class DeviceBuffer implements AutoCloseable {
      * @throws IllegalArgumentException if the process cannot write all of them
      */
     public void copyToAddress(long target, long bytes, long offset) {
-        Copies.address(this, offset, target, bytes, false);
-    }
-
-    /** A slice that belongs to no scope. */
-    DeviceBuffer view(long start, long length, GpuStream own, Part.Role role) {
-        Copies.requireRange(this, start, length);
-        retain(Block.SLICE);
-        DeviceBuffer view = new DeviceBuffer(this, start, length, own, role);
-        Reference.reachabilityFence(this);
-        return view;
-    }
-
-    /** Where it starts in the block. */
-    long offset() {
-        return part == null ? 0 : part.offset;
-    }
-
-    /** The token of its stream, if that is not the one that the block was allocated on. */
-    long otherStream() {
-        return part == null || stream == part.home ? Native.NO_STREAM : stream.token;
-    }
-
-    /** Keeps the block from being freed or spilled until {@link #unpin}. */
-    void pin() {
-        retain(Block.COPY);
-    }
-
-    private void retain(long share) {
-        requireOpen();
-        block.retain(share);
-        // If it has closed in between, a store may have found the block idle, and be moving it.
-        if (!isOpen()) {
-            block.release(pool, share);
-            throw Block.closed();
-        }
-    }
-
-    void unpin() {
-        block.release(pool, Block.COPY);
-        // Otherwise a buffer could be reported as never closed while it is in use.
-        Reference.reachabilityFence(this);
-    }
-
-    boolean isOpen() {
-        return part == null ? block.isFirstOpen() : part.isOpen();
-    }
-
-    private void requireOpen() {
-        if (!isOpen()) {
-            throw Block.closed();
-        }
-        pool.open();
+        Copies.address(view(), offset, target, bytes, false);
     }
 
     /**
      * Ends the use of this buffer. With the block's last one, it frees the block on the stream of its allocation, or
-     * leaves that to a copy that is in progress. It is harmless the second time, or once the pool is closed.
+     * leaves that to a copy that is in progress. Calling it again does nothing, nor once the pool is closed.
      */
     @Override
     public void close() {
-        closeOnce();
-    }
-
-    /** Returns whether this call closed it. */
-    boolean closeOnce() {
-        boolean wasOpen = part == null ? block.closeFirst(pool) : part.close(this);
-        Reference.reachabilityFence(this);
-        return wasOpen;
+        view().close();
     }
 }

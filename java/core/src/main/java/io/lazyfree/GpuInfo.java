@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Figures;
 import java.util.UUID;
 
 /** What a device is, and what it can do. */

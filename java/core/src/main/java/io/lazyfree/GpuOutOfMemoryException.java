@@ -1,10 +1,27 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.buffers.Failure;
+import io.lazyfree.internal.jni.Figures;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** A request found no room, even after idle memory was used and spill handlers were asked. */
 public final class GpuOutOfMemoryException extends RuntimeException {
+    static final Failure.Editor EDITOR = new Failure.Editor() {
+        @Override
+        public GpuOutOfMemoryException amended(GpuOutOfMemoryException report, @Nullable String cause, String more) {
+            String text = report.getMessage() + more;
+            return cause == null ? new GpuOutOfMemoryException(text, report.verdict, report)
+                    : new GpuOutOfMemoryException("out of GPU memory, " + cause + text.substring(text.indexOf(':')),
+                            Verdict.LIMIT_REACHED, report);
+        }
+
+        @Override
+        public void nameDump(GpuOutOfMemoryException report, String file) {
+            report.dump = file;
+        }
+    };
+
     private static final long serialVersionUID = 1L;
 
     /** What stood in the way. */
@@ -43,17 +60,6 @@ public final class GpuOutOfMemoryException extends RuntimeException {
         this.verdict = verdict;
         this.figures = original.figures;
         this.holders = original.holders;
-    }
-
-    /** The same figures with more text, and with a limit other than the pool's as the cause if one is given. */
-    GpuOutOfMemoryException amended(@Nullable String cause, String addition) {
-        String text = getMessage() + addition;
-        return cause == null ? new GpuOutOfMemoryException(text, verdict, this) : new GpuOutOfMemoryException(
-                "out of GPU memory, " + cause + text.substring(text.indexOf(':')), Verdict.LIMIT_REACHED, this);
-    }
-
-    void nameDump(String file) {
-        dump = file;
     }
 
     /** {@return the report, which ends with the flight recorder's file if one was written} */

@@ -1,15 +1,23 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.spilling.Wanted;
+import io.lazyfree.internal.Facade;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.PoolParts;
+import io.lazyfree.internal.buffers.BufferPool;
+import io.lazyfree.internal.buffers.Scope;
+import io.lazyfree.internal.buffers.ScopeSource;
+import io.lazyfree.internal.buffers.StreamRef;
+import io.lazyfree.internal.buffers.Tag;
+import io.lazyfree.internal.buffers.View;
+import io.lazyfree.internal.jni.Figures;
+import io.lazyfree.internal.tasks.Counters;
+import io.lazyfree.internal.tasks.PoolTasks;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.IntConsumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -29,26 +37,16 @@ import org.jspecify.annotations.Nullable;
  * block. Misuse throws and changes nothing. Any call may throw {@link GpuDriverException}, and throws
  * {@link IllegalStateException} once the pool is closed.
  */
-public final class GpuPool implements AutoCloseable {
-    private final NativePool core;
-    private final Spiller spiller;
-    private final AllocationListeners listeners;
-    private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
-    private final AtomicBoolean closed = new AtomicBoolean();
-    private final LeakDetector leaks;
-    private final HostViews views;
-    /** Kept here and not in their blocks, since they refer to the pool. */
-    private final Map<Block, IntConsumer> watchers = new ConcurrentHashMap<>();
-    private final NativeTransfers transfers;
-    private volatile boolean freesLeaks;
+@SuppressWarnings("exports") // Callers need nothing of the base class.
+public final class GpuPool extends Facade<PoolParts> implements AutoCloseable {
+    final BufferPool buffers;
 
-    GpuPool(NativePool core, boolean debug) {
-        this.core = core;
-        this.leaks = new LeakDetector(this, core);
-        this.views = new HostViews(leaks);
-        this.transfers = new NativeTransfers(core);
-        this.spiller = new Spiller(this);
-        this.listeners = new AllocationListeners(core, spiller, debug);
+    private final List<Runnable> closeActions = new CopyOnWriteArrayList<>();
+
+    GpuPool(BufferPool buffers) {
+        super(new Parts(buffers));
+        this.buffers = buffers;
+        buffers.setFacade(this);
         // Loads the class, which the first allocation should not have to.
         Objects.requireNonNull(AllocationTag.NONE);
     }
@@ -77,7 +75,7 @@ public final class GpuPool implements AutoCloseable {
      * @see #allocate(long, GpuStream, AllocationTag)
      */
     public long allocate(long bytes) {
-        return allocate(bytes, 0, AllocationTag.NONE, 0);
+        return allocate(bytes, 0, Tag.NONE);
     }
 
     /**
@@ -88,7 +86,7 @@ public final class GpuPool implements AutoCloseable {
      * @return the address, or 0 for 0 bytes
      */
     public long allocate(long bytes, AllocationTag tag) {
-        return allocate(bytes, 0, tag, 0);
+        return allocate(bytes, 0, Facades.unwrap(tag));
     }
 
     /**
@@ -99,7 +97,7 @@ public final class GpuPool implements AutoCloseable {
      * @return the address, or 0 for 0 bytes
      */
     public long allocate(long bytes, GpuStream stream) {
-        return allocate(bytes, stream.token, AllocationTag.NONE, 0);
+        return allocate(bytes, stream.token, Tag.NONE);
     }
 
     /**
@@ -115,35 +113,11 @@ public final class GpuPool implements AutoCloseable {
      * @throws IllegalArgumentException if the size is negative
      */
     public long allocate(long bytes, GpuStream stream, AllocationTag tag) {
-        return allocate(bytes, stream.token, tag, 0);
+        return allocate(bytes, stream.token, Facades.unwrap(tag));
     }
 
-    private long allocate(long bytes, long stream, AllocationTag tag, int flags) {
-        long address = core.allocate(Arguments.requireSize(bytes, "the size"), stream, tag.id | flags);
-        if (address < 0) {
-            address = spiller.recover(new Wanted(bytes, stream, tag.id | flags), new Shortage(address));
-        }
-        return allocated(address, bytes, tag);
-    }
-
-    /** Frees what only the garbage collector can, and returns whether there may have been any. */
-    boolean collectLeaks() {
-        if (freesLeaks || views.anyLingers()) {
-            leaks.collectNow();
-        } else if (views.everUsed()) {
-            // Another thread may be letting go of a view's block, or may have done so since the request failed.
-            leaks.sweep();
-        } else {
-            return false;
-        }
-        return true;
-    }
-
-    private long allocated(long address, long bytes, AllocationTag tag) {
-        if (listeners.any()) {
-            listeners.allocated(address, bytes, tag);
-        }
-        return address;
+    private long allocate(long bytes, long stream, Tag tag) {
+        return buffers.allocate(Arguments.requireSize(bytes, "the size"), stream, tag);
     }
 
     /**
@@ -154,7 +128,7 @@ public final class GpuPool implements AutoCloseable {
      * @return the address, or 0
      */
     public long tryReuse(long bytes) {
-        return allocated(core.tryReuse(Arguments.requireSize(bytes, "the size")), bytes, AllocationTag.NONE);
+        return buffers.tryReuse(Arguments.requireSize(bytes, "the size"));
     }
 
     /**
@@ -169,11 +143,7 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException for any other address that is not live
      */
     public void free(long address) {
-        if (listeners.any()) {
-            listeners.free(address, null, false);
-        } else {
-            core.free(address);
-        }
+        buffers.free(address);
     }
 
     /**
@@ -183,27 +153,7 @@ public final class GpuPool implements AutoCloseable {
      * @param stream where its last use was queued
      */
     public void free(long address, GpuStream stream) {
-        long on = stream.token;
-        if (listeners.any()) {
-            listeners.free(address, stream, false);
-        } else {
-            core.freeOn(address, on);
-        }
-    }
-
-    void freeBuffer(long address) {
-        try {
-            if (listeners.any()) {
-                listeners.free(address, null, true);
-            } else {
-                core.freeGuarded(address);
-            }
-        } catch (IllegalStateException e) {
-            // Closing the pool has freed the block.
-            if (!isClosed()) {
-                throw e;
-            }
-        }
+        buffers.freeOn(address, stream.token);
     }
 
     /**
@@ -213,7 +163,7 @@ public final class GpuPool implements AutoCloseable {
      * @return a buffer, which the caller closes
      */
     public DeviceBuffer buffer(long bytes) {
-        return buffer(bytes, GpuStream.DEFAULT);
+        return buffer(bytes, StreamRef.DEFAULT, Tag.NONE);
     }
 
     /**
@@ -224,7 +174,7 @@ public final class GpuPool implements AutoCloseable {
      * @return a buffer, which the caller closes
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream) {
-        return buffer(bytes, stream, AllocationTag.NONE);
+        return buffer(bytes, stream.ref(), Tag.NONE);
     }
 
     /**
@@ -236,13 +186,11 @@ public final class GpuPool implements AutoCloseable {
      * @return a buffer, which the caller closes
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
-        // Finding it is a chain of loads, which the processor overlaps with the native call only if it comes first.
-        LeakDetector.Chunk chunk = leaks.ownChunk();
-        long address = allocate(bytes, stream.token, tag, Native.GUARDED);
-        DeviceBuffer buffer = new DeviceBuffer(this, address, bytes, stream, tag);
-        leaks.add(buffer.block, chunk);
-        listeners.noteOrigin(buffer.block);
-        return buffer;
+        return buffer(bytes, stream.ref(), Facades.unwrap(tag));
+    }
+
+    private DeviceBuffer buffer(long bytes, StreamRef stream, Tag tag) {
+        return new DeviceBuffer(buffers.buffer(Arguments.requireSize(bytes, "the size"), stream, tag));
     }
 
     /** {@return a scope whose buffers are on the default stream} The caller closes it. */
@@ -252,7 +200,8 @@ public final class GpuPool implements AutoCloseable {
 
     /** {@return a scope whose buffers are on this stream} The caller closes it. */
     public BufferScope scope(GpuStream stream) {
-        return new BufferScope(this, stream, this::buffer);
+        buffers.open();
+        return new BufferScope(new Scope(Objects.requireNonNull(stream, "stream").ref(), ScopeSource.of(buffers)));
     }
 
     /**
@@ -263,7 +212,7 @@ public final class GpuPool implements AutoCloseable {
      * @throws InvalidPointerException if the address is not that of a live block
      */
     public long sizeOf(long address) {
-        return open().sizeOf(address);
+        return buffers.open().sizeOf(address);
     }
 
     /**
@@ -273,7 +222,7 @@ public final class GpuPool implements AutoCloseable {
      * @param value the byte
      */
     public void fill(long address, byte value) {
-        core.fill(address, value);
+        buffers.core().fill(address, value);
     }
 
     /**
@@ -284,7 +233,7 @@ public final class GpuPool implements AutoCloseable {
      * @throws IllegalStateException if the stream is registered with this pool already
      */
     public GpuStream register(long stream) {
-        return new GpuStream(stream, open().register(GpuStream.of(stream).token), this);
+        return new GpuStream(buffers.register(stream));
     }
 
     /**
@@ -295,7 +244,7 @@ public final class GpuPool implements AutoCloseable {
      * @param stream the other stream
      */
     public void useOn(long address, GpuStream stream) {
-        core.useOn(address, stream.token);
+        buffers.core().useOn(address, stream.token);
     }
 
     /**
@@ -307,7 +256,7 @@ public final class GpuPool implements AutoCloseable {
      */
     public CaptureScope beginCapture(GpuStream... streams) {
         long[] tokens = Arrays.stream(streams).mapToLong(stream -> stream.token).toArray();
-        return new CaptureScope(this, open().beginCapture(tokens));
+        return new CaptureScope(this, buffers.open().beginCapture(tokens));
     }
 
     /**
@@ -316,7 +265,7 @@ public final class GpuPool implements AutoCloseable {
      * @return the bytes returned
      */
     public long trim() {
-        return open().trim();
+        return buffers.trim();
     }
 
     /**
@@ -346,8 +295,8 @@ public final class GpuPool implements AutoCloseable {
      * @param handler the engine's callback
      */
     public void addSpillHandler(SpillHandler handler) {
-        open();
-        spiller.add(Objects.requireNonNull(handler, "handler"));
+        buffers.open();
+        buffers.handlers().add(Objects.requireNonNull(handler, "handler"));
     }
 
     /**
@@ -356,7 +305,7 @@ public final class GpuPool implements AutoCloseable {
      * @param handler the engine's callback
      */
     public void removeSpillHandler(SpillHandler handler) {
-        spiller.remove(handler);
+        buffers.handlers().remove(handler);
     }
 
     /**
@@ -365,17 +314,20 @@ public final class GpuPool implements AutoCloseable {
      * @param attempts how many of the next ones; each retry after a spill is one
      */
     public void injectOutOfMemory(int attempts) {
-        open().injectOutOfMemory((int) Arguments.requireSize(attempts, "the number of attempts"));
+        buffers.open().injectOutOfMemory((int) Arguments.requireSize(attempts, "the number of attempts"));
     }
 
     /** {@return the counters now} */
     public PoolStats stats() {
-        return new PoolStats(open().stats(), spiller.spills());
+        Figures figures = buffers.open().stats();
+        PoolTasks tasks = PoolTasks.ifAny(buffers);
+        Counters.Reading ofTasks = tasks == null ? Counters.Reading.NONE : tasks.counters(tasks.root());
+        return new PoolStats(figures, buffers.handlers().spills(), ofTasks);
     }
 
     /** {@return the live blocks by tag, largest first} It visits every block. */
     public List<TagUsage> liveByTag() {
-        return open().liveByTag();
+        return TagUsage.decode(buffers.open().liveByTag());
     }
 
     /**
@@ -383,8 +335,9 @@ public final class GpuPool implements AutoCloseable {
      * is named like {@code tenant/job}, and counts in its parent too. Budgets of one name are added up.
      */
     public Map<String, Long> usedByBudget() {
-        open();
-        return spiller.usedByBudget();
+        buffers.open();
+        PoolTasks tasks = PoolTasks.ifAny(buffers);
+        return tasks == null ? Map.of() : tasks.usedByBudget();
     }
 
     /**
@@ -396,50 +349,44 @@ public final class GpuPool implements AutoCloseable {
      * @throws IllegalArgumentException naming the cause, if the file cannot be written
      */
     public Path dump(Path file) {
-        return open().dump(Objects.requireNonNull(file, "file"));
+        return buffers.open().dump(Objects.requireNonNull(file, "file"));
     }
 
     /** {@return what logs, events and traces call the pool} It answers after {@link #close} too. */
     public String name() {
-        return core.name();
+        return buffers.name();
     }
 
     /** {@return the device that the pool is on} */
     public GpuInfo device() {
-        return open().device();
+        return (GpuInfo) buffers.open().device();
     }
 
     /** {@return the limit in bytes, or {@link Long#MAX_VALUE} if there is none} */
     public long limit() {
-        return open().limit();
+        return buffers.open().limit();
     }
 
     /** {@return the bytes that are free on the device now, or on the host for pinned memory} */
     public long deviceFreeBytes() {
-        return open().deviceFreeBytes();
+        return buffers.open().deviceFreeBytes();
     }
 
     /** {@return whether {@link #close} has been called} */
     public boolean isClosed() {
-        return closed.get();
+        return buffers.isClosed();
     }
 
     /**
      * Waits for the device and returns all memory to the driver. Blocks that were still live are
-     * logged by tag, as a warning of the logger {@code io.lazyfree}. It is harmless the second time.
+     * logged by tag, as a warning of the logger {@code io.lazyfree}. Calling it again does nothing.
      */
     @Override
     public void close() {
-        boolean first = closed.compareAndSet(false, true);
-        views.giveUpShares(this);
-        core.close();
-        transfers.close();
-        if (first) {
+        if (buffers.close()) {
             closeActions.forEach(Runnable::run);
             closeActions.clear();
-            spiller.clear();
             CaptureScope.forgetThoseOf(this);
-            listeners.close();
         }
     }
 
@@ -447,47 +394,19 @@ public final class GpuPool implements AutoCloseable {
         closeActions.add(action);
     }
 
-    void freeLeaks() {
-        freesLeaks = true;
-    }
-
-    boolean freesLeaks() {
-        return freesLeaks;
-    }
-
-    Spiller spiller() {
-        return spiller;
-    }
-
-    AllocationListeners listeners() {
-        return listeners;
-    }
-
-    NativeTransfers transfers() {
-        return transfers;
-    }
-
-    LeakDetector leaks() {
-        return leaks;
-    }
-
-    Map<Block, IntConsumer> watchers() {
-        return watchers;
-    }
-
-    HostViews views() {
-        return views;
-    }
-
-    /** For calls that a closed pool answers by itself. */
-    NativePool core() {
-        return core;
-    }
-
-    NativePool open() {
-        if (isClosed()) {
-            throw new IllegalStateException("the pool is closed");
+    private static final class Parts extends PoolParts {
+        Parts(BufferPool buffers) {
+            super(buffers);
         }
-        return core;
+
+        @Override
+        public Object wrap(View view) {
+            return new DeviceBuffer(view);
+        }
+
+        @Override
+        public Object wrap(Scope scope) {
+            return new BufferScope(scope);
+        }
     }
 }

@@ -1,6 +1,10 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.observe.PoolBean;
+import io.lazyfree.internal.Facade;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.BufferPool;
+import io.lazyfree.internal.jni.Native;
+import io.lazyfree.internal.jni.NativePool;
 import io.lazyfree.internal.options.PoolOption;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -11,14 +15,17 @@ import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
 /** Settings for a {@link GpuPool}. Without any, it serves device memory on GPU 0 and has no limit. */
-public final class GpuPoolBuilder {
+@SuppressWarnings("exports") // Callers need nothing of the base class.
+public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     /** What has been set, under the names that {@code settings.rs} reads. */
-    private final Map<String, Object> settings = new TreeMap<>();
+    private final Map<String, Object> settings = Facades.unwrap(this);
     private @Nullable String jmxName;
     private boolean debug;
     private boolean freeLeaks;
 
-    GpuPoolBuilder() {}
+    GpuPoolBuilder() {
+        super(new TreeMap<>());
+    }
 
     /**
      * Chooses the GPU. A {@linkplain #simulated simulated} device stands in for it, whichever is set first.
@@ -178,12 +185,7 @@ public final class GpuPoolBuilder {
      */
     public GpuPoolBuilder debug(boolean debug) {
         this.debug = debug;
-        return delayReuse(debug);
-    }
-
-    /** The part of debug mode that changes where blocks go. */
-    GpuPoolBuilder delayReuse(boolean delay) {
-        return set("delayReuse", delay);
+        return set("delayReuse", debug);
     }
 
     /**
@@ -294,11 +296,8 @@ public final class GpuPoolBuilder {
                     + "lacks: add it with --add-modules, or leave the option out");
         }
         Native.load();
-        GpuPool pool = new GpuPool(new NativePool(nativeSettings()), debug);
+        GpuPool pool = new GpuPool(new BufferPool(nativeSettings(), debug, freeLeaks, GpuOutOfMemoryException.EDITOR));
         try {
-            if (freeLeaks) {
-                pool.freeLeaks();
-            }
             if (jmxName != null) {
                 pool.onClose(PoolBean.register(pool, jmxName));
             }
@@ -309,17 +308,12 @@ public final class GpuPoolBuilder {
         }
     }
 
-    /** Names and values, each ended by a NUL. */
     String nativeSettings() {
         Map<String, Object> all = new TreeMap<>(settings);
         if (jmxName != null && !jmxName.isBlank()) {
             all.putIfAbsent("name", onOneLine(jmxName));
         }
-        StringBuilder text = new StringBuilder();
-        for (Map.Entry<String, Object> setting : all.entrySet()) {
-            text.append(setting.getKey()).append('\0').append(setting.getValue()).append('\0');
-        }
-        return text.toString();
+        return NativePool.encode(all);
     }
 
     private GpuPoolBuilder set(String name, Object value) {

@@ -52,6 +52,36 @@ public interface GpuPoolMXBean {
         throw new UnsupportedOperationException();
     }
 
+    /** {@return {@link PoolStats#waiting}} */
+    default long getWaiting() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link PoolStats#timeWaited}, in milliseconds} */
+    default long getTimeWaitedMillis() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link PoolStats#rollbacks}} */
+    default long getRollbacks() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link PoolStats#splits}} */
+    default long getSplits() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link PoolStats#spilledBytes}} */
+    default long getSpilledBytes() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link PoolStats#restoredBytes}} */
+    default long getRestoredBytes() {
+        throw new UnsupportedOperationException();
+    }
+
     /** {@return {@link GpuPool#limit}, or -1 if there is none} */
     default long getLimitBytes() {
         throw new UnsupportedOperationException();

@@ -1,6 +1,8 @@
 package io.lazyfree;
 
-import org.jspecify.annotations.Nullable;
+import io.lazyfree.internal.Facade;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.StreamRef;
 
 /**
  * A CUDA stream, as a pool is told of it. It never owns the stream.
@@ -8,24 +10,29 @@ import org.jspecify.annotations.Nullable;
  * <p>A stream from {@link GpuPool#register} frees without an event, which makes it several times as fast. One
  * from {@link #of} needs no set-up, and records an event at each free.
  */
-public final class GpuStream implements AutoCloseable {
+@SuppressWarnings("exports") // Callers need nothing of the base class.
+public final class GpuStream extends Facade<StreamRef> implements AutoCloseable {
     /** The legacy default stream. It is the fastest of all. */
-    public static final GpuStream DEFAULT = new GpuStream(0, 0, null);
+    public static final GpuStream DEFAULT = new GpuStream(StreamRef.DEFAULT);
 
     /** The default stream of the calling thread. For a virtual thread, that is its carrier's. */
-    public static final GpuStream PER_THREAD = new GpuStream(2, 2, null);
+    public static final GpuStream PER_THREAD = of(2);
 
-    /** What native code knows the stream by. */
+    /** What native code knows the stream by. It is kept here too, which saves a warm call two loads. */
     final long token;
 
-    private final long handle;
-    private final @Nullable GpuPool pool;
-    private volatile boolean closed;
+    GpuStream(StreamRef stream) {
+        super(stream);
+        this.token = stream.token;
+        stream.setFacade(this);
+    }
 
-    GpuStream(long handle, long token, @Nullable GpuPool pool) {
-        this.handle = handle;
-        this.token = token;
-        this.pool = pool;
+    static GpuStream of(StreamRef stream) {
+        return (GpuStream) stream.facade();
+    }
+
+    StreamRef ref() {
+        return Facades.unwrap(this);
     }
 
     /**
@@ -35,39 +42,12 @@ public final class GpuStream implements AutoCloseable {
      * @return a stream that needs no closing
      */
     public static GpuStream of(long handle) {
-        if (handle < 0) {
-            throw new IllegalArgumentException(String.format("0x%x is not a CUDA stream handle", handle));
-        }
-        return new GpuStream(handle, handle, null);
+        return new GpuStream(StreamRef.raw(handle));
     }
 
     /** {@return the CUDA handle} */
     public long handle() {
-        return handle;
-    }
-
-    boolean isClosed() {
-        return closed;
-    }
-
-    /** Like {@link #isClosed}, but waits for a {@link #close} that is in progress. */
-    synchronized boolean endsClosed() {
-        return closed;
-    }
-
-    /** Whether the stream is sure to exist, though no caller has just vouched for it. */
-    boolean exists() {
-        return token == 0 || (pool != null && !closed);
-    }
-
-    /** What a pool knows the stream by, even if it is registered with another. */
-    long tokenIn(GpuPool user) {
-        return pool == null || pool == user || closed ? token : handle;
-    }
-
-    /** Those of the pool that knows the token, which for a raw stream is any. */
-    NativeTransfers transfersOr(NativeTransfers any) {
-        return pool == null ? any : pool.transfers();
+        return ref().handle;
     }
 
     /**
@@ -77,15 +57,12 @@ public final class GpuStream implements AutoCloseable {
      * @throws IllegalStateException while a capture scope is open on the stream
      */
     @Override
-    public synchronized void close() {
-        if (pool != null && !closed) {
-            pool.core().unregister(token);
-            closed = true;
-        }
+    public void close() {
+        ref().close();
     }
 
     @Override
     public String toString() {
-        return String.format("GpuStream[0x%x%s]", handle, pool == null ? "" : ", registered");
+        return "GpuStream[" + ref() + "]";
     }
 }

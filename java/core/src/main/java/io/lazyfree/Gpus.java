@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Native;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
@@ -26,8 +27,8 @@ public final class Gpus {
     public static List<GpuInfo> list() {
         Native.load();
         List<GpuInfo> gpus = new ArrayList<>();
-        for (GpuInfo gpu = Native.describeGpu(0); gpu != null; gpu = Native.describeGpu(gpus.size())) {
-            gpus.add(gpu);
+        for (Object gpu = Native.describeGpu(0); gpu != null; gpu = Native.describeGpu(gpus.size())) {
+            gpus.add((GpuInfo) gpu);
         }
         return List.copyOf(gpus);
     }

@@ -1,5 +1,8 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Native;
+import io.lazyfree.internal.jni.NativePool;
+
 /**
  * A part of a pool from which CUDA kernels allocate, with the {@code malloc} and {@code free} of
  * {@linkplain #header lazyfree.cuh}.
@@ -38,7 +41,7 @@ public final class KernelHeap implements AutoCloseable {
      */
     public static KernelHeap create(GpuPool pool, long bytes) {
         Arguments.requireSize(bytes, "the size");
-        NativePool core = pool.open();
+        NativePool core = pool.buffers.open();
         AllocationTag tag = AllocationTag.of(Native.heapTag(bytes));
         DeviceBuffer block = pool.buffer(bytes, GpuStream.DEFAULT, tag);
         try {
@@ -75,7 +78,7 @@ public final class KernelHeap implements AutoCloseable {
      * @throws IllegalStateException if the heap or its pool is closed
      */
     public synchronized KernelHeapStats stats() {
-        return new KernelHeapStats(pool.open().heapStats(handle()));
+        return new KernelHeapStats(pool.buffers.open().heapStats(handle()));
     }
 
     /**
@@ -86,7 +89,7 @@ public final class KernelHeap implements AutoCloseable {
     @Override
     public synchronized void close() {
         if (!closed) {
-            pool.core().followKernels(address);
+            pool.buffers.core().followKernels(address);
             closed = true;
             block.close();
         }

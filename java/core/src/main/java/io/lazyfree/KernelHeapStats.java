@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Figures;
+
 /** The counters of a {@link KernelHeap} at one moment. They are exact unless a kernel was launched meanwhile. */
 public final class KernelHeapStats {
     private final Figures figures;

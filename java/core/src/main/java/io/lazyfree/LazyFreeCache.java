@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Figures;
+import io.lazyfree.internal.jni.Native;
 import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.ref.Reference;
 import java.util.ArrayList;

@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Native;
+
 /**
  * Pointers that let native code draw from a pool, and so share its limit and counters.
  *
@@ -7,7 +9,7 @@ package io.lazyfree;
  * not keep the pool open: once the {@link GpuPool} is closed or collected, allocating through it fails
  * and freeing is harmless. Native allocations carry the tag {@code native code} unless they name another.
  * One that finds no room asks the pool's {@link SpillHandler}s on its own thread, which is attached to the
- * JVM meanwhile.
+ * JVM meanwhile. On the thread of a {@linkplain io.lazyfree.tasks.Budget task} it then waits like any other request.
  */
 public final class NativeInterop {
     private NativeInterop() {}
@@ -21,8 +23,7 @@ public final class NativeInterop {
      * @throws IllegalStateException if the pool is closed
      */
     public static long poolPointer(GpuPool pool) {
-        pool.open();
-        return pool.spiller().loan().pointer();
+        return pool.buffers.lend();
     }
 
     /**

@@ -1,13 +1,19 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Figures;
+import io.lazyfree.internal.tasks.Counters;
+import java.time.Duration;
+
 /** The counters of a {@link GpuPool} at one moment. */
 public final class PoolStats {
     private final Figures figures;
     private final long spills;
+    private final Counters.Reading tasks;
 
-    PoolStats(Figures figures, long spills) {
+    PoolStats(Figures figures, long spills, Counters.Reading tasks) {
         this.figures = figures;
         this.spills = spills;
+        this.tasks = tasks;
     }
 
     /** {@return the bytes requested by the blocks that are live} */
@@ -80,8 +86,38 @@ public final class PoolStats {
         return spills;
     }
 
+    /** {@return how many requests of tasks are waiting for memory now} */
+    public long waiting() {
+        return tasks.waiting();
+    }
+
+    /** {@return the sum of the time that those have waited, the current waits included} */
+    public Duration timeWaited() {
+        return Duration.ofNanos(tasks.waitedNanos());
+    }
+
+    /** {@return how often work was rolled back} */
+    public long rollbacks() {
+        return tasks.rollbacks();
+    }
+
+    /** {@return how often an input was split} */
+    public long splits() {
+        return tasks.splits();
+    }
+
+    /** {@return the bytes that spill stores have copied off the device} */
+    public long spilledBytes() {
+        return tasks.spilledBytes();
+    }
+
+    /** {@return the bytes that they have read back, whole or as ranges} */
+    public long restoredBytes() {
+        return tasks.restoredBytes();
+    }
+
     @Override
     public String toString() {
-        return "PoolStats[" + figures + ", spills=" + spills + "]";
+        return "PoolStats[" + figures + ", spills=" + spills + ", " + tasks + "]";
     }
 }

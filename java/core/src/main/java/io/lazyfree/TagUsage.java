@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.jni.Figures;
+import io.lazyfree.internal.jni.Native;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;

@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import io.lazyfree.internal.buffers.QueuedTransfer;
+
 /**
  * A copy or a fill that has been queued on a stream. It needs no closing, and may be ignored.
  *
@@ -9,16 +11,10 @@ package io.lazyfree;
  * <p>One that was captured into a graph runs at each launch, and its methods throw {@link IllegalStateException}.
  */
 public final class Transfer {
-    /** A ticket is one of these, or a number that native code knows the transfer by. */
-    private static final long DONE = 0;
-    private static final long CAPTURED = -1;
+    final QueuedTransfer queued;
 
-    private final NativeTransfers core;
-    private volatile long ticket;
-
-    Transfer(NativeTransfers core, long ticket) {
-        this.core = core;
-        this.ticket = ticket;
+    Transfer(QueuedTransfer queued) {
+        this.queued = queued;
     }
 
     /**
@@ -27,11 +23,7 @@ public final class Transfer {
      * @throws GpuDriverException if it, or earlier work on the GPU, has failed
      */
     public void await() {
-        long number = ticket();
-        if (number != DONE) {
-            core.await(number);
-            ticket = DONE;
-        }
+        queued.await();
     }
 
     /**
@@ -42,31 +34,11 @@ public final class Transfer {
      * @param stream a raw stream, or one that is registered with any pool
      */
     public void awaitOn(GpuStream stream) {
-        NativeTransfers owner = stream.transfersOr(core);
-        long number = ticket();
-        if (number != DONE) {
-            core.awaitOn(number, owner, stream.token);
-        }
+        queued.awaitOn(stream.ref());
     }
 
     /** {@return whether the bytes have arrived} It does not block. */
     public boolean isDone() {
-        long number = ticket();
-        if (number != DONE && core.isDone(number)) {
-            ticket = DONE;
-        }
-        return ticket == DONE;
-    }
-
-    boolean mayBeRunning() {
-        return ticket > DONE;
-    }
-
-    private long ticket() {
-        long number = ticket;
-        if (number == CAPTURED) {
-            throw new IllegalStateException("the transfer is part of a graph; wait for the graph's launch instead");
-        }
-        return number;
+        return queued.isDone();
     }
 }

@@ -9,7 +9,11 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatIndexOutOfBoundsException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.buffers.Blocks;
+import io.lazyfree.internal.buffers.Scope;
+import io.lazyfree.internal.buffers.ScopeSource;
+import io.lazyfree.internal.buffers.StreamRef;
+import io.lazyfree.internal.buffers.Tag;
 import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.List;
@@ -20,7 +24,6 @@ import org.junit.jupiter.api.Test;
 
 class BufferScopeTest {
     private final GpuPool pool = simulated().build();
-    private final Bridge bridge = Bridge.get();
 
     @AfterEach
     void nothingIsLeft() {
@@ -53,13 +56,14 @@ class BufferScopeTest {
     @Test
     void buffersCloseNewestFirstThoughOneFails() {
         List<Integer> order = new ArrayList<>();
-        BufferScope scope = pool.scope();
+        Scope inner = new Scope(StreamRef.DEFAULT, ScopeSource.of(pool.buffers));
+        BufferScope scope = new BufferScope(inner);
         for (int i = 0; i < 3; i++) {
             int number = i;
-            bridge.watch(scope.buffer(256), left -> {
+            Blocks.adopt(inner, pool.buffers.bufferOnce(256, StreamRef.DEFAULT, Tag.NONE, (from, address, watch) -> {
                 order.add(number);
                 throw new ArithmeticException("from " + number);
-            });
+            }));
         }
         assertThatThrownBy(scope::close).hasMessage("from 2");
         scope.close();
@@ -123,10 +127,8 @@ class BufferScopeTest {
 
     @Test
     void closingRacesSafelyWithSlicesCopiesAndOtherCloses() {
-        AtomicInteger frees = new AtomicInteger();
         List<BufferScope> scopes = Stream.generate(pool::scope).limit(2000).toList();
         List<DeviceBuffer> buffers = scopes.stream().map(scope -> scope.buffer(4096)).toList();
-        buffers.forEach(buffer -> bridge.watch(buffer, left -> frees.addAndGet(left == 0 ? 1 : 0)));
         AtomicInteger turns = new AtomicInteger();
         inParallel(4, thread -> {
             for (int turn = turns.getAndIncrement(); turn < 4 * scopes.size(); turn = turns.getAndIncrement()) {
@@ -143,35 +145,19 @@ class BufferScopeTest {
                 }
             }
         });
-        assertThat(frees).hasValue(scopes.size());
+        assertThat(pool.stats().frees()).isEqualTo(scopes.size());
     }
 
     @Test
-    void anOwnerAllocatesForItsScopeAndHearsWhatBecomesOfTheBlocks() {
-        List<String> events = new ArrayList<>();
-        BufferScope scope = bridge.scope(pool, GpuStream.DEFAULT, new Bridge.ScopeOwner() {
-            @Override
-            public DeviceBuffer allocate(long bytes, GpuStream stream, AllocationTag tag) {
-                DeviceBuffer buffer = pool.buffer(bytes, stream, tag);
-                bridge.watch(buffer, left -> events.add(left + " left of " + pool.stats().liveBytes()));
-                return buffer;
-            }
-
-            @Override
-            public void kept(DeviceBuffer view) {
-                events.add("kept");
-            }
-
-            @Override
-            public void closed() {
-                events.add("closed");
-            }
-        });
-        DeviceBuffer kept = scope.keep(scope.buffer(64).slice(0, 8));
-        scope.close();
-        DeviceBuffer heir = bridge.take(kept);
-        assertThatIllegalStateException().isThrownBy(() -> bridge.take(kept));
-        heir.close();
-        assertThat(events).containsExactly("kept", "1 left of 64", "closed", "1 left of 64", "0 left of 0");
+    void aScopeThatIsNoTaskAnswersAtOnce() {
+        try (BufferScope scope = pool.scope()) {
+            assertThat(scope.tryBuffer(64)).map(DeviceBuffer::size).hasValue(64L);
+            assertThat(scope.bufferAsync(32)).isCompletedWithValueMatching(buffer -> buffer.size() == 32);
+            assertThat(scope.tryBuffer(1L << 40)).isEmpty();
+            assertThat(pool.stats().failures()).isZero();
+            assertThatThrownBy(scope.bufferAsync(1L << 40)::join).hasCauseInstanceOf(GpuOutOfMemoryException.class);
+            assertThat(pool.stats().failures()).isOne();
+            assertThatIllegalArgumentException().isThrownBy(() -> scope.bufferAsync(-1));
+        }
     }
 }

@@ -3,6 +3,7 @@ package io.lazyfree;
 import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.lazyfree.tasks.Budget;
 import java.io.File;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -25,7 +26,8 @@ class CaptureReuseTest {
         builder.environment().remove("LAZYFREE_LOG");
         Process job = builder.redirectErrorStream(true).start();
         assertThat(new String(job.getInputStream().readAllBytes()).lines()).containsExactly(
-                "raw: 16 MiB, 0 broken", "registered: 16 MiB, 0 broken", "scope: 16 MiB, 0 broken");
+                "raw: 16 MiB, 0 broken", "registered: 16 MiB, 0 broken", "scope: 16 MiB, 0 broken",
+                "a budget of 7 MiB counts 6 MiB");
         assertThat(job.waitFor()).isZero();
     }
 
@@ -49,6 +51,21 @@ class CaptureReuseTest {
                     pool.trim();
                     System.out.println(way + ": " + pool.stats().reservedBytes() / MIB + " MiB, " + broken + " broken");
                 }
+            }
+            captureInABudget();
+        }
+
+        private static void captureInABudget() {
+            try (GpuPool pool = GpuPool.onDevice(0)) {
+                Budget budget = Budget.of(pool, "graphs", 7 * MIB);
+                beginCapture(HANDLE);
+                try (BufferScope scope = budget.scope()) {
+                    for (int layer = 0; layer < 16; layer++) {
+                        scope.buffer((6 - layer % 3) * MIB, GpuStream.of(HANDLE)).close();
+                    }
+                }
+                endCapture();
+                System.out.println("a budget of 7 MiB counts " + budget.usedBytes() / MIB + " MiB");
             }
         }
 

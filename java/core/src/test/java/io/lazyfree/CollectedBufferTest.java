@@ -7,6 +7,7 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.internal.buffers.Blocks;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.net.URL;
@@ -127,7 +128,7 @@ class CollectedBufferTest {
     void nothingIsKeptOfAClosedBufferBesideOneThatStaysOpen() throws InterruptedException {
         try (GpuPool pool = simulated().build(); DeviceBuffer lasting = pool.buffer(8)) {
             DeviceBuffer brief = pool.buffer(8);
-            WeakReference<Block> record = new WeakReference<>(brief.block);
+            WeakReference<Object> record = new WeakReference<>(Blocks.of(brief.view()));
             brief.close();
             brief = null;
             assertThat(collectGarbageUntil(() -> record.refersTo(null))).isTrue();

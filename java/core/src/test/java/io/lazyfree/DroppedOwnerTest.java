@@ -5,7 +5,8 @@ import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.lazyfree.internal.spilling.Wanted;
+import io.lazyfree.internal.buffers.NoRoom;
+import io.lazyfree.internal.jni.BlockRequest;
 import io.lazyfree.tasks.Budget;
 import io.lazyfree.tasks.SpillStore;
 import io.lazyfree.tasks.Spillable;
@@ -83,11 +84,11 @@ class DroppedOwnerTest {
     void soDoesOneThatFailedJustBeforeTheStoreLeftThePool() throws InterruptedException {
         try (GpuPool pool = simulated().name("racing").limit(4 * MIB).build()) {
             Spillable table = SpillStore.create(pool, 0, directory).add(pool.buffer(4 * MIB));
-            Shortage shortage = new Shortage(pool.core().allocate(4 * MIB, 0, 0));
+            assertThat(pool.buffers.core().allocate(4 * MIB, 0, 0)).isNegative();
             Reference.reachabilityFence(table);
             table = null;
             assertThat(collectGarbageUntil(() -> log.has("racing: a SpillStore was never closed"))).isTrue();
-            long address = pool.spiller().recover(new Wanted(4 * MIB, 0, 0), shortage);
+            long address = pool.buffers.spill(new BlockRequest(4 * MIB, 0, 0), new NoRoom(4 * MIB, false));
             assertThat(pool.sizeOf(address)).isEqualTo(4 * MIB);
         }
     }

@@ -1,6 +1,7 @@
 package io.lazyfree;
 
-import io.lazyfree.internal.jni.NativeCleaner;
+import io.lazyfree.internal.jni.Native;
+import io.lazyfree.internal.jni.NativeTransfers;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -24,9 +25,11 @@ final class Fixtures {
 
     /** Copies the whole of a byte buffer to or from a block that the test has only the address of. */
     static void copy(GpuPool pool, long address, long offset, ByteBuffer host, boolean toDevice) {
-        long transfers = pool.core().createTransfers();
-        NativeCleaner.dispose(host, NativeCleaner.Kind.TRANSFERS, transfers);
-        Native.copyBuffer(transfers, address, offset, Native.NO_STREAM, host, 0, host.limit(), toDevice);
+        NativeTransfers transfers = new NativeTransfers(pool.buffers.core());
+        record Whole(NativeTransfers transfers, long blockAddress, long offset, long size, long otherStream)
+                implements NativeTransfers.Range {}
+        transfers.copyBuffer(new Whole(transfers, address, 0, 0, Native.NO_STREAM), offset, host, 0, host.limit(),
+                toDevice);
     }
 
     static void inParallel(int threads, IntConsumer work) {

@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.sun.management.ThreadMXBean;
+import io.lazyfree.internal.jni.NativePool;
 import io.lazyfree.internal.observe.DebugTracker;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
@@ -99,7 +100,7 @@ class LeakTest {
         pool.beginCapture(pool.register(0x1000));
         NativeInterop.poolPointer(pool);
         pool.close();
-        WeakReference<NativePool> core = new WeakReference<>(pool.core());
+        WeakReference<NativePool> core = new WeakReference<>(pool.buffers.core());
         pool = null;
         assertThat(collectGarbageUntil(() -> core.refersTo(null))).isTrue();
     }
@@ -107,9 +108,9 @@ class LeakTest {
     @Test
     void aFreeThatReturnsLateDoesNotHideTheNextBlockAtItsAddress() {
         DebugTracker tracker = new DebugTracker("pool", () -> 0);
-        tracker.allocated(256, 8, AllocationTag.NONE);
+        tracker.allocated(256, 8, "untagged");
         long first = tracker.allocationAt(256);
-        tracker.allocated(256, 16, AllocationTag.NONE);
+        tracker.allocated(256, 16, "untagged");
         tracker.freed(256, first);
         assertThat(tracker.firstFree(256)).isNull();
         assertThat(tracker.origin(256)).hasMessageStartingWith("16 B");
@@ -119,9 +120,9 @@ class LeakTest {
     void debugModeForgetsOldFreesAndNoLiveBlock() {
         DebugTracker tracker = new DebugTracker("pool", () -> 1);
         for (long address = 1; address < 20_000; address++) {
-            tracker.allocated(address, 8, AllocationTag.NONE);
+            tracker.allocated(address, 8, "untagged");
             tracker.freed(address, tracker.allocationAt(address));
-            tracker.allocated(1, 8, AllocationTag.NONE);
+            tracker.allocated(1, 8, "untagged");
         }
         assertThat(LongStream.range(1, 20_000).filter(address -> tracker.origin(address) != null)).hasSize(1 + 8192)
                 .contains(1L, 19_999L);

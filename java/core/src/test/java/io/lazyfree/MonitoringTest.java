@@ -54,7 +54,7 @@ class MonitoringTest {
                 second.buffer(20);
                 assertThatThrownBy(() -> pool.allocate(9 * MIB)).isInstanceOf(GpuOutOfMemoryException.class);
                 assertThat(bean.getLiveBytesByTag()).isEqualTo(Map.of(odd, 100L, "untagged", 20L));
-                assertThat(bean.getUsedBytesByBudget()).isEqualTo(Map.of(odd, 120L, odd + "/job", 120L));
+                assertThat(bean.getUsedBytesByBudget()).isEqualTo(Map.of(odd, 512L, odd + "/job", 512L));
                 assertThat(List.of(bean.getFailures(), bean.getLimitBytes(), bean.getDeviceFreeBytes()))
                         .containsExactly(1L, 8 * MIB, pool.deviceFreeBytes());
                 assertThat(Path.of(bean.dump(""))).hasParent(folder).content().contains(",100,");

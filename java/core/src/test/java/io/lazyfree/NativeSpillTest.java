@@ -4,6 +4,7 @@ import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.tasks.Budget;
 import io.lazyfree.tasks.SpillStore;
 import io.lazyfree.tasks.Spillable;
 import java.io.IOException;
@@ -17,6 +18,8 @@ import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Phaser;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.logging.Level;
 import java.util.stream.LongStream;
@@ -110,6 +113,62 @@ class NativeSpillTest {
                 assertThat(read).isEqualTo(bytes);
             }
         }
+    }
+
+    @Test
+    void onATasksThreadAnAllocationFromCWaits() {
+        Budget all = Budget.of(pool, "all", Long.MAX_VALUE);
+        CompletableFuture<Long> waiter;
+        BufferScope holder = all.scope();
+        try (holder) {
+            long block = NativeClient.allocate(pointer, 6 * MIB);
+            waiter = CompletableFuture.supplyAsync(() -> all.run(scope -> NativeClient.allocate(pointer, 6 * MIB)));
+            while (all.stats().waiting() == 0) {
+                Thread.yield();
+            }
+            assertThat(NativeClient.free(pointer, block)).isZero();
+            assertThat(waiter.join()).isPositive();
+        }
+        assertThat(pool.stats().failures()).isZero();
+    }
+
+    /** Like a library, it throws an exception of its own, and frees what it has. */
+    private void holdFromC(long bytes, Runnable meanwhile) {
+        long block = NativeClient.allocate(pointer, bytes);
+        if (block < 0) {
+            throw new IllegalStateException(NativeClient.lastError());
+        }
+        try {
+            meanwhile.run();
+        } finally {
+            NativeClient.free(pointer, block);
+        }
+    }
+
+    @Test
+    void workThatAllocatesFromCIsRolledBackOrSplitAndFailsOnce() {
+        Budget all = Budget.of(pool, "all", Long.MAX_VALUE);
+        Phaser bothHold = new Phaser(2);
+        Fixtures.inParallel(2, thread -> all.run(scope -> {
+            holdFromC(4 * MIB, () -> {
+                if (bothHold.getPhase() == 0) {
+                    bothHold.arriveAndAwaitAdvance();
+                }
+                holdFromC(4 * MIB, () -> { });
+            });
+            return thread;
+        }));
+        assertThat(all.run(16 * MIB, bytes -> List.of(bytes / 2, bytes / 2), (scope, bytes) -> {
+            holdFromC(bytes, () -> { });
+            return bytes;
+        })).hasSize(2);
+        assertThat(List.of(all.stats().rollbacks(), all.stats().splits(), pool.stats().failures()))
+                .containsExactly(1L, 1L, 0L);
+        assertThatThrownBy(() -> all.run(scope -> {
+            holdFromC(16 * MIB, () -> { });
+            return 0;
+        })).hasMessageContaining("limit reached");
+        assertThat(pool.stats().failures()).isOne();
     }
 
     @Test

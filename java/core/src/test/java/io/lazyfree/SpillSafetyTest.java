@@ -6,12 +6,15 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.internal.tasks.PoolTasks;
+import io.lazyfree.internal.tasks.Timeouts;
 import io.lazyfree.tasks.Budget;
 import io.lazyfree.tasks.SpillStore;
 import io.lazyfree.tasks.Spillable;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.AfterEach;
@@ -24,6 +27,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** A store moves nothing that a copy, a graph or a host view is using, and all that only garbage refers to. */
 class SpillSafetyTest {
     private static final int SIZE = 6 << 20;
+    private static final long NEVER = Duration.ofDays(1).toNanos();
 
     private final GpuPool pool = simulated().memory(MemoryKind.MANAGED).limit(8 * MIB).freeLeaks(true).build();
     private SpillStore store;
@@ -52,11 +56,11 @@ class SpillSafetyTest {
     void aCopyKeepsItsBlockOnTheDeviceAfterItsViewHasClosed() {
         DeviceBuffer view = store.add(pool.buffer(SIZE)).acquire();
         DeviceBuffer row = view.slice(8, 8);
-        row.pin();
-        row.close();
-        view.close();
-        assertNothingMoves();
-        row.unpin();
+        row.view().whilePinned(() -> {
+            row.close();
+            view.close();
+            assertNothingMoves();
+        });
         spill();
     }
 
@@ -71,7 +75,7 @@ class SpillSafetyTest {
             DeviceBuffer view = table.acquire();
             CompletableFuture<Boolean> write =
                     CompletableFuture.runAsync(() -> view.copyFrom(written)).handle((none, refusal) -> refusal == null);
-            while (view.block.views() == 2 && !write.isDone()) {
+            while (view.view().blockViews() == 2 && !write.isDone()) {
                 Thread.onSpinWait();
             }
             view.close();
@@ -123,6 +127,7 @@ class SpillSafetyTest {
         try (GpuPool plain = simulated().memory(MemoryKind.MANAGED).limit(8 * MIB).build();
                 SpillStore own = SpillStore.create(plain, 0, directory);
                 BufferScope scope = inTask ? Budget.of(plain, "all", SIZE).scope() : plain.scope()) {
+            PoolTasks.of(plain.buffers).root().setTimeouts(new Timeouts(NEVER, NEVER, NEVER, NEVER / 100_000, NEVER));
             Spillable table = own.add(scope.buffer(SIZE));
             ByteBuffer[] held = new ByteBuffer[1];
             try (DeviceBuffer view = table.acquire()) {
@@ -147,7 +152,8 @@ class SpillSafetyTest {
             own.add(buffer);
             plain.addSpillHandler(bytes -> {
                 held[0] = null;
-                plain.leaks().collectNow();
+                System.gc();
+                plain.buffers.freeCollected();
                 return false;
             });
             plain.buffer(SIZE).close();

@@ -7,7 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatIndexOutOfBoundsException;
 
-import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.buffers.View;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.AfterEach;
@@ -82,9 +82,9 @@ class TransferTest {
         Transfer transfer = scope.buffer(512).copyFrom(all.slice(0, 512), stream);
         all.copyTo(new byte[1024]);
         all.copyFrom(new byte[512], 0, 512, 512);
-        assertThat(transfer.mayBeRunning()).isTrue();
+        assertThat(transfer.queued.mayBeRunning()).isTrue();
         all.copyFrom(new byte[1], 0, 1, 511);
-        assertThat(transfer.mayBeRunning()).isFalse();
+        assertThat(transfer.queued.mayBeRunning()).isFalse();
     }
 
     @Test
@@ -103,7 +103,7 @@ class TransferTest {
         DeviceBuffer buffer = scope.buffer(2, stream);
         stream.close();
         assertThatIllegalStateException().isThrownBy(() -> buffer.fill((byte) 1, stream));
-        assertThat(buffer.fill((byte) 2).mayBeRunning()).isFalse();
+        assertThat(buffer.fill((byte) 2).queued.mayBeRunning()).isFalse();
         assertThat(bytesOf(buffer)).containsExactly(2, 2);
     }
 
@@ -137,13 +137,13 @@ class TransferTest {
 
     @Test
     void aBufferCanMoveThroughAPinnedPoolAndToAnotherStream() {
-        Bridge bridge = Bridge.get();
-        DeviceBuffer buffer = scope.buffer(2);
-        try (GpuPool pinned = bridge.pinnedPool(pool, 3 * MIB); DeviceBuffer host = pinned.buffer(4 * MIB);
-                DeviceBuffer view = bridge.view(buffer, stream)) {
-            bridge.followUses(view, stream);
+        View buffer = scope.buffer(2).view();
+        try (GpuPool pinned = new GpuPool(pool.buffers.newPinnedPool("pinned", 4 * MIB));
+                DeviceBuffer host = pinned.buffer(4 * MIB);
+                DeviceBuffer view = new DeviceBuffer(buffer.acquired(stream.ref(), false))) {
+            view.view().followUses(stream.ref());
             view.copyFrom(new byte[] {1, 2});
-            bridge.awaitUses(view);
+            view.view().awaitUses();
             host.copyFrom(view).await();
             assertThat(bytesOf(host)).startsWith(1, 2);
         }

@@ -3,6 +3,9 @@ package io.lazyfree.tasks;
 import io.lazyfree.ByteSize;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.PoolParts;
+import io.lazyfree.internal.spill.Store;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.Objects;
@@ -20,10 +23,10 @@ import java.util.Objects;
  * }</pre>
  *
  * <p>When the pool, or a {@link Budget} that they count against, has no room, idle buffers move to pinned host memory
- * and from there to disk, the least recently used first. A move follows the work queued on the buffer's stream and on
- * those declared for it. If a file cannot be written, the allocation that needed the room throws
- * {@link UncheckedIOException}, and every buffer stays where it was. A buffer that a copy is using, or that a graph
- * holds, is not moved.
+ * and from there to disk. They are chosen from all the pool's stores, by their last use and the room that they free. A
+ * move follows the work queued on the buffer's stream and on those declared for it. If a file cannot be written and
+ * nothing else makes room, the allocation throws {@link UncheckedIOException}, and every buffer is whole. A buffer that
+ * a copy is using, or that a graph holds, is not moved.
  *
  * <p>Spilled data does not outlast the process, however that ends. A store that is collected with all its
  * {@link Spillable}s is closed, with a warning.
@@ -31,10 +34,12 @@ import java.util.Objects;
 public final class SpillStore implements AutoCloseable {
     private static final long MORE_THAN_ANY_HOST = 1L << 56;
 
-    private final Tiers tiers;
+    private final PoolParts pool;
+    private final Store store;
 
-    private SpillStore(Tiers tiers) {
-        this.tiers = tiers;
+    private SpillStore(PoolParts pool, Store store) {
+        this.pool = pool;
+        this.store = store;
     }
 
     /**
@@ -57,14 +62,8 @@ public final class SpillStore implements AutoCloseable {
             throw new IllegalArgumentException(
                     "the host memory is pinned at once, so its size cannot be " + ByteSize.format(hostBytes));
         }
-        SpillFiles files = new SpillFiles(directory);
-        HostMemory host = new HostMemory(pool, hostBytes);
-        try {
-            return new SpillStore(Tiers.open(pool, host, files));
-        } catch (RuntimeException e) {
-            host.close();
-            throw e;
-        }
+        PoolParts parts = Facades.unwrap(pool);
+        return new SpillStore(parts, new Store(parts.stores(), hostBytes, directory));
     }
 
     /**
@@ -78,17 +77,17 @@ public final class SpillStore implements AutoCloseable {
      * @throws IllegalStateException if the buffer or the store is closed
      */
     public Spillable add(DeviceBuffer buffer) {
-        return new Spillable(tiers, tiers.add(Objects.requireNonNull(buffer, "buffer")));
+        return new Spillable(pool, store, store.add(Facades.unwrap(Objects.requireNonNull(buffer, "buffer"))));
     }
 
     /** {@return the bytes of the buffers that are in host memory now} */
     public long hostBytes() {
-        return tiers.hostBytes();
+        return store.hostBytes();
     }
 
     /** {@return the bytes of the buffers that are on disk now} */
     public long diskBytes() {
-        return tiers.diskBytes();
+        return store.diskBytes();
     }
 
     /**
@@ -97,6 +96,6 @@ public final class SpillStore implements AutoCloseable {
      */
     @Override
     public void close() {
-        tiers.close();
+        store.close();
     }
 }

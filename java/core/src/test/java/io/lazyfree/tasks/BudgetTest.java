@@ -7,17 +7,23 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lazyfree.BufferScope;
+import io.lazyfree.CaptureScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuOutOfMemoryException.Verdict;
 import io.lazyfree.GpuPool;
+import io.lazyfree.GpuStream;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.tasks.PoolTasks;
 import java.lang.ref.WeakReference;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
+import java.util.Optional;
 import java.util.Random;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 class BudgetTest extends OnSmallPool {
@@ -37,6 +43,7 @@ class BudgetTest extends OnSmallPool {
 
     @Test
     void theReportNamesTheFullBudgetAndWhoUsesIt() {
+        tenant.setMaxWait(Duration.ZERO);
         try (BufferScope first = tenant.child("a", Long.MAX_VALUE).scope()) {
             first.buffer(20 * MIB);
             assertThatExceptionOfType(GpuOutOfMemoryException.class)
@@ -88,6 +95,7 @@ class BudgetTest extends OnSmallPool {
 
     @Test
     void aSpillHandlerIsAskedOnlyWhileItHelpsTheFullBudget() {
+        tenant.setMaxWait(SOON);
         Deque<DeviceBuffer> cache = new ArrayDeque<>();
         cache.add(whole(tenant, scope -> scope.keep(scope.buffer(16 * MIB))));
         cache.addAll(List.of(pool.buffer(MIB), pool.buffer(MIB)));
@@ -116,7 +124,7 @@ class BudgetTest extends OnSmallPool {
         while (trace.get() != null) {
             System.gc();
         }
-        assertThat(Arbiter.of(pool).usage()).isEmpty();
+        assertThat(pool.usedByBudget()).isEmpty();
     }
 
     @Test
@@ -142,22 +150,79 @@ class BudgetTest extends OnSmallPool {
     }
 
     @Test
-    void scopesCloseInAnyOrderAndTheNewestOpenOneIsCurrent() {
-        Arbiter arbiter = Arbiter.of(pool);
+    void scopesCloseInAnyOrderAndTheirThreadIsInATaskUntilTheLast() {
+        PoolTasks tasks = Facades.unwrap(all).tasks();
         List<BufferScope> scopes = new ArrayList<>();
-        List<Attempt> attempts = new ArrayList<>();
         Random random = new Random(1);
         for (int step = 0; step < 500 || !scopes.isEmpty(); step++) {
             if (scopes.isEmpty() || step < 500 && random.nextInt(3) > 0) {
                 scopes.add(tenant.scope());
-                assertThat(attempts).doesNotContain(arbiter.current());
-                attempts.add(arbiter.current());
             } else {
-                int chosen = random.nextInt(scopes.size());
-                scopes.remove(chosen).close();
-                attempts.remove(chosen);
-                assertThat(arbiter.current()).isSameAs(attempts.isEmpty() ? null : attempts.get(attempts.size() - 1));
+                scopes.remove(random.nextInt(scopes.size())).close();
             }
+            assertThat(tasks.isInTask()).isNotEqualTo(scopes.isEmpty());
         }
+    }
+
+    @Test
+    void aBlockCountsAsWhatItOccupies() {
+        Budget small = tenant.child("small", 1000);
+        try (BufferScope scope = small.scope()) {
+            scope.buffer(1000).close();
+            assertThat(Stream.generate(() -> scope.tryBuffer(8)).takeWhile(Optional::isPresent)).hasSize(4);
+            assertThat(small.usedBytes()).isEqualTo(1024);
+        }
+    }
+
+    @Test
+    void whatAGraphHoldsCountsUntilItIsGone() {
+        GpuStream stream = pool.register(0x7000);
+        CaptureScope graph = pool.beginCapture(stream);
+        try (BufferScope scope = tenant.scope()) {
+            for (int layer = 0; layer < 4; layer++) {
+                scope.buffer(8 * MIB, stream).close();
+            }
+            assertThatThrownBy(() -> scope.buffer(8 * MIB, stream)).hasMessageContaining("budget reached");
+        }
+        graph.endCapture();
+        assertThat(tenant.usedBytes()).isEqualTo(32 * MIB);
+        Worker<Long> waiter = new Worker<>(() -> tenant.run(scope -> scope.buffer(MIB).size())).waiting();
+        graph.close();
+        assertThat(waiter.result()).isEqualTo(MIB);
+    }
+
+    @Test
+    void aFullBudgetAsksHandlersForTheBuffersOfAnOpenScope() {
+        Deque<DeviceBuffer> runs = new ArrayDeque<>();
+        pool.addSpillHandler(bytes -> {
+            runs.remove().close();
+            return true;
+        });
+        try (BufferScope scope = tenant.scope()) {
+            for (int i = 0; i < 20; i++) {
+                runs.add(scope.buffer(4 * MIB));
+            }
+            scope.buffer(12 * MIB);
+        }
+        assertThat(runs).hasSize(5);
+        assertThat(pool.stats().spills()).isEqualTo(15);
+    }
+
+    @Test
+    void theCountersOfABudgetIncludeItsChildren() {
+        Budget job = tenant.child("job", 16 * MIB);
+        job.injectRetries(2);
+        job.run(32, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB));
+        Holder holder = hold(job, 16 * MIB);
+        Worker<Long> waiter = new Worker<>(() -> job.run(scope -> scope.buffer(MIB).size())).waiting();
+        Duration sofar = job.stats().timeWaited();
+        awaitUntil(() -> job.stats().timeWaited().compareTo(sofar) > 0);
+        assertThat(List.of(job.stats().waiting(), all.stats().waiting(), pool.stats().waiting())).containsOnly(1L);
+        holder.finish();
+        waiter.result();
+        assertThat(tenant.stats()).extracting(BudgetStats::waiting, BudgetStats::rollbacks, BudgetStats::splits)
+                .containsExactly(0L, 2L, 1L);
+        assertThat(pool.stats().timeWaited()).isEqualTo(job.stats().timeWaited()).isGreaterThan(sofar);
+        assertThat(all.child("other", MIB).stats().timeWaited()).isZero();
     }
 }

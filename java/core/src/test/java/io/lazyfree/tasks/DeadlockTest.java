@@ -4,15 +4,24 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lazyfree.BufferScope;
+import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
-import java.time.Duration;
+import io.lazyfree.GpuPool;
+import io.lazyfree.MemoryKind;
+import io.lazyfree.SpillHandler;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.tasks.Timeouts;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.Pipe;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.locks.LockSupport;
 import java.util.function.Function;
+import java.util.logging.Logger;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 /** Who gives way. In each test two tasks take some memory, meet, and ask for more. */
@@ -94,15 +103,82 @@ class DeadlockTest extends OnSmallPool {
 
     @Test
     void aYoungerTaskSplitsBeforeAnOlderFails() {
-        Callable<Integer> older = () -> once(all, outer -> {
+        Callable<Integer> older = () -> tiedToThread(outer -> {
             holdAndMeet(outer, 24);
             return whole(all, inner -> (int) (inner.buffer(32 * MIB).size() / MIB));
         });
-        Callable<Integer> younger = () -> once(all, outer -> {
+        Callable<Integer> younger = () -> tiedToThread(outer -> {
             holdAndMeet(outer, 24);
             return all.run(32, OnSmallPool::halves, (inner, size) -> inner.buffer(size * MIB)).size();
         });
         assertThat(race(older, younger)).extracting(Worker::result).containsExactly(32, 2);
+    }
+
+    private <R> R tiedToThread(Function<BufferScope, R> work) {
+        try (BufferScope scope = (BufferScope) Facades.unwrap(all).openScope(true)) {
+            return work.apply(scope);
+        }
+    }
+
+    @Test
+    void asManyFailTogetherAsMakeRoomDespiteResidentWeightsAndAnIdleScope() {
+        CountDownLatch allHold = new CountDownLatch(4);
+        try (DeviceBuffer weights = pool.buffer(32 * MIB); BufferScope idle = all.scope()) {
+            List<Worker<Boolean>> tasks = IntStream.range(0, 4).mapToObj(task -> {
+                BufferScope scope = all.scope();
+                return new Worker<>(() -> {
+                    try (scope) {
+                        scope.buffer(8 * MIB);
+                        meet(allHold);
+                        return scope.buffer(weights.size() / 2).size() > 0;
+                    } catch (GpuOutOfMemoryException e) {
+                        return false;
+                    }
+                });
+            }).toList();
+            assertThat(tasks).extracting(Worker::result).containsExactly(true, true, false, false);
+            assertThat(idle.tryBuffer(32 * MIB)).isPresent();
+        }
+    }
+
+    @Test
+    void tasksThatTakeFromTwoPoolsInOppositeOrdersFinish() {
+        try (GpuPool second = GpuPool.builder().simulated(1L << 30).memory(MemoryKind.PINNED_HOST).build()) {
+            Budget device = all.child("device", 8 * MIB);
+            Budget pinned = Budget.of(second, "pinned", 8 * MIB);
+            assertThat(race(() -> across(device, pinned), () -> across(pinned, device)))
+                    .extracting(Worker::result).containsOnly(8 * MIB);
+            assertThat(List.of(device.stats().rollbacks(), pinned.stats().rollbacks())).containsExactly(0L, 1L);
+        }
+    }
+
+    @Test
+    void otherTrafficHidesNoDeadlock() {
+        setTimeouts(SOON, NEVER, NEVER);
+        List<Worker<Integer>> tasks = race(() -> once(all, twice(24)), () -> once(all, twice(24)));
+        while (tasks.get(0).thread.isAlive()) {
+            pool.free(pool.allocate(256));
+        }
+        assertThat(tasks.get(0).result()).isOne();
+    }
+
+    @Test
+    void tenTimesTheTasksMakeAtMostTenTimesTheRollbacksAndTries() {
+        for (int count : new int[] {20, 200}) {
+            Budget job = all.child("job", count * 4096L);
+            AtomicInteger refusals = new AtomicInteger();
+            SpillHandler counter = bytes -> refusals.incrementAndGet() < 0;
+            pool.addSpillHandler(counter);
+            CountDownLatch allHold = new CountDownLatch(count);
+            IntStream.range(0, count).mapToObj(task -> new Worker<>(() -> job.run(scope -> {
+                scope.buffer(4096);
+                meet(allHold);
+                return scope.buffer(count * 2048L).size();
+            }))).toList().forEach(Worker::result);
+            pool.removeSpillHandler(counter);
+            assertThat(job.stats().rollbacks()).isBetween(count / 2L, 2L * count);
+            assertThat(refusals).hasValueLessThan(20 * count);
+        }
     }
 
     @Test
@@ -121,7 +197,7 @@ class DeadlockTest extends OnSmallPool {
 
     @Test
     void aWaiterWhoseLockTheHolderWantsIsRolledBack() {
-        setPatience(Duration.ZERO, Duration.ofMillis(20), NEVER);
+        setTimeouts(SOON, SOON, NEVER);
         Object model = new Object();
         Callable<Long> wantsTheLock = () -> whole(all, scope -> {
             holdAndMeet(scope, 48);
@@ -139,8 +215,8 @@ class DeadlockTest extends OnSmallPool {
     }
 
     @Test
-    void aNewcomerThatAParkedTaskWaitsForIsLetIn() {
-        setPatience(Duration.ZERO, Duration.ofMillis(20), NEVER);
+    void aNewcomerThatAHolderWaitsForIsLetIn() {
+        setTimeouts(SOON, SOON, NEVER);
         Holder holder = hold(all, 48 * MIB);
         Worker<Long> waiter = new Worker<>(() -> once(all, scope -> scope.buffer(24 * MIB).size())).waiting();
         whole(all, scope -> scope.buffer(MIB));
@@ -150,7 +226,7 @@ class DeadlockTest extends OnSmallPool {
 
     @Test
     void aSpillHandlerMayWantTheLockOfATaskFurtherBackInLine() {
-        setPatience(Duration.ZERO, Duration.ofMillis(20), NEVER);
+        setTimeouts(SOON, SOON, NEVER);
         Object cache = new Object();
         pool.addSpillHandler(bytes -> {
             synchronized (cache) {
@@ -171,7 +247,7 @@ class DeadlockTest extends OnSmallPool {
 
     @Test
     void aTaskWhoseParentWaitsForItIsSplitInTheEnd() {
-        setPatience(Duration.ZERO, Duration.ofMillis(10), Duration.ofMillis(20));
+        setTimeouts(SOON, SOON, NEVER);
         assertThat(OnSmallPool.<List<Integer>>whole(all, parent -> {
             parent.buffer(48 * MIB);
             return new Worker<>(() -> all.run(32, OnSmallPool::halves,
@@ -192,37 +268,47 @@ class DeadlockTest extends OnSmallPool {
     }
 
     @Test
-    void aTaskThatSleepsIsWaitedFor() {
-        setPatience(Duration.ZERO, Duration.ofMillis(10), Duration.ofMillis(20));
-        CountDownLatch wake = new CountDownLatch(1);
-        Worker<Boolean> sleeper = sleepingWith(48 * MIB, wake);
-        Worker<Long> waiter = new Worker<>(() -> whole(all, scope -> scope.buffer(24 * MIB).size())).waiting();
-        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(400));
-        wake.countDown();
-        assertThat(sleeper.result()).isTrue();
-        assertThat(waiter.result()).isEqualTo(24 * MIB);
+    void aHolderThatReadsAPipeGetsItsAnswerFromAWaiterThatSplits() throws IOException {
+        setTimeouts(SOON, SOON, NEVER);
+        Pipe pipe = Pipe.open();
+        try (Pipe.SourceChannel source = pipe.source(); Pipe.SinkChannel sink = pipe.sink()) {
+            assertThat(race(() -> {
+                try (BufferScope scope = all.scope()) {
+                    scope.buffer(40 * MIB);
+                    olderHolds.countDown();
+                    return source.read(ByteBuffer.allocate(1));
+                }
+            }, () -> all.run(32, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB)).size()
+                    * sink.write(ByteBuffer.allocate(1)))).extracting(Worker::result).containsExactly(1, 2);
+        }
     }
 
     @Test
-    void aTaskThatSleepsIsNotWaitedForWithoutEnd() {
-        Arbiter.of(pool).setPatience(new Patience(Duration.ZERO, Duration.ZERO, NEVER, Duration.ofMillis(20)));
-        CountDownLatch wake = new CountDownLatch(1);
-        Worker<Boolean> sleeper = sleepingWith(48 * MIB, wake);
-        assertThatThrownBy(() -> whole(all, scope -> scope.buffer(24 * MIB)))
-                .isInstanceOf(GpuOutOfMemoryException.class);
-        wake.countDown();
-        assertThat(sleeper.result()).isTrue();
+    void aSlowHolderIsWaitedForAndNothingIsSplitInVain() {
+        setTimeouts(SOON, SOON, SOON);
+        Holder holder = hold(all, 64 * MIB);
+        Worker<List<Long>> waiter = new Worker<>(() ->
+                all.run(24, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB).size()));
+        awaitUntil(() -> all.stats().rollbacks() >= 3);
+        holder.finish();
+        assertThat(waiter.result()).containsExactly(24 * MIB);
     }
 
-    private Worker<Boolean> sleepingWith(long bytes, CountDownLatch wake) {
-        Worker<Boolean> sleeper = new Worker<>(() -> {
-            try (BufferScope scope = all.scope()) {
-                scope.buffer(bytes);
-                olderHolds.countDown();
-                return wake.await(1, TimeUnit.DAYS);
-            }
-        });
-        await(olderHolds);
-        return sleeper;
+    @Test
+    void aHolderIsNotWaitedForWithoutEndAndTheStallIsLogged() {
+        long soon = SOON.toNanos();
+        setTimeouts(all, new Timeouts(soon, soon, soon, NEVER.toNanos(), 10 * soon));
+        List<String> warnings = new CopyOnWriteArrayList<>();
+        Logger logger = Logger.getLogger("io.lazyfree");
+        logger.setFilter(record -> warnings.add(record.getMessage()));
+        Holder holder = hold(all.child("tenant", 64 * MIB), 48 * MIB);
+        try {
+            assertThatThrownBy(() -> all.run(scope -> scope.buffer(24 * MIB))).hasMessageContaining("after a stall");
+            awaitUntil(() -> warnings.stream().anyMatch(text -> text.contains("has come no nearer")
+                    && text.contains("48 MiB in a running task of \"all/tenant\"")));
+        } finally {
+            logger.setFilter(null);
+            holder.finish();
+        }
     }
 }

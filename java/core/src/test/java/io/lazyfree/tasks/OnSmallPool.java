@@ -5,13 +5,17 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.tasks.Timeouts;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Timeout;
@@ -21,12 +25,13 @@ import org.junit.jupiter.api.Timeout;
 abstract class OnSmallPool {
     static final long MIB = 1 << 20;
     static final Duration NEVER = Duration.ofDays(1);
+    static final Duration SOON = Duration.ofMillis(30);
 
     final GpuPool pool = GpuPool.builder().simulated(1L << 30).limit(64 * MIB).build();
     final Budget all = Budget.of(pool, "all", Long.MAX_VALUE);
 
     OnSmallPool() {
-        setPatience(Duration.ZERO, NEVER, NEVER);
+        setTimeouts(NEVER, NEVER, NEVER);
     }
 
     @AfterEach
@@ -34,16 +39,28 @@ abstract class OnSmallPool {
         try (pool) {
             assertThat(all.usedBytes()).isZero();
             assertThat(pool.isClosed() ? 0 : pool.stats().liveBytes()).isZero();
-            Line line = Arbiter.of(pool).root().line;
-            assertThat(List.of(line.members(), line.queue(), line.subjects())).allMatch(it -> it.isEmpty());
+            assertThat(all.stats().waiting()).isZero();
         }
     }
 
-    final void setPatience(Duration forOutsiders, Duration beforeRollback, Duration beforeGivingUp) {
-        Arbiter.of(pool).setPatience(new Patience(forOutsiders, beforeRollback, beforeGivingUp, NEVER));
+    /** Sets how long a stall lasts until newcomers pass, until work gives way, and until outside memory is given up. */
+    final void setTimeouts(Duration pass, Duration giveWay, Duration outsideTasks) {
+        setTimeouts(all, new Timeouts(
+                pass.toNanos(), giveWay.toNanos(), NEVER.toNanos(), outsideTasks.toNanos(), NEVER.toNanos()));
     }
 
-    /** Runs work that cannot be split. */
+    static void setTimeouts(Budget inPool, Timeouts timeouts) {
+        Facades.unwrap(inPool).account().setTimeouts(timeouts);
+    }
+
+    static void awaitUntil(BooleanSupplier condition) {
+        while (!condition.getAsBoolean()) {
+            assertThat(Thread.interrupted()).as("timed out").isFalse();
+            LockSupport.parkNanos(100_000);
+        }
+    }
+
+    /** Runs work whose input turns out to be indivisible. */
     static <R> R whole(Budget budget, Function<BufferScope, R> work) {
         return budget.run("whole", input -> List.of(), (scope, input) -> work.apply(scope)).get(0);
     }
@@ -114,10 +131,9 @@ abstract class OnSmallPool {
             thread.start();
         }
 
-        /** Returns when it sleeps in a line. */
+        /** Returns when it sleeps in a queue. */
         Worker<T> waiting() {
-            while (thread.getState() != Thread.State.TIMED_WAITING || Arrays.stream(thread.getStackTrace())
-                    .noneMatch(frame -> frame.getClassName().equals(Request.class.getName()))) {
+            while (!(LockSupport.getBlocker(thread) instanceof ForkJoinPool.ManagedBlocker)) {
                 if (future.isDone()) {
                     throw new AssertionError("it did not wait, but gave " + result());
                 }

@@ -114,7 +114,7 @@ class RunTest extends OnSmallPool {
     void keptBuffersThatNobodyReceivesAreClosed() {
         List<DeviceBuffer> kept = new ArrayList<>();
         assertThatThrownBy(() -> all.run(80, OnSmallPool::halves, (scope, size) -> {
-            kept.add(whole(all, inner -> inner.keep(inner.buffer(256))));
+            kept.add(scope.keep(scope.buffer(256)));
             takeMebibytes(scope, size);
             if (attempts.get() == 3) {
                 throw new ArithmeticException("in the second part");
@@ -122,6 +122,49 @@ class RunTest extends OnSmallPool {
             return scope.keep(scope.buffer(256));
         })).isInstanceOf(ArithmeticException.class);
         assertThat(kept).hasSize(3).allSatisfy(it -> assertThatThrownBy(it::address).hasMessageContaining("closed"));
+    }
+
+    /** A ForkJoinPool runs other jobs on a thread that joins, so the inner call may be a stranger's. */
+    @Test
+    void whatAnInnerCallKeptOutlastsTheFailureOfTheOuter() {
+        List<DeviceBuffer> results = new ArrayList<>();
+        assertThatThrownBy(() -> all.run(outer -> {
+            results.add(all.run(inner -> inner.keep(marked(inner.buffer(256), 42))));
+            throw new ArithmeticException();
+        })).isInstanceOf(ArithmeticException.class);
+        try (DeviceBuffer result = results.get(0)) {
+            assertThat(markOf(result)).isEqualTo(42);
+        }
+    }
+
+    @Test
+    void anInnerCallThatMustWaitDoesNotSplitAnOuterThatHoldsNothing() {
+        DeviceBuffer result = pool.buffer(48 * MIB);
+        Worker<List<Long>> jobs = new Worker<>(() -> all.run(2, OnSmallPool::halves,
+                (outer, unused) -> all.run(inner -> inner.buffer(24 * MIB).size())));
+        awaitUntil(() -> pool.stats().outOfMemoryErrors() > 5);
+        result.close();
+        assertThat(jobs.result()).containsExactly(24 * MIB);
+    }
+
+    @Test
+    void theFunctionThatSplitsWaitsForMemory() {
+        Holder holder = hold(all, 56 * MIB);
+        Worker<List<Integer>> job = new Worker<>(() -> all.run(80, size -> {
+            pool.buffer(16 * MIB).close();
+            return halves(size);
+        }, this::takeMebibytes)).waiting();
+        assertThat(all.stats().splits()).isZero();
+        holder.finish();
+        assertThat(job.result()).containsExactly(40, 40);
+    }
+
+    @Test
+    void aTaskThatFillsThePoolByItselfFailsAtOnce() {
+        try (BufferScope scope = all.scope()) {
+            scope.buffer(1);
+            assertThatThrownBy(() -> scope.buffer(63 * MIB)).hasMessageEndingWith("no other is running");
+        }
     }
 
     @Test
@@ -142,6 +185,7 @@ class RunTest extends OnSmallPool {
 
     @Test
     void memoryOutsideAnyTaskIsNotWaitedForForEver() {
+        setTimeouts(NEVER, NEVER, SOON);
         try (DeviceBuffer weights = pool.buffer(48 * MIB)) {
             assertThat(all.run(24, OnSmallPool::halves, this::takeMebibytes)).containsExactly(12, 12);
             assertThatThrownBy(() -> whole(all, scope -> scope.buffer(weights.size())))

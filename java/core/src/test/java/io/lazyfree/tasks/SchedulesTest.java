@@ -5,12 +5,20 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
+import io.lazyfree.GpuPool;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.tasks.Timeouts;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Queue;
 import java.util.SplittableRandom;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.LockSupport;
+import java.util.concurrent.locks.ReentrantLock;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.io.TempDir;
@@ -18,17 +26,20 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
 /**
- * Seeded mixes of every kind of request. The seed fixes what each task does, and the threads choose the order. No
- * parked task is given up on here. The variable {@code LAZYFREE_SCHEDULES} asks for more seeds.
+ * Seeded mixes of every kind of request, in two pools. The seed fixes what each task does, and the threads choose the
+ * order. Stalls are short here, but no wait times out. The variable {@code LAZYFREE_SCHEDULES} asks for more seeds.
  */
 class SchedulesTest extends OnSmallPool {
     private static final int THREADS = 6;
     private static final int TASKS = 12;
     private static final long BYTES_PER_ROW = 2 * MIB;
 
+    private final GpuPool second = GpuPool.builder().simulated(1L << 30).limit(48 * MIB).build();
+    private final Budget onSecond = Budget.of(second, "y", 40 * MIB);
     private final Budget left = all.child("left", 40 * MIB);
     private final List<Budget> budgets = List.of(all, left, left.child("job", 24 * MIB),
-            all.child("right", 40 * MIB), Budget.of(pool, "x", 48 * MIB));
+            all.child("right", 40 * MIB), Budget.of(pool, "x", 48 * MIB), onSecond);
+    private final Lock model = new ReentrantLock();
     private final List<Spillable> tables = new ArrayList<>();
 
     record Rows(int first, int count) {
@@ -49,7 +60,10 @@ class SchedulesTest extends OnSmallPool {
     @ParameterizedTest
     @MethodSource("seeds")
     void everyRowIsDoneOnce(long seed, @TempDir Path directory) {
-        try (SpillStore store = SpillStore.create(pool, 2 * MIB, directory)) {
+        long soon = SOON.toNanos();
+        long never = NEVER.toNanos();
+        budgets.forEach(budget -> setTimeouts(budget, new Timeouts(soon, 2 * soon, never, never, never)));
+        try (second; SpillStore store = SpillStore.create(pool, 2 * MIB, directory)) {
             for (int i = 0; i < 6; i++) {
                 int mark = i;
                 tables.add(whole(budgets.get(i % 4), scope -> store.add(marked(scope.buffer(MIB / 2), mark))));
@@ -61,8 +75,11 @@ class SchedulesTest extends OnSmallPool {
                 return new Worker<>(() -> runTasks(thread << 16, random, done));
             }).toList().stream().mapToInt(Worker::result).sum();
             assertThat(done).hasSize(rows).doesNotHaveDuplicates();
+            tables.forEach(Spillable::close);
+            // A request that was cancelled during its try gives the buffer back on a thread of its own.
+            awaitUntil(() -> budgets.stream().allMatch(budget -> budget.usedBytes() + budget.stats().waiting() == 0));
+            assertThat(second.stats().liveBytes()).isZero();
         }
-        assertThat(budgets).extracting(Budget::usedBytes).containsOnly(0L);
         assertThat(directory).isEmptyDirectory();
     }
 
@@ -76,6 +93,7 @@ class SchedulesTest extends OnSmallPool {
                 case 0 -> budget.injectRetries(1);
                 case 1 -> left.setLimit((24 + random.nextInt(24)) * MIB);
                 case 2 -> unrepeatable(budget, random);
+                case 3, 4 -> asynchronous(budget, random);
                 default -> { }
             }
             List<Integer> result = run(budget, rows, random.nextLong(), 0);
@@ -90,7 +108,8 @@ class SchedulesTest extends OnSmallPool {
     }
 
     private void unrepeatable(Budget budget, SplittableRandom random) {
-        try (BufferScope scope = budget.scope()) {
+        // A scope that any thread may go on with is not known to wait, so only a time-out would end some of these.
+        try (BufferScope scope = (BufferScope) Facades.unwrap(budget).openScope(true)) {
             scope.buffer(BYTES_PER_ROW);
             Rows rows = new Rows(0, 12);
             assertThat(run(pick(random), rows, random.nextLong(), 1)).isEqualTo(rows.numbers());
@@ -100,6 +119,26 @@ class SchedulesTest extends OnSmallPool {
         }
     }
 
+    /** Several requests with no thread, of which some are cancelled and some lose their scopes. */
+    private static void asynchronous(Budget budget, SplittableRandom random) {
+        List<CompletableFuture<?>> requests = new ArrayList<>();
+        for (int count = 1 + random.nextInt(6); count > 0; count--) {
+            BufferScope scope = budget.scope();
+            CompletableFuture<DeviceBuffer> request = scope.bufferAsync((1 + random.nextInt(10)) * BYTES_PER_ROW);
+            requests.add(request.handle((buffer, error) -> {
+                scope.close();
+                assertThat(error == null || error instanceof CancellationException).as("%s", error).isTrue();
+                return null;
+            }));
+            switch (random.nextInt(4)) {
+                case 0 -> request.cancel(false);
+                case 1 -> scope.close();
+                default -> { }
+            }
+        }
+        requests.forEach(CompletableFuture::join);
+    }
+
     private List<Integer> run(Budget budget, Rows rows, long seed, int depth) {
         return budget.run(rows, Rows::halves, (scope, part) -> {
             SplittableRandom random = new SplittableRandom(seed + part.hashCode());
@@ -107,7 +146,13 @@ class SchedulesTest extends OnSmallPool {
             input.copyFrom(new int[] {part.first(), part.count()});
             for (int step = random.nextInt(3); step >= 0; step--) {
                 Thread.yield();
-                request(scope, part, random, depth);
+                if (budget == onSecond) {
+                    // Only a task of the first pool waits for what it takes from that.
+                    long nested = random.nextLong();
+                    all.run(unused -> request(scope, part, new SplittableRandom(nested), 1));
+                } else {
+                    request(scope, part, random, depth);
+                }
                 assertThat(budget.usedBytes()).isLessThanOrEqualTo(Math.max(budget.limit(), 48 * MIB));
             }
             int[] back = new int[2];
@@ -116,10 +161,10 @@ class SchedulesTest extends OnSmallPool {
         }).stream().flatMap(List::stream).toList();
     }
 
-    private void request(BufferScope scope, Rows part, SplittableRandom random, int depth) {
+    private Rows request(BufferScope scope, Rows part, SplittableRandom random, int depth) {
         long bytes = (1 + random.nextInt(part.count())) * BYTES_PER_ROW;
         int table = random.nextInt(tables.size());
-        switch (random.nextInt(depth == 0 ? 7 : 6)) {
+        switch (random.nextInt(depth == 0 ? 11 : 9)) {
             case 0 -> scope.buffer(bytes);
             case 1 -> scope.buffer(bytes).close();
             case 2 -> new Worker<>(() -> scope.buffer(bytes)).result();
@@ -129,12 +174,26 @@ class SchedulesTest extends OnSmallPool {
                 }
             }
             case 4, 5 -> {
-                try (DeviceBuffer held = tables.get(table).acquire()) {
+                Spillable chosen = tables.get(table);
+                try (DeviceBuffer held = random.nextBoolean() ? chosen.acquire() : chosen.acquireReadOnly()) {
                     scope.buffer(bytes).close();
                     assertThat(markOf(held)).isEqualTo(table);
                 }
             }
+            case 6 -> scope.bufferAsync(bytes).join();
+            case 7 -> scope.bufferAsync(bytes).cancel(false);
+            case 8 -> LockSupport.parkNanos(random.nextLong(SOON.toNanos() / 10));
+            case 9 -> {
+                // Other holders block on the lock while this one waits for their memory.
+                model.lock();
+                try {
+                    scope.buffer(bytes).close();
+                } finally {
+                    model.unlock();
+                }
+            }
             default -> assertThat(run(pick(random), part, random.nextLong(), 1)).isEqualTo(part.numbers());
         }
+        return part;
     }
 }

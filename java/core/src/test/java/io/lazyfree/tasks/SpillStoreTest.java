@@ -12,9 +12,13 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.ReadOnlyBufferException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CountDownLatch;
@@ -213,6 +217,132 @@ class SpillStoreTest extends OnSmallPool {
         Files.delete(directory);
         spillAll();
         assertThat(tables).extracting(SpillStoreTest::markOf).containsExactly(0, 1, 2, 3);
+    }
+
+    @Test
+    void aFullDiskStopsNothingThatNeedsNoFile(@TempDir Path elsewhere) throws IOException {
+        open(0);
+        Path broken = elsewhere.resolve("broken");
+        try (SpillStore full = SpillStore.create(pool, 0, broken)) {
+            Spillable first = add(24 * MIB, 1);
+            Spillable second = add(24 * MIB, 2);
+            spillAll();
+            Files.delete(broken);
+            Files.createFile(broken);
+            full.add(pool.buffer(24 * MIB));
+            first.acquireReadOnly().close();
+            second.acquireReadOnly().close();
+            second.close();
+
+            Holder holder = hold(all, 32 * MIB);
+            Worker<Integer> waiter = new Worker<>(() -> all.run(scope -> markOf(first))).waiting();
+            holder.finish();
+            assertThat(waiter.result()).isOne();
+            assertThat(List.of(pool.stats().failures(), pool.stats().spilledBytes())).containsExactly(0L, 48 * MIB);
+        }
+    }
+
+    @Test
+    void theColdestOfAllStoresGoesFirst() {
+        open(64 * MIB);
+        try (SpillStore cold = SpillStore.create(pool, 64 * MIB, directory)) {
+            IntStream.range(0, 7).forEach(i -> cold.add(pool.buffer(8 * MIB)));
+            List<Spillable> busy = IntStream.range(0, 4).mapToObj(i -> add(4 * MIB, i)).toList();
+            IntStream.range(0, 40).forEach(i -> busy.get(i % 4).acquire().close());
+            assertThat(List.of(cold.hostBytes(), pool.stats().spilledBytes())).containsOnly(8 * MIB);
+        }
+    }
+
+    @ParameterizedTest
+    @ValueSource(longs = {48 << 10, 600 << 10, 1200 << 10})
+    void smallVictimsAreChosenByTheRoomThatTheyFree(long size) {
+        open(64 * MIB);
+        List<Spillable> items = new ArrayList<>();
+        List<DeviceBuffer> fixed = new ArrayList<>();
+        while (store.hostBytes() == 0) {
+            items.add(store.add(pool.buffer(size)));
+            if (items.size() * size < 24 * MIB && items.size() % 3 == 0) {
+                fixed.add(pool.buffer(size));
+            }
+        }
+        Collections.shuffle(items, new Random(1));
+        // A read counts as a use, and moves nothing.
+        items.forEach(item -> item.copyTo(new byte[1], 0));
+        long before = store.hostBytes();
+        pool.buffer(4 * MIB).close();
+        assertThat(store.hostBytes() - before).isLessThanOrEqualTo(12 * MIB);
+        fixed.forEach(DeviceBuffer::close);
+    }
+
+    @ParameterizedTest
+    @ValueSource(longs = {0, 8 << 20})
+    void whatWasOnlyReadIsNotWrittenOutAgain(long hostBytes) {
+        open(hostBytes);
+        Budget tenant = all.child("tenant", 8 * MIB);
+        Spillable table = tenant.run(scope -> store.add(marked(scope.buffer(4 * MIB), 1)));
+        for (int round = 0; round < 3; round++) {
+            spillAll();
+            try (DeviceBuffer view = table.acquireReadOnly(); DeviceBuffer row = view.slice(0, 4)) {
+                assertThat(markOf(view)).isOne();
+                assertThatThrownBy(() -> row.copyFrom(new int[1])).isInstanceOf(ReadOnlyBufferException.class);
+                assertThatThrownBy(() -> view.fill((byte) 0)).isInstanceOf(ReadOnlyBufferException.class);
+            }
+        }
+        assertThat(tenant.stats()).extracting(BudgetStats::spilledBytes, BudgetStats::restoredBytes)
+                .containsExactly(4 * MIB, 12 * MIB);
+        try (DeviceBuffer view = table.acquire()) {
+            marked(view, 2);
+        }
+        spillAll();
+        assertThat(markOf(table)).isEqualTo(2);
+    }
+
+    @Test
+    void aSpareCopyLeavesTheHostBeforeAnythingGoesToDisk() {
+        open(8 * MIB);
+        Spillable read = add(8 * MIB, 1);
+        spillAll();
+        try (DeviceBuffer view = read.acquireReadOnly()) {
+            add(8 * MIB, 2);
+            pool.buffer(64 * MIB - view.size()).close();
+            assertThat(List.of(store.hostBytes(), store.diskBytes())).containsExactly(8 * MIB, 0L);
+        }
+        spillAll();
+        assertThat(markOf(read)).isOne();
+    }
+
+    @ParameterizedTest
+    @ValueSource(longs = {-1, 0, 8 << 20})
+    void aRangeIsReadFromWhereverItIs(long hostBytes) {
+        open(Math.max(0, hostBytes));
+        Random random = new Random(1);
+        byte[] bytes = new byte[(3 << 20) + 13];
+        random.nextBytes(bytes);
+        DeviceBuffer buffer = pool.buffer(bytes.length);
+        buffer.copyFrom(bytes);
+        Spillable table = store.add(buffer);
+        if (hostBytes >= 0) {
+            spillAll();
+        }
+        long read = 0;
+        for (int round = 0; round < 40; round++) {
+            byte[] range = new byte[round == 0 ? bytes.length : random.nextInt(1 << random.nextInt(22))];
+            int start = random.nextInt(bytes.length - range.length + 1);
+            byte[] expected = Arrays.copyOfRange(bytes, start, start + range.length);
+            try (DeviceBuffer target = pool.buffer(range.length)) {
+                table.copyTo(target, start);
+                target.copyTo(range);
+            }
+            ByteBuffer direct = ByteBuffer.allocateDirect(range.length + 1).position(1);
+            table.copyTo(direct, start);
+            assertThat(List.of(ByteBuffer.wrap(range), direct.flip().position(1)))
+                    .containsOnly(ByteBuffer.wrap(expected));
+            read += 2L * range.length;
+        }
+        assertThat(pool.stats().restoredBytes()).isEqualTo(hostBytes < 0 ? 0 : read);
+        assertThat(pool.stats().liveBytes()).isEqualTo(hostBytes < 0 ? bytes.length : 0);
+        assertThatThrownBy(() -> table.copyTo(new byte[2], bytes.length - 1))
+                .isInstanceOf(IndexOutOfBoundsException.class);
     }
 
     @Test

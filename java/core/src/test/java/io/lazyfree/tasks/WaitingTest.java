@@ -5,8 +5,12 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import io.lazyfree.BufferScope;
+import io.lazyfree.CaptureScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
+import io.lazyfree.GpuStream;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -15,9 +19,11 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 /** What begins and ends a wait. */
 class WaitingTest extends OnSmallPool {
@@ -69,11 +75,10 @@ class WaitingTest extends OnSmallPool {
     }
 
     @Test
-    void whatCannotBeSplitWaitsALittleForMemoryOutsideAnyTask() {
-        setPatience(NEVER, NEVER, NEVER);
+    void whatCannotBeSplitWaitsForMemoryOutsideAnyTask() {
         DeviceBuffer result = whole(all, scope -> scope.keep(scope.buffer(48 * MIB)));
         Worker<Long> waiter = ask(all, 24 * MIB).waiting();
-        // The task that frees it is younger, and is let in.
+        // The task that frees it is younger, but asks for nothing.
         whole(all, scope -> {
             result.close();
             return 0;
@@ -105,6 +110,16 @@ class WaitingTest extends OnSmallPool {
         holder.finish();
         List.of(large, small).forEach(Worker::result);
         assertThat(order).containsExactly("large", "small");
+    }
+
+    @Test
+    void workThatTakesStraightFromThePoolQueuesBeforeItBegins() {
+        pool.free(all.run(scope -> pool.allocate(256)));
+        Holder holder = hold(all, 8 * MIB);
+        Worker<Long> large = ask(all, 64 * MIB).waiting();
+        Worker<Long> small = new Worker<>(() -> all.run(scope -> large.result())).waiting();
+        holder.finish();
+        assertThat(small.result()).isEqualTo(64 * MIB);
     }
 
     @Test
@@ -151,6 +166,78 @@ class WaitingTest extends OnSmallPool {
     }
 
     @Test
+    void scopesOfOneThreadWaitForEachOther() {
+        BufferScope first = all.scope();
+        Worker<Long> second = new Worker<>(() -> {
+            first.buffer(48 * MIB);
+            try (BufferScope handedOn = all.scope(); BufferScope scope = all.scope()) {
+                handedOn.buffer(MIB);
+                return scope.buffer(48 * MIB).size();
+            }
+        }).waiting();
+        first.close();
+        assertThat(second.result()).isEqualTo(48 * MIB);
+    }
+
+    @Test
+    void aScopeHoldsWhatItsThreadTakesFromThePool() {
+        setTimeouts(NEVER, NEVER, SOON);
+        Worker<List<Integer>> waiter;
+        BufferScope task = all.scope();
+        try (task) {
+            long address = pool.allocate(48 * MIB);
+            waiter = new Worker<>(() -> all.run(24, OnSmallPool::halves, (scope, size) -> {
+                scope.buffer(size * MIB);
+                return size;
+            }));
+            awaitUntil(() -> pool.stats().outOfMemoryErrors() > 5);
+            pool.free(address);
+        }
+        assertThat(waiter.result()).containsExactly(24);
+    }
+
+    @Test
+    void aRequestThatOnlyACaptureHoldsUpWaitsForItsEnd(@TempDir Path directory) {
+        try (GpuStream captured = pool.register(0x7000); GpuStream other = pool.register(0x8000);
+                SpillStore store = SpillStore.create(pool, 64 * MIB, directory)) {
+            store.add(pool.buffer(48 * MIB, captured));
+            CaptureScope capture = pool.beginCapture(captured);
+            Worker<List<Long>> waiter = new Worker<>(() ->
+                    all.run(48, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB, other).size()));
+            awaitUntil(() -> pool.stats().outOfMemoryErrors() > 5);
+            capture.close();
+            assertThat(waiter.result()).containsExactly(48 * MIB);
+        }
+    }
+
+    @Test
+    void aForkJoinPoolMakesUpForAWorkerThatWaits() throws Exception {
+        Holder holder = hold(all, 48 * MIB);
+        ForkJoinPool workers = new ForkJoinPool(1);
+        Future<Long> waiter = workers.submit(() -> all.run(scope -> scope.buffer(24 * MIB).size()));
+        awaitUntil(() -> all.stats().waiting() == 1);
+        workers.execute(holder.release()::countDown);
+        assertThat(waiter.get()).isEqualTo(24 * MIB);
+        workers.shutdown();
+    }
+
+    @Test
+    void thoseThatHavePassedDoNotStarveALargeRequest() {
+        setTimeouts(SOON, NEVER, NEVER);
+        Budget tenant = all.child("tenant", 16 * MIB);
+        Holder first = hold(tenant, 8 * MIB);
+        Worker<Long> large = ask(tenant, 16 * MIB).waiting();
+        Holder passer = hold(tenant, 8 * MIB);
+        setTimeouts(NEVER, NEVER, NEVER);
+        first.finish();
+        try (BufferScope late = tenant.scope()) {
+            assertThat(late.tryBuffer(MIB)).isEmpty();
+        }
+        passer.finish();
+        assertThat(large.result()).isEqualTo(16 * MIB);
+    }
+
+    @Test
     void aHundredTasksThatEachNeedMostOfThePoolAllSucceed() throws Exception {
         assertThat(runMany(Executors.newFixedThreadPool(4), 100)).isEqualTo(100);
     }
@@ -166,7 +253,7 @@ class WaitingTest extends OnSmallPool {
         AtomicInteger finished = new AtomicInteger();
         CountDownLatch bothHoldOne = new CountDownLatch(2);
         List<Future<Integer>> futures = new ArrayList<>();
-        setPatience(Duration.ZERO, Duration.ofSeconds(1), NEVER);
+        setTimeouts(Duration.ofSeconds(1), NEVER, NEVER);
         for (int i = 0; i < tasks; i++) {
             futures.add(threads.submit(() -> whole(all, scope -> {
                 scope.buffer(24 * MIB);

@@ -5,12 +5,15 @@ import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
 import java.time.Duration;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.BiFunction;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A gauge for each tag or budget that holds memory, in one registry.
@@ -23,8 +26,11 @@ final class Breakdown {
     private static final long STALE_NANOS = Duration.ofSeconds(1).toNanos();
     /** So that a tag which is in use only at times keeps its series. */
     private static final int EMPTY_SCRAPES_KEPT = 5;
+    /** So many names get a row without waiting, which is all that most programs have. */
+    private static final int FIRST_NAMES = 8;
 
     private final MeterRegistry registry;
+    private final long leastAgeNanos;
     private final Supplier<Map<String, Long>> source;
     private final BiFunction<String, Supplier<Number>, Gauge.Builder<?>> describeRow;
     private final Reader counter = new Reader();
@@ -32,6 +38,7 @@ final class Breakdown {
     /** Guards the rows. It is not the monitor, which a thread that holds a lock of the registry's may be wanting. */
     private final Lock changing = new ReentrantLock();
     private final Map<String, Row> rows = new HashMap<>();
+    private final Set<String> firstNames = new HashSet<>();
     private boolean closed;
 
     private Map<String, Long> reading = Map.of();
@@ -44,17 +51,24 @@ final class Breakdown {
     }
 
     private static final class Row {
-        private final Meter meter;
+        private final long foundAt;
+        /** Null until it has lasted. */
+        private @Nullable Meter meter;
         private int emptyScrapes;
 
-        Row(Meter meter) {
-            this.meter = meter;
+        Row(long foundAt) {
+            this.foundAt = foundAt;
         }
     }
 
-    /** The source throws {@link IllegalStateException} once the pool is closed. */
-    Breakdown(MeterRegistry registry, Supplier<Map<String, Long>> source,
+    /**
+     * Follows a source, which throws {@link IllegalStateException} once the pool is closed.
+     *
+     * @param leastAge how long a name must have been in use to get a gauge, since a backend keeps each one's series
+     */
+    Breakdown(MeterRegistry registry, Supplier<Map<String, Long>> source, Duration leastAge,
             BiFunction<String, Supplier<Number>, Gauge.Builder<?>> describeRow) {
+        this.leastAgeNanos = leastAge.toNanos();
         this.registry = registry;
         this.source = source;
         this.describeRow = describeRow;
@@ -80,15 +94,25 @@ final class Breakdown {
             Row row = rows.get(key);
             row.emptyScrapes = now.containsKey(key) ? 0 : row.emptyScrapes + 1;
             if (row.emptyScrapes > EMPTY_SCRAPES_KEPT) {
-                registry.remove(rows.remove(key).meter);
+                remove(rows.remove(key));
             }
         }
+        long time = registry.config().clock().monotonicTime();
         for (String key : now.keySet()) {
-            if (!rows.containsKey(key)) {
-                Reader reader = newReader();
-                Supplier<Number> bytes = () -> readFor(reader).getOrDefault(key, 0L);
-                rows.put(key, new Row(describeRow.apply(key, bytes).register(registry)));
+            Row row = rows.computeIfAbsent(key, name -> new Row(time));
+            if (firstNames.size() < FIRST_NAMES) {
+                firstNames.add(key);
             }
+            if (row.meter == null && (firstNames.contains(key) || time - row.foundAt >= leastAgeNanos)) {
+                Reader reader = newReader();
+                row.meter = describeRow.apply(key, () -> readFor(reader).getOrDefault(key, 0L)).register(registry);
+            }
+        }
+    }
+
+    private void remove(Row row) {
+        if (row.meter != null) {
+            registry.remove(row.meter);
         }
     }
 
@@ -117,7 +141,7 @@ final class Breakdown {
         changing.lock();
         try {
             closed = true;
-            rows.values().forEach(row -> registry.remove(row.meter));
+            rows.values().forEach(this::remove);
             rows.clear();
         } finally {
             changing.unlock();

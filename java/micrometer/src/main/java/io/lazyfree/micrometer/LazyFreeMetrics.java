@@ -16,13 +16,14 @@ import io.micrometer.core.instrument.binder.MeterBinder;
 import io.micrometer.core.instrument.noop.NoopMeter;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.function.DoubleSupplier;
 import java.util.function.Function;
-import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
@@ -39,9 +40,13 @@ import org.jspecify.annotations.Nullable;
  * is collected, which a registry does not prevent.
  *
  * <p>A pool has a gauge for each tag and each budget that holds memory. One scrape finds it, the next shows it, and it
- * is removed after five in which it was empty. Those of the tags cost each scrape one visit of every block.
+ * is removed after five in which it was empty. Those of the tags cost each scrape one visit of every block. Past
+ * the first eight budgets, one must be in use for ten minutes first, so that those of single requests get none.
  */
 public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
+    /** Longer than a request or a task is likely to take. */
+    private static final Duration LASTING_BUDGET = Duration.ofMinutes(10);
+
     private final String prefix;
     private final String name;
     /** Each adds meters to a registry, and returns the action that takes them out. */
@@ -80,15 +85,26 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
         meters.count("double.frees", "Frees refused as double frees", () -> read.total(PoolStats::doubleFrees));
         meters.count("invalid.frees", "Frees refused as invalid", () -> read.total(PoolStats::invalidFrees));
         meters.count("spills", "Times that a spill handler freed something", () -> read.total(PoolStats::spills));
+        meters.tasks(read);
         double limit = pool.limit() == Long.MAX_VALUE ? Double.NaN : pool.limit();
         meters.bytes("limit", "The most that the pool may hold", () -> limit);
         Supplier<Long> free = weakly(pool, GpuPool::deviceFreeBytes);
         meters.bytes("device.free", "Free on the device", () -> orNaN(free));
-        meters.breakdown("tag", "live", "Requested by the live blocks of a tag", weakly(pool,
+        meters.breakdown("tag", "live", "Requested by the live blocks of a tag", Duration.ZERO, weakly(pool,
                 it -> it.liveByTag().stream().collect(Collectors.toMap(TagUsage::tag, TagUsage::bytes, Long::sum))));
-        meters.breakdown("budget", "used", "Counted against a budget, its children's included",
+        meters.breakdown("budget", "used", "Counted against a budget, its children's included", LASTING_BUDGET,
                 weakly(pool, GpuPool::usedByBudget));
         return meters;
+    }
+
+    private void tasks(Readings<PoolStats> read) {
+        gauge("waiting", "Requests of tasks that wait for memory", null, () -> read.level(PoolStats::waiting));
+        count("time.waited", "How long those have waited in all", "seconds",
+                () -> read.total(stats -> stats.timeWaited().toNanos()) / 1e9);
+        count("rollbacks", "Times that work was rolled back", () -> read.total(PoolStats::rollbacks));
+        count("splits", "Times that an input was split", () -> read.total(PoolStats::splits));
+        count("spilled", "Copied off the device by stores", BaseUnits.BYTES, () -> read.total(PoolStats::spilledBytes));
+        count("restored", "Read back by stores", BaseUnits.BYTES, () -> read.total(PoolStats::restoredBytes));
     }
 
     /** Once the source has been collected, the reading throws as if it were closed. */
@@ -140,10 +156,14 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
                 .description(description).baseUnit(unit).tags(tags()).register(registry));
     }
 
-    private void count(String meter, String description, LongSupplier value) {
+    private void count(String meter, String description, DoubleSupplier value) {
+        count(meter, description, null, value);
+    }
+
+    private void count(String meter, String description, @Nullable String unit, DoubleSupplier value) {
         // A counter holds its object weakly and its function strongly. Capturing the object keeps it alive.
-        define(registry -> FunctionCounter.builder(prefix + meter, value, weak -> value.getAsLong())
-                .description(description).tags(tags()).register(registry));
+        define(registry -> FunctionCounter.builder(prefix + meter, value, weak -> value.getAsDouble())
+                .description(description).baseUnit(unit).tags(tags()).register(registry));
     }
 
     private void define(Function<MeterRegistry, Meter> register) {
@@ -154,9 +174,10 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     }
 
     /** Defines the gauges {@code KIND.METER}, and {@code KINDs}, which counts them and keeps them up to date. */
-    private void breakdown(String kind, String meter, String description, Supplier<Map<String, Long>> source) {
+    private void breakdown(String kind, String meter, String description, Duration leastAge,
+            Supplier<Map<String, Long>> source) {
         definitions.add(registry -> {
-            Breakdown rows = new Breakdown(registry, source, (key, bytes) -> Gauge
+            Breakdown rows = new Breakdown(registry, source, leastAge, (key, bytes) -> Gauge
                     .builder(prefix + kind + "." + meter, bytes)
                     .description(description).baseUnit(BaseUnits.BYTES).tags(tags()).tag(kind, key));
             Meter number = Gauge.builder(prefix + kind + "s", rows::count)

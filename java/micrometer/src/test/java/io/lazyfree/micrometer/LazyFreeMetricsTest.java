@@ -15,21 +15,32 @@ import io.lazyfree.GpuStream;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.PoolStats;
 import io.lazyfree.tasks.Budget;
+import io.lazyfree.tasks.SpillStore;
 import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.Measurement;
 import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.MockClock;
 import io.micrometer.core.instrument.composite.CompositeMeterRegistry;
+import io.micrometer.core.instrument.simple.SimpleConfig;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import java.lang.ref.WeakReference;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.List;
 import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class LazyFreeMetricsTest {
-    private final MeterRegistry registry = new SimpleMeterRegistry();
+    private final MockClock clock = new MockClock();
+    private final MeterRegistry registry = new SimpleMeterRegistry(SimpleConfig.DEFAULT, clock);
     private final GpuPool pool = GpuPool.builder().simulated(1L << 30).limit(512 << 20).build();
 
     @AfterEach
@@ -69,7 +80,8 @@ class LazyFreeMetricsTest {
                 entry("driver.calls", stats.driverCalls()), entry("remaps", stats.remaps()),
                 entry("out.of.memory", 1L), entry("double.frees", 1L), entry("invalid.frees", 0L), entry("spills", 0L),
                 entry("failures", 1L), entry("limit", 512L << 20), entry("device.free", pool.deviceFreeBytes()),
-                entry("tags", 1L), entry("budgets", 0L));
+                entry("tags", 1L), entry("budgets", 0L), entry("waiting", 0L), entry("time.waited", 0L),
+                entry("rollbacks", 0L), entry("splits", 0L), entry("spilled", 0L), entry("restored", 0L));
         assertThat(registry.get("lazyfree.pool.live").gauge().getId().getBaseUnit()).isEqualTo("bytes");
     }
 
@@ -86,7 +98,9 @@ class LazyFreeMetricsTest {
     }
 
     @Test
-    void tagsAndBudgetsHaveGaugesWhileTheyHoldMemory() {
+    void tagsHaveGaugesWhileTheyHoldMemoryAndBudgetsIfTheyLast() {
+        Set<String> series = new HashSet<>();
+        registry.config().onMeterAdded(meter -> series.add(meter.getId().getTag("budget")));
         LazyFreeMetrics binder = LazyFreeMetrics.of(pool, "main");
         binder.bindTo(registry);
         int meters = registry.getMeters().size();
@@ -98,13 +112,39 @@ class LazyFreeMetricsTest {
                 scrape();
                 assertThat(registry.get("lazyfree.pool.tag.live").tags("name", "main", "tag", name).gauge().value())
                         .isEqualTo(task + 1);
-                assertThat(registry.get("lazyfree.pool.budget.used").tag("budget", name).gauge().value())
-                        .isEqualTo(task + 1);
+                clock.addSeconds(30);
             }
+        }
+        assertThat(series).filteredOn(Objects::nonNull).hasSize(8);
+        try (BufferScope scope = Budget.of(pool, "tenant", 4096).scope()) {
+            scope.buffer(4096);
+            for (int minute = 0; minute < 12; minute++) {
+                scrape();
+                clock.addSeconds(60);
+            }
+            assertThat(registry.get("lazyfree.pool.budget.used").tag("budget", "tenant").gauge().value())
+                    .isEqualTo(4096);
         }
         assertThat(registry.getMeters()).hasSizeLessThanOrEqualTo(meters + 2 * 6);
         binder.close();
         assertThat(registry.getMeters()).isEmpty();
+    }
+
+    @Test
+    void metersFollowTasksAndStores(@TempDir Path directory) {
+        LazyFreeMetrics.of(pool, "main").bindTo(registry);
+        Budget job = Budget.of(pool, "job", 4096);
+        try (SpillStore store = SpillStore.create(pool, 0, directory); BufferScope scope = job.scope()) {
+            job.injectRetries(3);
+            job.run(8192, bytes -> List.of(bytes / 2, bytes / 2), (work, bytes) -> store.add(work.buffer(bytes)))
+                    .get(0).copyTo(new byte[100], 0);
+            scope.buffer(4096);
+            scope.bufferAsync(4096);
+            assertThat(values("lazyfree.pool.", "main")).contains(entry("waiting", 1L), entry("rollbacks", 3L),
+                    entry("splits", 1L), entry("spilled", 8192L), entry("restored", 100L));
+        }
+        assertThat(registry.get("lazyfree.pool.time.waited").functionCounter().count())
+                .isEqualTo(pool.stats().timeWaited().toNanos() / 1e9).isPositive();
     }
 
     @Test
@@ -113,7 +153,7 @@ class LazyFreeMetricsTest {
         Breakdown rows = new Breakdown(registry, () -> {
             long reading = readings.incrementAndGet();
             return IntStream.range(0, 50).boxed().collect(Collectors.toMap(String::valueOf, key -> reading));
-        }, (key, bytes) -> Gauge.builder("row", bytes).tag("key", key));
+        }, Duration.ZERO, (key, bytes) -> Gauge.builder("row", bytes).tag("key", key));
         Gauge.builder("rows", rows::count).register(registry);
         for (int scrape = 0; scrape < 10; scrape++) {
             scrape();

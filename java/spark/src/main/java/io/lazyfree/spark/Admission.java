@@ -22,8 +22,8 @@ import org.apache.spark.TaskKilledException;
 final class Admission {
     private static final int STAGES_REMEMBERED = 256;
     private static final long POLL_MILLIS = 100;
-    /** Tasks that stay parked for so many polls may be waiting for the one that is kept out. */
-    private static final int MOST_IDLE_POLLS = 150;
+    /** If no task ends for so long, those that have places may be waiting for the one that is kept out. */
+    private static final long MOST_IDLE_POLLS = TimeUnit.MINUTES.toMillis(5) / POLL_MILLIS;
 
     private final Lock lock = new ReentrantLock();
     private final Condition left = lock.newCondition();
@@ -40,7 +40,7 @@ final class Admission {
         this.maxWait = maxWait;
     }
 
-    /** For the calling thread's task. Spark may kill that without interrupting the thread. */
+    /** Spark may kill a task without interrupting its thread. */
     Ticket ticket(int stageId, BooleanSupplier isKilled) {
         lock.lock();
         try {
@@ -56,7 +56,6 @@ final class Admission {
 
     /** One task's place. */
     final class Ticket {
-        private final Thread thread = Thread.currentThread();
         private final Stage stage;
         private final BooleanSupplier isKilled;
         private volatile boolean used;
@@ -99,9 +98,7 @@ final class Admission {
                 if (isKilled.getAsBoolean()) {
                     throw new TaskKilledException();
                 }
-                boolean moving = left.await(POLL_MILLIS, TimeUnit.MILLISECONDS)
-                        || stage.inside.stream().anyMatch(other -> other.thread.getState() == Thread.State.RUNNABLE);
-                idlePolls = moving ? 0 : idlePolls + 1;
+                idlePolls = left.await(POLL_MILLIS, TimeUnit.MILLISECONDS) ? 0 : idlePolls + 1;
             }
         }
 

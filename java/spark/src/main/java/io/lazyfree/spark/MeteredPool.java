@@ -16,7 +16,8 @@ import java.util.function.ToLongFunction;
 final class MeteredPool {
     private static final Map<String, ToLongFunction<PoolStats>> LEVELS = Map.of(
             "liveBytes", PoolStats::liveBytes,
-            "reservedBytes", PoolStats::reservedBytes);
+            "reservedBytes", PoolStats::reservedBytes,
+            "waiting", PoolStats::waiting);
 
     private static final Map<String, ToLongFunction<PoolStats>> TOTALS = Map.ofEntries(
             Map.entry("peakLiveBytes", PoolStats::peakLiveBytes),
@@ -30,13 +31,19 @@ final class MeteredPool {
             Map.entry("failures", PoolStats::failures),
             Map.entry("doubleFrees", PoolStats::doubleFrees),
             Map.entry("invalidFrees", PoolStats::invalidFrees),
-            Map.entry("spills", PoolStats::spills));
+            Map.entry("spills", PoolStats::spills),
+            Map.entry("timeWaitedMillis", stats -> stats.timeWaited().toMillis()),
+            Map.entry("rollbacks", PoolStats::rollbacks),
+            Map.entry("splits", PoolStats::splits),
+            Map.entry("spilledBytes", PoolStats::spilledBytes),
+            Map.entry("restoredBytes", PoolStats::restoredBytes));
 
     final Gpu gpu;
     final GpuPool pool;
     /** It has a child for each task. */
     final Budget budget;
     final Admission admission;
+    final Watchdog watchdog = new Watchdog();
 
     private final LongAdder reclaimedBlocks = new LongAdder();
     private final LongAdder reclaimedBytes = new LongAdder();
@@ -86,6 +93,7 @@ final class MeteredPool {
 
     void close() {
         read();
+        watchdog.close();
         budget.close();
         // Other libraries go on using the agent's pool.
         if (SharedPools.current().flatMap(agent -> agent.ifOpen(gpu.ordinal())).orElse(null) != pool) {

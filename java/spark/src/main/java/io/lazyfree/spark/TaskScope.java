@@ -5,9 +5,11 @@ import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
+import io.lazyfree.internal.Facades;
 import io.lazyfree.tasks.Budget;
 import java.util.List;
 import java.util.function.Supplier;
+import org.apache.spark.TaskContext;
 
 /**
  * A task's memory on one GPU. Buffers that are still open when the task ends, fails or is killed are
@@ -46,7 +48,12 @@ public final class TaskScope {
         this.task = task;
         this.ticket = ticket;
         this.budget = home.budget.child("task " + task, Long.MAX_VALUE);
-        this.scope = budget.scope();
+        // The task cannot go on while its thread waits, even in work that runs through the budget.
+        this.scope = (BufferScope) Facades.unwrap(budget).openScope(true);
+        TaskContext context = TaskContext.get();
+        if (context != null) {
+            home.watchdog.add(budget, context);
+        }
     }
 
     /**
@@ -144,6 +151,7 @@ public final class TaskScope {
     /** A buffer frees its block once, whichever thread closes it first. */
     void end() {
         ended = true;
+        home.watchdog.remove(budget);
         try (budget; scope) {
             open.drain(home::countReclaimed);
         } finally {

@@ -3,12 +3,16 @@ package io.lazyfree.spark;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.GpuPool;
+import java.io.Serializable;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
+import org.apache.spark.BarrierTaskContext;
 import org.apache.spark.SparkConf;
 import org.apache.spark.TaskContext;
+import org.apache.spark.api.java.JavaFutureAction;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.junit.jupiter.api.AfterAll;
@@ -16,6 +20,9 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
+import scala.collection.Iterator;
+import scala.reflect.ClassTag;
+import scala.runtime.AbstractFunction1;
 
 /** Four slots on one pool of 64 MiB, where a task has Spark's usual four attempts. The timeout only ends a hang. */
 @Timeout(600)
@@ -24,11 +31,13 @@ class SharingTest {
 
     private static JavaSparkContext spark;
     private static volatile CountDownLatch two;
+    private static volatile GpuPool executorsPool;
 
     @BeforeAll
     static void start() {
         SparkConf conf = Sparks.simulated("local[4,4]").set("spark.lazyfree.limit", "64m");
-        spark = new JavaSparkContext(conf.set("spark.lazyfree.max-wait", "1h"));
+        spark = new JavaSparkContext(conf.set("spark.lazyfree.max-wait", "1h")
+                .set("spark.stage.maxConsecutiveAttempts", "1"));
     }
 
     @AfterAll
@@ -93,6 +102,49 @@ class SharingTest {
             TaskScope.current().buffer(40 * MIB);
             TaskScope.current().buffer(40 * MIB);
         })).hasMessageContainingAll("limit reached", "\"spark/task ");
+    }
+
+    @Test
+    void aKilledTaskStopsWaitingWithoutAnInterrupt() throws InterruptedException {
+        spark.sc().setInterruptOnCancel(false);
+        JavaFutureAction<Void> holder = tasks(1).foreachAsync(task -> {
+            TaskScope.current().buffer(48 * MIB);
+            executorsPool = TaskScope.current().pool();
+            meet();
+        });
+        while (two.getCount() == 2) {
+            Thread.sleep(1);
+        }
+        JavaFutureAction<Void> waiter = tasks(1).foreachAsync(task -> TaskScope.current().buffer(48 * MIB));
+        awaitWaiting(1);
+        waiter.cancel(false);
+        awaitWaiting(0);
+        assertThat(holder).isNotDone();
+        two.countDown();
+    }
+
+    private static void awaitWaiting(int requests) throws InterruptedException {
+        while (executorsPool.stats().waiting() != requests) {
+            Thread.sleep(1);
+        }
+    }
+
+    @Test
+    void aBarrierStageThatCannotFitFailsWithoutWaitingOutItsBound() {
+        assertThatThrownBy(() -> tasks(2).rdd().barrier().mapPartitions(new MeetAtBarrier(), false,
+                ClassTag.<Integer>apply(Integer.class)).count()).hasMessageContaining("timed out after a stall");
+    }
+
+    private static final class MeetAtBarrier extends AbstractFunction1<Iterator<Integer>, Iterator<Integer>>
+            implements Serializable {
+        private static final long serialVersionUID = 1L;
+
+        @Override
+        public Iterator<Integer> apply(Iterator<Integer> rows) {
+            TaskScope.current().buffer(40 * MIB);
+            BarrierTaskContext.get().barrier();
+            return rows;
+        }
     }
 
     @Test

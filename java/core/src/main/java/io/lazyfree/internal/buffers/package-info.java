@@ -1,4 +1,4 @@
-/** What other packages of this library may do with buffers, and its users may not. */
+/** Blocks, views, scopes, copies, leak detection, and the asking of spill handlers. */
 @NullMarked
 package io.lazyfree.internal.buffers;
 

@@ -24,6 +24,7 @@ public abstract class NativeLoader {
     private static final String TAKEN = "in another classloader";
     /** Every library that can bind a class has this symbol. */
     private static final String EXPORT = "LazyfreeBindIfResident";
+    private static final String INTERNAL = ".internal.jni";
 
     private final Class<?> owner;
     private final String fileName;
@@ -32,7 +33,8 @@ public abstract class NativeLoader {
     /**
      * Prepares to load a library.
      *
-     * @param owner has the native methods, and the library in the folder {@code native} beside it
+     * @param owner has the native methods, and the library in the folder {@code native} beside it or, for the
+     *     core, beside the public types
      * @param library its name, without the system's prefix and suffix
      * @param fileProperty the system property that can name a file in place of the jar's
      */
@@ -77,7 +79,10 @@ public abstract class NativeLoader {
     private byte[] readFromJar() throws IOException {
         String system = System.getProperty("os.name").toLowerCase(Locale.ROOT).split(" ")[0];
         String platform = system + "-" + System.getProperty("os.arch").replace("amd64", "x86_64");
-        try (InputStream in = owner.getResourceAsStream("native/" + platform + "/" + fileName)) {
+        String own = owner.getPackageName();
+        String home = own.endsWith(INTERNAL) ? own.substring(0, own.length() - INTERNAL.length()) : own;
+        String folder = "/" + home.replace('.', '/') + "/native/";
+        try (InputStream in = owner.getResourceAsStream(folder + platform + "/" + fileName)) {
             if (in == null) {
                 String remedy = fileProperty == null ? "" : "; build one there and name it with -D" + fileProperty;
                 throw new UnsupportedOperationException(

@@ -1,4 +1,4 @@
-/** Finds, unpacks and loads the native library. No API: the module does not export it. */
+/** The native methods, their handles, and the loading of the library. It is the lowest layer. */
 @NullMarked
 package io.lazyfree.internal.jni;
 

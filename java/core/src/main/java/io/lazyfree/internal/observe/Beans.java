@@ -1,6 +1,5 @@
 package io.lazyfree.internal.observe;
 
-import io.lazyfree.GpuPoolMXBean;
 import io.lazyfree.internal.jni.NativeCleaner;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
@@ -12,7 +11,7 @@ import javax.management.ObjectName;
 import javax.management.StandardMBean;
 
 /** Keeps a bean in the platform's MBean server until it is taken out, or collected with its pool. */
-final class Beans {
+public final class Beans {
     /** How long a dropped pool's bean is given to leave, after a garbage collection. */
     private static final long PATIENCE_NANOS = TimeUnit.SECONDS.toNanos(1);
     private static final long NAP_NANOS = TimeUnit.MILLISECONDS.toNanos(2);
@@ -22,8 +21,8 @@ final class Beans {
     private Beans() {}
 
     /** Returns the action that takes the bean out again. Only that action keeps the bean reachable. */
-    static Runnable add(GpuPoolMXBean bean, ObjectName name) throws JMException {
-        StandardMBean held = new StandardMBean(bean, GpuPoolMXBean.class, true);
+    public static <T> Runnable add(T bean, Class<T> type, ObjectName name) throws JMException {
+        StandardMBean held = new StandardMBean(bean, type, true);
         if (SERVER.isRegistered(name)) {
             awaitPredecessor(name);
         }

@@ -1,6 +1,5 @@
 package io.lazyfree.internal.observe;
 
-import io.lazyfree.AllocationTag;
 import io.lazyfree.ByteSize;
 import java.lang.System.Logger.Level;
 import java.util.Arrays;
@@ -40,7 +39,7 @@ public final class DebugTracker {
         return blocks.get(probe);
     }
 
-    public void allocated(long address, long size, AllocationTag tag) {
+    public void allocated(long address, long size, String tag) {
         if (address == 0) {
             return;
         }
@@ -53,7 +52,7 @@ public final class DebugTracker {
                 blocks.put(block, block);
             }
             block.size = size;
-            block.tag = tag.toString();
+            block.tag = tag;
             block.allocation.note(++allocations, trace);
             block.free.number = 0;
         }

@@ -4,7 +4,7 @@ import io.lazyfree.AllocationStrategy;
 import io.lazyfree.ByteSize;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.MemoryKind;
-import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.Facades;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
@@ -67,7 +67,8 @@ public enum PoolOption {
     public static void applyRecorded(GpuPoolBuilder builder, Map<String, String> words) {
         words.forEach((name, text) -> {
             if (name.equals("delayReuse")) {
-                Bridge.get().delayReuse(builder, isOn(text));
+                // The part of debug mode that changes where blocks go.
+                Facades.unwrap(builder).put(name, isOn(text));
             } else if (find(name).filter(PoolOption::isRecorded).isPresent()) {
                 builder.option(name, text);
             }

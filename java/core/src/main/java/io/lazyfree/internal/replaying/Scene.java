@@ -3,7 +3,9 @@ package io.lazyfree.internal.replaying;
 import io.lazyfree.AllocationTag;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPoolBuilder;
-import io.lazyfree.internal.buffers.Bridge;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.jni.Native;
+import io.lazyfree.internal.jni.NativePool;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
@@ -28,7 +30,7 @@ public final class Scene {
 
     /** Of two blocks that overlap, the first counts. */
     public void block(long address, long size, long streamHandle, @Nullable AllocationTag tag) {
-        add(address, size, streamHandle, tag == null ? 0 : Bridge.get().id(tag));
+        add(address, size, streamHandle, tag == null ? 0 : Facades.unwrap(tag).id());
     }
 
     private void add(long... part) {
@@ -47,6 +49,8 @@ public final class Scene {
      */
     public @Nullable GpuOutOfMemoryException retry(GpuPoolBuilder options, long size, long streamHandle) {
         long[] all = Arrays.copyOf(parts, length);
-        return Bridge.get().reenact(options, deviceBytes, takenByOthers, all, size, streamHandle);
+        String settings = NativePool.encode(Facades.unwrap(options));
+        Native.load();
+        return (GpuOutOfMemoryException) Native.reenact(settings, deviceBytes, takenByOthers, all, size, streamHandle);
     }
 }

@@ -5,9 +5,10 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import io.lazyfree.PoolStats;
-import io.lazyfree.internal.buffers.Bridge;
-import io.lazyfree.internal.spilling.NoRoom;
-import io.lazyfree.internal.spilling.Spilling;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.BufferPool;
+import io.lazyfree.internal.buffers.NoRoom;
+import io.lazyfree.internal.buffers.Tag;
 import io.lazyfree.tools.text.Progress;
 import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Failures.Evidence;
@@ -86,7 +87,7 @@ public final class Replay {
 
     private final Trace trace;
     private final GpuPool pool;
-    private final Spilling spilling;
+    private final BufferPool buffers;
     private final Mode mode;
     private final Observer observer;
     private final long[] addresses;
@@ -105,7 +106,7 @@ public final class Replay {
     private Replay(Trace trace, GpuPool pool, Mode mode, Observer observer) {
         this.trace = trace;
         this.pool = pool;
-        this.spilling = Bridge.get().spiller(pool);
+        this.buffers = Facades.unwrap(pool).buffers();
         this.mode = mode;
         this.observer = observer;
         this.addresses = new long[trace.slots()];
@@ -156,7 +157,7 @@ public final class Replay {
             }
             case FAILURE -> requestAgain(step, trace.failures().fate(step));
             case TICK -> {
-                Bridge.get().tick(pool);
+                buffers.open().tick();
                 observer.trimmed(step);
             }
             default -> {
@@ -179,16 +180,15 @@ public final class Replay {
 
     /** A report visits every block, so a request that needs none fails with {@link NoRoom}. */
     private long request(Step step, boolean reported) {
-        long address = reported ? ask(step) : spilling.tryOnce(() -> ask(step));
+        AllocationTag named = tag(trace, step);
+        Tag tag = named == null ? Tag.NONE : Facades.unwrap(named);
+        long stream = Facades.unwrap(stream(step)).token;
+        long address = reported ? buffers.allocate(step.size(), stream, tag)
+                : buffers.allocateOnce(step.size(), stream, tag);
         live += step.size();
         peakLive = Math.max(peakLive, live);
         observer.allocated(step, address);
         return address;
-    }
-
-    private long ask(Step step) {
-        AllocationTag tag = tag(trace, step);
-        return tag == null ? pool.allocate(step.size(), stream(step)) : pool.allocate(step.size(), stream(step), tag);
     }
 
     private void free(Step step, long address) {

@@ -6,11 +6,12 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.LazyFreeCache;
 import io.lazyfree.PoolStats;
-import io.lazyfree.internal.buffers.Bridge;
-import io.lazyfree.internal.spilling.Failure;
-import io.lazyfree.internal.spilling.NoRoom;
-import io.lazyfree.internal.spilling.Spilling;
-import io.lazyfree.internal.spilling.Wanted;
+import io.lazyfree.internal.Facades;
+import io.lazyfree.internal.buffers.BufferPool;
+import io.lazyfree.internal.buffers.Failure;
+import io.lazyfree.internal.buffers.NoRoom;
+import io.lazyfree.internal.buffers.Tag;
+import io.lazyfree.internal.jni.BlockRequest;
 import io.lazyfree.jcuda.internal.Fields;
 import io.lazyfree.systemds.internal.AgentOptions;
 import io.lazyfree.systemds.internal.Reports;
@@ -28,7 +29,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
     private final GpuPool pool;
     private final LazyFreeCache cache;
     private final AgentOptions options;
-    private final Spilling spilling;
+    private final BufferPool buffers;
     /** The engine evicts and tries again, so a refusal is no failure until it gives up. */
     private final ThreadLocal<Failure> lastRefusal = new ThreadLocal<>();
     private final AtomicLong peakLiveBytes = new AtomicLong();
@@ -39,7 +40,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         this.pool = pool;
         this.cache = lazy.cache;
         this.options = options;
-        this.spilling = Bridge.get().spiller(pool);
+        this.buffers = Facades.unwrap(pool).buffers();
         lazy.allocator = this;
     }
 
@@ -66,7 +67,7 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
         Failure failure = manager.allocator instanceof LazyFreeAllocator allocator ? allocator.lastRefusal.get() : null;
         if (failure != null) {
             failure.record();
-            thrown.addSuppressed(failure.report());
+            thrown.addSuppressed(failure.exception());
         }
         return thrown;
     }
@@ -89,11 +90,11 @@ final class LazyFreeAllocator implements GPUMemoryAllocator {
             cache.clear();
         }
         try {
-            return spilling.tryOnce(() -> pool.allocate(size));
+            return buffers.allocateOnce(size, 0, Tag.NONE);
         } catch (NoRoom refusal) {
-            Failure failure = spilling.explain(new Wanted(size, 0, 0), refusal);
-            if (!(failure.report() instanceof GpuOutOfMemoryException report)) {
-                throw failure.report();
+            Failure failure = buffers.explain(new BlockRequest(size, 0, 0), refusal);
+            if (!(failure.exception() instanceof GpuOutOfMemoryException report)) {
+                throw failure.exception();
             }
             lastRefusal.set(failure);
             // SystemDS takes this class, and only this, as its cue to evict.

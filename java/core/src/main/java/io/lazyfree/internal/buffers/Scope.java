@@ -1,0 +1,235 @@
+package io.lazyfree.internal.buffers;
+
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+
+/** Owns views, and closes them together. It is thread-safe. */
+public final class Scope implements AutoCloseable {
+    /** The list is not searched for buffers that have left while it is shorter than this. */
+    private static final int FEW = 16;
+
+    private final StreamRef stream;
+    private final ScopeSource source;
+    /** It guards the members and the requests. */
+    private final AtomicBoolean locked = new AtomicBoolean();
+    /** The oldest first, with some that have been closed or kept. */
+    private final List<Member> members = new ArrayList<>();
+    private final Reference<Scope> self = new WeakReference<>(this);
+    /** The asynchronous requests that have not ended. Few scopes have any. */
+    private @Nullable Set<CompletableFuture<?>> pending;
+    private int nextSearch = FEW;
+    private volatile boolean closed;
+
+    /** Ties a buffer to its scope, so that neither a kept buffer nor a dropped scope stays reachable through it. */
+    static final class Member {
+        private final Reference<Scope> scope;
+        /** Null once it has been kept. */
+        private @Nullable View buffer;
+
+        private Member(Reference<Scope> scope, View buffer) {
+            this.scope = scope;
+            this.buffer = buffer;
+        }
+
+        private boolean hasLeft() {
+            return buffer == null || !buffer.isOpen();
+        }
+    }
+
+    public Scope(StreamRef stream, ScopeSource source) {
+        this.stream = stream;
+        this.source = source;
+    }
+
+    public StreamRef stream() {
+        return stream;
+    }
+
+    public View buffer(long bytes, StreamRef on, Tag tag) {
+        requireOpen();
+        return adopt(source.allocate(bytes, on, tag));
+    }
+
+    public @Nullable View tryBuffer(long bytes) {
+        requireOpen();
+        View buffer = source.tryAllocate(bytes, stream);
+        return buffer == null ? null : adopt(buffer);
+    }
+
+    /** However the result is completed or cancelled, the request ends, and a buffer that nobody gets is closed. */
+    public <T> CompletableFuture<T> bufferAsync(long bytes, Function<View, T> wrap) {
+        requireOpen();
+        CompletableFuture<View> request = source.allocateAsync(bytes, stream);
+        if (request.isDone() && !request.isCompletedExceptionally()) {
+            return CompletableFuture.completedFuture(wrap.apply(adopt(request.join())));
+        }
+        return follow(request, wrap);
+    }
+
+    private <T> CompletableFuture<T> follow(CompletableFuture<View> request, Function<View, T> wrap) {
+        CompletableFuture<T> result = new CompletableFuture<>();
+        if (!remember(result)) {
+            result.cancel(false);
+        }
+        result.whenComplete((buffer, error) -> {
+            request.cancel(false);
+            forget(result);
+        });
+        request.whenComplete((buffer, error) -> {
+            // A scope that has closed cancels the result itself.
+            if (error == null && !(add(buffer) && result.complete(wrap.apply(buffer)))) {
+                buffer.close();
+            } else if (error != null && !closed) {
+                result.completeExceptionally(error);
+            }
+        });
+        return result;
+    }
+
+    /** Returns false if the scope has closed. */
+    private boolean remember(CompletableFuture<?> request) {
+        lock();
+        try {
+            if (!closed) {
+                pending = pending == null ? new HashSet<>() : pending;
+                pending.add(request);
+            }
+            return !closed;
+        } finally {
+            unlock();
+        }
+    }
+
+    private void forget(CompletableFuture<?> request) {
+        lock();
+        try {
+            if (pending != null) {
+                pending.remove(request);
+            }
+        } finally {
+            unlock();
+        }
+    }
+
+    static @Nullable Scope of(View buffer) {
+        Member member = buffer.member;
+        return member == null ? null : member.scope.get();
+    }
+
+    /** Takes in a new buffer, or closes it and throws if the scope has closed meanwhile. */
+    View adopt(View buffer) {
+        if (!add(buffer)) {
+            buffer.close();
+            throw closedScope();
+        }
+        return buffer;
+    }
+
+    private boolean add(View buffer) {
+        lock();
+        try {
+            if (closed) {
+                return false;
+            }
+            // Scratch is closed in the reverse order of its allocation, and so needs no search.
+            if (!members.isEmpty() && members.get(members.size() - 1).hasLeft()) {
+                members.remove(members.size() - 1);
+            } else if (members.size() >= nextSearch) {
+                members.removeIf(Member::hasLeft);
+                nextSearch = Math.max(FEW, 2 * members.size());
+            }
+            buffer.member = new Member(self, buffer);
+            members.add(buffer.member);
+            return true;
+        } finally {
+            unlock();
+        }
+    }
+
+    public void keep(View buffer) {
+        lock();
+        try {
+            requireOpen();
+            Member member = buffer.member;
+            if (member == null || member.scope != self) {
+                throw new IllegalArgumentException("the buffer is not of this scope, or has been kept already");
+            } else if (!buffer.isOpen()) {
+                throw Block.closed();
+            }
+            member.buffer = null;
+            buffer.member = null;
+        } finally {
+            unlock();
+        }
+        source.kept(buffer);
+    }
+
+    /** It is held for a few instructions. A monitor takes a second atomic step, which is a tenth of a request. */
+    private void lock() {
+        while (!locked.compareAndSet(false, true)) {
+            Thread.yield();
+        }
+    }
+
+    private void unlock() {
+        locked.setRelease(false);
+    }
+
+    private void requireOpen() {
+        if (closed) {
+            throw closedScope();
+        }
+    }
+
+    public static IllegalStateException closedScope() {
+        return new IllegalStateException("the scope is closed");
+    }
+
+    @Override
+    public void close() {
+        Set<CompletableFuture<?>> requests;
+        lock();
+        try {
+            if (closed) {
+                return;
+            }
+            closed = true;
+            requests = pending == null ? Set.of() : pending;
+            pending = null;
+        } finally {
+            unlock();
+        }
+        // Nothing else changes the list or its members from here on.
+        RuntimeException failure = null;
+        try {
+            requests.forEach(request -> request.cancel(false));
+            while (!members.isEmpty()) {
+                View buffer = members.remove(members.size() - 1).buffer;
+                try {
+                    if (buffer != null) {
+                        buffer.close();
+                    }
+                } catch (RuntimeException e) {
+                    if (failure == null) {
+                        failure = e;
+                    } else if (failure != e) {
+                        failure.addSuppressed(e);
+                    }
+                }
+            }
+        } finally {
+            source.closed();
+        }
+        if (failure != null) {
+            throw failure;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+package io.lazyfree.internal.buffers;
+
+import io.lazyfree.internal.jni.BlockRequest;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** Makes the buffers of a {@link Scope}, which belong to no scope yet. It is called with no lock held. */
+public interface ScopeSource {
+    View allocate(long bytes, StreamRef stream, Tag tag);
+
+    /** It spills, but returns null where {@link #allocate} would wait or give a report. */
+    @Nullable View tryAllocate(long bytes, StreamRef stream);
+
+    /** It never throws. Cancelling the result ends the request. */
+    CompletableFuture<View> allocateAsync(long bytes, StreamRef stream);
+
+    /** Follows {@link Scope#keep}. */
+    default void kept(View buffer) {}
+
+    /** Follows the closing of the scope's buffers, once, even if that failed. */
+    default void closed() {}
+
+    /** The source of a scope that is no task, and so has nobody to wait for. */
+    static ScopeSource of(BufferPool pool) {
+        return new ScopeSource() {
+            @Override
+            public View allocate(long bytes, StreamRef stream, Tag tag) {
+                return pool.buffer(bytes, stream, tag);
+            }
+
+            @Override
+            public @Nullable View tryAllocate(long bytes, StreamRef stream) {
+                return NoRoom.nullIfRefused(() -> pool.bufferOnce(bytes, stream, Tag.NONE, null));
+            }
+
+            @Override
+            public CompletableFuture<View> allocateAsync(long bytes, StreamRef stream) {
+                Supplier<View> once = () -> pool.bufferOnce(bytes, stream, Tag.NONE, null);
+                return new CompletableFuture<View>().completeAsync(() -> {
+                    try {
+                        return once.get();
+                    } catch (NoRoom refusal) {
+                        return pool.retryOrFail(new BlockRequest(bytes, stream.token, 0), refusal, once);
+                    }
+                }, Runnable::run);
+            }
+        };
+    }
+}

@@ -1,0 +1,57 @@
+package io.lazyfree.internal.tasks;
+
+import io.lazyfree.internal.buffers.BufferPool;
+import io.lazyfree.internal.buffers.Payer;
+import org.jspecify.annotations.Nullable;
+
+/** One block's bytes in an account, and the task that is expected to free them. The arbiter's lock guards it. */
+final class Charge implements Payer {
+    private static long lastNumber;
+
+    final Account account;
+    final long bytes;
+
+    private final long number = ++lastNumber;
+    private @Nullable Task holder;
+
+    Charge(Account account, long bytes, @Nullable Task holder) {
+        this.account = account;
+        this.bytes = bytes;
+        this.holder = holder;
+        account.addUsed(bytes, number);
+        if (holder != null) {
+            holder.addHeld(bytes);
+        }
+    }
+
+    static long lastNumber() {
+        return lastNumber;
+    }
+
+    /** Another charge of the same account and task. */
+    Charge another(long size) {
+        return new Charge(account, size, holder);
+    }
+
+    /** The block leaves its scope, for the caller of {@code keep} or for a store. */
+    void handOver() {
+        if (holder != null) {
+            holder.addHeld(-bytes);
+            holder = null;
+        }
+    }
+
+    void refund() {
+        handOver();
+        account.addUsed(-bytes, number);
+    }
+
+    @Override
+    public void freed(BufferPool pool, long address, long watch) {
+        if (watch == 0) {
+            Arbiter.refund(this);
+        } else {
+            PoolTasks.of(pool).graphs().add(this, address, watch);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+package io.lazyfree.internal.tasks;
+
+import io.lazyfree.ByteSize;
+import io.lazyfree.internal.buffers.BufferPool;
+import io.lazyfree.internal.buffers.NoRoom;
+import io.lazyfree.internal.jni.Figures;
+import io.lazyfree.internal.observe.Warnings;
+import io.lazyfree.internal.tasks.Policy.Decision;
+import io.lazyfree.internal.tasks.Request.Verdict;
+import java.util.List;
+import java.util.NavigableSet;
+import java.util.Objects;
+import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
+
+/** Shows one queue to the {@link Policy}, and carries out what that decides. The arbiter's lock is held. */
+final class GivingWay {
+    private static final int MOST_YIELDS = 3;
+    /** How long work that was rolled back waits for another task to finish. */
+    private static final long BACKOFF = TimeUnit.SECONDS.toNanos(1);
+    /** After a stall, it only has to let a holder take a lock. */
+    private static final long BRIEF_BACKOFF = TimeUnit.MILLISECONDS.toNanos(20);
+
+    private final Account account;
+    private final WaitQueue queue;
+    private final Request<?> head;
+    private final long now;
+
+    GivingWay(Account account, long now) {
+        this.account = account;
+        this.queue = account.queue;
+        this.head = queue.head();
+        this.now = now;
+    }
+
+    /** Takes whether every holder waits, and returns whether anyone gave way. */
+    boolean apply(boolean isDeadlock) {
+        Stall stall = head.stall();
+        Policy.Snapshot<Task> snapshot = new Policy.Snapshot<>(stall.since(), queue.brokenAt,
+                stall.behindTaskAt(isBehindTask(), now), head.deadline != Long.MAX_VALUE,
+                head.task.account.longestStall(), isDeadlock ? deadlock() : null);
+        Decision<Task> decision = Policy.decide(snapshot, now, account.timeouts());
+        switch (decision.step()) {
+            case ROLL_BACK -> decision.victims().forEach(this::rollBackHolder);
+            case YIELD -> rollBackHolder(Objects.requireNonNull(yielder()));
+            case SPLIT, FAIL -> splitOrFail(head);
+            case FAIL_VICTIMS -> {
+                queue.hasFailedHolder = true;
+                decision.victims().stream().flatMap(task -> task.blockers().stream().limit(1)).distinct().toList()
+                        .forEach(this::splitOrFail);
+            }
+            case BREAK_STALL -> breakStall();
+            case TIME_OUT -> Arbiter.giveUp(head, new Verdict(remark(head) + "; timed out after a stall of "
+                    + TimeUnit.NANOSECONDS.toMillis(now - stall.since()) + " ms", true));
+            default -> {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    /** A task that began during the stall did not cause it. */
+    private boolean isBehindTask() {
+        Holders holders = account.holders;
+        return holders.running.stream().anyMatch(task -> task.number <= head.stall().lastTaskBefore())
+                || holders.awaited().stream().anyMatch(other -> other != account) || head.awaitsCapture();
+    }
+
+    private Policy.Deadlock<Task> deadlock() {
+        return new Policy.Deadlock<>(queue.neededBytes(), rivals(account.holders.repeatable),
+                rivals(account.holders.unrepeatable), yielder() != null, head.splittable(account) != null,
+                queue.hasFailedHolder || !account.holders.anyWaitsAsynchronously(), isHopeless());
+    }
+
+    /** It is read only as far as is needed, so a decision costs no more than its victims. */
+    private Iterable<Policy.Holder<Task>> rivals(NavigableSet<Task> holders) {
+        return () -> holders.descendingSet().stream().filter(task -> !head.blocked.contains(task))
+                .map(task -> new Policy.Holder<>(task,
+                        task.tookFromPool && account.isRoot() ? Long.MAX_VALUE : Task.heldBy(List.of(task), account)))
+                .iterator();
+    }
+
+    /** The outer work counts too, since inner work begins afresh whenever that is repeated. */
+    private @Nullable Task yielder() {
+        List<Task> work = head.blocked.stream().filter(task -> task.run != null).toList();
+        return work.stream().anyMatch(task -> task.run.yields >= MOST_YIELDS) ? null
+                : work.stream().filter(task -> task.holds(account)).findFirst().orElse(null);
+    }
+
+    /** Either a spill has failed, or the request's own tasks have all that is live, and the pool can take no more. */
+    private boolean isHopeless() {
+        NoRoom refusal = Objects.requireNonNull(head.refusal);
+        if (refusal.spillError() != null || !account.isRoot() || !head.isBlocking()) {
+            return refusal.spillError() != null;
+        }
+        Figures stats = head.owner.pool().core().stats();
+        long own = Task.heldBy(head.blocked, account);
+        long reserved = stats.get("reservedBytes");
+        return stats.get("liveBytes") <= own && reserved - own < head.bytes
+                && BufferPool.inGranules(head.bytes) > account.capacity() - reserved;
+    }
+
+    private void rollBackHolder(Task holder) {
+        Task work = Objects.requireNonNull(holder.run != null ? holder : holder.outer);
+        // Two victims may be the same work and its scope.
+        if (!work.rolledBack) {
+            Objects.requireNonNull(work.run).yields += work.age <= head.task.age ? 1 : 0;
+            rollBack(work, holder.blockers().stream().findFirst().orElse(head), BACKOFF);
+        }
+    }
+
+    private void rollBack(Task work, Request<?> waiting, long backoffNanos) {
+        Objects.requireNonNull(work.run).backoff =
+                new RunState.Backoff(account, queue.finished, backoffNanos, waiting.wanted, waiting.refusal);
+        rollBack(work);
+    }
+
+    static void rollBack(Task work) {
+        if (!work.rolledBack) {
+            work.rolledBack = true;
+            work.account.withAncestors().forEach(at -> at.counters.rollbacks++);
+            List.copyOf(work.blockers()).forEach(request -> Arbiter.abort(request, new Rollback()));
+        }
+    }
+
+    /** Both are the same report. Work that was asked to split and cannot goes back to waiting. */
+    private void splitOrFail(Request<?> request) {
+        Task work = request.splittable(account);
+        if (work != null) {
+            work.askedToSplit = true;
+        }
+        Arbiter.giveUp(request, new Verdict(remark(request), false));
+    }
+
+    private void breakStall() {
+        queue.brokenAt = now;
+        long room = queue.room();
+        for (Request<?> request : queue.requests()) {
+            Task work = request.work();
+            if (work == null || work.run == null || request.bytes == 0 || !request.isAsleep()) {
+                continue;
+            }
+            work.run.stall = request.stall();
+            if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
+                splitOrFail(request);
+            } else {
+                rollBack(work, request, BRIEF_BACKOFF);
+            }
+        }
+    }
+
+    private String remark(Request<?> request) {
+        long others = account.openTasks() - request.blocked.stream().filter(it -> it.account.isWithin(account)).count();
+        return "; this task holds " + ByteSize.format(Task.heldBy(request.blocked, account)) + " in its scopes, and "
+                + (others == 0 ? "no other is running" : "the " + others + " besides it "
+                        + (account.holders.running.isEmpty() ? "cannot go on" : "made no room"));
+    }
+
+    /** What logs the stall, once the lock has been let go. */
+    Runnable warning() {
+        String pool = head.owner.pool().name();
+        String holders = account.holders.describe(account);
+        String text = pool + ": a request for " + ByteSize.format(head.wanted.bytes()) + " has come no nearer for "
+                + TimeUnit.NANOSECONDS.toSeconds(now - head.stall().since()) + " s to room in "
+                + (account.isRoot() ? "the pool" : "the budget " + account) + "; holders: "
+                + (holders.isEmpty() ? "only memory outside tasks" : holders);
+        return () -> Warnings.log(pool, Warnings.Kind.STALL, text, null);
+    }
+}

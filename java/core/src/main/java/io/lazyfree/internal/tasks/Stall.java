@@ -1,0 +1,85 @@
+package io.lazyfree.internal.tasks;
+
+/**
+ * For how long the room for one request has reached no new high. Other traffic makes room and takes it again, so
+ * that alone is no progress. It outlasts a rollback that the stall itself has caused.
+ */
+final class Stall {
+    private static final long UNKNOWN = Long.MIN_VALUE;
+
+    final Account account;
+
+    private long since;
+    private long lastTaskBefore = Task.lastNumber();
+    private long behindTaskAt;
+    private long mostRoom = UNKNOWN;
+    private boolean hasLed;
+    private boolean letsPass;
+    private boolean warned;
+
+    Stall(Account account, long now) {
+        this.account = account;
+        this.since = now;
+    }
+
+    long since() {
+        return since;
+    }
+
+    /** The number of the youngest task when the stall began. */
+    long lastTaskBefore() {
+        return lastTaskBefore;
+    }
+
+    /** Takes whether an open task is in the way now, and returns when one last was. */
+    long behindTaskAt(boolean isBehindTask, long now) {
+        behindTaskAt = isBehindTask ? now : behindTaskAt;
+        return behindTaskAt;
+    }
+
+    /** The request is the oldest now. It shares the stall of those that were before it. */
+    void lead(long queuesLastProgress) {
+        if (!hasLed) {
+            hasLed = true;
+            lastTaskBefore = Task.lastNumber();
+            since = Math.max(since, queuesLastProgress);
+        }
+    }
+
+    /**
+     * Takes the room that there is now, and returns whether that is progress.
+     *
+     * @param onlyPassersAreInTheWay the request would fit without those that have passed it, so no more may
+     */
+    boolean observe(long room, boolean onlyPassersAreInTheWay, long now) {
+        boolean progress = mostRoom != UNKNOWN && room > mostRoom || letsPass && onlyPassersAreInTheWay;
+        if (progress || mostRoom == UNKNOWN) {
+            mostRoom = room;
+        }
+        if (progress) {
+            since = now;
+            lastTaskBefore = Task.lastNumber();
+            letsPass = false;
+            warned = false;
+        }
+        return progress;
+    }
+
+    boolean letsPass() {
+        return letsPass;
+    }
+
+    /** Returns whether newcomers may pass from this call on. */
+    boolean beginPassing(long now, Timeouts timeouts) {
+        boolean begins = !letsPass && now - since >= timeouts.pass();
+        letsPass |= begins;
+        return begins;
+    }
+
+    /** Returns true once for a long stall. */
+    boolean takeWarning(long now, Timeouts timeouts) {
+        boolean isDue = !warned && now - since >= timeouts.warn();
+        warned |= isDue;
+        return isDue;
+    }
+}

@@ -1,0 +1,163 @@
+package io.lazyfree.internal.tasks;
+
+import io.lazyfree.internal.buffers.NoRoom;
+import java.util.Comparator;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.NavigableSet;
+import java.util.Set;
+import java.util.TreeSet;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The requests that wait for one limit. Only a few of them try when room is made, however many wait: the oldest, and
+ * after it the smallest that may pass. The arbiter's lock guards what is not volatile.
+ */
+final class WaitQueue {
+    static final Comparator<Request<?>> BY_AGE =
+            Comparator.<Request<?>>comparingLong(request -> request.task.age).thenComparingLong(Request::number);
+    private static final Comparator<Request<?>> BY_SIZE =
+            Comparator.<Request<?>>comparingLong(request -> request.bytes).thenComparing(BY_AGE);
+
+    /** The entries of work that was rolled back here. They are in no other set. */
+    final Set<Request<?>> backingOff = new LinkedHashSet<>();
+    /** How many tasks have ended here other than by giving way. */
+    long finished;
+    /** A holder has been failed since the queue was last empty, so the next deadlock needs no proof by a stall. */
+    boolean hasFailedHolder;
+    /** When a stall was last broken. */
+    long brokenAt;
+    /** When a request here was last refused. */
+    long refusedAt;
+    /** Room may have been made too soon after that for another try. */
+    volatile boolean isHinted;
+
+    private final Account account;
+    private final NavigableSet<Request<?>> byAge = new TreeSet<>(BY_AGE);
+    /** Those that are asleep, by whether their tasks hold memory. A holder may pass, since it frees by finishing. */
+    private final NavigableSet<Request<?>> holders = new TreeSet<>(BY_SIZE);
+    private final NavigableSet<Request<?>> newcomers = new TreeSet<>(BY_SIZE);
+    /** Rises whenever another try may be worth while. */
+    private long version;
+    /** Whether memory or holders have changed since the oldest request last began to try. */
+    private boolean isStale;
+    private long progressAt;
+    /** Kept here, since every request asks, and the set is three loads away. */
+    private boolean isEmpty = true;
+
+    WaitQueue(Account account) {
+        this.account = account;
+    }
+
+    boolean isEmpty() {
+        return isEmpty;
+    }
+
+    Request<?> head() {
+        return byAge.first();
+    }
+
+    List<Request<?>> requests() {
+        return List.copyOf(byAge);
+    }
+
+    void add(Request<?> request) {
+        byAge.add(request);
+        isEmpty = false;
+        // Room may have been made between its refusal and now.
+        request.triedAt = -1;
+    }
+
+    void remove(Request<?> request) {
+        byAge.remove(request);
+        isEmpty = byAge.isEmpty();
+        hasFailedHolder &= !isEmpty;
+        noteAwake(request);
+    }
+
+    void noteAsleep(Request<?> request) {
+        (request.isNewcomer() ? newcomers : holders).add(request);
+    }
+
+    void noteAwake(Request<?> request) {
+        newcomers.remove(request);
+        holders.remove(request);
+    }
+
+    void noteTry(Request<?> request) {
+        request.triedAt = version;
+        isStale &= request != head();
+    }
+
+    void noteProgress(long now) {
+        progressAt = now;
+    }
+
+    void markStale() {
+        isStale = true;
+    }
+
+    boolean isStale() {
+        return isStale;
+    }
+
+    /** Lets requests try again although nothing is known to fit. */
+    void allowTries() {
+        version++;
+        isHinted = false;
+    }
+
+    /** Whether a request of a task that holds nothing must wait here, so that many such cannot starve an older one. */
+    boolean holdsBack(Request<?> newcomer) {
+        return !isEmpty() && BY_AGE.compare(head(), newcomer) < 0 && !head().stall().letsPass();
+    }
+
+    /** The bytes that a request could have now. For the pool, they are an estimate from the last refusal. */
+    long room() {
+        NoRoom refusal = head().refusal;
+        return account.isRoot() ? head().bytes - (refusal == null ? head().bytes : refusal.neededBytes())
+                : account.room();
+    }
+
+    /** What must be freed for the oldest request. The pool counts in pages, but a hole of that size will do too. */
+    long neededBytes() {
+        return head().bytes - (account.isRoot() ? Math.max(0, room()) : room());
+    }
+
+    /** Brings the oldest request's stall up to date. The pool's room is known only just after a refusal. */
+    void measureStall(boolean isRoomKnown, long now) {
+        Stall stall = head().stall();
+        stall.lead(progressAt);
+        if (isRoomKnown && stall.observe(room(), head().bytes - room() <= account.recent(), now)) {
+            noteProgress(now);
+        }
+        if (stall.beginPassing(now, account.timeouts())) {
+            account.beginRecent(Charge.lastNumber());
+        }
+    }
+
+    /** The request to wake next, if any. */
+    @Nullable Request<?> nextToTry() {
+        Request<?> head = head();
+        if (head.isAsleep() && mayFit(head)) {
+            return head;
+        }
+        boolean letsPass = head.stall().letsPass();
+        // One at a time, unless a try is stuck in a spill handler.
+        if (!letsPass && !areAllAsleep()) {
+            return null;
+        }
+        if (!holders.isEmpty() && mayFit(holders.first())) {
+            return holders.first();
+        }
+        return letsPass && !newcomers.isEmpty() && mayFit(newcomers.first()) ? newcomers.first() : null;
+    }
+
+    boolean areAllAsleep() {
+        return holders.size() + newcomers.size() == byAge.size();
+    }
+
+    private boolean mayFit(Request<?> request) {
+        return request.triedAt < version || !account.isRoot() && request.bytes <= account.room();
+    }
+}
