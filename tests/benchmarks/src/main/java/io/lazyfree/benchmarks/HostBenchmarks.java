@@ -18,14 +18,14 @@ import org.openjdk.jmh.runner.options.VerboseMode;
 /**
  * Runs every Java benchmark that needs no GPU.
  *
- * <p>Usage: {@code HostBenchmarks AGENT.jar TRACES [jmh|memory|costs|footprint|traces ...]}
+ * <p>Usage: {@code HostBenchmarks AGENT.jar TRACES [jmh|memory|costs|tasks|footprint|traces ...]}
  */
 public final class HostBenchmarks {
     private HostBenchmarks() {}
 
     public static void main(String[] args) throws RunnerException, IOException, InterruptedException {
         List<String> parts = args.length > 2 ? Arrays.asList(args).subList(2, args.length)
-                : List.of("jmh", "memory", "costs", "footprint", "traces");
+                : List.of("jmh", "memory", "costs", "tasks", "footprint", "traces");
         if (parts.contains("jmh")) {
             System.out.println("| Benchmark | ns per pair | Java garbage, bytes per pair |\n|---|--:|--:|");
             jmh(PoolBenchmark.class, "pool, simulated device");
@@ -41,6 +41,9 @@ public final class HostBenchmarks {
         }
         if (parts.contains("costs")) {
             Costs.main(new String[0]);
+        }
+        if (parts.contains("tasks")) {
+            TaskCosts.main(new String[0]);
         }
         if (parts.contains("footprint")) {
             Footprint.print(Path.of(args[1]), false);
