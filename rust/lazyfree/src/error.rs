@@ -106,10 +106,17 @@ pub struct OutOfMemory {
     pub holders: Vec<Holder>,
     /// The file that the flight recorder wrote for this failure.
     pub dump: Option<PathBuf>,
+    /// The bytes that the overflow has on the host, and the most that it may.
+    pub(crate) overflow: (u64, u64),
+    /// The whole text, if it was a sleep or a waking that found no room.
+    pub(crate) text: Option<String>,
 }
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(text) = &self.text {
+            return f.write_str(text);
+        }
         let wanted = self.live_bytes.saturating_add(self.requested_bytes);
         let room = self.device_free_bytes.saturating_sub(self.headroom_bytes);
         let within_reach = wanted.max(self.live_bytes + self.idle_bytes + room);
@@ -132,6 +139,9 @@ impl fmt::Display for OutOfMemory {
             Bytes(self.device_free_bytes),
             Bytes(self.headroom_bytes),
         )?;
+        if let (used, most @ 1..) = self.overflow {
+            write!(f, ", overflow {} of {}", Bytes(used), Bytes(most))?;
+        }
         if !self.holders.is_empty() {
             write!(f, "; largest holders: {}", list_holders(&self.holders, 5))?;
         }

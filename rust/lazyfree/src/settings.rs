@@ -1,7 +1,8 @@
 //! What a pool was built to do.
 
-use crate::MemoryKind;
+use crate::device::Device;
 use crate::text::Name;
+use crate::{Error, MemoryKind, Result};
 
 /// Who does the allocating.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Settings {
     pub initial: u64,
     pub headroom: u64,
     pub max_idle: Option<u64>,
+    /// The most that the pool takes of the host for requests that would otherwise fail.
+    pub overflow: u64,
     /// Whether memory counts for more than driver calls.
     pub frugal: bool,
     pub delay_reuse: bool,
@@ -52,6 +55,28 @@ impl Settings {
     /// Whether idle memory can go back to the driver without `cudaFree`, which waits for the whole device.
     pub fn releases_without_waiting(&self) -> bool {
         self.has_pages || self.strategy == Strategy::DriverPool
+    }
+
+    /// Refuses a feature that changes what lies under an address, unless the pool has pages.
+    pub fn require_pages(&self, feature: &str, device: &dyn Device) -> Result<()> {
+        let why = match () {
+            () if self.has_pages => return Ok(()),
+            () if self.strategy != Strategy::Pool => {
+                "its strategy leaves the memory to the driver".to_owned()
+            }
+            () if self.host_visible() => "managed and pinned memory come in segments".to_owned(),
+            () if device.info().virtual_memory => "it was built with plain segments".to_owned(),
+            () => format!("it has segments, since {} lacks virtual memory management", device.info().name),
+        };
+        Err(Error::Unsupported(format!("{feature} needs a pool of pages, which this is not: {why}")))
+    }
+
+    /// Likewise, unless those can lie on the host.
+    pub fn require_host_pages(&self, feature: &str, device: &dyn Device) -> Result<()> {
+        self.require_pages(feature, device)?;
+        let name = &device.info().name;
+        let why = || format!("{feature} needs host pages, which {name} or its driver cannot map");
+        device.has_host_pages().then_some(()).ok_or_else(|| Error::Unsupported(why()))
     }
 
     /// Whether a block that is freed on its own stream can serve that stream again at once.

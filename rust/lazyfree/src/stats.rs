@@ -33,7 +33,7 @@ pub struct CacheStats {
 pub struct PoolStats {
     /// Bytes requested by the blocks that are live.
     pub live_bytes: u64,
-    /// Bytes that the pool holds from the driver.
+    /// Bytes that the pool holds from the driver, without those in `host_bytes`.
     pub reserved_bytes: u64,
     /// The highest `live_bytes`: exact across streams, and sampled while threads are in the pool at once.
     pub peak_live_bytes: u64,
@@ -57,6 +57,10 @@ pub struct PoolStats {
     pub double_frees: u64,
     /// Frees refused as invalid.
     pub invalid_frees: u64,
+    /// Bytes in host pages: those of the overflow, and those of a pool that sleeps.
+    pub host_bytes: u64,
+    /// The highest `host_bytes`.
+    pub peak_host_bytes: u64,
 }
 
 /// The live blocks that share a tag.

@@ -44,6 +44,16 @@ impl Counters {
         everywhere > self.alarm.load(Relaxed) && self.note_rise(everywhere)
     }
 
+    /// Counts the new size of a live block.
+    pub(super) fn count_resize(&self, old: u64, new: u64) {
+        let live = self.live_bytes() - old + new;
+        self.live_bytes.store(live, Relaxed);
+        let everywhere = live + self.elsewhere.load(Relaxed);
+        if everywhere > self.alarm.load(Relaxed) {
+            self.note_rise(everywhere);
+        }
+    }
+
     #[cold]
     fn note_rise(&self, known: u64) -> bool {
         let Heights { high_water, recent } = &*self.heights;

@@ -28,7 +28,7 @@ use graph_memory::GraphMemory;
 pub use idle_arenas::{IdleArenas, List};
 pub use locked::{Departure, FreeRanges, Locked, RECLAIMED_AT_ONCE, Reach};
 use parking::Parking;
-pub use parking::QUARANTINE;
+pub use parking::{QUARANTINE, Weight};
 pub use pins::Pin;
 use pins::Pins;
 use stream_holds::StreamHolds;

@@ -25,6 +25,9 @@ const MISSES_PER_LOOK: usize = 3;
 pub struct Weight(u64);
 
 impl Weight {
+    /// No later block moves the event of such a one up.
+    pub const WHOLE_BATCH: Self = Self(BATCH_BYTES);
+
     pub fn of(size: u64, heap_capacity: u64) -> Self {
         let scale = (heap_capacity / BATCHES_IN_HEAP / BATCH_BYTES).max(1);
         Self((size / scale).max(BATCH_BYTES / BATCH_BLOCKS as u64))

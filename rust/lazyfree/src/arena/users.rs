@@ -41,6 +41,12 @@ impl Users {
         self.holds.push(hold.clone());
     }
 
+    /// Those that a part of the block waits for, which goes while the block stays live.
+    pub fn of_part(&self) -> Self {
+        let holds = self.holds.iter().filter(|hold| !hold.is_over()).cloned().collect();
+        Self { streams: self.streams.clone(), holds, origin: None, captured_on: None, ..*self }
+    }
+
     pub fn drop_ended_holds(&mut self) {
         self.holds.retain(|hold| !hold.is_over());
     }

@@ -1,9 +1,9 @@
 //! A free that may involve more streams than the block's own.
 
 use super::{Arenas, is_raw};
-use crate::arena::{Departure, Locked, Pin};
+use crate::arena::{Departure, Locked, Pin, Users, Weight};
 use crate::device::LEGACY;
-use crate::order::{Fence, Fences, Parked, StreamRef};
+use crate::order::{Fence, Fences, Hold, Parked, StreamRef};
 use crate::placement::{Found, flag};
 use crate::settings::Strategy;
 use crate::{Error, Result, Stream};
@@ -95,11 +95,12 @@ impl Arenas {
             log::debug!("{}: freed memory will wait for the whole device: {error}", self.order().pool());
         }
         let Departure { mut users, weight } = departure?;
+        let home = if block.record.is_detached() { Parked::DETACHED } else { home };
         let mut block =
             Parked { home, address: block.address, size: block.record.size, fences: Fences::default() };
         let is_unknown = users.any_stream || users.unknown_work;
         let has_one_user = users.streams == id.as_slice() && users.holds.is_empty() && !is_unknown;
-        if let Some(Ahead { fence, index }) = ahead.filter(|_| has_one_user) {
+        if let Some(Ahead { fence, index }) = ahead.filter(|_| has_one_user && home != Parked::DETACHED) {
             arena.park(Parked { fences: fence.into(), ..block });
             drop(arena);
             self.lock(index).into_iter().for_each(|mut user| user.stream().count_sharer(weight));
@@ -107,7 +108,35 @@ impl Arenas {
         }
         drop(arena);
 
-        let mut is_covered = !is_unknown;
+        self.cover(&mut users, &mut block.fences, weight, |user| match freeing {
+            Freeing::Own if user.binding().stream_ref().id == own => at_hand.and(user.binding().registered()),
+            _ => freeing.at_hand(user),
+        });
+        if users.holds.is_empty() {
+            return Some(block);
+        }
+        self.order().held().add(block, users.holds);
+        None
+    }
+
+    /// The fences and the holds that stand for the work so far of a live block's users, in a call on a stream that has
+    /// been asked about captures. The caller holds no arena.
+    pub fn work_of(&self, mut users: Users, stream_ref: StreamRef) -> (Fences, Vec<Hold>) {
+        let mut fences = Fences::default();
+        let named = |user: &Locked<'_>| Some(stream_ref).filter(|it| it.id == user.binding().stream_ref().id);
+        self.cover(&mut users, &mut fences, Weight::WHOLE_BATCH, named);
+        (fences, users.holds)
+    }
+
+    /// Turns the streams among a block's users into fences and holds. `named` gives an arena's stream if the call is on it.
+    fn cover(
+        &self,
+        users: &mut Users,
+        fences: &mut Fences,
+        weight: Weight,
+        named: impl Fn(&Locked<'_>) -> Option<StreamRef>,
+    ) {
+        let mut is_covered = !(users.any_stream || users.unknown_work);
         // `cudaFree` comes after the whole device, so that only a graph can stand in its way.
         let is_eager = self.context.settings.strategy == Strategy::Eager;
         for user_id in std::mem::take(&mut users.streams) {
@@ -117,11 +146,8 @@ impl Arenas {
                     users.add_hold(user.hold().as_ref());
                 }
                 Some(mut user) => {
-                    let named = match freeing {
-                        Freeing::Own if user_id == own => at_hand.and(user.binding().registered()),
-                        _ => freeing.at_hand(&user),
-                    };
-                    user.stream().cover(named, &mut users, &mut block.fences);
+                    let named = named(&user);
+                    user.stream().cover(named, users, fences);
                     user.stream().count_sharer(weight);
                 }
                 None => is_covered = false,
@@ -136,11 +162,6 @@ impl Arenas {
         if !is_covered && !is_eager {
             users.holds.push(self.order().held().device_hold());
         }
-        if users.holds.is_empty() {
-            return Some(block);
-        }
-        self.order().held().add(block, users.holds);
-        None
     }
 
     /// The stream on which the driver's pool may take back a block, if one is known to exist.

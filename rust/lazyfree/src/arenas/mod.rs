@@ -4,6 +4,7 @@
 //! during the call that brought it, or while its stream is registered. A registered stream is named
 //! by a token that holds its arena's index, so that finding the arena takes no lookup, or by its handle.
 
+mod calls;
 mod capture;
 mod demand;
 mod directory;
@@ -21,13 +22,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use calls::Calls;
+pub use calls::{Alone, Open};
 use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
 use demand::{Demand, Level};
 use directory::Directory;
 pub use freeing::{Ahead, Freeing};
 use hints::{Hint, Hints};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::Mutex;
 use registry::Registry;
 use scopes::Scopes;
 pub use slots::Traffic;
@@ -36,8 +39,9 @@ use slots::{MAX_ARENAS, Slots};
 use crate::arena::{Arena, Context, FreeRanges, List, Locked};
 use crate::device::{Device, LEGACY, PER_THREAD};
 use crate::order::{Fences, LEGACY_ID, Order, StreamRef};
-use crate::placement::{Blocks, Class};
+use crate::placement::{Blocks, Class, Found, Record};
 use crate::settings::Settings;
+use crate::units::{GRANULE, SLIVER};
 use crate::{Error, Result, Stream};
 
 /// No handle has this bit, as handles are user-space pointers.
@@ -50,9 +54,6 @@ const SHARDS: usize = 16;
 fn is_raw(stream: Stream) -> bool {
     stream.0 as i64 > 0
 }
-
-/// Keeps the pool from closing during a call that uses its memory with no lock held.
-pub type Open<'a> = RwLockReadGuard<'a, ()>;
 
 pub struct Arenas {
     slots: Slots,
@@ -70,7 +71,7 @@ pub struct Arenas {
     /// Held during a wait for the whole device, and taken before an arena.
     device_wait: Mutex<()>,
     closing: AtomicBool,
-    in_flight: RwLock<()>,
+    calls: Calls,
 }
 
 impl Arenas {
@@ -91,7 +92,7 @@ impl Arenas {
             scopes: Scopes::default(),
             device_wait: Mutex::default(),
             closing: AtomicBool::new(false),
-            in_flight: RwLock::default(),
+            calls: Calls::default(),
         };
         let mut default = arenas.occupy_vacant().expect("a new pool has room");
         default.lifecycle().bind(StreamRef::LEGACY, Fences::default());
@@ -128,19 +129,25 @@ impl Arenas {
 
     pub fn keep_open(&self) -> Result<Open<'_>> {
         self.require_open()?;
-        let open = self.in_flight.read_recursive();
+        let open = self.calls.enter();
         self.require_open().map(|()| open)
+    }
+
+    /// Waits for the calls that keep the pool open, and makes new ones wait. The caller holds no lock.
+    pub fn keep_alone(&self) -> Result<Alone<'_>> {
+        let alone = self.calls.exclude();
+        self.require_open().map(|()| alone)
     }
 
     /// Like `keep_open`, but first runs `work` while no other call keeps the pool open. If they do not pause
     /// for a moment, it runs beside them.
     pub fn keep_open_after<T>(&self, work: impl FnOnce() -> T) -> Result<(Open<'_>, T)> {
         const PATIENCE: Duration = Duration::from_millis(100);
-        let Some(alone) = self.in_flight.try_write_for(PATIENCE) else {
+        let Some(alone) = self.calls.exclude_within(PATIENCE) else {
             return Ok((self.keep_open()?, work()));
         };
         let outcome = self.require_open().map(|()| work())?;
-        Ok((RwLockWriteGuard::downgrade(alone), outcome))
+        Ok((Open::after(alone), outcome))
     }
 
     /// The handle that a stream's rows show, without a call to the driver. It is 0 if the token has ended.
@@ -361,6 +368,23 @@ impl Arenas {
         self.report(arena);
     }
 
+    /// Gives an arena a block that lies in no heap. The directory knows only where it starts.
+    pub fn admit_detached(&self, arena: &mut Locked<'_>, address: u64, record: Record) {
+        let first = if record.is_growable() { GRANULE } else { SLIVER };
+        self.assign(&(address..address + record.extent()), None);
+        self.assign(&(address..address + first), Some((arena.arena().index(), record.class())));
+        self.report(arena);
+        arena.admit_detached(address, record);
+        self.report(arena);
+    }
+
+    /// Changes and counts the size of a growable buffer.
+    pub fn resize(&self, arena: &mut Locked<'_>, block: &Found, size: u64) {
+        self.report(arena);
+        arena.resize(block, size);
+        self.report(arena);
+    }
+
     /// The caller holds no arena.
     pub fn level(&self) -> Level {
         self.demand.level(&self.slots)
@@ -398,9 +422,9 @@ impl Arenas {
 
     /// Refuses new calls, waits for those in flight, and hands over each arena's blocks. The guard makes
     /// a second closer wait for the first, and the flag is true for the first.
-    pub fn close(&self, mut receive: impl FnMut(&Blocks)) -> (RwLockWriteGuard<'_, ()>, bool) {
+    pub fn close(&self, mut receive: impl FnMut(&Blocks)) -> (Alone<'_>, bool) {
         self.closing.store(true, SeqCst);
-        let (alone, mut registry) = (self.in_flight.write(), self.registry.lock());
+        let (alone, mut registry) = (self.calls.exclude(), self.registry.lock());
         let first = self.lock(0).is_ok();
         self.slots.all().for_each(|arena| receive(&arena.lock().lifecycle().close()));
         *registry = Registry::default();

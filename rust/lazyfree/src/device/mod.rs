@@ -161,10 +161,16 @@ pub trait Device: Send + Sync {
     fn prepare_tick(&self) -> DriverResult<()>;
     /// The memory that allocations of this kind draw on.
     fn memory(&self, kind: MemoryKind) -> DriverResult<Memory>;
+    /// Whether pages of the host's memory can be mapped at the device's addresses.
+    fn has_host_pages(&self) -> bool;
+    /// The memory that those draw on.
+    fn memory_for_host_pages(&self) -> DriverResult<Memory>;
 
     fn reserve_addresses(&self, size: u64) -> DriverResult<u64>;
     fn free_addresses(&self, address: u64, size: u64) -> DriverResult<()>;
     fn create_page(&self, size: u64) -> DriverResult<u64>;
+    /// It is mapped and released like any other page.
+    fn create_host_page(&self, size: u64) -> DriverResult<u64>;
     fn release_page(&self, page: u64) -> DriverResult<()>;
     fn map(&self, address: u64, size: u64, page: u64) -> DriverResult<()>;
     fn grant_access(&self, address: u64, size: u64) -> DriverResult<()>;

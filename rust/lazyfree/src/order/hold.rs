@@ -9,11 +9,16 @@ use super::{CapturedStream, Fence, Fences};
 
 /// A freed block, and what must finish before it is used again.
 pub struct Parked {
-    /// The index of its arena.
+    /// The index of its arena, or `DETACHED`.
     pub home: usize,
     pub address: u64,
     pub size: u64,
     pub fences: Fences,
+}
+
+impl Parked {
+    /// The home of memory that lies in no heap.
+    pub const DETACHED: usize = usize::MAX;
 }
 
 /// A freed block that waits for its holds.

@@ -62,6 +62,10 @@ pub mod flag {
     pub const SHARED: u8 = 2;
     /// The arena has since been given to another stream.
     pub const ORPHANED: u8 = 4;
+    /// It lies in no heap, and so goes back to the shared state: a growable buffer, or a block of the overflow.
+    pub const DETACHED: u8 = 8;
+    /// Its size changes, and may be 0.
+    pub const GROWABLE: u8 = 16;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -72,6 +76,30 @@ pub struct Record {
     pub tag: Tag,
     pub state: State,
     pub flags: u8,
+}
+
+impl Record {
+    /// A growable buffer has a granule to itself at any size.
+    pub fn class(&self) -> Class {
+        if self.is_growable() { Class::Large } else { Class::of(self.size) }
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.flags & flag::DETACHED != 0
+    }
+
+    pub fn is_growable(&self) -> bool {
+        self.flags & flag::GROWABLE != 0
+    }
+
+    /// The bytes that no other block can have because of this one.
+    pub fn extent(&self) -> u64 {
+        match () {
+            () if self.is_growable() => self.size.next_multiple_of(GRANULE),
+            () if self.is_detached() => self.size.next_multiple_of(SLIVER),
+            () => padded(self.size),
+        }
+    }
 }
 
 /// A block that is not free in a heap. Valid until the next call that finds, places or releases one.
@@ -385,9 +413,9 @@ impl Blocks {
         self.enter(address, Record { node, ..record });
     }
 
-    /// Records a block that the driver has placed.
+    /// Records a block that the driver has placed, or a detached one.
     pub fn enter(&mut self, address: u64, record: Record) {
-        self.records[Class::of(record.size) as usize].insert(address, record);
+        self.records[record.class() as usize].insert(address, record);
     }
 
     /// The inverse of `enter`.
@@ -434,9 +462,12 @@ impl Blocks {
     #[cfg(any(test, debug_assertions))]
     pub fn check(&self, scratch: impl Iterator<Item = Range<u64>>) {
         let in_use = self.records().filter(|(_, record)| record.state != State::Cached);
-        let mut sizes: std::collections::HashMap<_, _> = in_use.map(|(at, r)| (at, padded(r.size))).collect();
+        let (detached, in_heaps): (Vec<_>, Vec<_>) = in_use.partition(|(_, record)| record.is_detached());
+        let in_heaps = in_heaps.into_iter().map(|(at, record)| (at, padded(record.size)));
+        let mut sizes: std::collections::HashMap<_, _> = in_heaps.collect();
         assert_eq!(sizes.values().filter(|&&size| size <= SMALL_LIMIT).sum::<u64>(), self.small_bytes);
-        assert_eq!(sizes.len(), self.in_use());
+        let in_use = self.in_use() - detached.len();
+        assert_eq!(sizes.len(), in_use);
         let mut cached_bytes = 0;
         for (word, &bits) in self.cached_sizes.iter().enumerate().filter(|(_, bits)| **bits != 0) {
             for index in (0..64).filter(|bit| bits >> bit & 1 == 1).map(|bit| word * 64 + bit) {
@@ -447,7 +478,7 @@ impl Blocks {
                 }
             }
         }
-        assert_eq!((cached_bytes, sizes.len()), (self.cached_bytes, self.in_use() + self.cached_blocks));
+        assert_eq!((cached_bytes, sizes.len()), (self.cached_bytes, in_use + self.cached_blocks));
         scratch.for_each(|range| assert!(sizes.insert(range.start, range.end - range.start).is_none()));
         for used in self.heaps.iter().flat_map(Heap::check) {
             assert_eq!(sizes.remove(&used.start), Some(used.end - used.start));

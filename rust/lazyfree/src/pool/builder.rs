@@ -59,6 +59,7 @@ pub struct PoolBuilder {
     headroom: Option<u64>,
     max_idle: Option<u64>,
     idle_timeout: Option<Duration>,
+    overflow: u64,
     frugal: bool,
     plain_segments: bool,
     peer_access: bool,
@@ -125,6 +126,12 @@ impl PoolBuilder {
     /// 60 s, and zero turns it off. A pool of segments keeps them, since freeing one waits for the whole device.
     pub fn idle_timeout(self, timeout: Duration) -> Self {
         Self { idle_timeout: Some(timeout), ..self }
+    }
+
+    /// Serves a request that would otherwise fail from host pages, up to this many bytes in all. Work on them is right
+    /// but slow. They count in neither the reserved bytes nor the limit. The default is 0, which turns it off.
+    pub fn overflow(self, bytes: u64) -> Self {
+        Self { overflow: bytes, ..self }
     }
 
     /// Aims to stay within 3% and 16 MiB of the peak of live bytes, for a GPU that others use too. The pool moves idle
@@ -285,7 +292,7 @@ impl PoolBuilder {
             && device.info().virtual_memory;
         static UNNAMED: AtomicU64 = AtomicU64::new(1);
         let numbered = || Name::new(&format!("pool-{}", UNNAMED.fetch_add(1, Relaxed)));
-        Ok(Settings {
+        let settings = Settings {
             name: self.name.clone().unwrap_or_else(numbered),
             strategy: self.strategy,
             kind: self.kind,
@@ -294,6 +301,7 @@ impl PoolBuilder {
             initial: initial.next_multiple_of(GRANULE).min(round_down(ceiling, GRANULE)),
             headroom,
             max_idle: self.max_idle,
+            overflow: round_down(self.overflow.min(ADDRESS_LIMIT / 8), GRANULE),
             frugal: self.frugal,
             delay_reuse: self.delay_reuse,
             poison: self.poison,
@@ -306,6 +314,16 @@ impl PoolBuilder {
                 // Their arenas keep no idle memory.
                 Strategy::DriverPool | Strategy::Eager => 0,
             },
-        })
+        };
+        if self.overflow > 0 {
+            settings.require_host_pages("overflow", device)?;
+        }
+        if (1..GRANULE).contains(&self.overflow) {
+            let (overflow, unit) = (Bytes(self.overflow), Bytes(GRANULE));
+            return Err(Error::InvalidArgument(format!(
+                "the overflow, {overflow}, is too small for any block: the pool takes memory in steps of {unit}"
+            )));
+        }
+        Ok(settings)
     }
 }

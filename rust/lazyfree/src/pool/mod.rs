@@ -1,18 +1,22 @@
 //! The public face of a pool. It checks arguments, tries the two warm paths, and delegates the rest.
 
+mod background;
 mod builder;
 mod capture;
 mod graph_watches;
+mod growable;
 mod kernel_heap;
 mod request;
 mod room;
 mod scene;
+mod sleep;
 mod timer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use background::Background;
 pub use builder::PoolBuilder;
 pub use capture::CaptureScope;
 use graph_watches::GraphWatches;
@@ -20,12 +24,11 @@ pub use kernel_heap::{KernelHeap, KernelHeapStats};
 use parking_lot::Mutex;
 pub use request::Request;
 pub use scene::Scene;
-use timer::Timer;
 
-use crate::arena::Noted;
-use crate::arenas::Arenas;
+use crate::arena::{Locked, Noted};
+use crate::arenas::{Ahead, Arenas, Freeing};
 use crate::device::{Device, DeviceInfo};
-use crate::placement::flag;
+use crate::placement::{Found, flag};
 use crate::report::{Action, Census, Destinations, Observer};
 use crate::settings::Settings;
 use crate::stats::list_holders;
@@ -48,7 +51,9 @@ pub struct Pool {
     observer: Observer,
     graph_watches: GraphWatches,
     serial: u64,
-    timer: Mutex<Option<Timer>>,
+    timer: Mutex<Option<Background>>,
+    /// The thread that releases the host pages of the last sleep. Sleeping and waking take turns on this.
+    releasing: Mutex<Option<Background>>,
 }
 
 impl Pool {
@@ -71,6 +76,7 @@ impl Pool {
             settings,
             serial: SERIAL.fetch_add(1, Relaxed),
             timer: Mutex::default(),
+            releasing: Mutex::default(),
         };
         pool.supply.start(&pool.arenas, &|event| pool.observer.note(event))?;
         // Last, so that a pool that cannot be built leaves no file.
@@ -109,11 +115,36 @@ impl Pool {
     pub fn allocate_with(&self, request: Request) -> Result<u64> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(address),
-            None => self.allocate_slowly(request, true)?.map_err(|it| self.fail(request, it)),
+            None => self.allocate_slowly(request, true)?.or_else(|it| self.overflow_or_fail(request, it)),
         }
     }
 
-    /// Like `allocate_with`, but a lack of room costs no report.
+    #[cold]
+    #[inline(never)]
+    fn overflow_or_fail(&self, request: Request, shortage: Shortage) -> Result<u64> {
+        let on_host = if shortage.injected { None } else { self.allocate_on_host(request)? };
+        on_host.ok_or_else(|| self.fail(request, shortage))
+    }
+
+    /// The last resort of a request that has found no room. `None` if the pool has no overflow, or that is full too.
+    #[doc(hidden)]
+    pub fn allocate_on_host(&self, request: Request) -> Result<Option<u64>> {
+        let (arenas, record) = (&self.arenas, request.record());
+        if !(1..=self.settings.overflow).contains(&record.size) {
+            return Ok(None);
+        }
+        let pin = arenas.for_stream(request.stream()).map(|(arena, stream_ref)| arena.pin(stream_ref))?;
+        let (arena, size, tag, stream) = (pin.index(), record.size, record.tag, pin.stream_ref.handle);
+        let placed =
+            &|address| self.observer.record(Action::Allocate, Noted { arena, address, size, tag, stream });
+        let slow = SlowRequest { arenas, pin: &pin, record, may_grow: true, note: &|_| (), placed };
+        self.supply
+            .overflow(&slow)?
+            .map(|address| self.poison(address, &request).map(|()| address))
+            .transpose()
+    }
+
+    /// Like `allocate_with`, but a lack of room costs no report, and takes no host pages.
     #[doc(hidden)]
     #[inline(always)]
     pub fn try_allocate(&self, request: Request) -> Result<std::result::Result<u64, Shortage>> {
@@ -166,6 +197,11 @@ impl Pool {
         self.injected_failures.store(count, Relaxed);
     }
 
+    /// Counts an attempt, if it is one that has to fail.
+    fn injects_failure(&self) -> bool {
+        self.injected_failures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
+    }
+
     #[inline]
     fn is_servable(&self, size: u64) -> bool {
         size.wrapping_sub(1) < self.settings.ceiling
@@ -199,9 +235,7 @@ impl Pool {
         let noted =
             Noted { arena: index, address: 0, size: record.size, tag: record.tag, stream: stream_ref.handle };
         let placed = &|address| self.observer.record(Action::Allocate, Noted { address, ..noted });
-        let injects =
-            || self.injected_failures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
-        let injected = may_grow && self.is_servable(record.size) && injects();
+        let injected = may_grow && self.is_servable(record.size) && self.injects_failure();
         let attempt = if record.size == 0 {
             return Ok(Ok(0));
         } else if injected || !self.is_servable(record.size) {
@@ -238,8 +272,8 @@ impl Pool {
             return Ok(());
         }
         let record = request.record();
-        let outcome =
-            self.transfers().poison(address, record.size, request.stream(), self.settings.host_visible());
+        let (block, host_visible) = ((address, record.class()), self.settings.host_visible());
+        let outcome = self.transfers().poison(block, 0..record.size, request.stream(), host_visible);
         // The failure of the fill is the one to report.
         outcome.inspect_err(|_| drop(self.free_block(address, None, record.flags)))
     }
@@ -297,12 +331,24 @@ impl Pool {
             Err(Error::InvalidPointer { address, reason: reason.to_owned() })
         });
         let (arena, block) = found.inspect_err(|error| self.observer.note_refused_free(error))?;
-        let stream_ref = freeing.stream_ref().unwrap_or(arena.binding().stream_ref());
-        let (index, size, tag) = (arena.arena().index(), block.record.size, block.record.tag);
-        self.observer
-            .record(Action::Free, Noted { arena: index, address, size, tag, stream: stream_ref.handle });
-        self.supply.take_back(&self.arenas, arena, &block, freeing, ahead);
+        if block.record.is_growable() {
+            drop(arena);
+            return self.free_growable(address, stream);
+        }
+        self.take_back(arena, &block, freeing, ahead);
         Ok(())
+    }
+
+    /// Records and frees a live block.
+    fn take_back(&self, arena: Locked<'_>, block: &Found, freeing: Freeing, ahead: Option<Ahead>) {
+        let stream = freeing.stream_ref().unwrap_or(arena.binding().stream_ref()).handle;
+        let (address, size, tag) = (block.address, block.record.size, block.record.tag);
+        // A trace knows nothing of an empty growable buffer.
+        if size > 0 {
+            self.observer
+                .record(Action::Free, Noted { arena: arena.arena().index(), address, size, tag, stream });
+        }
+        self.supply.take_back(&self.arenas, arena, block, freeing, ahead);
     }
 
     /// Declares that a live block is also used on another stream. When the block is freed, its reuse
@@ -426,6 +472,9 @@ impl Pool {
 
     fn shut(&self) -> Vec<Holder> {
         *self.timer.lock() = None;
+        // Held to the end, so that no waking starts another thread.
+        let mut releasing = self.releasing.lock();
+        *releasing = None;
         let (device_shared, mut census) = (self.arenas.order().device().device_shared(), Census::default());
         let (_alone, first) = self.arenas.close(|blocks| census.add(blocks));
         self.observer.close();

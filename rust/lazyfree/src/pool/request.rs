@@ -38,6 +38,11 @@ impl Request {
         Self { flags: flag::GUARDED, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn size_and_tag(&self) -> (u64, Tag) {
+        (self.size, self.tag)
+    }
+
     #[inline]
     pub(super) fn stream(&self) -> Stream {
         self.stream

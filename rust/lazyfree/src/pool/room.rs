@@ -12,10 +12,11 @@ impl Pool {
     /// may fit too, and other threads may take the room first. It visits every block.
     pub fn largest_block(&self) -> Result<u64> {
         self.arenas.require_open()?;
-        let reserved = self.stats().reserved_bytes;
+        let reserved = self.supply.reserved();
         let obtainable = match self.settings.kind {
             // It takes room on the device only when it is touched there.
             MemoryKind::Managed => u64::MAX,
+            _ if self.is_asleep() => reserved + self.supply.room()?,
             _ => (reserved + self.device_free_bytes()?).saturating_sub(self.settings.headroom),
         };
         let (idle, hole) = self.idle_pages_and_largest_hole();
@@ -29,6 +30,12 @@ impl Pool {
         self.settings.ceiling
     }
 
+    /// Whether a request that finds no room may take host pages.
+    #[doc(hidden)]
+    pub fn has_overflow(&self) -> bool {
+        self.settings.overflow > 0
+    }
+
     /// The pages or segments, in order of address. Only [`Strategy::Pool`](crate::Strategy::Pool) has any.
     #[doc(hidden)]
     pub fn pages(&self) -> Vec<Range<u64>> {
@@ -38,9 +45,10 @@ impl Pool {
     /// What live blocks take up, and freed ones that cannot be reused yet, in order of address. It visits every block.
     #[doc(hidden)]
     pub fn occupied(&self) -> Vec<Range<u64>> {
-        let mut taken = Vec::new();
+        let mut taken = self.supply.growables();
         for arena in self.arenas.each() {
-            let blocks = arena.blocks().records().filter(|(_, record)| record.state != State::Cached);
+            let blocks =
+                arena.blocks().records().filter(|(_, it)| it.state != State::Cached && !it.is_growable());
             taken.extend(blocks.map(|(address, record)| address..address + padded(record.size)));
             taken.extend(arena.scratch().map(|(_, range)| range));
         }

@@ -1,6 +1,6 @@
 //! A failure of another process, tried again on a simulated pool that is laid out as that one was.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::{Pool, Request};
@@ -50,9 +50,31 @@ impl Scene {
         report
     }
 
+    /// The blocks, and in a pool that `overflows` the parts of them that lie beyond its pages.
+    fn split(&self, overflows: bool) -> (Vec<Plot>, Vec<Request>) {
+        let (mut on_device, mut on_host) = (self.blocks.clone(), Vec::new());
+        if !overflows {
+            return (on_device, on_host);
+        }
+        let ends: BTreeMap<_, _> = self.pages.iter().map(|page| (page.start, page.end)).collect();
+        let page_end = |at: u64| ends.range(..=at).next_back().map(|(_, &end)| end).filter(|&end| end > at);
+        on_device.retain_mut(|Plot { address, stream, record }| {
+            let (mut reached, end) = (*address, address.saturating_add(record.size));
+            while let Some(further) = page_end(reached).filter(|_| reached < end) {
+                reached = further.min(end);
+            }
+            on_host.push(Request::new(end - reached).on(*stream).tagged(record.tag));
+            record.size = reached - *address;
+            record.size > 0
+        });
+        (on_device, on_host)
+    }
+
     fn furnish(&self, pool: &Pool) -> Result<()> {
-        if pool.supply.lay_out(&pool.arenas, &self.pages, &self.blocks)? {
-            return Ok(());
+        let (on_device, on_host) = self.split(pool.settings.overflow > 0);
+        if pool.supply.lay_out(&pool.arenas, &self.pages, &on_device)? {
+            // They only complete the report, so it does no harm if one finds no room.
+            return on_host.into_iter().try_for_each(|request| pool.allocate_on_host(request).map(drop));
         }
         self.blocks.iter().try_for_each(|Plot { stream, record, .. }| {
             let attempt = pool.try_allocate(Request::new(record.size).on(*stream).tagged(record.tag))?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::placement::{Blocks, State, padded};
+use crate::placement::{Blocks, State};
 use crate::{Holder, Tag};
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl Census {
                 self.by_tag.entry(record.tag).or_insert(Holder { tag: record.tag, bytes: 0, blocks: 0 });
             holder.bytes += record.size;
             holder.blocks += 1;
-            self.padding += padded(record.size) - record.size;
+            self.padding += record.extent() - record.size;
         }
     }
 

@@ -14,6 +14,9 @@ use crate::{MemoryKind, Strategy, Tag, Verdict};
 
 pub const TRIM: &str = "#lazyfree trim\n";
 pub const TICK: &str = "#lazyfree tick\n";
+pub const RESIZE: &str = "#lazyfree resize\n";
+pub const SLEEP: &str = "#lazyfree sleep\n";
+pub const WAKE: &str = "#lazyfree wake\n";
 pub const RECENT: &str = "#lazyfree recent\n";
 pub const END: &str = "#lazyfree end\n";
 
@@ -49,13 +52,14 @@ pub fn heading(settings: &Settings, began: u64, device: &str, memory: Memory) ->
     let (limit, max_idle) = (optional("limit", settings.limit), optional("maxIdle", settings.max_idle));
     let plain = settings.reuses_in_stream_order() && !settings.has_pages;
     let peers = optional("peerAccess", settings.peer_access.then_some(true));
+    let overflow = optional("overflow", Some(settings.overflow).filter(|&bytes| bytes > 0));
     let Memory { total, free } = memory;
     format!(
         "Thread,Time,Action,Pointer,Size,Stream\n\
          #lazyfree format 2\n\
          #lazyfree pool name={name} began={began}\n\
          #lazyfree options strategy={strategy} memory={kind}{limit} initialSize={initial} headroom={headroom} \
-         frugal={frugal}{max_idle} plainSegments={plain} delayReuse={delay_reuse}{peers}\n\
+         frugal={frugal}{max_idle} plainSegments={plain} delayReuse={delay_reuse}{peers}{overflow}\n\
          #lazyfree device name={device} totalBytes={total} freeBytes={free}\n"
     )
 }
@@ -95,8 +99,8 @@ pub fn held(address: u64, size: u64) -> String {
     format!("#lazyfree held {address:#x} {size}\n")
 }
 
-/// For the thread that calls.
-pub fn failed(failure: &Failure<'_>, size: u64, stream: u64, tag: Tag) -> String {
+/// For the thread that calls. The overflow had so many bytes, which are not reserved ones.
+pub fn failed(failure: &Failure<'_>, overflow: u64, size: u64, stream: u64, tag: Tag) -> String {
     let verdict = match failure.verdict {
         Verdict::LimitReached => "LIMIT_REACHED",
         Verdict::DeviceTaken => "DEVICE_TAKEN",
@@ -106,7 +110,7 @@ pub fn failed(failure: &Failure<'_>, size: u64, stream: u64, tag: Tag) -> String
     let tag = optional("tag", (tag != Tag::NONE).then(|| encoded(tag.name())));
     let (thread, budget) = (thread_number(), optional("budget", failure.budget.map(encoded)));
     let (live, free) = (failure.live_bytes, failure.device_free_bytes);
-    let reserved = live.saturating_add(failure.idle_bytes);
+    let reserved = live.saturating_add(failure.idle_bytes).saturating_sub(overflow);
     format!(
         "#lazyfree failed thread={thread} requestedBytes={size} stream={stream:#x}{tag} verdict={verdict} \
          liveBytes={live} reservedBytes={reserved} freeBytes={free}{budget}\n"

@@ -30,9 +30,11 @@ impl Dump {
         let (reading, mut seen) = (ring.map(Ring::read), Vec::new());
         for arena in arenas.each() {
             let stream = arena.binding().stream_ref().handle;
-            let blocks = arena.blocks().records().filter(|(_, record)| record.state == State::Live);
+            let blocks =
+                arena.blocks().records().filter(|(_, record)| record.state == State::Live && record.size > 0);
             seen.extend(blocks.map(|(address, record)| {
-                let (size, tag, action) = (record.size, record.tag, Action::Allocate);
+                let action = if record.is_growable() { Action::ResizeTo } else { Action::Allocate };
+                let (size, tag) = (record.size, record.tag);
                 Row { ticks: now, address, size, stream, thread: 0, tag, action }
             }));
         }
@@ -49,9 +51,12 @@ impl Dump {
         // whenever the arena was looked at.
         for row in recent.rows.iter().rev() {
             match row.action {
-                Action::Allocate => live.remove(&row.address),
+                Action::Allocate | Action::ResizeTo => live.remove(&row.address),
                 Action::Free => live.insert(row.address, Row { action: Action::Allocate, thread: 0, ..*row }),
-                Action::Failure | Action::Trim | Action::Tick => None,
+                Action::ResizeFrom => {
+                    live.insert(row.address, Row { action: Action::ResizeTo, thread: 0, ..*row })
+                }
+                Action::Failure | Action::Trim | Action::Tick | Action::Sleep | Action::Wake => None,
             };
         }
         recent.rows.truncate(end);
@@ -89,7 +94,9 @@ impl Dump {
 /// This thread's last failure, if it was for this size and the thread has had no block since.
 fn find_attempt(rows: &[Row], size: u64) -> Option<usize> {
     let thread = thread_number();
-    let asks = |row: &Row| row.thread == thread && matches!(row.action, Action::Allocate | Action::Failure);
+    let asks = |row: &Row| {
+        row.thread == thread && matches!(row.action, Action::Allocate | Action::ResizeTo | Action::Failure)
+    };
     rows.iter().rposition(asks).filter(|&at| rows[at].action == Action::Failure && rows[at].size == size)
 }
 

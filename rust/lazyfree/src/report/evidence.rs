@@ -13,7 +13,7 @@ use super::ring::Ring;
 use super::row::thread_number;
 use crate::arenas::Arenas;
 use crate::placement::State;
-use crate::supply::Supply;
+use crate::supply::{Location, Supply};
 
 /// Nobody tells of a shortage that a split has rescued, so its evidence stays until it is the oldest of these.
 const KEPT: usize = 8;
@@ -21,6 +21,8 @@ const KEPT: usize = 8;
 pub struct Evidence {
     /// The comments on what stood in the request's way besides the live blocks.
     pub layout: String,
+    /// The bytes that the overflow had.
+    pub overflow: u64,
     /// If the pool has a flight recorder.
     pub dump: Option<Dump>,
 }
@@ -28,8 +30,8 @@ pub struct Evidence {
 impl Evidence {
     /// For this thread's request of that size. The caller holds no lock.
     pub fn gather(arenas: &Arenas, supply: &Supply, ring: Option<&Ring>, now: u64, size: u64) -> Self {
-        let layout = layout(arenas, supply);
-        Self { layout, dump: ring.map(|ring| Dump::take(arenas, Some(ring), now, Some(size))) }
+        let (layout, overflow) = (layout(arenas, supply), supply.bytes_at(Location::Overflow));
+        Self { layout, overflow, dump: ring.map(|ring| Dump::take(arenas, Some(ring), now, Some(size))) }
     }
 }
 

@@ -47,7 +47,9 @@ impl Formatter {
                 }
                 (self.micros, time) = (micros, time_of_day(micros));
             }
-            if row.tag != self.tag && matches!(row.action, Action::Allocate | Action::Failure) {
+            if row.tag != self.tag
+                && matches!(row.action, Action::Allocate | Action::ResizeTo | Action::Failure)
+            {
                 self.tag = row.tag;
                 let comment = self.tag_comments.entry(row.tag).or_insert_with(|| comments::tag(row.tag));
                 self.text.extend_from_slice(comment.as_bytes());
@@ -60,14 +62,17 @@ impl Formatter {
         match row.action {
             Action::Trim => return self.comment(comments::TRIM),
             Action::Tick => return self.comment(comments::TICK),
+            Action::Sleep => return self.comment(comments::SLEEP),
+            Action::Wake => return self.comment(comments::WAKE),
+            Action::ResizeFrom | Action::ResizeTo => self.comment(comments::RESIZE),
             Action::Allocate | Action::Free | Action::Failure => {}
         }
         let text = &mut self.text;
         text.extend_from_slice(itoa::Buffer::new().format(row.thread).as_bytes());
         text.extend_from_slice(time);
         match row.action {
-            Action::Allocate => text.extend_from_slice(b"allocate,0x"),
-            Action::Free => text.extend_from_slice(b"free,0x"),
+            Action::Allocate | Action::ResizeTo => text.extend_from_slice(b"allocate,0x"),
+            Action::Free | Action::ResizeFrom => text.extend_from_slice(b"free,0x"),
             _ => text.extend_from_slice(b"allocate failure,0x"),
         }
         push_hex(text, if row.action == Action::Failure { 0 } else { row.address });

@@ -32,7 +32,7 @@ use crate::arenas::Arenas;
 use crate::device::{Device, Memory};
 use crate::placement::padded;
 use crate::settings::Settings;
-use crate::supply::Supply;
+use crate::supply::{Location, NoRoom, Supply};
 use crate::text::OneLine;
 use crate::units::{Bytes, GRANULE};
 use crate::{Error, Failure, OutOfMemory, PoolEvent, PoolStats, Result, Shortage, Tag, Verdict};
@@ -85,9 +85,7 @@ impl Observer {
             let kind = Kind { action, tag, arena: arena as u16 };
             match action {
                 Action::Allocate | Action::Free => recording.record_block(kind, address, size, stream),
-                Action::Failure | Action::Trim | Action::Tick => {
-                    recording.record(kind, address, size, stream)
-                }
+                _ => recording.record(kind, address, size, stream),
             }
         }
     }
@@ -192,8 +190,9 @@ impl Observer {
         let traffic = arenas.traffic();
         let supplied = supply.stats(traffic.allocations);
         // A block that passes between threads during the reading counts twice, but cannot lie in no memory.
-        let live_bytes = traffic.live_bytes.min(supplied.peak_reserved_bytes);
-        let peak = traffic.peak_live_bytes.max(live_bytes).min(supplied.peak_reserved_bytes);
+        let most = supplied.peak_reserved_bytes + supplied.peak_host_bytes;
+        let live_bytes = traffic.live_bytes.min(most);
+        let peak = traffic.peak_live_bytes.max(live_bytes).min(most);
         PoolStats {
             live_bytes,
             peak_live_bytes: self.counters.shown_peak.fetch_max(peak, Relaxed).max(peak),
@@ -232,23 +231,54 @@ impl Observer {
         if let Some((recording, evidence)) = evidence {
             recording.shelve(requested_bytes, live_bytes, evidence);
         }
+        let overflow = supply.bytes_at(Location::Overflow);
         let verdict = if shortage.injected {
             Verdict::Injected
         } else {
             let size = padded(requested_bytes.min(u64::MAX / 4));
-            self.verdict(size, live_bytes + census.padding(), &stats, memory)
+            let in_limit = PoolStats { reserved_bytes: supply.reserved(), ..stats };
+            self.verdict(size, (live_bytes + census.padding()).saturating_sub(overflow), &in_limit, memory)
         };
         Error::OutOfMemory(Box::new(OutOfMemory {
             requested_bytes,
             needed_bytes: shortage.needed_bytes,
             live_bytes,
-            idle_bytes: stats.reserved_bytes.saturating_sub(live_bytes),
+            idle_bytes: (stats.reserved_bytes + stats.host_bytes).saturating_sub(live_bytes),
             limit_bytes: self.settings.limit,
             device_free_bytes: memory.free,
             headroom_bytes: self.settings.headroom,
             verdict,
             holders: census.holders(),
             dump: None,
+            overflow: (overflow, self.settings.overflow),
+            text: None,
+        }))
+    }
+
+    /// The report on a sleep or a waking that found no room. It is no failure, since no request is lost.
+    pub fn explain_swap(&self, arenas: &Arenas, supply: &Supply, to: Location, lack: &NoRoom) -> Error {
+        let (stats, (bytes, room)) = (self.stats(arenas, supply), (Bytes(lack.bytes), Bytes(lack.room)));
+        let text = match to {
+            Location::Device => format!(
+                "out of GPU memory: waking takes {bytes}, and the device has room for {room}, so the pool sleeps on"
+            ),
+            _ => format!(
+                "out of host memory: sleeping takes {bytes}, and the host has room for {room}, so the pool stays awake"
+            ),
+        };
+        Error::OutOfMemory(Box::new(OutOfMemory {
+            requested_bytes: lack.bytes,
+            needed_bytes: lack.bytes.saturating_sub(lack.room).max(GRANULE),
+            live_bytes: stats.live_bytes,
+            idle_bytes: (stats.reserved_bytes + stats.host_bytes).saturating_sub(stats.live_bytes),
+            limit_bytes: self.settings.limit,
+            device_free_bytes: arenas.order().device().memory(self.settings.kind).map_or(0, |it| it.free),
+            headroom_bytes: self.settings.headroom,
+            verdict: if to == Location::Device { Verdict::DeviceTaken } else { Verdict::LimitReached },
+            holders: Self::census(arenas).holders(),
+            dump: None,
+            overflow: (supply.bytes_at(Location::Overflow), self.settings.overflow),
+            text: Some(text),
         }))
     }
 

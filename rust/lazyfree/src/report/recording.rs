@@ -118,9 +118,9 @@ impl Recording {
         (size, stream, tag): (u64, u64, Tag),
         failure: &Failure<'_>,
     ) -> Option<Result<PathBuf>> {
-        let Evidence { layout, dump } =
+        let Evidence { layout, overflow, dump } =
             self.shelf.take(size, failure.live_bytes).unwrap_or_else(|| self.gather(arenas, supply, size));
-        let ending = layout + &comments::failed(failure, size, stream, tag);
+        let ending = layout + &comments::failed(failure, overflow, size, stream, tag);
         self.trace.iter().for_each(|trace| trace.flush(&ending));
         let (flight, mut dump) = self.flight.as_ref().zip(dump)?;
         dump.end_with_request(size, stream, tag);

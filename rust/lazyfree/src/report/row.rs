@@ -11,6 +11,11 @@ pub enum Action {
     Trim,
     /// A tick of the idle timeout.
     Tick,
+    /// A growable buffer loses its old size, and then gets its new one. Neither is 0.
+    ResizeFrom,
+    ResizeTo,
+    Sleep,
+    Wake,
 }
 
 /// Small enough for one register, since the warm paths pass it on.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::async_frees::AsyncFrees;
-use super::{Attempt, Inactivity, SlowRequest, Source, TICKS_PER_TIMEOUT};
+use super::{Attempt, Inactivity, Location, SlowRequest, Source, TICKS_PER_TIMEOUT};
 use crate::Result;
 use crate::arena::QUARANTINE;
 use crate::arenas::{Arenas, Freeing};
@@ -154,7 +154,11 @@ impl Direct {
         let insists = is_last && size + book.bytes + book.coming <= self.settings.ceiling;
         let measure = || -> Result<u64> {
             let (room, fresh) = (self.source.room()?, size - idle);
-            Ok(if fresh > room && insists && self.source.grants(fresh)? { fresh } else { room })
+            Ok(if fresh > room && insists && self.source.grants(fresh, Location::Device)? {
+                fresh
+            } else {
+                room
+            })
         };
         let on_device = if size > idle { MutexGuard::unlocked(&mut book, measure)? } else { size };
         let under_limit = self.settings.ceiling.saturating_sub(book.bytes + book.coming);

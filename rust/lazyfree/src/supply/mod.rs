@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use direct::Direct;
 use heap::HeapSupply;
-pub use heap::{Plot, RECORDED_FREES};
+pub use heap::{NoRoom, Plot, RECORDED_FREES, Resizer};
+pub use source::Location;
 use source::Source;
 
 use crate::arena::{List, Locked, Pin};
@@ -20,7 +21,7 @@ use crate::device::device_shared::Cleanup;
 use crate::order::{Parked, StreamRef};
 use crate::placement::{Class, Found, Record, padded};
 use crate::settings::{Settings, Strategy};
-use crate::units::{ALIGNMENT, Bytes};
+use crate::units::{ALIGNMENT, Bytes, GRANULE, SLIVER, round_down};
 use crate::{Error, PoolEvent, PoolStats, Result};
 
 /// A block, or how many bytes must be freed at least before there is room for it.
@@ -110,25 +111,101 @@ impl Supply {
 
     /// Places and counts a block in memory from anywhere. The caller holds no lock.
     pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
+        self.serve(request, || match &self.kind {
+            Kind::Heap(heap) => heap.obtain(request),
+            Kind::Direct(direct) if request.may_grow => direct.obtain(request),
+            Kind::Direct(_) => Ok(Err(0)),
+        })
+    }
+
+    /// Makes an attempt, with the memory that holds have let go of. The caller holds no lock.
+    pub fn serve(
+        &self,
+        request: &SlowRequest<'_>,
+        attempt: impl FnOnce() -> Result<Attempt>,
+    ) -> Result<Attempt> {
         let _open = request.arenas.keep_open()?;
         if request.may_grow && request.arenas.has_many_unfenced_blocks() {
             request.arenas.await_unknown_work(false)?;
         }
         self.give_home(request.arenas, request.arenas.take_released());
-        let attempt = match &self.kind {
-            Kind::Heap(heap) => heap.obtain(request),
-            Kind::Direct(direct) if request.may_grow => direct.obtain(request),
-            Kind::Direct(_) => Ok(Err(0)),
-        };
+        let attempt = attempt();
+        // A request that has found no room may want the overflow's idle pages next.
+        if let (Kind::Heap(heap), Ok(Ok(_))) = (&self.kind, &attempt) {
+            heap.shrink_overflow(request.arenas);
+        }
         self.follow_cap(request.arenas);
         attempt
+    }
+
+    /// For the calls that `Settings::require_pages` has let through.
+    fn heap(&self) -> &HeapSupply {
+        match &self.kind {
+            Kind::Heap(heap) => heap,
+            Kind::Direct(_) => unreachable!("only lazyfree's own strategy has pages"),
+        }
+    }
+
+    /// Places and counts a block on host pages, in a pool with an overflow. The caller holds no lock.
+    pub fn overflow(&self, request: &SlowRequest<'_>) -> Result<Option<u64>> {
+        Ok(self.serve(request, || Ok(heap::overflow::place(self.heap(), request)?.ok_or(0)))?.ok())
+    }
+
+    /// Reserves the addresses of a growable buffer. The caller keeps the pool open, and holds no lock.
+    pub fn add_growable(&self, arenas: &Arenas, max: u64) -> Result<u64> {
+        match self.heap().add_growable(arenas, max) {
+            // Closed buffers keep their addresses for as long as idle pages lie there.
+            Err(Error::Driver(error)) if error.is_out_of_memory() => {
+                self.trim(arenas).and_then(|_| self.heap().add_growable(arenas, max))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Waits until no other call has the buffer. The caller keeps the pool open, and holds no lock.
+    pub fn growable(&self, address: u64) -> Result<Resizer<'_>> {
+        match &self.kind {
+            Kind::Heap(heap) => heap.growable(address),
+            Kind::Direct(_) => Err(heap::not_growable(address)),
+        }
+    }
+
+    /// Moves the pages to the host or back, once no other call is in flight. The result releases those that they have
+    /// lain on. The caller holds no lock.
+    pub fn swap(&self, arenas: &Arenas, to: Location) -> Result<std::result::Result<Vec<Cleanup>, NoRoom>> {
+        heap::swap(self.heap(), arenas, &arenas.keep_alone()?, to)
+    }
+
+    /// Precedes a swap, and mends what the last one has left undone.
+    pub fn repair(&self, arenas: &Arenas) -> Result<()> {
+        let _open = arenas.keep_open()?;
+        Ok(self.heap().repair()?)
+    }
+
+    /// Where new pages come from.
+    pub fn location(&self) -> Location {
+        self.source.location()
+    }
+
+    pub fn bytes_at(&self, location: Location) -> u64 {
+        self.source.bytes_at(location)
+    }
+
+    /// What counts in the limit.
+    pub fn reserved(&self) -> u64 {
+        self.source.reserved()
+    }
+
+    /// How many more bytes the device allows, or the host while the pool sleeps.
+    pub fn room(&self) -> Result<u64> {
+        Ok(self.source.room()?)
     }
 
     /// Tells the warm frees how far they may go under the cap on idle bytes.
     fn follow_cap(&self, arenas: &Arenas) {
         if let Some(cap) = self.max_idle {
             // What a graph holds counts as idle here, since a warm free would not notice that the graph has gone.
-            arenas.keep_live(|| self.source.reserved().saturating_sub(cap));
+            arenas.keep_live(|| self.source.held().saturating_sub(cap));
         }
     }
 
@@ -150,7 +227,11 @@ impl Supply {
             return Ok((arena, block));
         }
         let around = match start {
-            None => arena.blocks().around(address, class),
+            // The directory has the first sliver of a detached block, and the first granule of a growable one.
+            None => arena.blocks().around(address, class).or_else(|| {
+                let starts = [SLIVER, GRANULE].map(|unit| round_down(address, unit));
+                starts.into_iter().find_map(|start| Some((start, arena.find_live(start, class)?.record)))
+            }),
             Some(start) => arena.find_live(start, class).map(|block| (start, block.record)),
         };
         match around.filter(|(start, record)| address < start + padded(record.size)) {
@@ -183,7 +264,7 @@ impl Supply {
     ) {
         let parked = arenas.take_back(arena, block, freeing, ahead);
         match (&self.kind, parked) {
-            (Kind::Heap(_), parked) => heap::park(arenas, parked),
+            (Kind::Heap(heap), parked) => heap.park(arenas, parked),
             (Kind::Direct(direct), Some(parked)) => direct.take_back(arenas, parked, freeing),
             (Kind::Direct(_), None) => {}
         }
@@ -204,7 +285,7 @@ impl Supply {
 
     fn give_home(&self, arenas: &Arenas, blocks: Vec<Parked>) {
         match &self.kind {
-            Kind::Heap(_) => heap::park(arenas, blocks),
+            Kind::Heap(heap) => heap.park(arenas, blocks),
             Kind::Direct(direct) => {
                 blocks.into_iter().for_each(|it| direct.take_back(arenas, it, Freeing::Unknown))
             }
@@ -213,6 +294,7 @@ impl Supply {
 
     fn tidy(&self, arenas: &Arenas) {
         if let Kind::Heap(heap) = &self.kind {
+            heap.shrink_overflow(arenas);
             heap.enforce_cap(arenas);
         }
         self.follow_cap(arenas);
@@ -297,6 +379,14 @@ impl Supply {
     pub fn pages(&self) -> Vec<Range<u64>> {
         match &self.kind {
             Kind::Heap(heap) => heap.pages(),
+            Kind::Direct(_) => Vec::new(),
+        }
+    }
+
+    /// For each growable buffer, the pages that no other request can have.
+    pub fn growables(&self) -> Vec<Range<u64>> {
+        match &self.kind {
+            Kind::Heap(heap) => heap.growables(),
             Kind::Direct(_) => Vec::new(),
         }
     }

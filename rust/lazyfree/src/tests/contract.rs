@@ -33,6 +33,7 @@ on_both_devices! {
     fences_finish_and_streams_have_ids,
     live_data_survives_growth_remap_and_trim,
     live_data_survives_random_churn_in_every_variant,
+    live_data_survives_resizing_overflow_and_sleep,
     trim_returns_memory_to_the_device,
     the_device_can_be_filled_up_to_the_headroom,
 }
@@ -150,6 +151,21 @@ fn live_data_survives_random_churn_in_every_variant(device: Arc<dyn Device>) {
         live.iter().for_each(|block| block.verify(&pool));
         assert_eq!(pool.close().iter().map(|holder| holder.blocks).sum::<u64>(), live.len() as u64);
     }
+}
+
+fn live_data_survives_resizing_overflow_and_sleep(device: Arc<dyn Device>) {
+    let pool = Pool::builder().limit(16 * MIB).overflow(16 * MIB).build_on(device).unwrap();
+    let first = Stamped::new(&pool, pool.allocate(8 * MIB).unwrap(), 8 * MIB, 1);
+    let buffer = pool.create_growable(Request::new(GIB)).unwrap();
+    pool.resize(buffer, 11 * MIB, Stream::DEFAULT).unwrap();
+    let on_host = Stamped::new(&pool, pool.allocate(3 * MIB).unwrap(), 3 * MIB, 2);
+    let blocks = [first, on_host, Stamped::new(&pool, buffer, 11 * MIB, 3)];
+    for (change, host_bytes) in [(Pool::sleep as fn(&Pool) -> _, 24 * MIB), (Pool::wake, 8 * MIB)] {
+        change(&pool).unwrap();
+        assert_eq!(pool.stats().host_bytes, host_bytes);
+        blocks.iter().for_each(|block| block.verify(&pool));
+    }
+    pool.check();
 }
 
 fn trim_returns_memory_to_the_device(device: Arc<dyn Device>) {

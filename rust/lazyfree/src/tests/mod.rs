@@ -1,5 +1,6 @@
 //! Tests that need the simulated device's controls, and the contract that both devices keep.
 
+mod bytes;
 mod cache;
 mod contract;
 mod estimates;
@@ -9,12 +10,14 @@ mod footprint;
 mod fragmentation;
 mod graph_reuse;
 mod graphs;
+mod growable;
 mod heap;
 mod history;
 mod idle;
 mod lock_free;
 mod misuse;
 mod neighbours;
+mod overflow;
 mod poison;
 mod pressure;
 mod programs;
@@ -24,6 +27,7 @@ mod room;
 mod scopes;
 mod sharing;
 mod skipped_events;
+mod sleep;
 mod stream_order;
 mod threads;
 mod transfers;
@@ -36,7 +40,7 @@ use std::sync::Arc;
 
 use crate::device::simulated::SimulatedDevice;
 use crate::supply::RECORDED_FREES;
-use crate::units::GIB;
+use crate::units::{GIB, GRANULE};
 use crate::{Error, MemoryKind, OutOfMemory, Pool, PoolBuilder, Request, Result, Strategy, Stream};
 
 const S1: u64 = 0x1000;
@@ -76,6 +80,27 @@ impl Rig {
         self.pool.allocate_with(Request::new(size).on(stream)).unwrap()
     }
 
+    /// A growable buffer of this size.
+    fn growable(&self, max: u64, size: u64, stream: Stream) -> u64 {
+        let address = self.create_growable(Request::new(max).on(stream)).unwrap();
+        self.resize(address, size, stream).map(|()| address).unwrap()
+    }
+
+    /// Sets every byte of a block, and waits.
+    fn paint(&self, address: u64, byte: u8) {
+        self.fill(address, 0, self.size_of(address).unwrap(), byte).unwrap();
+        self.assert_painted(address, self.size_of(address).unwrap(), byte);
+    }
+
+    /// Looks at one of the first `size` bytes in each granule, and at the last.
+    fn assert_painted(&self, address: u64, size: u64, byte: u8) {
+        for offset in (0..size).step_by(GRANULE as usize).chain(size.checked_sub(1)) {
+            let mut found = [!byte];
+            self.read(address, offset, &mut found).unwrap();
+            assert_eq!(found, [byte], "at {address:#x} + {offset}");
+        }
+    }
+
     /// Frees so many small blocks that a registered stream skips events, until somebody needs one.
     fn make_hot(&self, stream: Stream) {
         (0..RECORDED_FREES).for_each(|_| self.free_on(self.take(1, stream), stream).unwrap());
@@ -111,7 +136,7 @@ fn variants() -> Vec<PoolBuilder> {
     ]
 }
 
-fn out_of_memory(result: Result<u64>) -> OutOfMemory {
+fn out_of_memory<T: std::fmt::Debug>(result: Result<T>) -> OutOfMemory {
     match result {
         Err(Error::OutOfMemory(report)) => *report,
         other => panic!("expected to be out of memory, got {other:?}"),

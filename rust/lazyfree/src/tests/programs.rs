@@ -35,6 +35,7 @@ struct Live {
     life: u32,
     /// The graph in whose capture it was allocated, until that is gone.
     graph: Option<u64>,
+    is_growable: bool,
 }
 
 /// Freed memory that a graph saw.
@@ -76,6 +77,8 @@ struct Program {
     max_idle: Option<u64>,
     /// Whether driver calls are being failed.
     faulty: bool,
+    /// Whether it also has growable buffers, and sleeps.
+    changes_pages: bool,
 }
 
 impl Program {
@@ -115,6 +118,7 @@ impl Program {
             peak: 0,
             max_idle: None,
             faulty: false,
+            changes_pages: false,
         }
     }
 
@@ -154,7 +158,14 @@ impl Program {
         self.allocations += 1;
         self.live.insert(
             address,
-            Live { size, owner: self.allocations, lane, life: self.lanes[lane].life, graph },
+            Live {
+                size,
+                owner: self.allocations,
+                lane,
+                life: self.lanes[lane].life,
+                graph,
+                is_growable: false,
+            },
         );
         self.peak = self.peak.max(self.live.values().map(|block| block.size).sum());
         let peak = self.peak.max(self.occupied().map(|(_, size)| size).sum());
@@ -199,7 +210,11 @@ impl Program {
         let block = self.live.remove(&address).unwrap();
         self.frees += 1;
         self.held.extend(block.graph.map(|graph| Held { address, block, graph, is_scratch: false }));
-        if self.rng.bool() && self.follow(lane, block) {
+        if block.is_growable && self.rng.bool() {
+            self.on(lane, || self.rig.close_growable(address, self.lanes[lane].stream)).unwrap();
+        } else if block.is_growable {
+            self.on(block.lane, || self.rig.free_guarded(address)).unwrap();
+        } else if self.rng.bool() && self.follow(lane, block) {
             self.launch(lane, address, block);
             self.on(lane, || self.rig.free_on(address, self.lanes[lane].stream)).unwrap();
         } else if self.frees.is_multiple_of(4) && !self.frees_use_the_stream {
@@ -234,7 +249,8 @@ impl Program {
         self.graphs.push(Graph { id, scope });
         self.capturing = Some((lane, id));
         for _ in 0..self.rng.usize(1..12) {
-            let own = self.live.iter().filter(|(_, it)| (it.lane, it.life) == (lane, life));
+            let own =
+                self.live.iter().filter(|(_, it)| (it.lane, it.life) == (lane, life) && !it.is_growable);
             let own: Vec<_> =
                 own.filter(|(_, it)| it.graph.is_none_or(|it| it == id)).map(|(&at, _)| at).collect();
             match (self.rng.u8(0..10), self.rng.choice(own)) {
@@ -307,7 +323,52 @@ impl Program {
         assert!(stats.peak_live_bytes == self.peak && stats.reuses <= stats.allocations);
     }
 
+    /// Opens a growable buffer, or resizes one on any lane and uses it there.
+    fn resize(&mut self, lane: usize) {
+        let Lane { stream, life, .. } = self.lanes[lane];
+        let growables: Vec<_> =
+            self.live.iter().filter(|(_, it)| it.is_growable).map(|(&at, _)| at).collect();
+        let Some(address) = self.rng.choice(growables).filter(|_| self.rng.u8(0..8) > 0) else {
+            if let Some(address) = self.accept(self.rig.create_growable(Request::new(self.limit).on(stream)))
+            {
+                self.allocations += 1;
+                let block =
+                    Live { size: 0, owner: self.allocations, lane, life, graph: None, is_growable: true };
+                self.live.insert(address, block);
+            }
+            return;
+        };
+        let bits = *self.rng.choice(&[0, 12, 22, 24, 25]).unwrap() + *self.rng.choice(self.scales).unwrap();
+        let size = self.rng.u64(0..1 << bits).min(self.limit);
+        let resized = match self.rig.resize(address, size, stream) {
+            Err(Error::OutOfMemory(_)) => None,
+            outcome => self.accept(outcome),
+        };
+        if resized.is_some() {
+            // Whoever uses it next follows the lane on which it grew.
+            let block = Live { size, ..self.live[&address] };
+            if size > self.live[&address].size {
+                self.rig.gpu.order_after(self.lanes[block.lane].handle, self.lanes[lane].handle);
+            }
+            self.follow(lane, block);
+            self.live.insert(address, block);
+            if self.lanes[block.lane].life == block.life {
+                self.launch(lane, address, block);
+            }
+            self.peak = self.peak.max(self.live.values().map(|block| block.size).sum());
+        }
+    }
+
     fn act(&mut self, lane: usize) {
+        match self.changes_pages.then(|| self.rng.u8(0..100)) {
+            Some(0) => {
+                let swap = if self.rig.is_asleep() { Pool::wake } else { Pool::sleep };
+                self.accept(self.rig.gpu.using(&[], || swap(&self.rig)));
+                return;
+            }
+            Some(1..25) => return self.resize(lane),
+            _ => {}
+        }
         let Lane { handle, stream, .. } = self.lanes[lane];
         let some_block = self.rng.choice(&self.live).map(|(&address, &block)| (address, block));
         match (self.rng.u8(0..100), some_block) {
@@ -351,11 +412,14 @@ impl Program {
     /// Frees all, and shows that every byte can be had in one piece and then returned.
     fn finish(self) {
         self.rig.gpu.fail_calls(0..0, 0);
-        self.live.keys().for_each(|&address| self.rig.free(address).unwrap());
+        for (&address, block) in &self.live {
+            if block.is_growable { self.rig.free_guarded(address) } else { self.rig.free(address) }.unwrap();
+        }
         self.graphs.iter().for_each(|graph| self.release(graph));
         self.rig.free(self.rig.allocate(self.limit - GRANULE).unwrap()).unwrap();
         self.rig.trim().unwrap();
         assert_eq!((self.rig.stats().reserved_bytes, self.rig.gpu.used_bytes()), (0, 0));
+        assert_eq!((self.rig.stats().host_bytes, self.rig.gpu.host_bytes()), (0, 0));
         self.rig.finish();
     }
 }
@@ -416,6 +480,21 @@ fn with_pages_that_peers_reach() {
     let builder = || Pool::builder().peer_access(true);
     run(400, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder(), seed) });
     run(200, |seed| Program::large(builder(), seed, GIB));
+}
+
+#[test]
+fn with_growable_buffers_sleep_and_overflow() {
+    let builders = [Pool::builder(), Pool::builder().peer_access(true), Pool::builder().max_idle(4 * MIB)];
+    for builder in builders.into_iter().chain([Pool::builder().delay_reuse(true).poison(true)]) {
+        run(600, |seed| {
+            let builder = builder.clone().overflow(seed % 3 * 24 * MIB);
+            Program { changes_pages: true, ..Program::new(gpu(), builder, seed) }
+        });
+    }
+    run(400, |seed| {
+        let large = Program::large(Pool::builder().overflow(seed % 2 * 4 * GIB), seed, GIB);
+        Program { changes_pages: true, leeway: None, keeps_page_promise: false, ..large }
+    });
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn reenact(file: &Path, builder: &PoolBuilder, capacity: u64) -> Option<OutOfMem
     live.into_iter().for_each(|(at, (size, stream, tag))| scene.add_block(at, size, stream, tag));
     held.into_iter().for_each(|(at, size)| scene.add_block(at, size, 0, Tag::NONE));
     let request = Request::new(field("requestedBytes=")).on(scene.stream(field("stream=")));
-    builder.reenact(capacity, &scene, request).unwrap().map(|error| out_of_memory(Err(error)))
+    builder.reenact(capacity, &scene, request).unwrap().map(|error| out_of_memory::<u64>(Err(error)))
 }
 
 fn assert_comes_back(report: &OutOfMemory, builder: &PoolBuilder, capacity: u64) {
@@ -307,7 +307,7 @@ fn a_failure_that_is_recorded_long_after_its_report_shows_the_pool_as_it_was() {
     let reports = [40, 50].map(|size| {
         let block = rig.allocate(size * MIB).unwrap();
         let shortage = rig.try_allocate(request).unwrap().unwrap_err();
-        let report = out_of_memory(Err(rig.explain(30 * MIB, shortage)));
+        let report = out_of_memory::<u64>(Err(rig.explain(30 * MIB, shortage)));
         rig.free(block).and_then(|()| rig.trim()).unwrap();
         report
     });
@@ -329,7 +329,7 @@ fn the_limit_is_still_the_cause_if_memory_has_gone_back_to_the_driver_since_the_
         let block = rig.allocate(40 * MIB).unwrap();
         let shortage = rig.try_allocate(Request::new(30 * MIB)).unwrap().unwrap_err();
         rig.free(block).and_then(|()| rig.trim()).unwrap();
-        assert_eq!(out_of_memory(Err(rig.explain(30 * MIB, shortage))).verdict, Verdict::LimitReached);
+        assert_eq!(out_of_memory::<u64>(Err(rig.explain(30 * MIB, shortage))).verdict, Verdict::LimitReached);
     }
 }
 

@@ -57,7 +57,15 @@ pub struct Claim<'a> {
 
 impl<'a> Claim<'a> {
     /// Checks a range of a live block. An empty one needs no claim.
-    pub fn new(Place { pool, address, offset, stream }: Place<'a>, size: u64) -> Result<Option<Self>> {
+    pub fn new(place: Place<'a>, size: u64) -> Result<Option<Self>> {
+        Self::if_wanted(place, size, size > 0)
+    }
+
+    fn if_wanted(
+        Place { pool, address, offset, stream }: Place<'a>,
+        size: u64,
+        is_wanted: bool,
+    ) -> Result<Option<Self>> {
         let open = pool.arenas.keep_open()?;
         let found = (address != 0).then(|| pool.supply.find_live(pool.arenas, address)).transpose()?;
         let length = found.as_ref().map_or(0, |(_, block)| block.record.size);
@@ -66,19 +74,19 @@ impl<'a> Claim<'a> {
                 "{size} bytes at offset {offset} do not fit in a block of {length} bytes"
             )));
         }
-        let Some((mut arena, block)) = found.filter(|_| size > 0) else { return Ok(None) };
+        let Some((mut arena, block)) = found.filter(|_| is_wanted) else { return Ok(None) };
         let (hold, home) = (Hold::default(), arena.arena());
         arena.users().add_user(&block, None, Some(&hold));
         let own = (block.record.flags & flag::ORPHANED == 0).then(|| OwnStream::of(&arena));
         drop(arena);
         let own = stream.map_or(own, |stream| pool.arenas.for_token(stream).ok().as_ref().map(OwnStream::of));
-        let (class, start, own) = (Class::of(length), address + offset, own.unwrap_or_default());
+        let (class, start, own) = (block.record.class(), address + offset, own.unwrap_or_default());
         Ok(Some(Self { pool, home, address, class, start, hold, next: Cell::default(), own, _open: open }))
     }
 
-    /// For a purpose that has no range. Every block has a first byte, but for the empty one at address 0.
+    /// For a purpose that has no range. Only the empty block at address 0 needs no claim.
     pub fn of_block(pool: Transfers<'a>, address: u64) -> Result<Option<Self>> {
-        Self::new(pool.place(address, 0), u64::from(address != 0))
+        Self::if_wanted(pool.place(address, 0), 0, true)
     }
 
     pub fn pool(&self) -> Transfers<'a> {

@@ -6,6 +6,7 @@ mod queue;
 mod staging;
 mod tickets;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use claim::Claim;
@@ -19,7 +20,7 @@ use crate::arenas::Arenas;
 pub use crate::device::host_memory::HostMemory;
 use crate::device::{Device, DriverResult, LEGACY};
 use crate::order::{Next, StreamRef};
-use crate::placement::Class;
+use crate::placement::{Class, length};
 use crate::supply::Supply;
 use crate::{Error, MemoryKind, Result, Stream};
 
@@ -77,15 +78,21 @@ impl<'a> Transfers<'a> {
         self.place(address, offset).read(bytes)
     }
 
-    /// Fills a block that nobody has been given yet, on the stream that asked for it.
-    pub(crate) fn poison(&self, address: u64, size: u64, stream: Stream, host_visible: bool) -> Result<()> {
+    /// Fills the bytes of a block that nobody has been given yet, on the stream that asked for them.
+    pub(crate) fn poison(
+        &self,
+        (address, class): (u64, Class),
+        bytes: Range<u64>,
+        stream: Stream,
+        host_visible: bool,
+    ) -> Result<()> {
         let (_open, order) = (self.arenas.keep_open()?, self.arenas.order());
         let (arena, stream_ref) = self.arenas.for_stream(stream)?;
         let (in_foreign_scope, pin) =
             (arena.binding().scope().is_some_and(|it| !it.was_opened_here()), arena.pin(stream_ref));
         drop(arena);
         let fill = || {
-            self.device().fill(address, size, POISON, stream_ref.handle)?;
+            self.device().fill(address + bytes.start, length(&bytes), POISON, stream_ref.handle)?;
             host_visible.then(|| order.after(stream_ref, None)).transpose()
         };
         // A captured fill would run again at each launch, over what the caller has put there since.
@@ -95,9 +102,9 @@ impl<'a> Transfers<'a> {
             other => other.map(|filled| filled.is_some()),
         };
         match outcome {
-            Ok(true) => pin.lock().users().note_own_work(address, Class::of(size), Some(stream_ref)),
+            Ok(true) => pin.lock().users().note_own_work(address, class, Some(stream_ref)),
             Ok(false) => {}
-            Err(_) => pin.lock().users().note_unknown_work(address, Class::of(size)),
+            Err(_) => pin.lock().users().note_unknown_work(address, class),
         }
         Ok(outcome.map(drop)?)
     }

@@ -200,6 +200,22 @@ impl<'a> Locked<'a> {
         self.state.blocks.enter(address, record);
     }
 
+    /// Records and counts a block that lies in no heap. No fence of the arena covers such a one, so its own stream
+    /// counts among its users. The counters must not be due.
+    pub fn admit_detached(&mut self, address: u64, record: Record) {
+        self.enter(address, record);
+        self.arena.counters.count_allocation(record.size);
+        let (id, hold) = (self.binding().stream_ref().id, self.hold());
+        let block = self.find_live(address, record.class()).expect("it was just entered");
+        self.users().add_user(&block, Some(id), hold.as_ref());
+    }
+
+    /// Changes the size of a growable buffer. The counters must not be due.
+    pub fn resize(&mut self, block: &Found, size: u64) {
+        self.arena.counters.count_resize(block.record.size, size);
+        self.state.blocks.record_mut(block).size = size;
+    }
+
     /// Counts a block that a slow path has placed. The counters must not be due.
     pub fn admit(&mut self, address: u64, size: u64) {
         self.arena.counters.count_allocation(size);
@@ -241,7 +257,8 @@ impl<'a> Locked<'a> {
             return None;
         }
         let records = self.binding().records_frees();
-        let in_order = is_own && (at_hand.is_some() || !records) && settings.reuses_in_stream_order();
+        let is_in_heap = settings.strategy == Strategy::Pool && !block.record.is_detached();
+        let in_order = is_own && (at_hand.is_some() || !records) && is_in_heap && !settings.host_visible();
         if in_order {
             users.streams.retain(|&id| id != own);
             self.stream().touch(at_hand);
@@ -254,7 +271,7 @@ impl<'a> Locked<'a> {
         if at_hand.is_some() {
             self.stream().count_free();
         }
-        if settings.strategy != Strategy::Pool {
+        if !is_in_heap {
             self.state.blocks.forget(block);
             self.note_if_departed();
         } else if in_order && users.is_empty() && !settings.delay_reuse {
@@ -267,7 +284,11 @@ impl<'a> Locked<'a> {
         } else {
             self.state.blocks.record_mut(block).state = placement::State::Parked;
         }
-        let weight = self.state.weight(block.record.size);
+        let weight = if block.record.is_detached() {
+            Weight::WHOLE_BATCH
+        } else {
+            self.state.weight(block.record.size)
+        };
         users.unknown_work |= freeing.is_none();
         Some(Departure { users, weight })
     }

@@ -1,6 +1,6 @@
 //! Which GPUs there are, found without creating a context on any.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_uint};
 
 use cudarc::driver::sys::{
     CUdevice_attribute, CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType, CUmemLocation,
@@ -11,6 +11,26 @@ use super::driver::{Driver, call};
 use crate::Result;
 use crate::device::{DeviceInfo, DriverResult};
 use crate::units::GRANULE;
+
+// These are newer than the release of CUDA whose structures cudarc supplies.
+const ATTRIBUTE_HOST_NUMA_ID: c_uint = 134;
+const ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY: c_uint = 141;
+const LOCATION_HOST_NUMA: c_int = 3;
+
+/// `CUmemAllocationProp`, with plain numbers, since cudarc's closed enum of locations lacks the host.
+#[repr(C)]
+pub struct PageProperties {
+    allocation_type: CUmemAllocationType,
+    handle_types: CUmemAllocationHandleType,
+    /// A type, and the ordinal of a device or the number of a node.
+    location: [c_int; 2],
+    windows_metadata: u64,
+    compression: u8,
+    rdma: u8,
+    usage_and_reserved: [u8; 6],
+}
+
+const _: () = assert!(size_of::<PageProperties>() == size_of::<CUmemAllocationProp>());
 
 /// The GPUs that the driver offers, by ordinal, or why the driver cannot be used.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
@@ -30,9 +50,28 @@ pub(super) fn handle(driver: &Driver, ordinal: u32) -> DriverResult<c_int> {
     Ok(device)
 }
 
-pub(super) fn has(driver: &Driver, device: c_int, attribute: CUdevice_attribute) -> bool {
+/// `None` if the driver does not know the attribute.
+fn value_of(driver: &Driver, device: c_int, attribute: c_uint) -> Option<c_int> {
     let mut value = 0;
-    call!(driver, cuDeviceGetAttribute(&mut value, attribute as u32, device)).is_ok() && value != 0
+    call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)).ok().map(|()| value)
+}
+
+pub(super) fn has(driver: &Driver, device: c_int, attribute: CUdevice_attribute) -> bool {
+    value_of(driver, device, attribute as c_uint).is_some_and(|value| value != 0)
+}
+
+fn pages_divide_a_granule(driver: &Driver, properties: &PageProperties) -> bool {
+    let mut size = 0;
+    call!(driver, cuMemGetAllocationGranularity(&mut size, properties, 0)).is_ok()
+        && GRANULE.is_multiple_of(size)
+}
+
+/// The NUMA node nearest to a device, if the device can map pages of it. A system without NUMA has only node 0.
+pub(super) fn host_node(driver: &Driver, device: c_int) -> Option<c_int> {
+    let node = value_of(driver, device, ATTRIBUTE_HOST_NUMA_ID)?.max(0);
+    // Drivers had such pages before they had the attribute.
+    let is_denied = value_of(driver, device, ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY) == Some(0);
+    (!is_denied && pages_divide_a_granule(driver, &host_page_properties(node))).then_some(node)
 }
 
 pub(super) fn describe(driver: &Driver, ordinal: u32) -> DriverResult<DeviceInfo> {
@@ -44,11 +83,6 @@ pub(super) fn describe(driver: &Driver, ordinal: u32) -> DriverResult<DeviceInfo
     call!(driver, cuDeviceTotalMem_v2(&mut total_bytes, device))?;
     call!(driver, cuDriverGetVersion(&mut version))?;
     let has = |attribute| has(driver, device, attribute);
-    let pages_divide_a_granule = || {
-        let (mut size, properties) = (0, page_properties(device, false));
-        call!(driver, cuMemGetAllocationGranularity(&mut size, &properties, 0)).is_ok()
-            && GRANULE.is_multiple_of(size)
-    };
     Ok(DeviceInfo {
         name: String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned(),
         ordinal,
@@ -56,7 +90,7 @@ pub(super) fn describe(driver: &Driver, ordinal: u32) -> DriverResult<DeviceInfo
         total_bytes,
         driver_version: version as u32,
         virtual_memory: has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
-            && pages_divide_a_granule(),
+            && pages_divide_a_granule(driver, &page_properties(device, false)),
         stream_ordered: has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED),
     })
 }
@@ -91,15 +125,18 @@ pub(super) fn location(device: c_int) -> CUmemLocation {
     unsafe { std::mem::transmute([CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, device]) }
 }
 
-pub(super) fn page_properties(device: c_int, rdma: bool) -> CUmemAllocationProp {
-    let mut properties = CUmemAllocationProp {
-        type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-        location: location(device),
-        win32HandleMetaData: std::ptr::null_mut(),
-        // SAFETY: the flags are plain integers, for which zero is the default.
-        allocFlags: unsafe { std::mem::zeroed() },
-    };
-    properties.allocFlags.gpuDirectRDMACapable = rdma.into();
-    properties
+pub(super) fn page_properties(device: c_int, rdma: bool) -> PageProperties {
+    PageProperties {
+        allocation_type: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        handle_types: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        location: [CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, device],
+        windows_metadata: 0,
+        compression: 0,
+        rdma: rdma.into(),
+        usage_and_reserved: [0; 6],
+    }
+}
+
+pub(super) fn host_page_properties(node: c_int) -> PageProperties {
+    PageProperties { location: [LOCATION_HOST_NUMA, node], ..page_properties(0, false) }
 }

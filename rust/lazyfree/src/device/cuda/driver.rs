@@ -7,9 +7,10 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::{CUmemAccessDesc, CUmemAllocationProp};
+use cudarc::driver::sys::CUmemAccessDesc;
 use libloading::Library;
 
+use super::discovery::PageProperties;
 use crate::device::{DriverError, DriverResult};
 
 const _: () = assert!(size_of::<usize>() == 8, "handles and sizes are passed as u64");
@@ -53,10 +54,10 @@ entry_points! {
     fn cuCtxPopCurrent_v2(*mut u64);
     fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
     fn cuMemGetInfo_v2(*mut u64, *mut u64);
-    fn cuMemGetAllocationGranularity(*mut u64, *const CUmemAllocationProp, c_uint);
+    fn cuMemGetAllocationGranularity(*mut u64, *const PageProperties, c_uint);
     fn cuMemAddressReserve(*mut u64, u64, u64, u64, u64);
     fn cuMemAddressFree(u64, u64);
-    fn cuMemCreate(*mut u64, u64, *const CUmemAllocationProp, u64);
+    fn cuMemCreate(*mut u64, u64, *const PageProperties, u64);
     fn cuMemRelease(u64);
     fn cuMemMap(u64, u64, u64, u64, u64);
     fn cuMemSetAccess(u64, u64, *const CUmemAccessDesc, u64);

@@ -54,6 +54,8 @@ pub struct CudaDevice {
     context_id: Option<u64>,
     info: DeviceInfo,
     rdma: bool,
+    /// The NUMA node that host pages come from, if the device can have any.
+    host_node: Option<c_int>,
     /// The other GPUs that are granted access to pages.
     peers: Vec<c_int>,
     shared: &'static Shared,
@@ -106,8 +108,9 @@ impl CudaDevice {
         call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
         let shared = *SHARED.lock().entry(ordinal).or_insert_with(|| Box::leak(Box::default()));
         let context_id = driver.context_id(context).ok();
-        let (rdma, on_host) = (false, HostAllocations::default());
-        Ok(Self { driver, device, context, context_id, info, rdma, peers: Vec::new(), shared, on_host })
+        let host_node = discovery::host_node(driver, device).filter(|_| info.virtual_memory);
+        let (rdma, peers, on_host) = (false, Vec::new(), HostAllocations::default());
+        Ok(Self { driver, device, context, context_id, info, rdma, host_node, peers, shared, on_host })
     }
 
     /// Grants each mapping to the GPUs that can reach this one, too, and marks pages for RDMA where that is allowed.
@@ -218,6 +221,14 @@ impl Device for CudaDevice {
         Ok(Memory { free, total })
     }
 
+    fn has_host_pages(&self) -> bool {
+        self.host_node.is_some()
+    }
+
+    fn memory_for_host_pages(&self) -> DriverResult<Memory> {
+        self.memory(MemoryKind::PinnedHost)
+    }
+
     fn reserve_addresses(&self, size: u64) -> DriverResult<u64> {
         let mut address = 0;
         let _turn = self.shared.mapping.lock();
@@ -235,6 +246,15 @@ impl Device for CudaDevice {
         let _turn = self.shared.mapping.lock();
         beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0))?;
         Ok(page)
+    }
+
+    fn create_host_page(&self, size: u64) -> DriverResult<u64> {
+        let node = self.host_node.unwrap_or(0);
+        let (mut page, properties) = (0, discovery::host_page_properties(node));
+        let _turn = self.shared.mapping.lock();
+        beside_captures!(self, cuMemCreate(&mut page, size, &properties, 0)).map(|()| page).map_err(|error| {
+            DriverError { context: format!("{} for a host page on NUMA node {node}", error.context), ..error }
+        })
     }
 
     fn release_page(&self, page: u64) -> DriverResult<()> {

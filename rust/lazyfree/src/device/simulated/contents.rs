@@ -9,6 +9,7 @@ const CHUNK: u64 = 64 << 10;
 /// Fresh memory is not zero, so that code which relies on zeros is found out.
 const FRESH: Chunk = Chunk::Uniform(0xCD);
 
+#[derive(Clone)]
 enum Chunk {
     Uniform(u8),
     Mixed(Vec<u8>),
@@ -49,7 +50,7 @@ impl Contents {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Chunks(HashMap<u64, Chunk>);
 
 /// Splits a range into (chunk, offset in the chunk, offset in the range, length).

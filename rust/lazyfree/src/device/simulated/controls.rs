@@ -36,6 +36,27 @@ impl SimulatedDevice {
         self
     }
 
+    pub fn without_host_pages(self) -> Self {
+        Self { has_host_pages: false, ..self }
+    }
+
+    /// Gives the host this much memory for pages.
+    pub fn limit_host(&self, bytes: u64) {
+        self.state.lock().space.host_capacity = bytes;
+    }
+
+    pub fn is_on_host(&self, address: u64) -> bool {
+        self.state.lock().space.is_on_host(address)
+    }
+
+    pub fn host_bytes(&self) -> u64 {
+        self.state.lock().space.host_used
+    }
+
+    pub fn reservations(&self) -> usize {
+        self.state.lock().space.reservations.len()
+    }
+
     /// Queues a kernel on behalf of one allocation. It stays pending until it is completed or waited for.
     pub fn launch(&self, stream: u64, address: u64, size: u64, owner: u64) {
         let mut state = self.state.lock();

@@ -10,6 +10,7 @@ use super::real::RealMemory;
 use super::{require, violation};
 use crate::device::host_memory::HostMemory;
 use crate::device::{DriverError, DriverResult, MemoryKind};
+use crate::placement::Runs;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, GRANULE};
 
 /// A range of one physical allocation.
@@ -20,8 +21,9 @@ pub struct Extent {
 }
 
 struct Backing {
-    /// What it takes of the capacity.
+    /// What it takes of the device's capacity, or of the host's.
     size: u64,
+    is_host_page: bool,
     /// Its handle, until released, and each mapping.
     references: u32,
     released: bool,
@@ -38,9 +40,14 @@ struct Mapping {
 pub struct Space {
     pub capacity: u64,
     pub used: u64,
+    /// For host pages, which take no real memory until they are written.
+    pub host_capacity: u64,
+    pub host_used: u64,
     /// Whether plain allocations start off a granule boundary, as the driver's may.
     pub misaligned: bool,
     pub reservations: BTreeMap<u64, u64>,
+    /// Addresses that were reserved and freed, and are issued again.
+    unreserved: Runs,
     backings: BTreeMap<u64, Backing>,
     mappings: BTreeMap<u64, Mapping>,
     /// Addresses of freed plain allocations by size. Like the driver, the device issues them again.
@@ -58,7 +65,7 @@ impl Space {
         // Devices made one after another get different addresses, so that one pool's are foreign to the next.
         static DEVICES: AtomicU64 = AtomicU64::new(0);
         let next_address = (1 + DEVICES.fetch_add(1, Ordering::Relaxed) % 64) << 42;
-        Self { capacity, next_address, ..Self::default() }
+        Self { capacity, host_capacity: ADDRESS_LIMIT, next_address, ..Self::default() }
     }
 
     fn take_addresses(&mut self, size: u64, alignment: u64) -> DriverResult<u64> {
@@ -69,7 +76,9 @@ impl Space {
     }
 
     pub fn reserve(&mut self, size: u64) -> DriverResult<u64> {
-        let address = self.take_addresses(size, GRANULE)?;
+        let reused = self.unreserved.at_least(size).next().map(|run| run.start);
+        let address = reused.map_or_else(|| self.take_addresses(size, GRANULE), Ok)?;
+        reused.inspect(|_| self.unreserved.remove(&(address..address + size)));
         self.reservations.insert(address, size);
         Ok(address)
     }
@@ -78,6 +87,7 @@ impl Space {
         require(self.reservations.get(&address) == Some(&size), "freeing addresses that were not reserved")?;
         require(self.mappings.range(address..address + size).next().is_none(), "freeing mapped addresses")?;
         self.reservations.remove(&address);
+        self.unreserved.insert(address..address + size, 0);
         Ok(())
     }
 
@@ -86,12 +96,24 @@ impl Space {
             return Err(out_of_memory());
         }
         self.used += size;
+        Ok(self.add_backing(size, false))
+    }
+
+    pub fn create_on_host(&mut self, size: u64) -> DriverResult<u64> {
+        if size > self.host_capacity.saturating_sub(self.host_used) {
+            return Err(out_of_memory());
+        }
+        self.host_used += size;
+        Ok(self.add_backing(size, true))
+    }
+
+    fn add_backing(&mut self, size: u64, is_host_page: bool) -> u64 {
         self.next_backing += 1;
         self.backings.insert(
             self.next_backing,
-            Backing { size, references: 1, released: false, contents: Contents::default() },
+            Backing { size, is_host_page, references: 1, released: false, contents: Contents::default() },
         );
-        Ok(self.next_backing)
+        self.next_backing
     }
 
     pub fn release(&mut self, id: u64) -> DriverResult<()> {
@@ -104,7 +126,7 @@ impl Space {
         let backing = self.backings.get_mut(&id).ok_or_else(|| violation("releasing an unknown page"))?;
         backing.references -= 1;
         if backing.references == 0 {
-            self.used -= backing.size;
+            *(if backing.is_host_page { &mut self.host_used } else { &mut self.used }) -= backing.size;
             self.backings.remove(&id);
         }
         Ok(())
@@ -216,8 +238,22 @@ impl Space {
         Ok(extents)
     }
 
+    /// The page that can be used at just these addresses, if there is one.
+    fn whole_page(&self, address: u64, size: u64) -> Option<u64> {
+        let mapping = self.mappings.get(&address).filter(|it| it.size == size && it.accessible)?;
+        self.is_paged(address).then_some(mapping.backing)
+    }
+
     pub fn copy(&mut self, to: u64, from: u64, size: u64) -> DriverResult<()> {
         require(to.abs_diff(from) >= size, "copying between ranges that overlap")?;
+        // A whole page is copied without visiting the bytes that were never written.
+        if let (Some(target), Some(source)) = (self.whole_page(to, size), self.whole_page(from, size))
+            && let Contents::Sparse(chunks) = &self.backings[&source].contents
+        {
+            let contents = Contents::Sparse(chunks.clone());
+            self.backings.entry(target).and_modify(|it| it.contents = contents);
+            return Ok(());
+        }
         let mut scratch = vec![0; size.min(GRANULE) as usize];
         for done in (0..size).step_by(GRANULE as usize) {
             let length = GRANULE.min(size - done);
@@ -225,6 +261,11 @@ impl Space {
             self.access(to + done, length, |contents, at, part| contents.write(at, &scratch[part]))?;
         }
         Ok(())
+    }
+
+    #[cfg(test)]
+    pub fn is_on_host(&self, address: u64) -> bool {
+        self.backings[&self.resolve(address, 1).unwrap()[0].backing].is_host_page
     }
 
     #[cfg(test)]

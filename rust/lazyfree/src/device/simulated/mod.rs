@@ -117,6 +117,7 @@ impl State {
 
 pub struct SimulatedDevice {
     info: DeviceInfo,
+    has_host_pages: bool,
     device_shared: DeviceShared,
     state: Mutex<State>,
     reset: AtomicBool,
@@ -138,6 +139,7 @@ impl SimulatedDevice {
         let state = Mutex::new(State { space: Space::new(capacity), ..State::default() });
         Self {
             info,
+            has_host_pages: true,
             device_shared: DeviceShared::default(),
             state,
             reset: AtomicBool::new(false),
@@ -205,6 +207,19 @@ impl Device for SimulatedDevice {
         })
     }
 
+    fn has_host_pages(&self) -> bool {
+        self.has_host_pages && self.info.virtual_memory
+    }
+
+    fn memory_for_host_pages(&self) -> DriverResult<Memory> {
+        self.call("memory_for_host_pages", |State { space, .. }| {
+            Ok(Memory {
+                free: space.host_capacity.saturating_sub(space.host_used),
+                total: space.host_capacity,
+            })
+        })
+    }
+
     fn reserve_addresses(&self, size: u64) -> DriverResult<u64> {
         self.call("reserve_addresses", |state| state.space.reserve(size))
     }
@@ -215,6 +230,10 @@ impl Device for SimulatedDevice {
 
     fn create_page(&self, size: u64) -> DriverResult<u64> {
         self.call("create_page", |state| state.space.create(size))
+    }
+
+    fn create_host_page(&self, size: u64) -> DriverResult<u64> {
+        self.call("create_host_page", |state| state.space.create_on_host(size))
     }
 
     fn release_page(&self, page: u64) -> DriverResult<()> {

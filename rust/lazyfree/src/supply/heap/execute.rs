@@ -9,15 +9,16 @@ use std::time::Instant;
 use parking_lot::MutexGuard;
 
 use super::in_flight::Claim;
-use super::plan::{self, Expansion, Pressure, Request, Snapshot, Step};
+use super::pages::Purpose;
+use super::plan::{self, Expansion, Extension, Pressure, Request, Snapshot, Step};
 use super::shared::SharedState;
 use super::steal::{self, Stealer};
-use super::{HeapSupply, park, tuning};
+use super::{ALL_ADDRESSES, HeapSupply, tuning};
 use crate::arena::{FreeRanges, Locked, RECLAIMED_AT_ONCE, Reach};
 use crate::device::DriverResult;
 use crate::order::{Fences, KeepRecording};
 use crate::placement::{Blocks, Class, bytes_in, padded};
-use crate::supply::{Attempt, SlowRequest};
+use crate::supply::{Attempt, Location, SlowRequest};
 use crate::units::GRANULE;
 use crate::{Error, PoolEvent, Result};
 
@@ -45,6 +46,19 @@ impl<'a> Executor<'a> {
             ..Request::default()
         };
         Self { supply, slow, request, class: Class::of(size), peak: 0, raises_peak: false, recording: None }
+    }
+
+    /// For so many bytes of pages at the end of a growable buffer. The address of the buffer stands for a block's.
+    pub fn extending(
+        supply: &'a HeapSupply,
+        slow: &'a SlowRequest<'a>,
+        extension: Extension,
+        size: u64,
+    ) -> Self {
+        let mut executor = Self::new(supply, slow);
+        (executor.request.extension, executor.request.size, executor.class) =
+            (Some(extension), size, Class::Large);
+        executor
     }
 
     /// `has_company` says whether another thread's request is in the slow path.
@@ -88,24 +102,27 @@ impl<'a> Executor<'a> {
                 Step::Take(range) => return self.take(shared, range),
                 Step::Grow(expansion) => return self.grow(shared, expansion),
                 Step::Refuse(needed) => return Ok(Some(Err(needed))),
-                Step::Wait => self.wait(&mut shared),
+                Step::Wait => supply.await_change(&mut shared),
                 Step::Measure => self.measure_room(shared)?,
                 Step::Starve => self.starve(shared)?,
                 Step::Insist { bytes, lacking } => {
-                    if !self.measure(shared, || Ok(supply.source.grants(bytes)?.then_some(bytes)))? {
+                    let grants = || supply.source.grants(bytes, supply.source.location());
+                    if !self.measure(shared, || Ok(grants()?.then_some(bytes)))? {
                         return Ok(Some(Err(lacking)));
                     }
                 }
                 Step::Reserve(least) => {
                     let claim = Claim { reserving: true, ..Claim::default() };
-                    match supply.unlocked(&mut shared, claim, || supply.backing.reserve(least)) {
+                    match supply.unlocked(&mut shared, claim, || supply.reserve(least)) {
                         Err(error) if error.is_out_of_memory() => return Ok(Some(Err(self.request.size))),
-                        reserved => shared.add_reservation(reserved?),
+                        reserved => shared.add_reservation(Purpose::Heaps, reserved?),
                     }
                 }
                 Step::Exchange(pages) => {
                     (self.request.exchanges, self.request.measured) = (self.request.exchanges + 1, None);
-                    supply.give_back(arenas, shared, pages)?;
+                    // A growable buffer waits for no work but that on these pages.
+                    let among = if self.request.extension.is_some() { 0..0 } else { ALL_ADDRESSES };
+                    supply.give_back(arenas, shared, pages, among)?;
                 }
                 Step::AwaitDevice => {
                     drop(shared);
@@ -113,7 +130,7 @@ impl<'a> Executor<'a> {
                     self.recording = Some(arenas.order().keep_recording());
                     self.slow.pin.lock().stream().refresh_fence(self.slow.pin.stream_ref)?;
                     arenas.await_unknown_work(true)?;
-                    park(arenas, arenas.take_released());
+                    supply.park(arenas, arenas.take_released());
                 }
             }
             return Ok(None);
@@ -129,7 +146,8 @@ impl<'a> Executor<'a> {
         let level = arenas.level();
         let in_use = (level.live + arenas.graph_bytes()).min(self.supply.source.reserved());
         let demand = in_use + shared.in_flight().sum(|claim| claim.asked) + self.slow.record.size;
-        (self.peak, self.raises_peak) = (level.peak.max(demand), demand > level.peak);
+        (self.peak, self.raises_peak) =
+            (level.peak.max(demand) + shared.growables().padding(), demand > level.peak);
         shared.history_mut().note_peak(level.peak);
         if let Some(has_company) = has_company {
             // A thread that is busy with the driver holds nobody up.
@@ -145,6 +163,7 @@ impl<'a> Executor<'a> {
         Snapshot {
             settings,
             mobility: backing.mobility(),
+            location: source.location(),
             shared,
             blocks,
             reserved: source.reserved(),
@@ -163,7 +182,8 @@ impl<'a> Executor<'a> {
             _ => Reach::Finished,
         };
         if pressure > Pressure::None {
-            let fits = |blocks: &Blocks| blocks.heap(self.class).can_place(size);
+            let is_block = self.request.extension.is_none();
+            let fits = |blocks: &Blocks| is_block && blocks.heap(self.class).can_place(size);
             let mut arena = pin.lock();
             arena.reclaim(reach, |blocks, number, _| {
                 fits(blocks) || (!is_full && number >= RECLAIMED_AT_ONCE)
@@ -172,22 +192,22 @@ impl<'a> Executor<'a> {
                 return Ok(());
             }
         }
+        let is_served = |shared: &SharedState| {
+            plan::is_served(&self.snapshot(shared, pin.lock().blocks()), &self.request)
+        };
+        if self.request.extension.is_some() && is_served(shared) {
+            return Ok(());
+        }
         let mut stealer = Stealer::new(self.slow.arenas, shared);
-        if self.class == Class::Large {
+        if self.request.extension.is_some() {
+            stealer.take_own(pin)?;
+        } else if self.class == Class::Large {
             stealer.share(pin)?;
         }
         if pressure > Pressure::None {
-            let is_served = |shared: &SharedState| {
-                plan::is_served(&self.snapshot(shared, pin.lock().blocks()), &self.request)
-            };
             stealer.until((pin.index(), size), (pressure, reach), is_served)?;
         }
         Ok(())
-    }
-
-    fn wait(&self, shared: &mut Shared<'_>) {
-        let changes = shared.in_flight().changes();
-        self.supply.progress.wait_while(shared, |it| it.in_flight().changes() == changes);
     }
 
     /// Others yield to this request, unless that would make them wait for somebody's kernel.
@@ -195,7 +215,7 @@ impl<'a> Executor<'a> {
         let is_starving = !shared.in_flight().any(|claim| claim.blocks);
         self.set_starving(&mut shared, is_starving);
         if shared.in_flight().any(|_| true) {
-            self.wait(&mut shared);
+            self.supply.await_change(&mut shared);
             return Ok(());
         }
         self.measure_room(shared)
@@ -251,7 +271,7 @@ impl<'a> Executor<'a> {
         let (moved, continued) = (shared.take(moved), shared.take(continued.into_iter().collect()));
         let mut fences = moved.fences.clone();
         fences.add_all(&continued.fences);
-        let heap = Some((self.request.arena, self.class));
+        let heap = self.request.extension.is_none().then_some((self.request.arena, self.class));
         let claim = Claim { coming: fresh.most_cost, heap, ..self.claim(&fences) };
         let outcome = supply.unlocked(&mut shared, claim, || -> Result<bool> {
             let pending = self.follow(&fences)?;
@@ -267,8 +287,19 @@ impl<'a> Executor<'a> {
             }
         };
         let mut range = continued.ranges.first().unwrap_or(&growth.addresses).start..growth.addresses.end;
-        let reserved_bytes = supply.source.reserved() + shared.commit(growth, &moved);
-        supply.source.set_reserved(reserved_bytes);
+        shared.commit(growth);
+        supply.count(&shared);
+        let (remapped_bytes, reserved_bytes) =
+            (bytes_in(&moved.ranges), supply.source.bytes_at(Location::Device));
+        let event =
+            PoolEvent { grown_bytes: fresh.bytes, remapped_bytes, reserved_bytes, duration: began.elapsed() };
+        if let Some(Extension { buffer, .. }) = self.request.extension {
+            supply.source.count_growth(false, !moved.ranges.is_empty());
+            shared.growables_mut().busy(buffer).kept = range.end;
+            drop(shared);
+            (self.slow.note)(event);
+            return Ok(Some(Ok(buffer)));
+        }
         supply.source.count_growth(fresh.bytes > 0, !moved.ranges.is_empty());
         if !moved.ranges.is_empty() {
             shared.history_mut().note_move(moved.ranges.len());
@@ -281,9 +312,8 @@ impl<'a> Executor<'a> {
             range.end = rest.start;
             shared.put(FreeRanges { ranges: vec![rest], fences });
         }
-        let (remapped_bytes, duration) = (bytes_in(&moved.ranges), began.elapsed());
         let placed = self.adopt(shared, range, true, pending);
-        (self.slow.note)(PoolEvent { grown_bytes: fresh.bytes, remapped_bytes, reserved_bytes, duration });
+        (self.slow.note)(event);
         placed
     }
 
@@ -322,8 +352,8 @@ impl<'a> Executor<'a> {
         let (pin, pages) = (self.slow.pin, shared.pages());
         self.slow.arenas.assign(&range, Some((pin.index(), self.class)));
         let mut arena = pin.lock();
-        let is_tail =
-            has_grown || !pages.can_continue(arena.blocks().heap(self.class).tail_range().end, GRANULE);
+        let tail = arena.blocks().heap(self.class).tail_range();
+        let is_tail = has_grown || !pages.can_continue(Purpose::Heaps, tail.end, GRANULE);
         arena.memory().adopt(self.class, range.clone(), pages.origin(range.start), is_tail);
         self.limit_remainders(&mut arena, &shared);
         drop(shared);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::pages::Pages;
+use super::pages::{Pages, Purpose};
 use super::tuning::{BUSY_STREAMS_POLLED, PIECES_TRIED, RANGES_TRIED};
 use crate::arena::FreeRanges;
 use crate::order::{Fence, Fences};
@@ -37,6 +37,8 @@ struct Piece {
 #[derive(Default)]
 pub struct SharedFreeList {
     runs: Runs,
+    /// Whole pages at the addresses of growable buffers. No block can be placed there, but they can move or go back.
+    slack: Runs,
     /// By start. Memory without a piece has no work pending.
     pieces: BTreeMap<u64, Piece>,
     /// By number, so the oldest is first.
@@ -65,7 +67,11 @@ impl SharedFreeList {
         if ranges.is_empty() {
             return;
         }
-        ranges.iter().for_each(|range| self.runs.insert(range.clone(), pages.origin(range.start)));
+        for range in &ranges {
+            let is_slack = pages.purpose(range.start) == Some(Purpose::Growable);
+            let runs = if is_slack { &mut self.slack } else { &mut self.runs };
+            runs.insert(range.clone(), pages.origin(range.start));
+        }
         self.barren = false;
         fences.drop_done();
         if !fences.is_empty() {
@@ -80,7 +86,8 @@ impl SharedFreeList {
     pub fn take(&mut self, ranges: Vec<Range<u64>>) -> FreeRanges {
         let fences = self.fences_over(&ranges);
         for range in &ranges {
-            self.runs.remove(range);
+            (if self.slack.at(range.start).is_some() { &mut self.slack } else { &mut self.runs })
+                .remove(range);
             for (start, piece) in self.over(range).collect::<Vec<_>>() {
                 self.pieces.remove(&start);
                 if start < range.start {
@@ -173,6 +180,11 @@ impl SharedFreeList {
         self.runs.at_least(least)
     }
 
+    /// The runs at the addresses of growable buffers, from the shortest up.
+    pub fn slack(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+        self.slack.at_least(0)
+    }
+
     /// The usable parts of a few runs that may hold `least` bytes, from the shortest run up.
     pub fn candidates(&self, least: u64, usable: Usable) -> impl Iterator<Item = Range<u64>> + '_ {
         // The first may all be misaligned.
@@ -184,7 +196,7 @@ impl SharedFreeList {
 
     /// Whole pages, until they add up to `wanted`. Short runs go first, as they are the least use.
     pub fn idle_pages(&mut self, pages: &Pages, wanted: u64) -> Vec<Range<u64>> {
-        let all = || self.runs_of(GRANULE).flat_map(|run| pages.within(run).rev());
+        let all = || self.slack().chain(self.runs_of(GRANULE)).flat_map(|run| pages.within(run).rev());
         if self.barren || all().next().is_none() {
             self.barren = true;
             return Vec::new();
@@ -199,7 +211,7 @@ impl SharedFreeList {
 
     /// Whether it has all of a range, with no work on it that came after the mark.
     pub fn has(&self, range: &Range<u64>, mark: u64) -> bool {
-        self.run_at(range.start).is_some_and(|run| range.end <= run.range.end)
+        self.run_at(range.start).or(self.slack.at(range.start)).is_some_and(|run| range.end <= run.range.end)
             && self.over(range).all(|(_, piece)| piece.batch < mark)
     }
 
@@ -212,7 +224,7 @@ impl SharedFreeList {
             *bytes.entry(piece.batch).or_default() += piece.end - start;
         }
         assert_eq!(bytes, self.batches.iter().map(|(&number, batch)| (number, batch.bytes)).collect());
-        self.runs_of(0).collect()
+        self.runs_of(0).chain(self.slack()).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::tuning::{ALLOWANCE, TOLERATED_PART};
-use super::{HeapSupply, SharedState, park};
+use super::{HeapSupply, SharedState, overflow};
 use crate::Result;
 use crate::arena::{Locked, Reach};
 use crate::arenas::Arenas;
@@ -129,9 +129,19 @@ impl IdleHistory {
 
 /// Returns the bytes that went back to the driver. `record` is called unless leaving the tick out changes nothing.
 pub fn tick(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u64> {
+    let released = return_idle_pages(supply, arenas, record)?;
+    if supply.settings.overflow > 0 {
+        let _open = arenas.keep_open()?;
+        supply.shared.lock().overflow_mut().tick();
+        overflow::give_back_finished(supply, arenas, || Ok(arenas.order().device().prepare_tick()?))?;
+    }
+    Ok(released)
+}
+
+fn return_idle_pages(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u64> {
     // Between slow calls and with all arenas at once, so that the tick has one place among the rows of a trace.
-    let (_open, taken) =
-        arenas.keep_open_after(|| park_released(arenas).map(|()| (supply.shared.lock(), arenas.all())))?;
+    let (_open, taken) = arenas
+        .keep_open_after(|| park_released(supply, arenas).map(|()| (supply.shared.lock(), arenas.all())))?;
     let (mut shared, Some(mut locked)) = taken? else { return Ok(0) };
     let spare = supply.source.reserved().saturating_sub(supply.settings.initial);
     let is_recorded = shared.idle_mut().count(&mut locked, arenas.graph_bytes(), spare > 0, record);
@@ -158,12 +168,12 @@ pub fn tick(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u
 }
 
 /// Gives their arenas the blocks of the graphs that are gone.
-fn park_released(arenas: &Arenas) -> DriverResult<()> {
+fn park_released(supply: &HeapSupply, arenas: &Arenas) -> DriverResult<()> {
     arenas.release_graphs_without_asking();
     if arenas.order().held().has_released() {
         // Parking may query events.
         arenas.order().device().prepare_tick()?;
-        park(arenas, arenas.take_already_released());
+        supply.park(arenas, arenas.take_already_released());
     }
     Ok(())
 }

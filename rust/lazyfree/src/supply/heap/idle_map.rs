@@ -11,6 +11,7 @@ use crate::units::GRANULE;
 pub struct IdleMap<'a> {
     shared: &'a SharedState,
     runs: Runs,
+    usable: Usable,
 }
 
 impl<'a> IdleMap<'a> {
@@ -27,7 +28,7 @@ impl<'a> IdleMap<'a> {
                 runs.insert(range.clone(), shared.pages().origin(range.start));
             }
         }
-        Self { shared, runs }
+        Self { shared, runs, usable }
     }
 
     /// The idle ranges of this length or more, whichever heaps they are in, from the shortest up.
@@ -35,10 +36,29 @@ impl<'a> IdleMap<'a> {
         self.runs.at_least(least)
     }
 
-    /// Wholly idle pages outside `keep`, until they add up to `wanted`. Short ranges go first, as they
-    /// are the least use where they are.
+    /// Wholly idle pages outside `keep`, until they add up to `wanted`.
     pub fn pages(&self, keep: &Range<u64>, wanted: u64) -> Vec<Range<u64>> {
-        let all = self.ranges_of(GRANULE).flat_map(|run| self.shared.pages().within(run).rev());
-        up_to(wanted, all.filter(|page| keep.is_empty() || page.end <= keep.start || keep.end <= page.start))
+        let is_outside =
+            |page: &Range<u64>| keep.is_empty() || page.end <= keep.start || keep.end <= page.start;
+        up_to(wanted, self.all_pages().filter(is_outside))
+    }
+
+    /// Those that are the least use where they are go first: the slack of growable buffers, and then short ranges.
+    /// The slack of an open buffer comes last while it has pending work, and only if any work will do. If that buffer
+    /// grew again, it would have to wait for the work to get its addresses back.
+    pub fn all_pages(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+        let (free_list, pages) = (self.shared.free_list(), self.shared.pages());
+        let is_open = |range: &Range<u64>| !pages.is_abandoned(range.start);
+        let ready = free_list.slack().flat_map(move |run| {
+            let usable = if is_open(&run) { Usable::Finished } else { self.usable };
+            free_list.usable_parts(run, usable, usize::MAX)
+        });
+        let busy = free_list.slack().take_while(|_| self.usable == Usable::Any).filter(is_open);
+        let has_work = |page: &Range<u64>| !free_list.fences_over(std::slice::from_ref(page)).is_empty();
+        let pages_of = |run| pages.within(run).rev();
+        ready
+            .chain(self.ranges_of(GRANULE))
+            .flat_map(pages_of)
+            .chain(busy.flat_map(pages_of).filter(has_work))
     }
 }

@@ -5,15 +5,19 @@
 mod backing;
 mod execute;
 mod free_list;
+mod growables;
 mod history;
 mod idle;
 mod idle_map;
 mod in_flight;
 mod layout;
+pub mod overflow;
 mod pages;
 mod plan;
+mod resize;
 mod shared;
 mod steal;
+mod swap;
 mod tuning;
 
 use std::ops::Range;
@@ -25,36 +29,32 @@ use execute::Executor;
 pub use idle::tick;
 use in_flight::Claim;
 pub use layout::{Plot, lay_out};
-use pages::Fresh;
+use pages::{Fresh, Purpose};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+pub use resize::{Resizer, not_growable};
 use shared::SharedState;
 use steal::Stealer;
+pub use swap::{NoRoom, swap};
 pub use tuning::RECORDED_FREES;
 
-use super::{Attempt, SlowRequest, Source};
+use super::{Attempt, Location, SlowRequest, Source};
 use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
+use crate::device::DriverResult;
 use crate::device::device_shared::Cleanup;
 use crate::order::Parked;
 use crate::settings::Settings;
 use crate::units::{Bytes, GRANULE};
 use crate::{Error, PoolEvent, Result};
 
-/// Gives freed blocks to their arenas. The caller holds no lock.
-pub fn park(arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
-    for block in blocks {
-        if let Ok(mut arena) = arenas.lock(block.home) {
-            arena.park(block);
-        }
-    }
-}
+const ALL_ADDRESSES: Range<u64> = 0..u64::MAX;
 
 pub struct HeapSupply {
     settings: Settings,
     source: Arc<Source>,
     backing: Arc<dyn Backing>,
     shared: Mutex<SharedState>,
-    /// Rings when a claim ends, or a request stops starving.
+    /// Rings when a claim ends, a request stops starving, or a call lets go of a growable buffer.
     progress: Condvar,
     /// Each request in the slow path has a reference.
     visitors: Arc<()>,
@@ -78,7 +78,7 @@ impl HeapSupply {
         if size == 0 {
             return Ok(());
         }
-        if size > self.source.room()? && !self.source.grants(size)? {
+        if size > self.source.room()? && !self.source.grants(size, Location::Device)? {
             let (size, free) = (Bytes(size), Bytes(self.source.device().memory(self.settings.kind)?.free));
             return Err(Error::InvalidArgument(format!(
                 "the initial size, {size}, does not fit beside the headroom in the {free} that are free"
@@ -96,15 +96,16 @@ impl HeapSupply {
     fn provide(&self, shared: &mut SharedState, sizes: &[u64], largest: Option<u64>) -> Result<u64> {
         let (total, mut start) = (sizes.iter().sum(), None);
         while self.backing.mobility() != Mobility::ExchangeSegments && start.is_none() {
-            match shared.pages().find_addresses(total) {
+            match shared.pages().find_addresses(Purpose::Heaps, total) {
                 Ok(found) => start = Some(found),
-                Err(least) => shared.add_reservation(self.backing.reserve(least)?),
+                Err(least) => shared.add_reservation(Purpose::Heaps, self.reserve(least)?),
             }
         }
         let mut end = 0;
         for &bytes in sizes {
             let most_cost = (bytes + GRANULE).min(self.settings.ceiling);
-            let fresh = Fresh { bytes, least: bytes, most_cost, page: largest.unwrap_or(bytes) };
+            let fresh =
+                Fresh { most_cost, ..Fresh::exactly(bytes, largest.unwrap_or(bytes), Location::Device) };
             let mut growth = shared.prepare(start, &[], fresh);
             if let Err(error) = self.backing.grow(&mut growth) {
                 shared.abandon(growth);
@@ -113,11 +114,33 @@ impl HeapSupply {
             let range = growth.addresses.clone();
             end = range.start + bytes;
             start = start.map(|_| end);
-            self.source.set_reserved(self.source.reserved() + shared.commit(growth, &FreeRanges::default()));
+            shared.commit(growth);
+            self.count(shared);
             shared.put(FreeRanges { ranges: vec![range], ..FreeRanges::default() });
         }
         shared.set_frontier(end);
         Ok(end - total)
+    }
+
+    /// Reserves at least so many addresses for the heaps.
+    fn reserve(&self, least: u64) -> DriverResult<Range<u64>> {
+        self.backing.reserve(least, tuning::reservation(self.settings.ceiling))
+    }
+
+    /// Follows a change to the pages.
+    fn count(&self, shared: &SharedState) {
+        self.source.set_bytes(shared.pages().costs());
+    }
+
+    /// Gives freed blocks to their arenas, and detached ones to the shared state. The caller holds no lock.
+    pub fn park(&self, arenas: &Arenas, blocks: impl IntoIterator<Item = Parked>) {
+        for block in blocks {
+            if block.home == Parked::DETACHED {
+                self.shared.lock().take_back(block);
+            } else if let Ok(mut arena) = arenas.lock(block.home) {
+                arena.park(block);
+            }
+        }
     }
 
     pub fn obtain(&self, request: &SlowRequest<'_>) -> Result<Attempt> {
@@ -151,10 +174,7 @@ impl HeapSupply {
 
     fn shrink_to(&self, arenas: &Arenas, cap: u64) -> Result<()> {
         let excess = || {
-            self.source
-                .reserved()
-                .saturating_sub(arenas.live_bytes() + arenas.graph_bytes())
-                .saturating_sub(cap)
+            self.source.held().saturating_sub(arenas.live_bytes() + arenas.graph_bytes()).saturating_sub(cap)
         };
         let mut has_awaited = false;
         // A second round is for what other threads have done meanwhile.
@@ -163,7 +183,7 @@ impl HeapSupply {
             let mut shared = self.shared.lock();
             let pages = Stealer::new(arenas, &mut shared).for_cap(excess())?;
             if !pages.is_empty() {
-                self.give_back(arenas, shared, pages)?;
+                self.give_back(arenas, shared, pages, ALL_ADDRESSES)?;
                 continue;
             }
             drop(shared);
@@ -171,7 +191,7 @@ impl HeapSupply {
                 break;
             }
             arenas.await_unknown_work(false)?;
-            park(arenas, arenas.take_released());
+            self.park(arenas, arenas.take_released());
         }
         Ok(())
     }
@@ -179,30 +199,40 @@ impl HeapSupply {
     pub fn trim(&self, arenas: &Arenas) -> Result<u64> {
         let mut shared = self.shared.lock();
         let pages = Stealer::new(arenas, &mut shared).for_trim()?;
-        let released = self.give_back(arenas, shared, pages)?;
-        self.shared.lock().poll();
+        let released = self.give_back(arenas, shared, pages, ALL_ADDRESSES)?;
+        overflow::give_back_all(self, arenas)?;
+        let mut shared = self.shared.lock();
+        shared.poll();
+        if shared.pages().has_unreserved() {
+            self.release(arenas, shared, Vec::new())?;
+        }
         Ok(released)
     }
 
-    /// Returns pages of the shared free list to the driver, after the work on them. They stay in the
-    /// list during the wait, where a request may still take them. Gives the bytes.
+    /// Returns idle pages to the driver, after the work on them and on the retired mappings `among` some addresses. They
+    /// stay in their list during the wait, where a request may still take them. Gives the bytes that left the device.
     fn give_back(
         &self,
         arenas: &Arenas,
         mut shared: MutexGuard<'_, SharedState>,
         mut pages: Vec<Range<u64>>,
+        among: Range<u64>,
     ) -> Result<u64> {
-        let (mark, mut fences) = (shared.free_list().mark(), shared.free_list().fences_over(&pages));
-        shared.pages().retired_fences().for_each(|it| fences.add_all(it));
+        let (marks, mut fences) =
+            ([shared.free_list().mark(), shared.host_list().mark()], shared.fences_over(&pages));
+        shared.pages().retired_fences(among).for_each(|it| fences.add_all(it));
         MutexGuard::unlocked(&mut shared, || arenas.order().wait_on_host(&fences))?;
 
         // Meanwhile a page may have gone, and another of any size taken its address.
         let is_same = |page: &Range<u64>| shared.pages().within(page.clone()).next().as_ref() == Some(page);
-        pages.retain(|page| is_same(page) && shared.free_list().has(page, mark));
+        let is_idle = |page: &Range<u64>| {
+            shared.free_list().has(page, marks[0]) || shared.host_list().has(page, marks[1])
+        };
+        pages.retain(|page| is_same(page) && is_idle(page));
         self.release(arenas, shared, pages)
     }
 
-    /// Returns pages of the shared free list whose work has finished to the driver. Gives the bytes.
+    /// Returns idle pages whose work has finished to the driver. Gives the bytes that left the device.
     fn release(
         &self,
         arenas: &Arenas,
@@ -212,14 +242,16 @@ impl HeapSupply {
         // A segment's addresses may be given to anyone.
         pages
             .iter()
-            .filter(|it| !shared.pages().is_reserved(it.start))
+            .filter(|it| shared.pages().purpose(it.start).is_none())
             .for_each(|it| arenas.assign(it, None));
-        let (leaving, mut unmaps) = shared.discard(pages);
-        self.source.set_reserved(self.source.reserved() - leaving);
-        let claim = Claim { leaving, ..Claim::default() };
+        let (reserved, on_device) = (self.source.reserved(), self.source.bytes_at(Location::Device));
+        let mut unmaps = shared.discard(pages);
+        self.count(&shared);
+        let released = on_device - self.source.bytes_at(Location::Device);
+        let claim = Claim { leaving: reserved - self.source.reserved(), ..Claim::default() };
         let outcome = self.unlocked(&mut shared, claim, || self.backing.sweep(&mut unmaps));
         shared.put_unmaps(unmaps);
-        Ok(outcome.map(|()| leaving)?)
+        Ok(outcome.map(|()| released)?)
     }
 
     /// Does some work without the lock, under a claim that other requests can see.
@@ -236,17 +268,45 @@ impl HeapSupply {
         outcome
     }
 
+    /// Lets a step of another thread end.
+    fn await_change(&self, shared: &mut MutexGuard<'_, SharedState>) {
+        let changes = shared.in_flight().changes();
+        self.progress.wait_while(shared, |it| it.in_flight().changes() == changes);
+    }
+
+    /// Those that count in the limit.
     pub fn pages(&self) -> Vec<Range<u64>> {
-        self.shared.lock().pages().within(0..u64::MAX).collect()
+        let shared = self.shared.lock();
+        shared.pages().within(ALL_ADDRESSES).filter(|page| !shared.pages().is_overflow(page.start)).collect()
+    }
+
+    /// For each growable buffer, the pages that no other request can have.
+    pub fn growables(&self) -> Vec<Range<u64>> {
+        self.shared.lock().growables().kept().collect()
+    }
+
+    /// Makes the pages usable again that a failed swap could not put back.
+    pub fn repair(&self) -> DriverResult<()> {
+        self.backing.repair()
+    }
+
+    /// Follows a free or an allocation. The caller holds no lock.
+    pub fn shrink_overflow(&self, arenas: &Arenas) {
+        if self.source.bytes_at(Location::Overflow) > 0
+            && let Ok(_open) = arenas.keep_open()
+            && let Err(error) = overflow::give_back_finished(self, arenas, || Ok(()))
+        {
+            log::debug!("{}: idle host pages stay for now: {error}", self.settings.name);
+        }
     }
 
     pub fn close(&self) -> Cleanup {
-        let (mut unmaps, mut reservations) = self.shared.lock().dismantle();
-        let backing = Arc::clone(&self.backing);
-        Box::new(move || backing.close(&mut unmaps, &mut reservations))
+        let (mut unmaps, backing) = (self.shared.lock().dismantle(), Arc::clone(&self.backing));
+        Box::new(move || backing.sweep(&mut unmaps))
     }
 
-    /// Panics unless the heaps and the shared free list hold exactly the mapped pages, which it returns.
+    /// Panics unless heaps, growable buffers and the shared free list hold exactly the pages that count in the limit, which
+    /// it returns.
     #[cfg(test)]
     pub fn check(&self, arenas: &Arenas) -> Vec<Range<u64>> {
         use crate::placement::{Class, Runs, bytes_in};
@@ -265,7 +325,11 @@ impl HeapSupply {
                 }
             }
         }
-        let pages: Vec<_> = shared.pages().within(0..u64::MAX).collect();
+        let counts = |page: &Range<u64>| !shared.pages().is_overflow(page.start);
+        held.extend(shared.growables().kept().flat_map(|kept| shared.pages().within(kept)).filter(counts));
+        assert!(!shared.host_list().check().iter().any(counts));
+        assert!(self.source.bytes_at(Location::Overflow) <= self.settings.overflow);
+        let pages: Vec<_> = shared.pages().within(ALL_ADDRESSES).filter(counts).collect();
         let mut unaccounted = Runs::default();
         pages.iter().for_each(|page| unaccounted.insert(page.clone(), 0));
         held.iter().for_each(|range| unaccounted.remove(range));

@@ -12,6 +12,7 @@ use std::ops::Range;
 use super::tuning::LARGEST_PAGE;
 use crate::order::Fences;
 use crate::placement::{Runs, bytes_in, length};
+use crate::supply::Location;
 use crate::units::GRANULE;
 
 #[derive(Clone, Copy)]
@@ -21,12 +22,35 @@ pub struct Page {
     pub handle: u64,
     /// What the page costs: more than `size` for a segment that had to be aligned.
     pub cost: u64,
+    pub location: Location,
+}
+
+/// What a range of addresses was reserved for. An arena gets only those of the heaps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Heaps,
+    Overflow,
+    /// One growable buffer.
+    Growable,
+}
+
+struct Reservation {
+    end: u64,
+    purpose: Purpose,
+    /// Whether it goes back to the driver with its last mapping.
+    is_abandoned: bool,
 }
 
 /// Mappings that the pool no longer uses, but that queued work still may.
 pub struct Retired {
     pub ranges: Vec<Range<u64>>,
     pub fences: Fences,
+}
+
+impl Retired {
+    pub fn lies_in(&self, addresses: &Range<u64>) -> bool {
+        self.ranges.iter().any(|range| addresses.contains(&range.start))
+    }
 }
 
 /// What is to be undone with the driver. Whatever it refuses stays here, to be tried again.
@@ -36,6 +60,8 @@ pub struct PendingUnmaps {
     pub retired: Vec<Retired>,
     /// Handles on their way back to the driver.
     pub discarded: Vec<u64>,
+    /// Reservations on their way back, which have no mappings but retired ones.
+    pub unreserved: Vec<Range<u64>>,
     /// Addresses that can be mapped again.
     pub vacated: Vec<Range<u64>>,
 }
@@ -50,6 +76,16 @@ pub struct Fresh {
     pub most_cost: u64,
     /// No new page is larger.
     pub page: u64,
+    pub location: Location,
+    /// For a growable buffer, the bytes that it has below them.
+    pub below: Option<u64>,
+}
+
+impl Fresh {
+    /// Just so many bytes of pages.
+    pub fn exactly(bytes: u64, page: u64, location: Location) -> Self {
+        Self { bytes, least: bytes, most_cost: bytes, page, location, below: None }
+    }
 }
 
 /// The work of providing one range of memory.
@@ -61,32 +97,48 @@ pub struct Growth {
     pub pages: Vec<Page>,
     pub fresh: Fresh,
     pub unmaps: PendingUnmaps,
+    /// Where those that move have lain.
+    origins: Vec<Retired>,
 }
 
 #[derive(Default)]
 pub struct Pages {
-    reservations: Vec<Range<u64>>,
-    /// The reserved addresses that are neither mapped nor claimed.
-    vacant: Runs,
+    /// By their start.
+    reservations: BTreeMap<u64, Reservation>,
+    /// By purpose, the reserved addresses that are neither mapped nor claimed.
+    vacant: [Runs; 3],
     mapped: BTreeMap<u64, Page>,
+    /// What those cost, by location.
+    costs: [u64; 3],
     unmaps: PendingUnmaps,
 }
 
 impl Pages {
-    fn reservation(&self, address: u64) -> Option<u64> {
-        self.reservations.iter().find(|range| range.contains(&address)).map(|range| range.start)
+    fn reservation(&self, address: u64) -> Option<(u64, &Reservation)> {
+        let (&start, reservation) = self.reservations.range(..=address).next_back()?;
+        (address < reservation.end).then_some((start, reservation))
     }
 
-    /// Whether an address stays the pool's when its page is gone.
-    pub fn is_reserved(&self, address: u64) -> bool {
-        self.reservation(address).is_some()
+    /// `None` for an address that does not stay the pool's when its page is gone.
+    pub fn purpose(&self, address: u64) -> Option<Purpose> {
+        self.reservation(address).map(|(_, reservation)| reservation.purpose)
     }
 
     /// The driver allocation that an address of the pool lies in.
     pub fn origin(&self, address: u64) -> u64 {
-        self.reservation(address)
-            .or_else(|| self.mapped.range(..=address).next_back().map(|(&start, _)| start))
-            .unwrap_or(0)
+        let reserved = self.reservation(address).map(|(start, _)| start);
+        reserved.or_else(|| self.mapped.range(..=address).next_back().map(|(&start, _)| start)).unwrap_or(0)
+    }
+
+    /// The page that an address lies in, with its start.
+    pub fn around(&self, address: u64) -> Option<(u64, Page)> {
+        let (&start, &page) = self.mapped.range(..=address).next_back()?;
+        (address < start + page.size).then_some((start, page))
+    }
+
+    pub fn is_overflow(&self, address: u64) -> bool {
+        self.costs[Location::Overflow as usize] > 0
+            && self.around(address).is_some_and(|(_, page)| page.location == Location::Overflow)
     }
 
     /// The pages that lie wholly inside a range.
@@ -98,56 +150,108 @@ impl Pages {
             .filter(move |page| page.end <= end)
     }
 
+    /// The pages at a location, each with its start.
+    pub fn at(&self, location: Location) -> Vec<(u64, Page)> {
+        let all = self.mapped.iter().map(|(&start, &page)| (start, page));
+        all.filter(|(_, page)| page.location == location).collect()
+    }
+
+    /// What the pages cost, by location.
+    pub fn costs(&self) -> [u64; 3] {
+        self.costs
+    }
+
     /// Whether `size` bytes can be mapped at the end of a range, so that they continue it. Growth can overshoot by a page.
-    pub fn can_continue(&self, frontier: u64, size: u64) -> bool {
-        let gap = self.vacant.at(frontier).filter(|_| frontier.is_multiple_of(GRANULE));
+    pub fn can_continue(&self, purpose: Purpose, frontier: u64, size: u64) -> bool {
+        let gap = self.vacant[purpose as usize].at(frontier).filter(|_| frontier.is_multiple_of(GRANULE));
         gap.is_some_and(|gap| gap.origin < frontier && frontier + size + LARGEST_PAGE <= gap.range.end)
+    }
+
+    /// Whether nothing is mapped or claimed in this part of a growable buffer's addresses.
+    pub fn is_vacant(&self, range: &Range<u64>) -> bool {
+        self.vacant[Purpose::Growable as usize].at(range.start).is_some_and(|gap| range.end <= gap.range.end)
     }
 
     /// Finds addresses for a heap to start afresh: the middle of the widest gap, so that the heap below
     /// can go on growing too. Otherwise says how many addresses to reserve at least.
-    pub fn find_addresses(&self, size: u64) -> Result<u64, u64> {
+    pub fn find_addresses(&self, purpose: Purpose, size: u64) -> Result<u64, u64> {
         let least = 2 * (size + LARGEST_PAGE);
-        let widest = self.vacant.at_least(least).next_back().ok_or(least)?;
+        let widest = self.vacant[purpose as usize].at_least(least).next_back().ok_or(least)?;
         Ok(widest.start + length(&widest) / (2 * GRANULE) * GRANULE)
     }
 
     /// Keeps any growth from continuing what ends at this address.
     pub fn close_off(&mut self, end: u64) {
-        if self.vacant.at(end).is_some() {
-            self.vacant.remove(&(end..end + GRANULE));
+        let vacant = &mut self.vacant[Purpose::Heaps as usize];
+        if vacant.at(end).is_some() {
+            vacant.remove(&(end..end + GRANULE));
         }
     }
 
-    pub fn add_reservation(&mut self, range: Range<u64>) {
-        self.vacant.insert(range.clone(), range.start);
-        self.reservations.push(range);
+    pub fn add_reservation(&mut self, purpose: Purpose, range: Range<u64>) {
+        self.vacant[purpose as usize].insert(range.clone(), range.start);
+        self.reservations.insert(range.start, Reservation { end: range.end, purpose, is_abandoned: false });
+    }
+
+    /// Lets a growable buffer's addresses go, once its pages have.
+    pub fn abandon_reservation(&mut self, start: u64) {
+        self.reservations.entry(start).and_modify(|reservation| reservation.is_abandoned = true);
+        self.unreserve_if_vacant(start);
+    }
+
+    fn unreserve_if_vacant(&mut self, start: u64) {
+        let abandoned = self.reservations.get(&start).filter(|reservation| reservation.is_abandoned);
+        if let Some(range) = abandoned.map(|it| start..it.end).filter(|range| self.is_vacant(range)) {
+            self.reservations.remove(&start);
+            self.vacant[Purpose::Growable as usize].remove(&range);
+            self.unmaps.unreserved.push(range);
+        }
+    }
+
+    /// Whether the driver has yet to get back some addresses.
+    pub fn has_unreserved(&self) -> bool {
+        !self.unmaps.unreserved.is_empty()
+    }
+
+    /// Whether a range of addresses holds a growable buffer that is closed.
+    pub fn is_abandoned(&self, address: u64) -> bool {
+        self.reservation(address).is_some_and(|(_, reservation)| reservation.is_abandoned)
     }
 
     /// Prepares to map the pages at `moved`, and then the fresh ones, from `start` on. A segment has no start.
-    pub fn prepare(&mut self, start: Option<u64>, moved: &[Range<u64>], fresh: Fresh) -> Growth {
+    /// `work` gives the fences that the old mappings of some pages will wait for.
+    pub fn prepare(
+        &mut self,
+        start: Option<u64>,
+        moved: &[Range<u64>],
+        fresh: Fresh,
+        work: impl Fn(&[Range<u64>]) -> Fences,
+    ) -> Growth {
         let addresses = start.map_or(0..0, |start| start..start + bytes_in(moved) + fresh.bytes);
-        start.inspect(|_| self.vacant.remove(&addresses));
+        if let Some(purpose) = start.and_then(|start| self.purpose(start)) {
+            self.vacant[purpose as usize].remove(&addresses);
+        }
         let pages = moved.iter().map(|range| self.mapped[&range.start]).collect();
-        Growth { addresses, pages, fresh, unmaps: self.take_unmaps() }
+        // A growable buffer may need its addresses again, and must then not wait for the work on other pages.
+        let (apart, together): (Vec<_>, Vec<_>) =
+            moved.iter().cloned().partition(|range| self.purpose(range.start) == Some(Purpose::Growable));
+        let groups = apart.into_iter().map(|range| vec![range]).chain([together]).filter(|it| !it.is_empty());
+        let origins = groups.map(|ranges| Retired { fences: work(&ranges), ranges }).collect();
+        Growth { addresses, pages, fresh, unmaps: self.take_unmaps(), origins }
     }
 
-    /// Takes in a growth that was made, and returns what its new pages cost. The old mappings of those
-    /// that moved go once `fences` are done.
-    pub fn commit(&mut self, growth: Growth, moved: &[Range<u64>], fences: &Fences) -> u64 {
+    /// Takes in a growth that was made. The old mappings of the pages that moved go once their work has finished.
+    pub fn commit(&mut self, mut growth: Growth) {
+        for range in growth.origins.iter().flat_map(|old| &old.ranges) {
+            self.remove(range.start);
+        }
         let mut start = growth.addresses.start;
-        for page in &growth.pages {
-            self.mapped.insert(start, *page);
+        for &page in &growth.pages {
+            self.replace(start, page);
             start += page.size;
         }
-        if !moved.is_empty() {
-            for range in moved {
-                self.mapped.remove(&range.start);
-            }
-            self.unmaps.retired.push(Retired { ranges: moved.to_vec(), fences: fences.clone() });
-        }
+        self.unmaps.retired.append(&mut growth.origins);
         self.put_unmaps(growth.unmaps);
-        growth.pages[moved.len()..].iter().map(|page| page.cost).sum()
     }
 
     /// Takes in a growth that failed, or was never begun.
@@ -156,18 +260,28 @@ impl Pages {
         self.put_unmaps(growth.unmaps);
     }
 
-    /// Gives up a page that no work uses any more, and returns its cost. The pending unmaps give it to the driver.
-    pub fn discard(&mut self, start: u64) -> u64 {
-        let Some(page) = self.mapped.remove(&start) else { return 0 };
+    /// Notes which page is mapped at an address.
+    pub fn replace(&mut self, start: u64, page: Page) {
+        self.remove(start);
+        self.costs[page.location as usize] += page.cost;
+        self.mapped.insert(start, page);
+    }
+
+    fn remove(&mut self, start: u64) -> Option<Page> {
+        self.mapped.remove(&start).inspect(|page| self.costs[page.location as usize] -= page.cost)
+    }
+
+    /// Gives up a page that no work uses any more. The pending unmaps give it to the driver.
+    pub fn discard(&mut self, start: u64) {
+        let Some(page) = self.remove(start) else { return };
         let ranges = std::iter::once(start..start + page.size).collect();
         self.unmaps.retired.push(Retired { ranges, fences: Fences::default() });
         self.unmaps.discarded.push(page.handle);
-        page.cost
     }
 
-    /// The work that retired mappings are waiting for.
-    pub fn retired_fences(&self) -> impl Iterator<Item = &Fences> {
-        self.unmaps.retired.iter().map(|old| &old.fences)
+    /// The work that the retired mappings among some addresses are waiting for.
+    pub fn retired_fences(&self, among: Range<u64>) -> impl Iterator<Item = &Fences> {
+        self.unmaps.retired.iter().filter(move |old| old.lies_in(&among)).map(|old| &old.fences)
     }
 
     pub fn take_unmaps(&mut self) -> PendingUnmaps {
@@ -177,17 +291,22 @@ impl Pages {
     pub fn put_unmaps(&mut self, mut unmaps: PendingUnmaps) {
         self.unmaps.retired.append(&mut unmaps.retired);
         self.unmaps.discarded.append(&mut unmaps.discarded);
+        self.unmaps.unreserved.append(&mut unmaps.unreserved);
         for range in unmaps.vacated.into_iter().filter(|range| !range.is_empty()) {
-            self.reservation(range.start).inspect(|&origin| self.vacant.insert(range, origin));
+            if let Some((origin, &Reservation { purpose, .. })) = self.reservation(range.start) {
+                self.vacant[purpose as usize].insert(range, origin);
+                self.unreserve_if_vacant(origin);
+            }
         }
     }
 
-    /// All that is left to undo once the device is idle, and the reservations.
-    pub fn dismantle(mut self) -> (PendingUnmaps, Vec<Range<u64>>) {
+    /// All that is left to undo once the device is idle.
+    pub fn dismantle(mut self) -> PendingUnmaps {
         self.unmaps.retired.iter_mut().for_each(|old| old.fences = Fences::default());
         while let Some(&start) = self.mapped.keys().next() {
             self.discard(start);
         }
-        (self.unmaps, self.reservations)
+        self.unmaps.unreserved.extend(self.reservations.into_iter().map(|(start, it)| start..it.end));
+        self.unmaps
     }
 }

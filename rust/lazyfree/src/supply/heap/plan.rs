@@ -4,20 +4,23 @@
 use std::ops::Range;
 
 use super::backing::Mobility;
-use super::free_list::{Usable, portion_of};
+use super::free_list::{Usable, portion_of, up_to};
 use super::idle_map::IdleMap;
-use super::pages::Fresh;
+use super::pages::{Fresh, Purpose};
 use super::shared::SharedState;
 use super::tuning;
 use crate::order::LEGACY_ID;
 use crate::placement::{Blocks, Class, Heap, bytes_in, length};
 use crate::settings::Settings;
+use crate::supply::Location;
 use crate::units::{GRANULE, round_down};
 
 /// The pool and the request's arena at one moment.
 pub struct Snapshot<'a> {
     pub settings: &'a Settings,
     pub mobility: Mobility,
+    /// Where new pages come from.
+    pub location: Location,
     pub shared: &'a SharedState,
     pub blocks: &'a Blocks,
     pub reserved: u64,
@@ -26,11 +29,21 @@ pub struct Snapshot<'a> {
     pub raises_peak: bool,
 }
 
+/// Where a growable buffer needs more pages.
+#[derive(Clone, Copy)]
+pub struct Extension {
+    pub buffer: u64,
+    /// The end of those that it has. The addresses from there on are vacant.
+    pub start: u64,
+}
+
 /// A request, and what it has tried.
 #[derive(Default)]
 pub struct Request {
     /// With its padding.
     pub size: u64,
+    /// If set, it is for pages at these addresses, and not for a block.
+    pub extension: Option<Extension>,
     pub arena: usize,
     pub stream_id: u64,
     pub may_grow: bool,
@@ -128,7 +141,11 @@ pub fn plan(snapshot: &Snapshot<'_>, request: &Request) -> Step {
 
 /// Whether the shared free list can serve the request.
 pub fn is_served(snapshot: &Snapshot<'_>, request: &Request) -> bool {
-    Planner::new(snapshot, request).in_free_list(request.pressure).is_some()
+    let planner = Planner::new(snapshot, request);
+    match request.extension {
+        Some(_) => bytes_in(&planner.listed(request.pressure).pages(&(0..0), request.size)) >= request.size,
+        None => planner.in_free_list(request.pressure).is_some(),
+    }
 }
 
 struct Planner<'a> {
@@ -153,6 +170,9 @@ impl<'a> Planner<'a> {
         let is_growing = in_flight.any(|claim| claim.heap == Some((request.arena, self.class)));
         if request.may_grow && (is_growing || (in_flight.any_starving() && !request.is_starving)) {
             return Step::Wait;
+        }
+        if let Some(extension) = request.extension {
+            return self.extend(extension);
         }
         // Streams that share their memory place each large block in the best of all their holes.
         if self.is_sharing() && request.gathered.is_none() {
@@ -282,7 +302,8 @@ impl<'a> Planner<'a> {
         }
         let gaps = places.into_iter().filter_map(|free| {
             let missing = self.missing(&free, GRANULE);
-            self.shared.pages().can_continue(free.end, missing).then_some(Gap { after: Some(free), missing })
+            let can_continue = self.shared.pages().can_continue(Purpose::Heaps, free.end, missing);
+            can_continue.then_some(Gap { after: Some(free), missing })
         });
         gaps.min_by_key(|gap| gap.missing).unwrap_or(self.new_span())
     }
@@ -344,6 +365,59 @@ impl<'a> Planner<'a> {
         (gap, pages)
     }
 
+    /// The shared free list alone.
+    fn listed(&self, pressure: Pressure) -> IdleMap<'a> {
+        IdleMap::of(self.shared, None, self.usable(pressure))
+    }
+
+    /// Gives a growable buffer idle pages that do not reach far beyond its end. Under pressure, larger ones make way for
+    /// new ones. It waits for no work unless the request would otherwise fail.
+    fn extend(&self, Extension { buffer, start }: Extension) -> Step {
+        let (request, missing) = (self.request, self.request.size);
+        let pressure = request.pressure.max(self.pressure(missing));
+        if pressure > Pressure::None && request.gathered < Some(pressure) {
+            return Step::Gather(pressure);
+        }
+        let can_move = self.pool.mobility == Mobility::Remap;
+        let (idle, most) = (self.listed(pressure), missing + tuning::overshoot(start - buffer + missing));
+        let (mut moved, mut larger, mut total) = (Vec::new(), Vec::new(), 0);
+        for page in idle.all_pages() {
+            if total >= missing {
+                break;
+            } else if can_move && total + length(&page) <= most {
+                total += length(&page);
+                moved.push(page);
+            } else {
+                larger.push(page);
+            }
+        }
+        let needed = missing.saturating_sub(total);
+        let lacks_room = needed > self.room() || (needed > 0 && request.letdowns > 0);
+        if lacks_room || (needed > 0 && request.exchanges == 0 && self.pressure(needed) > Pressure::None) {
+            let is_finished =
+                |page: &&Range<u64>| self.shared.fences_over(std::slice::from_ref(page)).is_empty();
+            let finished = up_to(needed, larger.iter().filter(is_finished).cloned());
+            match larger.first() {
+                _ if !finished.is_empty() => return Step::Exchange(finished),
+                _ if !lacks_room => {}
+                Some(page) if can_move => moved.push(page.clone()),
+                Some(_) => return Step::Exchange(up_to(needed, larger.into_iter())),
+                None if !request.has_awaited_device => return Step::AwaitDevice,
+                None => {}
+            }
+        }
+        let bytes = missing.saturating_sub(bytes_in(&moved));
+        if bytes > 0 && request.measured.is_none() {
+            return Step::Measure;
+        }
+        if bytes > self.room() {
+            return self.lack_of(bytes);
+        }
+        let (page, below) = (tuning::usual_page(self.pool.settings), Some(start - buffer + bytes_in(&moved)));
+        let fresh = Fresh { below, ..Fresh::exactly(bytes, page, self.pool.location) };
+        Step::Grow(Expansion { start: Some(start), continued: None, moved, fresh, kept: None })
+    }
+
     /// Closes the gap with the idle pages at `moved` and new ones, or clears what stands in the way.
     fn grow(&self, gap: &Gap, moved: Vec<Range<u64>>) -> Step {
         let (settings, pages) = (self.pool.settings, self.shared.pages());
@@ -356,7 +430,7 @@ impl<'a> Planner<'a> {
         }
         let found = match &gap.after {
             Some(free) => Ok(free.end),
-            None => pages.find_addresses(least + bytes_in(&moved)),
+            None => pages.find_addresses(Purpose::Heaps, least + bytes_in(&moved)),
         };
         let start = match found {
             _ if self.pool.mobility == Mobility::ExchangeSegments => None,
@@ -376,7 +450,7 @@ impl<'a> Planner<'a> {
             start,
             continued: gap.after.clone().filter(is_shared),
             moved,
-            fresh: Fresh { bytes, least, most_cost, page },
+            fresh: Fresh { bytes, least, most_cost, page, location: self.pool.location, below: None },
             kept: Some(self.portion(self.request.size)).filter(|&portion| portion < GRANULE),
         })
     }

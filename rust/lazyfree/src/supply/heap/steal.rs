@@ -98,6 +98,16 @@ impl<'a> Stealer<'a> {
         Ok(())
     }
 
+    /// Brings in the asker's own idle granules, unless its stream cannot take the event for that now.
+    pub fn take_own(&mut self, asker: &Pin<'_>) -> DriverResult<()> {
+        let mut own = asker.lock();
+        for class in Class::BOTH {
+            let parts = own.blocks().heap(class).parts(Cut::Granules, class.grain());
+            self.shared.put(own.memory().donate(class, parts, Some(asker.stream_ref))?.unwrap_or_default());
+        }
+        Ok(())
+    }
+
     fn steal_large(&mut self, arena: &mut Locked<'_>) -> DriverResult<bool> {
         let before = arena.blocks().heap(Class::Large).capacity();
         let is_done = self.collect(arena, Class::Large, Cut::Granules)?;

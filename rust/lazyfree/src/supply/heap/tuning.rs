@@ -101,6 +101,21 @@ pub fn page(settings: &Settings, size: u64, peak: u64) -> u64 {
     round_down((size / 16).max(peak / 256), GRANULE).max(8 * MIB).min(most)
 }
 
+/// For a page of a growable buffer that has so many bytes below it. A buffer keeps the whole page that its end lies in,
+/// so whatever size it shrinks to, it keeps at most a 32nd more, or a granule.
+pub fn growable_page(below: u64) -> u64 {
+    overshoot(below).max(GRANULE)
+}
+
+/// How far beyond a growable buffer's new end an idle page may reach that it takes.
+pub fn overshoot(size: u64) -> u64 {
+    round_down(size / 32, GRANULE)
+}
+
+/// Once the overflow has had to create this much again that it had given back, its idle pages stay until it pauses.
+/// A host page takes the driver a hundred times as long as one on the device: 0.2 s for a gibibyte.
+pub const RECREATED_HOST_BYTES: u64 = GIB;
+
 /// What a heap of this capacity grows by, in a pool that holds `held` bytes. It is a power of two, so that blocks of such
 /// sizes share no page. Segments never merge, and pinned blocks come back in batches, so both need larger steps.
 pub fn step(settings: &Settings, capacity: u64, held: u64) -> u64 {
@@ -120,10 +135,10 @@ pub fn portion(settings: &Settings, class: Class, missing: u64, capacity: u64, s
     }
 }
 
-/// How many addresses to reserve at a time. Every span needs room to grow, and pages move on.
-pub fn reservation(settings: &Settings) -> u64 {
+/// How many addresses to reserve at a time, for up to so many bytes. Every span needs room to grow, and pages move on.
+pub fn reservation(bytes: u64) -> u64 {
     const SIZES: Range<u64> = 16 * GIB..1024 * GIB;
-    (settings.ceiling * 16).next_power_of_two().clamp(SIZES.start, SIZES.end)
+    (bytes * 16).next_power_of_two().clamp(SIZES.start, SIZES.end)
 }
 
 // When memory can change streams.

@@ -1,19 +1,19 @@
 //! What backs the pool's addresses. These driver calls run with no lock held, and only freeing a segment may wait
 //! for work.
 
-mod device_pages;
+mod mapped_pages;
 mod segments;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use device_pages::DevicePages;
+use mapped_pages::MappedPages;
 use segments::Segments;
 
-use super::pages::{Growth, PendingUnmaps, Retired};
+use super::pages::{Growth, Page, PendingUnmaps, Retired};
 use crate::device::{DriverError, DriverResult};
 use crate::settings::Settings;
-use crate::supply::Source;
+use crate::supply::{Location, Source};
 
 /// How idle memory gets to where it is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,17 +29,42 @@ pub enum Mobility {
 pub trait Backing: Send + Sync {
     fn mobility(&self) -> Mobility;
 
-    /// Reserves at least so many addresses.
-    fn reserve(&self, least: u64) -> DriverResult<Range<u64>>;
-
-    fn free_addresses(&self, range: &Range<u64>) -> DriverResult<()>;
-
     /// Adds the new pages to a growth, and makes all of its pages usable at its addresses.
     fn provide(&self, growth: &mut Growth) -> DriverResult<()>;
 
     fn unmap(&self, range: &Range<u64>) -> DriverResult<()>;
 
     fn release(&self, handle: u64) -> DriverResult<()>;
+
+    /// Reserves the addresses that are wanted, or at least so many. Only pages have this, and what follows.
+    fn reserve(&self, _least: u64, _wanted: u64) -> DriverResult<Range<u64>> {
+        unreachable!("segments bring their own addresses")
+    }
+
+    fn free_addresses(&self, _range: &Range<u64>) -> DriverResult<()> {
+        unreachable!("segments bring their own addresses")
+    }
+
+    /// A page that is mapped nowhere.
+    fn create(&self, _size: u64, _location: Location) -> DriverResult<Page> {
+        unreachable!("a segment cannot be without its address")
+    }
+
+    /// Makes a page usable at vacant addresses. If they have to be unmapped, even after a failure, it lists them.
+    fn map(&self, _start: u64, _page: Page, _mapped: &mut Vec<Range<u64>>) -> DriverResult<()> {
+        unreachable!("a segment cannot be without its address")
+    }
+
+    /// Maps another page with the same bytes in the place of one that no work uses. Afterwards `page` is the one that
+    /// belongs there, and `other` is mapped nowhere. After a failure the old one is put back, if the driver allows.
+    fn replace(&self, _start: u64, _page: &mut Page, _other: &mut Page) -> DriverResult<()> {
+        unreachable!("a segment cannot be without its address")
+    }
+
+    /// Makes the pages usable again that `replace` could not put back.
+    fn repair(&self) -> DriverResult<()> {
+        Ok(())
+    }
 
     /// Carries out a growth. After a failure it has only pending unmaps left, and the addresses that it never used.
     fn grow(&self, growth: &mut Growth) -> DriverResult<()> {
@@ -52,8 +77,9 @@ pub trait Backing: Send + Sync {
         })
     }
 
-    /// Unmaps what no work uses any more, and returns discarded pages.
-    fn sweep(&self, PendingUnmaps { retired, discarded, vacated }: &mut PendingUnmaps) -> DriverResult<()> {
+    /// Unmaps what no work uses any more, and returns discarded pages and addresses. It can be repeated after a failure.
+    fn sweep(&self, unmaps: &mut PendingUnmaps) -> DriverResult<()> {
+        let PendingUnmaps { retired, discarded, unreserved, vacated } = unmaps;
         let mut outcome = Ok(());
         let mut succeeds = |step: DriverResult<bool>| step.map_err(|error| outcome = Err(error)) == Ok(true);
         retired.retain_mut(|Retired { ranges, fences }| {
@@ -63,24 +89,18 @@ pub trait Backing: Send + Sync {
             !ranges.is_empty()
         });
         discarded.retain(|&handle| !succeeds(self.release(handle).map(|()| true)));
+        unreserved.retain(|range| {
+            retired.iter().any(|old| old.lies_in(range))
+                || !succeeds(self.free_addresses(range).map(|()| true))
+        });
         outcome
-    }
-
-    /// Returns everything to the driver, once the device is idle. Can be repeated after a failure.
-    fn close(&self, unmaps: &mut PendingUnmaps, reservations: &mut Vec<Range<u64>>) -> DriverResult<()> {
-        self.sweep(unmaps)?;
-        while let Some(range) = reservations.last() {
-            self.free_addresses(range)?;
-            reservations.pop();
-        }
-        Ok(())
     }
 }
 
 pub fn for_settings(settings: &Settings, source: &Arc<Source>) -> Arc<dyn Backing> {
     let source = Arc::clone(source);
     if settings.has_pages {
-        Arc::new(DevicePages::new(source, settings))
+        Arc::new(MappedPages::new(source, settings))
     } else {
         Arc::new(Segments::new(source, settings.kind))
     }

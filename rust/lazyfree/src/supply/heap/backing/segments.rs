@@ -26,19 +26,11 @@ impl Backing for Segments {
         Mobility::ExchangeSegments
     }
 
-    fn reserve(&self, _least: u64) -> DriverResult<Range<u64>> {
-        unreachable!("segments bring their own addresses")
-    }
-
-    fn free_addresses(&self, _range: &Range<u64>) -> DriverResult<()> {
-        Ok(())
-    }
-
     /// Allocates the fresh bytes, or down to the least if aligning them would cost too much.
     fn provide(&self, growth: &mut Growth) -> DriverResult<()> {
-        let Fresh { bytes, least, most_cost, .. } = growth.fresh;
+        let Fresh { bytes, least, most_cost, location, .. } = growth.fresh;
         let allocate = |size| self.source.driver().allocate(self.kind, size);
-        let mut page = Page { size: bytes, handle: allocate(bytes)?, cost: bytes };
+        let mut page = Page { size: bytes, handle: allocate(bytes)?, cost: bytes, location };
         if !page.handle.is_multiple_of(GRANULE) {
             growth.unmaps.discarded.push(page.handle);
             self.sweep(&mut growth.unmaps)?;
@@ -46,7 +38,8 @@ impl Backing for Segments {
                 let why = "no room to align a segment";
                 return Err(DriverError::new(DriverError::OUT_OF_MEMORY, "CUDA_ERROR_OUT_OF_MEMORY", why));
             }
-            page = Page { size: most_cost - GRANULE, handle: allocate(most_cost)?, cost: most_cost };
+            page =
+                Page { size: most_cost - GRANULE, handle: allocate(most_cost)?, cost: most_cost, location };
         }
         growth.pages.push(page);
         if page.handle + page.cost > ADDRESS_LIMIT {
