@@ -105,6 +105,8 @@ compile default_pool -ldl
 compile sharing -ldl
 compile captures -ldl
 compile idle -ldl
+compile addresses
+compile host_pages -ldl
 
 one_case the_header_is_strict_c99
 one_case the_library_exports_what_the_header_declares
@@ -115,11 +117,13 @@ one_case repeated_failures_are_summarised_by_the_end_of_the_process
 cases "$build/pool"
 cases "$build/arguments"
 cases "$build/spilling"
+cases "$build/addresses"
 cases "$build/two_copies" "$build/other-copy.so"
 cases env LD_LIBRARY_PATH="$build/driver" STAND_IN_GPUS=pooled "$build/default_pool"
 cases env LD_LIBRARY_PATH="$build/driver" "$build/sharing"
 cases env LD_LIBRARY_PATH="$build/driver" "$build/captures"
 cases env LD_LIBRARY_PATH="$build/driver" "$build/idle"
+cases env LD_LIBRARY_PATH="$build/driver" "$build/host_pages"
 on_the_gpu
 
 echo "c: $passed passed, $failed failed"

@@ -1,15 +1,5 @@
 /* Memory that other GPUs, network cards and processes use, against the stand-in driver. */
-#include <dlfcn.h>
-
-#include "check.h"
-
-/* Asks the driver about an address. */
-static unsigned ask(const char *question, const void *address) {
-  unsigned (*answer)(const void *);
-  void *driver = dlopen("libcuda.so", RTLD_NOW | RTLD_NOLOAD);
-  CHECK(driver != NULL && (*(void **)&answer = dlsym(driver, question)) != NULL);
-  return answer(address);
-}
+#include "ask.h"
 
 static lazyfree_pool *pool_on(int device, uint32_t flags) {
   lazyfree_pool_options options = {.device = device, .flags = flags, .limit_bytes = 32 * MIB};

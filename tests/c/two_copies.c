@@ -37,6 +37,12 @@ struct table {
   /* From version 4. */
   int (*largest_block)(void *pool, uint64_t *bytes);
   int (*capture_share)(void *pool, uint64_t *scope, void *stream);
+  /* From version 5. */
+  int (*growable_create)(void *pool, void **buffer, size_t max_bytes, void *stream, uint32_t tag);
+  int (*growable_resize)(void *pool, void *buffer, size_t bytes, void *stream);
+  int (*growable_close)(void *pool, void *buffer, void *stream);
+  int (*sleep)(void *pool);
+  int (*wake)(void *pool);
 };
 
 static void *other_copy;
@@ -92,6 +98,21 @@ static void the_table_keeps_its_layout(void) {
   CHECK(released == stats.reserved_bytes);
   OK(table->close(pool));
   CHECK(table->require_open(pool) == LAZYFREE_CLOSED && strstr(table->last_error(), "closed"));
+}
+
+static void the_fifth_table_keeps_its_layout(void) {
+  lazyfree_pool *pool = foreign_pool();
+  const struct table *table = (const struct table *)pool;
+  void *buffer;
+  CHECK(table->version >= 5);
+  OK(table->growable_create(pool, &buffer, 64 * MIB, NULL, 0));
+  OK(table->growable_resize(pool, buffer, 4 * MIB, NULL));
+  OK(table->sleep(pool));
+  CHECK(stats_of(pool).host_bytes == 4 * MIB);
+  OK(table->wake(pool));
+  OK(table->growable_close(pool, buffer, NULL));
+  CHECK(stats_of(pool).host_bytes == 0 && stats_of(pool).live_bytes == 0);
+  OK(table->close(pool));
 }
 
 static int count_asking(void *asked, uint64_t bytes_needed) { return *(int *)asked += bytes_needed > 0, 0; }
@@ -197,6 +218,7 @@ int main(int argc, char **argv) {
   RUN(either_copy_frees_what_the_other_allocated);
   RUN(the_table_keeps_its_layout);
   RUN(the_second_table_keeps_its_layout);
+  RUN(the_fifth_table_keeps_its_layout);
   RUN(a_pool_of_a_later_release_is_reached_only_through_its_table);
   RUN(a_pool_of_the_first_release_refuses_what_its_table_lacks);
   RUN(pools_and_handlers_outlast_dlclose);

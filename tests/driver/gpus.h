@@ -1,11 +1,13 @@
 /* The GPUs and their contexts. The variable STAND_IN_GPUS chooses the machine:
  *
  * paged   Four GPUs with virtual memory management, which is the default. GPUs 0 and 3 can reach GPU 1, which can
- *         reach only GPU 2. GPU 1 allows RDMA with pages, and GPU 2 only without them.
+ *         reach only GPU 2. GPU 1 allows RDMA with pages, and GPU 2 only without them. Host pages lie on node
+ *         1 for GPU 1, on no known node for GPUs 0 and 2, and GPU 3 cannot map any.
  * single  One such GPU.
  * pooled  Two GPUs without it. GPU 0 is an integrated one, and only GPU 1 has stream-ordered allocation.
  * plain   Two GPUs without either, of 4 and 8 GiB. Calls that concern a context are printed. */
 enum { INTEGRATED = 18, VIRTUAL_MEMORY = 102, RDMA_WITH_PAGES = 110, MEMORY_POOLS = 115, RDMA = 116 };
+enum { HOST_NODE = 134, HOST_PAGES = 141 };
 enum { FIRST_PRIMARY = 100, FIRST_OTHER = 200, MOST_GPUS = 4 };
 
 static _Thread_local uint64_t contexts[8];
@@ -58,6 +60,8 @@ int cuDeviceGetUuid_v2(uint8_t *uuid, int device) {
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   if (machine_is("plain")) return *value = 0, 0;
   if (machine_is("pooled")) return *value = attribute == (device == 1 ? MEMORY_POOLS : INTEGRATED), 0;
+  if (attribute == HOST_NODE) return *value = device == 1 ? 1 : -1, 0;
+  if (attribute == HOST_PAGES) return *value = device != 3, 0;
   *value = attribute == VIRTUAL_MEMORY || attribute == MEMORY_POOLS || (attribute == RDMA && device > 0) ||
            (attribute == RDMA_WITH_PAGES && device == 1);
   return 0;

@@ -1,6 +1,9 @@
 /* Pages, plain allocations and stream-ordered ones. It remembers who may use each address.
  * Allocations lie end to end. */
-enum { READ_WRITE = 3, DEFAULT_POOL = 500 };
+enum { READ_WRITE = 3, DEFAULT_POOL = 500, ON_DEVICE = 1, ON_HOST_NODE = 3 };
+
+/* The host's two nodes count as devices after the GPUs. */
+enum { FIRST_NODE = MOST_GPUS, NODES = 2 };
 
 struct location { int type, device; };
 struct properties { int type, handle_types; struct location location; void *metadata; uint8_t compression, rdma; };
@@ -9,7 +12,7 @@ struct page { uint64_t size; int device, rdma; };
 struct range { uint64_t start, size; unsigned users; int device, rdma, is_allocation; };
 
 static struct range ranges[MOST];
-static uint64_t next_address = 1ull << 40, used_bytes[MOST_GPUS];
+static uint64_t next_address = 1ull << 40, used_bytes[FIRST_NODE + NODES];
 static struct { uint64_t start, size, queued; struct stream *stream; } latest_clearing;
 static int has_faulted;
 
@@ -57,6 +60,8 @@ static int release(uint64_t address) {
 
 /* A bit for each GPU that may use the address. */
 unsigned users_of(uint64_t address) { return around(address) ? around(address)->users : 0; }
+/* A bit for the host's node that it lies on. */
+unsigned nodes_of(uint64_t address) { return 1u << around(address)->device >> FIRST_NODE; }
 unsigned allows_rdma(uint64_t address) { return around(address)->rdma; }
 unsigned is_the_drivers_own(uint64_t address) { return around(address) && around(address)->is_allocation; }
 unsigned bytes_to_the_end_of_the_allocation(uint64_t address) {
@@ -86,9 +91,13 @@ int cuMemAddressReserve(uint64_t *address, uint64_t size) {
 
 int cuMemCreate(struct page **page, uint64_t size, const struct properties *properties) {
   LOCKED;
-  const int device = properties->location.device;
+  const int is_on_host = properties->location.type == ON_HOST_NODE;
+  if (is_on_host ? (unsigned)properties->location.device >= NODES : properties->location.type != ON_DEVICE) {
+    return INVALID_VALUE;
+  }
+  const int device = properties->location.device + (is_on_host ? FIRST_NODE : 0);
   if (properties->rdma && device != 1) return NOT_SUPPORTED;
-  if (size > free_bytes(device)) return OUT_OF_MEMORY;
+  if (!is_on_host && size > free_bytes(device)) return OUT_OF_MEMORY;
   *page = malloc(sizeof **page), used_bytes[device] += size;
   return **page = (struct page){size, device, properties->rdma}, 0;
 }
@@ -104,7 +113,8 @@ int cuMemSetAccess(uint64_t address, uint64_t size, const struct access *access,
   LOCKED;
   for (const int owner = around(address)->device; count > 0; count--, access++) {
     const int device = access->location.device;
-    if (access->flags != READ_WRITE || (device != owner && !reaches(device, owner))) return INVALID_VALUE;
+    const int may_map = owner >= FIRST_NODE || device == owner || reaches(device, owner);
+    if (access->flags != READ_WRITE || access->location.type != ON_DEVICE || !may_map) return INVALID_VALUE;
     for (uint64_t at = address; at < address + size; at += around(at)->size) around(at)->users |= 1u << device;
   }
   return 0;
@@ -144,6 +154,12 @@ int cuMemsetD8Async(uint64_t address, uint8_t value, uint64_t size, uint64_t str
   latest_clearing.start = address, latest_clearing.size = value == 0 ? size : 0;
   latest_clearing.stream = stream_at(stream), latest_clearing.queued = ++stream_at(stream)->queued;
   return 0;
+}
+
+int cuMemcpyAsync(uint64_t to, uint64_t from, uint64_t size, uint64_t stream) {
+  LOCKED;
+  const unsigned users = users_of(to) & users_of(to + size - 1) & users_of(from) & users_of(from + size - 1);
+  return users >> current_device() & 1 ? (stream_at(stream)->queued++, 0) : INVALID_VALUE;
 }
 
 int cuDeviceGetDefaultMemPool(uint64_t *pool, int device) { return *pool = DEFAULT_POOL + device, 0; }

@@ -94,6 +94,8 @@ typedef struct lazyfree_pool_options {
   const char *name; /* begins the pool's log lines; NULL for one like pool-1 */
   /* Pages that have been idle for this long go back to the driver, down to the initial size; 0 for 60 s. */
   uint64_t idle_timeout_ms;
+  /* A request that would fail takes host memory instead, up to this much in all; 0 for none. */
+  uint64_t overflow_bytes;
 } lazyfree_pool_options;
 
 /* Creates a pool. NULL and 0 as the options stand for the defaults. */
@@ -107,8 +109,8 @@ lazyfree_status lazyfree_pool_close(lazyfree_pool *pool);
 
 /* Allocates an uncleared, 256-byte aligned block that can be used on `stream` at once. 0 bytes
  * gives NULL. If room is short it may wait for the GPU, and asks the spill handlers. On the
- * thread of a Java task it then waits for other tasks. After LAZYFREE_OUT_OF_MEMORY,
- * lazyfree_last_error gives the pool's report. */
+ * thread of a Java task it then waits for other tasks. Last comes the pool's overflow, if it has
+ * one. After LAZYFREE_OUT_OF_MEMORY, lazyfree_last_error gives the pool's report. */
 lazyfree_status lazyfree_allocate(lazyfree_pool *pool, void **block, size_t bytes,
                                   struct CUstream_st *stream);
 
@@ -164,6 +166,8 @@ typedef struct lazyfree_pool_stats {
   uint64_t double_frees;
   uint64_t invalid_frees;
   uint64_t failures; /* calls that gave LAZYFREE_OUT_OF_MEMORY, or its like in Java */
+  uint64_t host_bytes; /* held on the host, for overflow and during sleep; not in reserved_bytes */
+  uint64_t peak_host_bytes;
 } lazyfree_pool_stats;
 
 /* Reads the counters. Fields that the pool's release does not have are set to 0. */
@@ -180,6 +184,35 @@ lazyfree_status lazyfree_pool_get_largest_block(lazyfree_pool *pool, uint64_t *b
  * was made, cut to `written_size` as by snprintf; it may be NULL if that is 0. */
 lazyfree_status lazyfree_pool_dump(lazyfree_pool *pool, const char *path, char *written,
                                    size_t written_size);
+
+/* ---- Addresses that stay
+ *
+ * These need a pool of device pages, which is the default, and give LAZYFREE_UNSUPPORTED otherwise. */
+
+/* Opens an empty buffer that can grow in place up to `max_bytes`, which costs only addresses. It
+ * counts as a live block for lazyfree_use_on, but lazyfree_free refuses it. */
+lazyfree_status lazyfree_growable_create(lazyfree_pool *pool, void **buffer, size_t max_bytes,
+                                         struct CUstream_st *stream, lazyfree_tag tag);
+
+/* Sets the buffer's size, and keeps the bytes below both sizes. New bytes are uncleared, and can be
+ * used on `stream` at once; room for them is found as by lazyfree_allocate. The reuse of the bytes
+ * that it gives up follows the work queued so far on `stream`, on the streams of the earlier calls,
+ * and on those declared for the buffer. */
+lazyfree_status lazyfree_growable_resize(lazyfree_pool *pool, void *buffer, size_t bytes,
+                                         struct CUstream_st *stream);
+
+/* Frees the buffer, behind the same work. A NULL buffer is ignored. */
+lazyfree_status lazyfree_growable_close(lazyfree_pool *pool, void *buffer, struct CUstream_st *stream);
+
+/* Waits for the device, moves every live block to host memory at the same address, and returns the
+ * pool's device memory to the driver. Until lazyfree_pool_wake, work on the blocks is right but slow.
+ * No kernel or copy may use a block during either call, which only the Java agent can see to for
+ * you. If the host lacks room, it gives LAZYFREE_OUT_OF_MEMORY and nothing has moved. */
+lazyfree_status lazyfree_pool_sleep(lazyfree_pool *pool);
+
+/* Brings the blocks back. If the device lacks room, it gives LAZYFREE_OUT_OF_MEMORY and the pool
+ * sleeps on. Either call does nothing if the pool is in that state already. */
+lazyfree_status lazyfree_pool_wake(lazyfree_pool *pool);
 
 /* ---- Capture scopes
  *

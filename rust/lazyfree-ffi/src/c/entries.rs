@@ -3,11 +3,11 @@
 use std::ffi::{c_char, c_void};
 use std::path::Path;
 
-use lazyfree::{Error, KernelHeap, Stream};
+use lazyfree::{Error, KernelHeap, Pool, Request, Stream, Tag};
 
 use super::arguments::{self, Output, null, optional_text, write_stats, write_text};
 use super::pool::CPool;
-use super::spill::{Callback, Function, Wanted};
+use super::spill::{Callback, Function, Goal, Wanted};
 use super::status::{Failure, Outcome, Status, guard};
 use super::table::Table;
 
@@ -16,6 +16,12 @@ use super::table::Table;
 unsafe fn enter<E: Into<Failure>>(pool: *const Table, work: impl FnOnce(&CPool) -> Result<(), E>) -> Status {
     // SAFETY: only a `CPool` has this copy's entries, and the table is its first field.
     guard(|| work(unsafe { &*pool.cast::<CPool>() }).map_err(Into::into))
+}
+
+fn known_tag(pool: &CPool, number: u32) -> lazyfree::Result<Tag> {
+    pool.tag(number).ok_or_else(|| {
+        Error::InvalidArgument(format!("{number} is not a tag that lazyfree_tag_named gave for this pool"))
+    })
 }
 
 pub unsafe extern "C" fn require_open(pool: *const Table) -> Status {
@@ -41,12 +47,8 @@ pub unsafe extern "C" fn allocate(
     unsafe {
         enter(pool, |it| -> Outcome {
             let (block, stream) = (Output::new(block, "block")?, arguments::stream(stream)?);
-            let tag = it.tag(tag).ok_or_else(|| {
-                Error::InvalidArgument(format!(
-                    "{tag} is not a tag that lazyfree_tag_named gave for this pool"
-                ))
-            })?;
-            block.set(it.allocate(Wanted { bytes: bytes as u64, stream, tag, guarded: false })? as *mut c_void);
+            let wanted = Wanted { bytes: bytes as u64, stream, tag: known_tag(it, tag)?, goal: Goal::Block };
+            block.set(it.allocate(wanted)? as *mut c_void);
             Ok(())
         })
     }
@@ -99,12 +101,8 @@ pub unsafe extern "C" fn stats(pool: *const Table, stats: *mut c_void, size: usi
             let bytes = [now.live_bytes, now.reserved_bytes, now.peak_live_bytes, now.peak_reserved_bytes];
             let traffic = [now.allocations, now.frees, now.reuses, now.driver_calls];
             let trouble = [now.remaps, now.out_of_memory_errors, now.double_frees, now.invalid_frees];
-            write_stats(
-                stats,
-                size,
-                FIRST_FIELDS,
-                &[&bytes[..], &traffic, &trouble, &[now.failures]].concat(),
-            )
+            let later = [now.failures, now.host_bytes, now.peak_host_bytes];
+            write_stats(stats, size, FIRST_FIELDS, &[&bytes[..], &traffic, &trouble, &later].concat())
         })
     }
 }
@@ -139,13 +137,69 @@ pub unsafe extern "C" fn dump(
     }
 }
 
+pub unsafe extern "C" fn growable_create(
+    pool: *const Table,
+    buffer: *mut *mut c_void,
+    max_bytes: usize,
+    stream: *mut c_void,
+    tag: u32,
+) -> Status {
+    // SAFETY: the table's contract, and the header's for the output and the stream.
+    unsafe {
+        enter(pool, |it| {
+            let (buffer, stream) = (Output::new(buffer, "buffer")?, arguments::stream(stream)?);
+            let request = Request::new(max_bytes as u64).on(stream).tagged(known_tag(it, tag)?);
+            it.while_open(|pool| pool.create_growable(request))
+                .map(|address| buffer.set(address as *mut c_void))
+        })
+    }
+}
+
+pub unsafe extern "C" fn growable_resize(
+    pool: *const Table,
+    buffer: *mut c_void,
+    bytes: usize,
+    stream: *mut c_void,
+) -> Status {
+    // SAFETY: the table's contract, and the header's for the stream.
+    unsafe { enter(pool, |it| it.resize(buffer as u64, bytes as u64, arguments::stream(stream)?)) }
+}
+
+pub unsafe extern "C" fn growable_close(
+    pool: *const Table,
+    buffer: *mut c_void,
+    stream: *mut c_void,
+) -> Status {
+    // SAFETY: the table's contract, and the header's for the stream.
+    unsafe {
+        enter(pool, |it| match buffer as u64 {
+            0 => Ok(()),
+            address => it.free(address, |pool| pool.close_growable(address, arguments::stream(stream)?)),
+        })
+    }
+}
+
+pub unsafe extern "C" fn sleep(pool: *const Table) -> Status {
+    // SAFETY: the table's contract.
+    unsafe { enter(pool, |it| it.while_guarded(Pool::sleep)) }
+}
+
+pub unsafe extern "C" fn wake(pool: *const Table) -> Status {
+    // SAFETY: the table's contract.
+    unsafe { enter(pool, |it| it.while_guarded(Pool::wake)) }
+}
+
 pub unsafe extern "C" fn heap_create(pool: *const Table, heap: *mut u64, bytes: usize) -> Status {
     // SAFETY: the table's contract, and the header's for the output.
     unsafe {
         enter(pool, |it| -> Outcome {
             let (heap, tag) = (Output::new(heap, "heap")?, KernelHeap::tag_for(bytes as u64)?);
-            let address =
-                it.allocate(Wanted { bytes: bytes as u64, stream: Stream::DEFAULT, tag, guarded: true })?;
+            let address = it.allocate(Wanted {
+                bytes: bytes as u64,
+                stream: Stream::DEFAULT,
+                tag,
+                goal: Goal::GuardedBlock,
+            })?;
             let prepared = it.while_open(|pool| KernelHeap::at(pool, address)?.prepare());
             // If the free fails too, the first error is the one that explains it.
             prepared.inspect_err(|_| drop(it.free(address, |pool| pool.free_guarded(address))))?;

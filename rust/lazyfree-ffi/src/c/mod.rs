@@ -23,9 +23,9 @@ use std::ffi::{c_char, c_int, c_void};
 use arguments::Output;
 use handler::Handler;
 pub use pool::CPool;
-pub use spill::{Lender, Recovery, Wanted};
+pub use spill::{Goal, Lender, Recovery, Wanted};
 use status::{Status, guard};
-use table::{FourthTable, SecondTable, Table, ThirdTable, dispatch, dispatch_later};
+use table::{FifthTable, FourthTable, SecondTable, Table, ThirdTable, dispatch, dispatch_later};
 
 use crate::logging;
 
@@ -103,6 +103,16 @@ through_table! {
     dispatch_later::<FourthTable> =>
     fn lazyfree_pool_get_largest_block(bytes: *mut u64) => largest_block;
     fn lazyfree_capture_share(scope: *mut u64, stream: *mut c_void) => capture_share;
+}
+
+through_table! {
+    dispatch_later::<FifthTable> =>
+    fn lazyfree_growable_create(buffer: *mut *mut c_void, max_bytes: usize, stream: *mut c_void, tag: u32)
+        => growable_create;
+    fn lazyfree_growable_resize(buffer: *mut c_void, bytes: usize, stream: *mut c_void) => growable_resize;
+    fn lazyfree_growable_close(buffer: *mut c_void, stream: *mut c_void) => growable_close;
+    fn lazyfree_pool_sleep() => sleep;
+    fn lazyfree_pool_wake() => wake;
 }
 
 #[unsafe(no_mangle)]

@@ -40,6 +40,7 @@ struct Options {
     flight_recorder_path: *const c_char,
     name: *const c_char,
     idle_timeout_ms: u64,
+    overflow_bytes: u64,
 }
 
 /// # Safety
@@ -100,6 +101,7 @@ impl Options {
         let strategies = [Strategy::Pool, Strategy::DriverPool, Strategy::Eager];
         let kinds = [MemoryKind::Device, MemoryKind::Managed, MemoryKind::PinnedHost];
         let mut builder = Pool::builder()
+            .overflow(self.overflow_bytes)
             .device(ordinal(self.device)?)
             .strategy(choose("strategy", self.strategy, &strategies)?)
             .memory(choose("memory", self.memory, &kinds)?);

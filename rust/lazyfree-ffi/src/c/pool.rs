@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use lazyfree::sync::{Published, Reading};
-use lazyfree::{Error, Pool, PoolBuilder, Result, Shortage, Strategy, Tag};
+use lazyfree::{Error, Pool, PoolBuilder, Result, Shortage, Strategy, Stream, Tag};
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::arguments::ordinal;
 use super::handler::Handler;
 use super::scopes::Scopes;
-use super::spill::{Callback, Lender, Recovery, Spiller, Wanted};
+use super::spill::{Attempt, Callback, Goal, Lender, Recovery, Spiller, Wanted};
 use super::status::{Failure, Outcome};
-use super::table::{self, FourthTable, Table};
+use super::table::{self, FifthTable, Table};
 
 /// Names the blocks that C allocates, in out-of-memory and leak reports.
 const TAG: &str = "native code";
@@ -36,7 +36,7 @@ enum State {
 /// has dropped its last handler.
 #[repr(C)]
 pub struct CPool {
-    table: FourthTable,
+    table: FifthTable,
     /// The pool while it serves, for calls that would otherwise spend most of their time on the lock.
     serving: Published<Pool>,
     state: RwLock<State>,
@@ -141,22 +141,50 @@ impl CPool {
     }
 
     pub(super) fn allocate(&self, wanted: Wanted) -> Outcome<u64> {
-        let attempt = self.while_open(|pool| pool.try_allocate(wanted.request()))?;
+        let attempt = self.while_open(|pool| wanted.attempt(pool))?;
         let address = attempt.or_else(|shortage| self.make_room(wanted, shortage))?;
         self.spiller.tallies.count(address, -1);
         Ok(address)
     }
 
+    pub(super) fn resize(&self, address: u64, size: u64, stream: Stream) -> Outcome {
+        let before = self.while_open(|pool| pool.size_of(address))?;
+        if let Err(shortage) = self.while_open(|pool| pool.try_resize(address, size, stream, false))? {
+            let (bytes, tag) = self.while_open(|pool| pool.growth_of(address, size, stream))?.size_and_tag();
+            self.make_room(Wanted { bytes, stream, tag, goal: Goal::Growth { address, size } }, shortage)?;
+        }
+        self.spiller.tallies.count(address, before.cmp(&size) as i64);
+        Ok(())
+    }
+
+    /// Runs a sleep or a wake.
+    pub(super) fn while_guarded(&self, swap: fn(&Pool) -> Result<()>) -> Result<()> {
+        self.while_open(Pool::require_sleep)?;
+        let Some(lender) = self.lender() else { return self.while_open(swap) };
+        let mut outcome = None;
+        let guarded = lender.guarded(&mut || outcome = Some(self.while_open(swap)));
+        outcome.unwrap_or_else(|| {
+            let why = guarded.err().unwrap_or_else(|| "it ran nothing".to_owned());
+            Err(Error::InvalidState(format!("Java could not hold back other work: {why}")))
+        })
+    }
+
     /// Enters the pool anew for each step, and so is outside it while a handler runs.
     fn make_room(&self, wanted: Wanted, first: Shortage) -> Outcome<u64> {
-        let retry = || self.while_open(|pool| pool.try_allocate(wanted.request()));
+        let retry = || self.while_open(|pool| wanted.attempt(pool));
+        let or_overflow = |attempt: Attempt| match attempt {
+            Ok(address) => Ok(Recovery::Served(address)),
+            Err(shortage) => self.while_open(|pool| wanted.overflow(pool, shortage)).map(Recovery::from),
+        };
         let mut remark = String::new();
         let recovery = match self.lender() {
-            None => self.spiller.spill(first, retry, || self.while_open(|pool| Ok(pool.stats())))?.into(),
+            None => {
+                or_overflow(self.spiller.spill(first, retry, || self.while_open(|pool| Ok(pool.stats())))?)?
+            }
             // Whatever Java ran into, such as a closed pool, the retry meets as an error of its own.
             Some(lender) => lender.recover(wanted, first).or_else(|trouble| {
                 remark = format!("; spilling failed: {trouble}");
-                retry().map(Recovery::from)
+                retry().and_then(or_overflow)
             })?,
         };
         let report = match recovery {

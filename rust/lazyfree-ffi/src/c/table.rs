@@ -13,7 +13,7 @@ use super::status::{self, Failure, OK, Status, guard};
 use super::{entries, warm};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
-const VERSION: u64 = 4;
+const VERSION: u64 = 5;
 
 /// Apart from `last_error`, an entry takes the pool that it was found in.
 #[repr(C)]
@@ -66,6 +66,18 @@ pub struct FourthTable {
     pub capture_share: unsafe extern "C" fn(*const Table, *mut u64, *mut c_void) -> Status,
 }
 
+/// A table of version 5 or later.
+#[repr(C)]
+pub struct FifthTable {
+    fourth: FourthTable,
+    pub growable_create:
+        unsafe extern "C" fn(*const Table, *mut *mut c_void, usize, *mut c_void, u32) -> Status,
+    pub growable_resize: unsafe extern "C" fn(*const Table, *mut c_void, usize, *mut c_void) -> Status,
+    pub growable_close: unsafe extern "C" fn(*const Table, *mut c_void, *mut c_void) -> Status,
+    pub sleep: unsafe extern "C" fn(*const Table) -> Status,
+    pub wake: unsafe extern "C" fn(*const Table) -> Status,
+}
+
 /// The type of a table that has more entries than the first release's.
 pub trait LaterTable {
     const SINCE: u64;
@@ -81,6 +93,10 @@ impl LaterTable for ThirdTable {
 
 impl LaterTable for FourthTable {
     const SINCE: u64 = 4;
+}
+
+impl LaterTable for FifthTable {
+    const SINCE: u64 = 5;
 }
 
 impl Table {
@@ -102,7 +118,16 @@ impl Table {
 }
 
 /// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: FourthTable = FourthTable {
+pub const OF_THIS_COPY: FifthTable = FifthTable {
+    fourth: FOURTH,
+    growable_create: entries::growable_create,
+    growable_resize: entries::growable_resize,
+    growable_close: entries::growable_close,
+    sleep: entries::sleep,
+    wake: entries::wake,
+};
+
+const FOURTH: FourthTable = FourthTable {
     third: THIRD,
     largest_block: entries::largest_block,
     capture_share: entries::capture_share,

@@ -53,6 +53,15 @@ pub extern "system" fn end_tally(env: EnvUnowned, _: JClass, pointer: jlong, tal
     quickly(env, || Ok(lent(pointer).spiller().tallies.end(tally as u64) as jint))
 }
 
+pub extern "system" fn run_guarded(env: EnvUnowned, _: JClass, work: jlong) {
+    // SAFETY: it came from `JavaLender::guarded`, which is further up this thread's stack.
+    let work = unsafe { &mut *(work as *mut &mut dyn FnMut()) };
+    quickly(env, || {
+        work();
+        Ok(())
+    });
+}
+
 pub extern "system" fn handler(env: EnvUnowned, _: JClass, pointer: jlong) -> jlong {
     quickly(env, || Ok(from_ref(lent(pointer).handler()) as jlong))
 }

@@ -13,7 +13,7 @@ use lazyfree::{Error, Shortage};
 use parking_lot::RwLock;
 
 use super::pool::{GUARDED, shortage_bits, shortage_from_bits};
-use crate::c::{Lender, Recovery, Wanted};
+use crate::c::{Goal, Lender, Recovery, Wanted};
 
 /// Set in a shortage that Java gives back, if it is a task's.
 const LEFT_TO_TASK: jlong = 1;
@@ -140,9 +140,14 @@ unsafe fn describe(env: *mut JNIEnv, thrown: jobject) -> Option<String> {
 
 impl Lender for JavaLender {
     fn recover(&self, wanted: Wanted, shortage: Shortage) -> Result<Recovery, String> {
-        let tag = jint::from(wanted.tag.to_bits()) | if wanted.guarded { GUARDED } else { 0 };
-        let arguments =
-            [wanted.bytes as jlong, wanted.stream.to_bits() as jlong, tag.into(), shortage_bits(shortage)];
+        let tag =
+            jint::from(wanted.tag.to_bits()) | if wanted.goal == Goal::GuardedBlock { GUARDED } else { 0 };
+        let (growable, size) = match wanted.goal {
+            Goal::Growth { address, size } => (address as jlong, size as jlong),
+            _ => (0, 0),
+        };
+        let (bytes, stream) = (wanted.bytes as jlong, wanted.stream.to_bits() as jlong);
+        let arguments = [bytes, stream, tag.into(), growable, size, shortage_bits(shortage)];
         Ok(match self.call(c"recover", &arguments)? {
             address @ 0.. => Recovery::Served(address as u64),
             bits if bits & LEFT_TO_TASK != 0 => Recovery::LeftToTask(shortage_from_bits(bits)),
@@ -156,6 +161,10 @@ impl Lender for JavaLender {
 
     fn list_handler(&self, number: u64, listed: bool) -> Result<(), String> {
         self.call(if listed { c"addHandler" } else { c"removeHandler" }, &[number as jlong]).map(drop)
+    }
+
+    fn guarded(&self, mut work: &mut dyn FnMut()) -> Result<(), String> {
+        self.call(c"guarded", &[(&raw mut work) as jlong]).map(drop)
     }
 
     fn forget(&self) {

@@ -10,6 +10,7 @@ macro_rules! methods {
     };
 }
 
+mod addresses;
 mod boundary;
 mod cache;
 mod cleaner;
@@ -74,6 +75,12 @@ entry_points!(&methods![
     c"endCapture" c"(JJ)V" pool::end_capture,
     c"releaseCapture" c"(JJ)V" pool::release_capture,
     c"trim" c"(J)J" pool::trim,
+    c"allocateOnHost" c"(JJJI)J" addresses::allocate_on_host,
+    c"growableCreate" c"(JJJI)J" addresses::create_growable,
+    c"resize" c"(JJJJZ)J" addresses::resize,
+    c"requireSleep" c"(J)V" addresses::require_sleep,
+    c"setAsleep" c"(JZ)V" addresses::set_asleep,
+    c"isAsleep" c"(J)Z" addresses::is_asleep,
     c"tick" c"(J)V" pool::tick,
     c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
     c"limit" c"(J)J" pool::limit,
@@ -116,6 +123,7 @@ entry_points!(&methods![
     c"askHandler" c"(JJJ)Z" interop::ask_handler,
     c"beginTally" c"(J)J" interop::begin_tally,
     c"endTally" c"(JJ)I" interop::end_tally,
+    c"runGuarded" c"(J)V" interop::run_guarded,
     c"handler" c"(J)J" interop::handler,
     c"defaultHandler" c"(I)J" interop::default_handler,
     c"heapHeader" c"()Ljava/lang/String;" kernel_heap::header,

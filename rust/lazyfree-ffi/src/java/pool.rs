@@ -53,12 +53,22 @@ pub extern "system" fn allocate(
     tag: jint,
 ) -> jlong {
     quickly(env, || {
-        let request = Request::new(size as u64).on(stream(on)).tagged(Tag::from_bits(tag as u16));
-        Ok(match pool(handle).try_allocate(if tag & GUARDED == 0 { request } else { request.guarded() })? {
-            Ok(address) => address as jlong | jlong::from(pool(handle).has_events() | logging::has_records()),
+        Ok(match pool(handle).try_allocate(request(size, on, tag))? {
+            Ok(address) => with_news(handle, address),
             Err(shortage) => shortage_bits(shortage),
         })
     })
+}
+
+#[inline(always)]
+pub fn request(size: jlong, on: jlong, tag: jint) -> Request {
+    let request = Request::new(size as u64).on(stream(on)).tagged(Tag::from_bits(tag as u16));
+    if tag & GUARDED == 0 { request } else { request.guarded() }
+}
+
+#[inline(always)]
+pub fn with_news(handle: jlong, address: u64) -> jlong {
+    address as jlong | jlong::from(pool(handle).has_events() | logging::has_records())
 }
 
 /// As `NoRoom.java` reads them.

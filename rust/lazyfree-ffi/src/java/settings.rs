@@ -34,6 +34,7 @@ fn apply(builder: PoolBuilder, name: &str, value: &str) -> Option<PoolBuilder> {
         ("initialSize", _, Some(share)) => builder.initial_share(share),
         ("initialSize", ..) => builder.initial_size(number()?),
         ("headroom", ..) => builder.headroom(number()?),
+        ("overflow", ..) => builder.overflow(number()?),
         ("maxIdle", ..) => builder.max_idle(number()?),
         ("idleTimeout", ..) => builder.idle_timeout(Duration::from_nanos(number()?)),
         ("frugal", ..) => builder.frugal(value.parse().ok()?),

@@ -38,6 +38,8 @@ tables! {
         reservedBytes: it.reserved_bytes,
         peakLiveBytes: it.peak_live_bytes,
         peakReservedBytes: it.peak_reserved_bytes,
+        hostBytes: it.host_bytes,
+        peakHostBytes: it.peak_host_bytes,
         allocations: it.allocations,
         frees: it.frees,
         reuses: it.reuses,

@@ -93,6 +93,20 @@ NATIVE(jint, releaseCapture, jlong pool, jlong scope) {
   return lazyfree_capture_release((lazyfree_pool *)pool, scope);
 }
 
+NATIVE(jlong, growable, jlong pool, jlong max_bytes) {
+  void *buffer;
+  const lazyfree_status status = lazyfree_growable_create((lazyfree_pool *)pool, &buffer, max_bytes, NULL, 0);
+  return status == LAZYFREE_OK ? (jlong)buffer : -status;
+}
+
+NATIVE(jint, resize, jlong pool, jlong buffer, jlong bytes) {
+  return lazyfree_growable_resize((lazyfree_pool *)pool, (void *)buffer, bytes, NULL);
+}
+
+NATIVE(jint, sleep, jlong pool) { return lazyfree_pool_sleep((lazyfree_pool *)pool); }
+
+NATIVE(jint, wake, jlong pool) { return lazyfree_pool_wake((lazyfree_pool *)pool); }
+
 JNIEXPORT jstring Java_io_lazyfree_NativeClient_lastError(JNIEnv *env, jclass owner) {
   return (*env)->NewStringUTF(env, lazyfree_last_error());
 }

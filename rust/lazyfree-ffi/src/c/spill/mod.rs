@@ -9,7 +9,7 @@ mod tallies;
 
 use handlers::Handlers;
 pub use handlers::{Callback, Function};
-use lazyfree::{PoolStats, Request, Result, Shortage, Stream, Tag};
+use lazyfree::{Pool, PoolStats, Request, Result, Shortage, Stream, Tag};
 use tallies::Tallies;
 
 use crate::spill_loop::{SpillLoop, Step};
@@ -23,13 +23,46 @@ pub struct Wanted {
     pub bytes: u64,
     pub stream: Stream,
     pub tag: Tag,
-    pub guarded: bool,
+    pub goal: Goal,
+}
+
+/// What the bytes of a request are for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Block,
+    GuardedBlock,
+    /// They bring a growable buffer to this size.
+    Growth {
+        address: u64,
+        size: u64,
+    },
 }
 
 impl Wanted {
     pub fn request(self) -> Request {
         let request = Request::new(self.bytes).on(self.stream).tagged(self.tag);
-        if self.guarded { request.guarded() } else { request }
+        if self.goal == Goal::GuardedBlock { request.guarded() } else { request }
+    }
+
+    pub fn attempt(self, pool: &Pool) -> Result<Attempt> {
+        match self.goal {
+            Goal::Growth { address, size } => {
+                Ok(pool.try_resize(address, size, self.stream, false)?.map(|()| address))
+            }
+            _ => pool.try_allocate(self.request()),
+        }
+    }
+
+    /// The last resort, once nothing more can be spilled.
+    pub fn overflow(self, pool: &Pool, shortage: Shortage) -> Result<Attempt> {
+        let address = match self.goal {
+            _ if shortage.injected || !pool.has_overflow() => None,
+            Goal::Growth { address, size } => {
+                pool.try_resize(address, size, self.stream, true)?.ok().map(|()| address)
+            }
+            _ => pool.allocate_on_host(self.request())?,
+        };
+        Ok(address.ok_or(shortage))
     }
 }
 
@@ -51,12 +84,14 @@ impl From<Attempt> for Recovery {
 /// The Java side of a pool that is on loan. Any thread may call it. An error says what Java threw, or why it
 /// could not be reached.
 pub trait Lender: Send + Sync {
-    /// Asks the spill handlers. If the thread is in a task, it then waits for other tasks.
+    /// Asks the spill handlers. If the thread is in a task, it then waits for other tasks. Then it overflows.
     fn recover(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<Recovery, String>;
     /// Follows the recording of a failure, so that it is in Java's log before the caller hears of it.
     fn failed(&self, wanted: Wanted, shortage: Shortage) -> std::result::Result<(), String>;
     /// Puts a C handler on Java's list, or takes it off.
     fn list_handler(&self, number: u64, listed: bool) -> std::result::Result<(), String>;
+    /// Runs the sleep or the wake inside the pool's guard, if it has one.
+    fn guarded(&self, work: &mut dyn FnMut()) -> std::result::Result<(), String>;
     /// Lets go of the Java object, which has been collected.
     fn forget(&self);
 }

@@ -62,6 +62,30 @@ public final class BufferScope implements AutoCloseable {
     }
 
     /**
+     * Opens an empty growable buffer on the scope's stream. In a task, its size counts against the budget.
+     *
+     * @param maxBytes the largest size that it can be given
+     * @return a buffer, which the scope closes
+     * @see GpuPool#growable(long, GpuStream, AllocationTag)
+     */
+    public GrowableBuffer growable(long maxBytes) {
+        return growable(maxBytes, GpuStream.of(scope.stream()), AllocationTag.NONE);
+    }
+
+    /**
+     * Like {@link #growable(long)}, on any stream and with a tag.
+     *
+     * @param maxBytes the largest size that it can be given
+     * @param stream where the buffer is used, resized and freed
+     * @param tag who the buffer is for
+     * @return a buffer, which the scope closes
+     */
+    public GrowableBuffer growable(long maxBytes, GpuStream stream, AllocationTag tag) {
+        Arguments.requireSize(maxBytes, "the maximum");
+        return new GrowableBuffer(scope.growable(maxBytes, stream.ref(), Facades.unwrap(tag)));
+    }
+
+    /**
      * Allocates a buffer on the scope's stream if there is room now. It spills, but never waits, and counts no failure.
      * In a task that holds nothing, it does not take the room that an older request is waiting for.
      *

@@ -193,6 +193,41 @@ public final class GpuPool extends Facade<PoolParts> implements AutoCloseable {
         return new DeviceBuffer(buffers.buffer(Arguments.requireSize(bytes, "the size"), stream, tag));
     }
 
+    /**
+     * Opens an empty growable buffer on the default stream.
+     *
+     * @param maxBytes the largest size that it can be given
+     * @return a buffer, which the caller closes
+     */
+    public GrowableBuffer growable(long maxBytes) {
+        return growable(maxBytes, GpuStream.DEFAULT);
+    }
+
+    /**
+     * Opens an empty growable buffer on a stream.
+     *
+     * @param maxBytes the largest size that it can be given
+     * @param stream where the buffer is used, resized and freed
+     * @return a buffer, which the caller closes
+     */
+    public GrowableBuffer growable(long maxBytes, GpuStream stream) {
+        return growable(maxBytes, stream, AllocationTag.NONE);
+    }
+
+    /**
+     * Opens an empty buffer that can grow in place.
+     *
+     * @param maxBytes the largest size that it can be given, which costs only addresses
+     * @param stream where the buffer is used, resized and freed
+     * @param tag who the buffer is for
+     * @return a buffer, which the caller closes
+     * @throws UnsupportedOperationException naming the cause, if the pool is not one of device pages
+     */
+    public GrowableBuffer growable(long maxBytes, GpuStream stream, AllocationTag tag) {
+        Arguments.requireSize(maxBytes, "the maximum");
+        return new GrowableBuffer(ScopeSource.of(buffers).growable(maxBytes, stream.ref(), Facades.unwrap(tag)));
+    }
+
     /** {@return a scope whose buffers are on the default stream} The caller closes it. */
     public BufferScope scope() {
         return scope(GpuStream.DEFAULT);
@@ -266,6 +301,36 @@ public final class GpuPool extends Facade<PoolParts> implements AutoCloseable {
      */
     public long trim() {
         return buffers.trim();
+    }
+
+    /**
+     * Waits for the device, moves every live block to host memory at the same address, and returns the pool's device
+     * memory to the driver. Until {@link #wake}, work on the blocks is right but slow, and new blocks lie on the host
+     * too. A pool that is asleep stays so.
+     *
+     * <p>A kernel or a copy that uses a block during this call may fault. The pool's own copies wait, and under the
+     * Java agent all other work does too. Otherwise the caller must start none.
+     *
+     * @throws GpuOutOfMemoryException if the host lacks room, in which case no block has moved
+     * @throws UnsupportedOperationException naming the cause, if the pool is not one of device pages, or the device
+     *     cannot map host memory
+     */
+    public void sleep() {
+        buffers.sleep().set(true);
+    }
+
+    /**
+     * Brings back what {@link #sleep} has moved, on the same terms. A pool that is awake stays so.
+     *
+     * @throws GpuOutOfMemoryException if the device lacks room, in which case the pool sleeps on
+     */
+    public void wake() {
+        buffers.sleep().set(false);
+    }
+
+    /** {@return whether the pool has gone to {@link #sleep}, and has not woken since} */
+    public boolean isAsleep() {
+        return buffers.open().isAsleep();
     }
 
     /**

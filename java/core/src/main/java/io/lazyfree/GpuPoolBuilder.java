@@ -6,6 +6,7 @@ import io.lazyfree.internal.buffers.BufferPool;
 import io.lazyfree.internal.jni.Native;
 import io.lazyfree.internal.jni.NativePool;
 import io.lazyfree.internal.options.PoolOption;
+import io.lazyfree.internal.options.SleepGuard;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Map;
@@ -115,6 +116,18 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
      */
     public GpuPoolBuilder headroom(long bytes) {
         return set("headroom", Arguments.requireSize(bytes, "the headroom"));
+    }
+
+    /**
+     * Lets a request that would fail, even after spilling and waiting, take host memory instead. Kernels use such a
+     * block like any other, but across the bus. It counts in {@link PoolStats#hostBytes}, and not against the limit.
+     * A pool that is not one of device pages, or whose device cannot map host memory, refuses the option.
+     *
+     * @param bytes the most host memory for this, in steps of 2 MiB; 0 by default
+     * @return this builder
+     */
+    public GpuPoolBuilder overflow(long bytes) {
+        return set("overflow", Arguments.requireSize(bytes, "the overflow"));
     }
 
     /**
@@ -263,9 +276,9 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
      * Makes a setting from text, as found in a configuration file.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
-     *     {@code initialSize}, {@code headroom}, {@code maxIdle}, {@code idleTimeout}, {@code frugal},
-     *     {@code plainSegments}, {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison}, {@code trace},
-     *     {@code flightRecorder}, {@code name} or {@code jmxName}
+     *     {@code initialSize}, {@code headroom}, {@code overflow}, {@code maxIdle}, {@code idleTimeout},
+     *     {@code frugal}, {@code plainSegments}, {@code peerAccess}, {@code debug}, {@code freeLeaks}, {@code poison},
+     *     {@code trace}, {@code flightRecorder}, {@code name} or {@code jmxName}
      * @param value sizes as {@link ByteSize#parse} reads them; the limit and the initial size also as {@code 80%};
      *     the idle timeout as {@code 30s}, {@code 500ms}, {@code 5m} or {@code off}
      * @return this builder
@@ -298,8 +311,12 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
         Native.load();
         GpuPool pool = new GpuPool(new BufferPool(nativeSettings(), debug, freeLeaks, GpuOutOfMemoryException.EDITOR));
         try {
+            SleepGuard guard = (SleepGuard) settings.get(SleepGuard.SETTING);
+            if (guard != null) {
+                pool.buffers.sleep().setGuard(guard.around());
+            }
             if (jmxName != null) {
-                pool.onClose(PoolBean.register(pool, jmxName));
+                pool.onClose(PoolBean.register(pool, jmxName, guard != null));
             }
             return pool;
         } catch (RuntimeException | Error e) {
@@ -310,6 +327,7 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
 
     String nativeSettings() {
         Map<String, Object> all = new TreeMap<>(settings);
+        all.remove(SleepGuard.SETTING);
         if (jmxName != null && !jmxName.isBlank()) {
             all.putIfAbsent("name", onOneLine(jmxName));
         }

@@ -52,6 +52,16 @@ public interface GpuPoolMXBean {
         throw new UnsupportedOperationException();
     }
 
+    /** {@return {@link PoolStats#hostBytes}} */
+    default long getHostBytes() {
+        throw new UnsupportedOperationException();
+    }
+
+    /** {@return {@link PoolStats#peakHostBytes}} */
+    default long getPeakHostBytes() {
+        throw new UnsupportedOperationException();
+    }
+
     /** {@return {@link PoolStats#waiting}} */
     default long getWaiting() {
         throw new UnsupportedOperationException();

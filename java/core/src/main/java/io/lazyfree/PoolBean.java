@@ -11,7 +11,7 @@ import javax.management.ObjectName;
 import org.jspecify.annotations.Nullable;
 
 /** A pool's entry in the platform's MBean server. No attribute throws, or a scrape would lose the others. */
-final class PoolBean implements GpuPoolMXBean {
+final class PoolBean implements GuardedPoolMXBean {
     private final GpuPool pool;
     private final long limit;
     private volatile PoolStats latest;
@@ -23,11 +23,12 @@ final class PoolBean implements GpuPoolMXBean {
     }
 
     /** Returns the action that takes the entry out again. */
-    static Runnable register(GpuPool pool, String name) {
+    static Runnable register(GpuPool pool, String name, boolean isGuarded) {
         try {
             String value = name.matches("[\\w.-]+") ? name : ObjectName.quote(name);
             ObjectName id = new ObjectName("io.lazyfree:type=GpuPool,name=" + value);
-            return Beans.add(new PoolBean(pool), GpuPoolMXBean.class, id);
+            PoolBean bean = new PoolBean(pool);
+            return isGuarded ? Beans.add(bean, GuardedPoolMXBean.class, id) : Beans.add(bean, GpuPoolMXBean.class, id);
         } catch (JMException e) {
             throw new IllegalArgumentException("cannot show the pool in JMX as \"" + name + "\": " + e, e);
         }
@@ -51,6 +52,16 @@ final class PoolBean implements GpuPoolMXBean {
     @Override
     public long getPeakReservedBytes() {
         return stats().peakReservedBytes();
+    }
+
+    @Override
+    public long getHostBytes() {
+        return stats().hostBytes();
+    }
+
+    @Override
+    public long getPeakHostBytes() {
+        return stats().peakHostBytes();
     }
 
     @Override
@@ -158,13 +169,40 @@ final class PoolBean implements GpuPoolMXBean {
     }
 
     @Override
+    public boolean isAsleep() {
+        return read(pool::isAsleep, false);
+    }
+
+    @Override
     public long trim() {
         try {
             return pool.trim();
         } catch (GpuDriverException e) {
-            // A console in another JVM could not load that class, not even as a cause.
-            throw new IllegalStateException(e.toString());
+            throw forConsole(e);
         }
+    }
+
+    @Override
+    public void sleep() {
+        swap(pool::sleep);
+    }
+
+    @Override
+    public void wake() {
+        swap(pool::wake);
+    }
+
+    private static void swap(Runnable operation) {
+        try {
+            operation.run();
+        } catch (GpuDriverException | GpuOutOfMemoryException e) {
+            throw forConsole(e);
+        }
+    }
+
+    /** A console in another JVM could not load the library's own classes, not even as a cause. */
+    private static RuntimeException forConsole(RuntimeException e) {
+        return new IllegalStateException(e.toString());
     }
 
     @Override

@@ -36,6 +36,16 @@ public final class PoolStats {
         return figures.get("peakReservedBytes");
     }
 
+    /** {@return the host memory that the pool holds, for overflow and during sleep} It is not in the reserved bytes. */
+    public long hostBytes() {
+        return figures.get("hostBytes");
+    }
+
+    /** {@return the highest host bytes} */
+    public long peakHostBytes() {
+        return figures.get("peakHostBytes");
+    }
+
     /** {@return the number of blocks handed out} */
     public long allocations() {
         return figures.get("allocations");

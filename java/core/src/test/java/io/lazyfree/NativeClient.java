@@ -83,5 +83,13 @@ final class NativeClient {
 
     static native int releaseCapture(long pool, long scope);
 
+    static native long growable(long pool, long maxBytes);
+
+    static native int resize(long pool, long buffer, long bytes);
+
+    static native int sleep(long pool);
+
+    static native int wake(long pool);
+
     static native String lastError();
 }

@@ -56,11 +56,16 @@ public final class AllocationListeners {
     }
 
     private void tell(long address, long bytes, Tag tag, boolean isDirect) {
-        if (handlers != 0) {
-            pool.handlers().countFreed(-1);
-        }
         if (debug != null) {
             debug.allocated(address, bytes, tag.name());
+        }
+        grown(isDirect);
+    }
+
+    /** To handlers and tasks, a buffer that has grown is like an allocation. */
+    void grown(boolean isDirect) {
+        if (handlers != 0) {
+            pool.handlers().countFreed(-1);
         }
         if (isDirect && watchedThreads[(int) Thread.currentThread().getId() & (STRIPES - 1)] != 0) {
             pool.tellTasks(TaskHooks::took);
@@ -88,9 +93,14 @@ public final class AllocationListeners {
             debug.freed(address, allocation);
         }
         if (address != 0) {
-            pool.handlers().countFreed(1);
-            pool.tellTasks(TaskHooks::freed);
+            shrunk();
         }
+    }
+
+    /** And one that has shrunk is like a free. */
+    void shrunk() {
+        pool.handlers().countFreed(1);
+        pool.tellTasks(TaskHooks::freed);
     }
 
     DoubleFreeException withFirstFree(DoubleFreeException refusal) {

@@ -26,7 +26,8 @@ final class Block extends LeakDetector.Entry {
             AtomicLongFieldUpdater.newUpdater(Block.class, "shares");
 
     final long address;
-    final long size;
+    /** Only an {@link Extent} changes it. */
+    long size;
     final Tag tag;
     final @Nullable Payer payer;
     /** It starts at 0, since setting a volatile field costs as much as an atomic operation. */
@@ -43,6 +44,7 @@ final class Block extends LeakDetector.Entry {
         /** Weak, or the pool would keep a store that was dropped. */
         private volatile @Nullable Reference<Runnable> store;
         private int hostViews;
+        private volatile @Nullable Extent extent;
     }
 
     Block(View first, long address, long size, Tag tag, @Nullable Payer payer) {
@@ -167,9 +169,11 @@ final class Block extends LeakDetector.Entry {
     /** Logs a buffer or slice that was never closed, once for the block. Returns whether to close it now. */
     boolean reportLeak(@Nullable BufferPool pool, NativePool core) {
         boolean frees = pool != null && pool.freesLeaks();
-        if (size > 0 && !extras().leakReported) {
+        boolean isGrowable = extent() != null;
+        if ((size > 0 || isGrowable) && !extras().leakReported) {
             extras().leakReported = true;
-            String text = "a DeviceBuffer of " + ByteSize.format(size) + " (" + tag.name() + ") was never closed";
+            String text = (isGrowable ? "a GrowableBuffer of " : "a DeviceBuffer of ")
+                    + ByteSize.format(size) + " (" + tag.name() + ") was never closed";
             Warnings.log(core.name(), Warnings.Kind.LEAK,
                     frees && !pool.isClosed() ? text + ", and is freed now" : text, extras().origin);
         }
@@ -193,6 +197,33 @@ final class Block extends LeakDetector.Entry {
             }
             return mine;
         }
+    }
+
+    Extent makeGrowable() {
+        Extent extent = new Extent(this);
+        extras().extent = extent;
+        return extent;
+    }
+
+    /** Keeps a growable block from shrinking into a range, or throws if it has. */
+    void enter(long offset, long length) {
+        Extent extent = extent();
+        if (extent != null) {
+            extent.enter(offset, length);
+        }
+    }
+
+    /** Ends the use of a range that {@link #enter} was given. */
+    void leave(long end) {
+        Extent extent = extent();
+        if (extent != null) {
+            extent.leave(end);
+        }
+    }
+
+    private @Nullable Extent extent() {
+        Extras mine = extras;
+        return mine == null ? null : mine.extent;
     }
 
     void setOrigin(@Nullable Throwable origin) {

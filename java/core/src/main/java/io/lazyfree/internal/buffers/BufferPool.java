@@ -28,6 +28,8 @@ public final class BufferPool {
     private final HostViews views;
     private final SpillHandlers handlers;
     private final AllocationListeners listeners;
+    private final Overflow overflow;
+    private final Sleep sleep = new Sleep(this);
     private final Failure.Editor editor;
     private final boolean freesLeaks;
     private final AtomicBoolean closed = new AtomicBoolean();
@@ -47,6 +49,7 @@ public final class BufferPool {
         this.views = new HostViews(leaks);
         this.handlers = new SpillHandlers(this);
         this.listeners = new AllocationListeners(this, debug);
+        this.overflow = new Overflow(core.setting("overflow"));
         this.editor = editor;
         this.freesLeaks = freesLeaks;
         collectNews();
@@ -88,7 +91,7 @@ public final class BufferPool {
         return tasks;
     }
 
-    /** If there is no room, it spills, waits in a task, and then throws the report. */
+    /** If there is no room, it spills, waits in a task, overflows, and then throws the report. */
     public long allocate(long bytes, long stream, Tag tag) {
         return allocate(bytes, stream, tag, 0);
     }
@@ -137,6 +140,14 @@ public final class BufferPool {
         return watched(new View(this, address, bytes, stream, tag, payer), chunk);
     }
 
+    /** Opens an empty buffer, whose payer has nothing to pay yet. */
+    public Growable growable(long maxBytes, StreamRef stream, Tag tag, @Nullable Payer payer, Growable.Source source) {
+        long address = open().createGrowable(maxBytes, stream.token, tag.id());
+        listeners.allocated(address, 0, tag, false);
+        View whole = watched(new View(this, address, 0, stream, tag, payer), leaks.ownChunk());
+        return new Growable(whole, maxBytes, source);
+    }
+
     private View watched(View buffer, LeakDetector.@Nullable Chunk chunk) {
         leaks.add(buffer.block, chunk);
         listeners.noteOrigin(buffer.block);
@@ -145,56 +156,80 @@ public final class BufferPool {
 
     /** Returns an address, or the bits of a {@link NoRoom}, which are negative. */
     private long attempt(long bytes, long stream, int tag) {
-        long result = core.allocate(bytes, stream, tag);
+        return withoutNews(core.allocate(bytes, stream, tag));
+    }
+
+    long withoutNews(long result) {
         if ((result & Native.HAS_NEWS) != 0) {
             collectNews();
-            result -= Native.HAS_NEWS;
+            return result - Native.HAS_NEWS;
         }
         return result;
     }
 
+    Attempt attemptFor(BlockRequest request) {
+        return overflows -> {
+            if (!overflows) {
+                return attempt(request.bytes(), request.stream(), request.tag());
+            }
+            long address = withoutNews(core.allocateOnHost(request));
+            return address == 0 ? new NoRoom(0, false).bits() : address;
+        };
+    }
+
     private long recover(BlockRequest request, NoRoom first) {
+        return recover(request, first, attemptFor(request));
+    }
+
+    long recover(BlockRequest request, NoRoom first, Attempt attempt) {
         try {
-            return spill(request, first);
+            return spill(request, first, attempt);
         } catch (NoRoom refusal) {
             TaskHooks inTask = tasksIfInOne();
             if (inTask != null) {
-                return inTask.await(request, refusal, () -> tryAgain(request), false);
+                return inTask.await(request, refusal, () -> once(request, attempt), false);
             }
-            return retryOrFail(request, refusal, () -> tryAgain(request));
+            return retryOrFail(request, refusal, () -> once(request, attempt));
         }
     }
 
     /** Returns the address from the first retry that succeeds, or throws the last refusal. */
     public long spill(BlockRequest request, NoRoom first) {
+        return spill(request, first, attemptFor(request));
+    }
+
+    long spill(BlockRequest request, NoRoom first, Attempt attempt) {
+        if (overflow.isLastTry() && first.mayOverflow()) {
+            return NoRoom.unlessRefused(attempt.make(true));
+        }
         return handlers.spill(handlers.list(),
                 handler -> handler instanceof SpillHandlers.PerRequest own ? own.forRequest(request.bytes()) : handler,
-                first, () -> {
-                    long result = attempt(request.bytes(), request.stream(), request.tag());
-                    if (result < 0) {
-                        throw NoRoom.of(result);
-                    }
-                    return result;
-                });
+                first, () -> NoRoom.unlessRefused(attempt.make(false)));
     }
 
-    long tryAgain(BlockRequest request) {
-        long result = attempt(request.bytes(), request.stream(), request.tag());
-        return result < 0 ? spill(request, NoRoom.of(result)) : result;
+    /** It spills, but throws {@link NoRoom} and does not wait. */
+    long once(BlockRequest request, Attempt attempt) {
+        long result = attempt.make(false);
+        return result < 0 ? spill(request, NoRoom.of(result), attempt) : result;
     }
 
-    /** Tries once more if garbage may have been in the way, and otherwise throws the refusal. */
-    public <T> T retryAfterCollecting(NoRoom refusal, Supplier<T> retry) {
+    /** Tries again if garbage may have been in the way, then with the overflow, and otherwise throws the refusal. */
+    public <T> T lastResort(NoRoom refusal, Supplier<T> retry) {
+        NoRoom last = refusal;
         if (refusal.mayPass() && collectLeaks()) {
-            return retry.get();
+            try {
+                return retry.get();
+            } catch (NoRoom again) {
+                last = again;
+            }
         }
-        throw refusal;
+        return overflow.tryLast(last, retry);
     }
 
     /** Ends a request that the pool has refused, and that cannot wait. */
     <T> T retryOrFail(BlockRequest request, NoRoom refusal, Supplier<T> retry) {
         try {
-            return retryAfterCollecting(refusal, retry);
+            return lastResort(refusal, retry);
         } catch (NoRoom last) {
             Failure failure = explain(request, last);
             TaskHooks hooks = tasks;
@@ -374,7 +409,7 @@ public final class BufferPool {
         return first;
     }
 
-    private void collectNews() {
+    void collectNews() {
         // Asked even without news, so that the constructor loads these classes and the first allocation does not.
         boolean recorded = FlightEvents.wanted();
         for (long[] numbers = core.takeEvent(); numbers != null; numbers = core.takeEvent()) {
@@ -405,6 +440,10 @@ public final class BufferPool {
             throw new IllegalStateException("the pool is closed");
         }
         return core;
+    }
+
+    public Sleep sleep() {
+        return sleep;
     }
 
     public SpillHandlers handlers() {

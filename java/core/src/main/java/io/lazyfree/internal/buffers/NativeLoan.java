@@ -7,6 +7,7 @@ import io.lazyfree.internal.jni.Lender;
 import io.lazyfree.internal.jni.Native;
 import io.lazyfree.internal.observe.FlightEvents;
 import io.lazyfree.internal.observe.Warnings;
+import java.util.function.Supplier;
 
 /** Serves the requests of native code that has borrowed a pool. */
 final class NativeLoan implements Lender {
@@ -34,19 +35,22 @@ final class NativeLoan implements Lender {
     }
 
     @Override
-    public long recover(long bytes, long stream, long tag, long shortage) {
+    public long recover(long bytes, long stream, long tag, long growable, long size, long shortage) {
         BlockRequest request = new BlockRequest(bytes, stream, (int) tag);
+        Attempt attempt = growable == 0 ? pool.attemptFor(request)
+                : overflows -> pool.withoutNews(pool.core().resize(growable, size, stream, overflows));
         try {
-            return pool.spill(request, NoRoom.of(shortage));
+            return pool.spill(request, NoRoom.of(shortage), attempt);
         } catch (NoRoom refusal) {
             TaskHooks tasks = pool.tasksIfInOne();
-            return tasks == null ? recoverOutsideTasks(request, refusal) : await(tasks, request, refusal);
+            Supplier<Long> retry = () -> pool.once(request, attempt);
+            return tasks == null ? recoverOutsideTasks(refusal, retry) : await(tasks, request, refusal, retry);
         }
     }
 
-    private long recoverOutsideTasks(BlockRequest request, NoRoom refusal) {
+    private long recoverOutsideTasks(NoRoom refusal, Supplier<Long> retry) {
         try {
-            return pool.retryAfterCollecting(refusal, () -> pool.tryAgain(request));
+            return pool.lastResort(refusal, retry);
         } catch (NoRoom last) {
             RuntimeException error = last.spillError();
             if (error == null) {
@@ -58,9 +62,9 @@ final class NativeLoan implements Lender {
         }
     }
 
-    private long await(TaskHooks tasks, BlockRequest request, NoRoom refusal) {
+    private long await(TaskHooks tasks, BlockRequest request, NoRoom refusal, Supplier<Long> retry) {
         try {
-            return tasks.await(request, refusal, () -> pool.tryAgain(request), true);
+            return tasks.await(request, refusal, retry, true);
         } catch (RuntimeException e) {
             // Only the error of a spill has a report suppressed.
             if (e.getSuppressed().length > 0) {
@@ -85,6 +89,12 @@ final class NativeLoan implements Lender {
                 instanceof GpuOutOfMemoryException report) {
             FlightEvents.outOfMemory(pool.name(), report);
         }
+        return 0;
+    }
+
+    @Override
+    public long guarded(long work) {
+        pool.sleep().guarded(() -> Native.runGuarded(work));
         return 0;
     }
 

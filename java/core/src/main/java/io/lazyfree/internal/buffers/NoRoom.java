@@ -37,6 +37,14 @@ public class NoRoom extends RuntimeException {
         return new NoRoom((bits & Long.MAX_VALUE) >> 2, (bits & Native.INJECTED) != 0);
     }
 
+    /** Returns a result of native code, or throws the refusal that it stands for. */
+    static long unlessRefused(long result) {
+        if (result < 0) {
+            throw of(result);
+        }
+        return result;
+    }
+
     final long bits() {
         return Long.MIN_VALUE | Math.min(neededBytes, Long.MAX_VALUE >> 2) << 2 | (injected ? Native.INJECTED : 0);
     }
@@ -69,5 +77,10 @@ public class NoRoom extends RuntimeException {
     /** Whether the request may find room if it is tried again later. */
     public final boolean mayPass() {
         return neededBytes > 0 && !injected && !endsRequest;
+    }
+
+    /** Whether host memory may stand in for what is lacking. */
+    protected boolean mayOverflow() {
+        return !injected && !endsRequest;
     }
 }

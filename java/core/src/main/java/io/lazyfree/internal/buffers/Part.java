@@ -34,7 +34,7 @@ final class Part {
         this.home = home;
         this.isReadOnly = role == Role.ACQUIRED_READ_ONLY || role == Role.SLICE && parent.isReadOnly();
         this.parent = role == Role.SLICE ? parent : null;
-        this.share = new Share(view, parent.block, role == Role.STORED);
+        this.share = new Share(view, parent.block, offset + size, role == Role.STORED);
         parent.pool.leaks().add(share);
     }
 
@@ -57,6 +57,7 @@ final class Part {
                 declareOwnStream(view);
             }
         } finally {
+            view.block.leave(offset + size);
             view.block.release(view.pool, Block.SLICE);
             Runnable action = onClose;
             if (action != null) {
@@ -85,12 +86,14 @@ final class Part {
     /** It watches its own buffer, so that no other buffer of the block can hide a leak. */
     private static final class Share extends LeakDetector.Entry {
         private final Block block;
+        private final long end;
         private final boolean isStored;
         private final AtomicBoolean closed = new AtomicBoolean();
 
-        Share(View view, Block block, boolean isStored) {
+        Share(View view, Block block, long end, boolean isStored) {
             super(view);
             this.block = block;
+            this.end = end;
             this.isStored = isStored;
             if (isStored) {
                 block.countStoreView(1);
@@ -111,6 +114,7 @@ final class Part {
         @Override
         void collected(@Nullable BufferPool pool, NativePool core) {
             if (close() && (isStored || block.reportLeak(pool, core))) {
+                block.leave(end);
                 block.release(pool, core, Block.SLICE);
             }
         }

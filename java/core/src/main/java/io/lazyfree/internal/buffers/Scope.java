@@ -58,6 +58,13 @@ public final class Scope implements AutoCloseable {
         return adopt(source.allocate(bytes, on, tag));
     }
 
+    public Growable growable(long maxBytes, StreamRef on, Tag tag) {
+        requireOpen();
+        Growable buffer = source.growable(maxBytes, on, tag);
+        adopt(buffer.whole());
+        return buffer;
+    }
+
     public @Nullable View tryBuffer(long bytes) {
         requireOpen();
         View buffer = source.tryAllocate(bytes, stream);

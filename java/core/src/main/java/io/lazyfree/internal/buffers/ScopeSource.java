@@ -15,6 +15,8 @@ public interface ScopeSource {
     /** It never throws. Cancelling the result ends the request. */
     CompletableFuture<View> allocateAsync(long bytes, StreamRef stream);
 
+    Growable growable(long maxBytes, StreamRef stream, Tag tag);
+
     /** Follows {@link Scope#keep}. */
     default void kept(View buffer) {}
 
@@ -27,6 +29,11 @@ public interface ScopeSource {
             @Override
             public View allocate(long bytes, StreamRef stream, Tag tag) {
                 return pool.buffer(bytes, stream, tag);
+            }
+
+            @Override
+            public Growable growable(long maxBytes, StreamRef stream, Tag tag) {
+                return pool.growable(maxBytes, stream, tag, null, Growable.Growth::obtain);
             }
 
             @Override

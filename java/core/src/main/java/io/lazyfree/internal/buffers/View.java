@@ -175,7 +175,7 @@ public final class View implements NativeTransfers.Range, AutoCloseable {
 
     private View view(long start, long length, StreamRef own, Part.Role role) {
         Copies.requireRange(this, start, length);
-        retain(Block.SLICE);
+        retain(Block.SLICE, offset() + start, length);
         View view = new View(this, start, length, own, role);
         Reference.reachabilityFence(this);
         return view;
@@ -201,20 +201,33 @@ public final class View implements NativeTransfers.Range, AutoCloseable {
     }
 
     void pin() {
-        retain(Block.COPY);
+        retain(Block.COPY, pinnedEnd(), 0);
     }
 
-    private void retain(long share) {
+    /** Nothing is copied through the first view of a growable block, which is pinned to be resized. */
+    private long pinnedEnd() {
+        return part == null ? 0 : part.offset + part.size;
+    }
+
+    private void retain(long share, long start, long length) {
         requireOpen();
         block.retain(share);
+        try {
+            block.enter(start, length);
+        } catch (IndexOutOfBoundsException shrunk) {
+            block.release(pool, share);
+            throw isOpen() ? shrunk : Block.closed();
+        }
         // If it has closed in between, a store may have found the block idle, and be moving it.
         if (!isOpen()) {
+            block.leave(start + length);
             block.release(pool, share);
             throw Block.closed();
         }
     }
 
     void unpin() {
+        block.leave(pinnedEnd());
         block.release(pool, Block.COPY);
         // Otherwise a buffer could be reported as never closed while it is in use.
         Reference.reachabilityFence(this);

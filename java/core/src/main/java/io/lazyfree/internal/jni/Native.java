@@ -180,6 +180,20 @@ public final class Native {
 
     static native long trim(long pool);
 
+    /** Returns an address, or 0 if the overflow has no room. Either may have the bit {@link #HAS_NEWS}. */
+    static native long allocateOnHost(long pool, long size, long stream, int tag);
+
+    static native long growableCreate(long pool, long max, long stream, int tag);
+
+    /** Returns what {@link #allocate} would. */
+    static native long resize(long pool, long address, long size, long stream, boolean overflows);
+
+    static native void requireSleep(long pool);
+
+    static native void setAsleep(long pool, boolean asleep);
+
+    static native boolean isAsleep(long pool);
+
     static native void tick(long pool);
 
     static native void injectOutOfMemory(long pool, int count);
@@ -270,6 +284,9 @@ public final class Native {
     public static native long beginTally(long pointer);
 
     public static native int endTally(long pointer, long tally);
+
+    /** Runs what {@link Lender#guarded} was given, on that thread and during that call. */
+    public static native void runGuarded(long work);
 
     public static native long handler(long pointer);
 

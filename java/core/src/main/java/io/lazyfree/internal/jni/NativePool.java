@@ -48,6 +48,23 @@ public final class NativePool {
         return result;
     }
 
+    /** Like {@link #allocate}, from the overflow. The address is 0 if that has no room. */
+    public long allocateOnHost(BlockRequest request) {
+        return call(pool -> Native.allocateOnHost(pool, request.bytes(), request.stream(), request.tag()));
+    }
+
+    /** Returns the address of an empty, guarded block that can be resized. */
+    public long createGrowable(long maxBytes, long stream, int tag) {
+        return call(pool -> Native.growableCreate(pool, maxBytes, stream, tag));
+    }
+
+    /** Returns what {@link #allocate} would. */
+    public long resize(long address, long bytes, long stream, boolean overflows) {
+        long result = Native.resize(handle, address, bytes, stream, overflows);
+        Reference.reachabilityFence(this);
+        return result;
+    }
+
     public long tryReuse(long bytes) {
         long address = Native.tryReuse(handle, bytes);
         Reference.reachabilityFence(this);
@@ -216,6 +233,19 @@ public final class NativePool {
 
     public long trim() {
         return call(Native::trim);
+    }
+
+    /** Throws if the pool could never sleep. */
+    public void requireSleep() {
+        run(Native::requireSleep);
+    }
+
+    public void setAsleep(boolean asleep) {
+        run(pool -> Native.setAsleep(pool, asleep));
+    }
+
+    public boolean isAsleep() {
+        return call(Native::isAsleep);
     }
 
     public void tick() {

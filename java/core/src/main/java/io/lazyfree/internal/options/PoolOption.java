@@ -28,6 +28,7 @@ public enum PoolOption {
     LIMIT((builder, text) -> amount(text, builder::limit, builder::limitShare)),
     INITIAL_SIZE((builder, text) -> amount(text, builder::initialSize, builder::initialShare)),
     HEADROOM((builder, text) -> builder.headroom(ByteSize.parse(text))),
+    OVERFLOW((builder, text) -> builder.overflow(ByteSize.parse(text))),
     MAX_IDLE((builder, text) -> builder.maxIdle(ByteSize.parse(text))),
     IDLE_TIMEOUT((builder, text) -> builder.idleTimeout(timeout(text))),
     FRUGAL((builder, text) -> builder.frugal(isOn(text))),
@@ -78,7 +79,8 @@ public enum PoolOption {
     /** Those that decide where blocks go. A trace must not be able to choose a device, or a file to write. */
     private boolean isRecorded() {
         return switch (this) {
-            case STRATEGY, MEMORY, LIMIT, INITIAL_SIZE, HEADROOM, MAX_IDLE, FRUGAL, PLAIN_SEGMENTS, PEER_ACCESS -> true;
+            case STRATEGY, MEMORY, LIMIT, INITIAL_SIZE, HEADROOM, OVERFLOW, MAX_IDLE, FRUGAL, PLAIN_SEGMENTS,
+                    PEER_ACCESS -> true;
             default -> false;
         };
     }

@@ -9,7 +9,8 @@ final class Charge implements Payer {
     private static long lastNumber;
 
     final Account account;
-    final long bytes;
+    /** Only that of a growable buffer changes. */
+    long bytes;
 
     private final long number = ++lastNumber;
     private @Nullable Task holder;
@@ -31,6 +32,14 @@ final class Charge implements Payer {
     /** Another charge of the same account and task. */
     Charge another(long size) {
         return new Charge(account, size, holder);
+    }
+
+    void resize(long size) {
+        account.addUsed(size - bytes, number);
+        if (holder != null) {
+            holder.addHeld(size - bytes);
+        }
+        bytes = size;
     }
 
     /** The block leaves its scope, for the caller of {@code keep} or for a store. */

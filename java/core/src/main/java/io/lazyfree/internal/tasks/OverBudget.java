@@ -13,6 +13,11 @@ final class OverBudget extends NoRoom {
         this.account = account;
     }
 
+    @Override
+    protected boolean mayOverflow() {
+        return false;
+    }
+
     /** As from the pool, a need of 0 says that no amount would help. The arbiter's lock is held. */
     static OverBudget of(Account full, long bytes) {
         return new OverBudget(full, bytes > full.capacity() ? 0 : bytes - full.room());

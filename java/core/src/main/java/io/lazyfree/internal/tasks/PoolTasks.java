@@ -200,7 +200,7 @@ public final class PoolTasks implements TaskHooks {
             refusal = e;
         }
         try {
-            return pool.retryAfterCollecting(refusal, once);
+            return pool.lastResort(refusal, once);
         } catch (NoRoom last) {
             Failure failure = explain(wanted, last, account, "");
             HeldFailures.deliver(failure, Task.blockedWith(task, Task.innermostOnStack()));

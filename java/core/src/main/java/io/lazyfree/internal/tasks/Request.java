@@ -135,7 +135,7 @@ abstract class Request<T extends @Nullable Object> {
         NoRoom last = refusal;
         if (last != null && bytes > 0) {
             try {
-                return owner.pool().retryAfterCollecting(last, once);
+                return owner.pool().lastResort(last, once);
             } catch (NoRoom again) {
                 last = again;
             }

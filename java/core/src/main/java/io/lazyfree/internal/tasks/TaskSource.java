@@ -1,5 +1,6 @@
 package io.lazyfree.internal.tasks;
 
+import io.lazyfree.internal.buffers.Growable;
 import io.lazyfree.internal.buffers.NoRoom;
 import io.lazyfree.internal.buffers.ScopeSource;
 import io.lazyfree.internal.buffers.StreamRef;
@@ -87,6 +88,11 @@ final class TaskSource implements ScopeSource {
             charge = new Charge(task.account, occupied, task);
         }
         return tasks.allocate(charge, bytes, stream, tag);
+    }
+
+    @Override
+    public Growable growable(long maxBytes, StreamRef stream, Tag tag) {
+        return GrowableSource.open(tasks, task, maxBytes, stream, tag);
     }
 
     @Override

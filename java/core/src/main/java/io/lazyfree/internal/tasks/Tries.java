@@ -61,6 +61,16 @@ final class Tries implements Supplier<View> {
         }
     }
 
+    /** Only takes the charge, for bytes that cannot be ones that a capture has freed. */
+    Charge chargeForGrowth() {
+        tasks.graphs().refundReleased();
+        try {
+            return charge();
+        } catch (OverBudget over) {
+            return spill(over);
+        }
+    }
+
     private Charge charge() {
         long bytes = Account.occupied(wanted.bytes());
         synchronized (Arbiter.LOCK) {
