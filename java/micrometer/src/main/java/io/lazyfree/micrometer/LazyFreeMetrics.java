@@ -75,6 +75,8 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
         meters.bytes("reserved", "Held from the driver", () -> read.level(PoolStats::reservedBytes));
         meters.bytes("live.peak", "The most that was live", () -> read.total(PoolStats::peakLiveBytes));
         meters.bytes("reserved.peak", "The most that was reserved", () -> read.total(PoolStats::peakReservedBytes));
+        meters.bytes("host", "Held on the host, for overflow and during sleep", () -> read.level(PoolStats::hostBytes));
+        meters.bytes("host.peak", "The most that was held on the host", () -> read.total(PoolStats::peakHostBytes));
         meters.count("allocations", "Blocks handed out", () -> read.total(PoolStats::allocations));
         meters.count("frees", "Blocks taken back", () -> read.total(PoolStats::frees));
         meters.count("reuses", "Allocations served without new device memory", () -> read.total(PoolStats::reuses));

@@ -76,6 +76,7 @@ class LazyFreeMetricsTest {
         assertThat(values("lazyfree.pool.", "main")).containsOnly(
                 entry("live", 1000L), entry("live.peak", 1000L + (64 << 20)),
                 entry("reserved", stats.reservedBytes()), entry("reserved.peak", stats.peakReservedBytes()),
+                entry("host", 0L), entry("host.peak", 0L),
                 entry("allocations", 2L), entry("frees", 1L), entry("reuses", stats.reuses()),
                 entry("driver.calls", stats.driverCalls()), entry("remaps", stats.remaps()),
                 entry("out.of.memory", 1L), entry("double.frees", 1L), entry("invalid.frees", 0L), entry("spills", 0L),

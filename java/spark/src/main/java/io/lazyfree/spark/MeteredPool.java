@@ -17,11 +17,13 @@ final class MeteredPool {
     private static final Map<String, ToLongFunction<PoolStats>> LEVELS = Map.of(
             "liveBytes", PoolStats::liveBytes,
             "reservedBytes", PoolStats::reservedBytes,
+            "hostBytes", PoolStats::hostBytes,
             "waiting", PoolStats::waiting);
 
     private static final Map<String, ToLongFunction<PoolStats>> TOTALS = Map.ofEntries(
             Map.entry("peakLiveBytes", PoolStats::peakLiveBytes),
             Map.entry("peakReservedBytes", PoolStats::peakReservedBytes),
+            Map.entry("peakHostBytes", PoolStats::peakHostBytes),
             Map.entry("allocations", PoolStats::allocations),
             Map.entry("frees", PoolStats::frees),
             Map.entry("reuses", PoolStats::reuses),

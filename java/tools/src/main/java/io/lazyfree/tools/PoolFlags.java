@@ -21,6 +21,7 @@ final class PoolFlags {
             new Flag(PoolOption.LIMIT, "SIZE", "The most that the pool may hold, such as 8g, 512MB or 80%%."),
             new Flag(PoolOption.INITIAL_SIZE, "SIZE", "Memory to take at once, such as 1g or 50%%."),
             new Flag(PoolOption.HEADROOM, "SIZE", "Memory to leave free on the device."),
+            new Flag(PoolOption.OVERFLOW, "SIZE", "Host memory for the requests that would otherwise fail."),
             new Flag(PoolOption.MAX_IDLE, "SIZE", "Return idle memory beyond this to the driver."),
             new Flag(PoolOption.FRUGAL, "", "Save the last few percent of memory, at any cost in driver calls."),
             new Flag(PoolOption.PLAIN_SEGMENTS, "", "Do without the driver's virtual memory management."),

@@ -90,7 +90,7 @@ public final class LimitSearch {
         trace.timeLimit().allowExtra(least <= LARGEST_REAL_GPU ? EXTRA_TIME : Duration.ZERO);
         return smallest(least, inTurn, limit -> {
             GpuPoolBuilder options =
-                    settings.get().simulated(LARGEST).headroom(0).initialSize(initialSize).limit(limit);
+                    settings.get().simulated(LARGEST).headroom(0).overflow(0).initialSize(initialSize).limit(limit);
             Stage stage = mode.stage() == null ? null : new Stage(options, LARGEST, false);
             try (GpuPool pool = options.build()) {
                 Replay.Outcome outcome = Replay.run(trace, pool, new Replay.Mode(mode.streams(), false, stage),

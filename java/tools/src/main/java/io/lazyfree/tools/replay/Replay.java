@@ -6,9 +6,8 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
 import io.lazyfree.PoolStats;
 import io.lazyfree.internal.Facades;
-import io.lazyfree.internal.buffers.BufferPool;
 import io.lazyfree.internal.buffers.NoRoom;
-import io.lazyfree.internal.buffers.Tag;
+import io.lazyfree.tools.replay.Blocks.IfFull;
 import io.lazyfree.tools.text.Progress;
 import io.lazyfree.tools.trace.Failures;
 import io.lazyfree.tools.trace.Failures.Evidence;
@@ -17,6 +16,7 @@ import io.lazyfree.tools.trace.Failures.Fate;
 import io.lazyfree.tools.trace.Step;
 import io.lazyfree.tools.trace.Tally;
 import io.lazyfree.tools.trace.Trace;
+import io.lazyfree.tools.trace.TraceRow.Action;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -87,7 +87,7 @@ public final class Replay {
 
     private final Trace trace;
     private final GpuPool pool;
-    private final BufferPool buffers;
+    private final Blocks blocks;
     private final Mode mode;
     private final Observer observer;
     private final long[] addresses;
@@ -106,7 +106,7 @@ public final class Replay {
     private Replay(Trace trace, GpuPool pool, Mode mode, Observer observer) {
         this.trace = trace;
         this.pool = pool;
-        this.buffers = Facades.unwrap(pool).buffers();
+        this.blocks = new Blocks(trace, pool);
         this.mode = mode;
         this.observer = observer;
         this.addresses = new long[trace.slots()];
@@ -128,10 +128,7 @@ public final class Replay {
             return new Outcome(pool.stats(), replay.peakLive, replay.stop, replay.reproduced, replay.realReproduced,
                     List.copyOf(replay.reports), replay.served, replay.leftOut, replay.unstaged);
         } finally {
-            // The pool would report these as leaks of this program.
-            for (long address : replay.addresses) {
-                pool.free(address);
-            }
+            replay.blocks.freeAll(replay.addresses);
         }
     }
 
@@ -157,7 +154,11 @@ public final class Replay {
             }
             case FAILURE -> requestAgain(step, trace.failures().fate(step));
             case TICK -> {
-                buffers.open().tick();
+                Facades.unwrap(pool).buffers().open().tick();
+                observer.trimmed(step);
+            }
+            case SLEEP, WAKE -> {
+                blocks.setAsleep(step.action() == Action.SLEEP);
                 observer.trimmed(step);
             }
             default -> {
@@ -169,7 +170,7 @@ public final class Replay {
 
     private void allocate(Step step) {
         try {
-            addresses[step.slot()] = request(step, !mode.asRecorded());
+            addresses[step.slot()] = request(step, mode.asRecorded() ? IfFull.OVERFLOW : IfFull.OVERFLOW_OR_REPORT);
         } catch (NoRoom e) {
             leftOut.add(step.line());
         } catch (GpuOutOfMemoryException e) {
@@ -178,13 +179,8 @@ public final class Replay {
         }
     }
 
-    /** A report visits every block, so a request that needs none fails with {@link NoRoom}. */
-    private long request(Step step, boolean reported) {
-        AllocationTag named = tag(trace, step);
-        Tag tag = named == null ? Tag.NONE : Facades.unwrap(named);
-        long stream = Facades.unwrap(stream(step)).token;
-        long address = reported ? buffers.allocate(step.size(), stream, tag)
-                : buffers.allocateOnce(step.size(), stream, tag);
+    private long request(Step step, IfFull ifFull) {
+        long address = blocks.allocate(step, stream(step), ifFull);
         live += step.size();
         peakLive = Math.max(peakLive, live);
         observer.allocated(step, address);
@@ -193,7 +189,7 @@ public final class Replay {
 
     private void free(Step step, long address) {
         if (address != 0) {
-            pool.free(address, stream(step));
+            blocks.free(address, stream(step), step.resizes());
             live -= step.size();
             observer.freed(step, address);
         }
@@ -209,8 +205,9 @@ public final class Replay {
         GpuOutOfMemoryException report = kept == null ? null : onStage(kept);
         if (report == null) {
             try {
+                IfFull unreported = fate == Fate.REAL ? IfFull.OVERFLOW : IfFull.GIVE_UP;
                 // The recorded program never had this block, so no later row frees it.
-                free(step, request(step, kept != null || spareReports > 0));
+                free(step, request(step, kept != null || spareReports > 0 ? IfFull.OVERFLOW_OR_REPORT : unreported));
                 served++;
                 if (mode.asRecorded()) {
                     observer.refused(step, fate != Fate.REAL);

@@ -146,6 +146,8 @@ public final class Json {
                 .put("reservedBytes", stats.reservedBytes())
                 .put("peakLiveBytes", outcome.peakLiveBytes())
                 .put("peakReservedBytes", stats.peakReservedBytes())
+                .put("hostBytes", stats.hostBytes())
+                .put("peakHostBytes", stats.peakHostBytes())
                 .put("leftOut", outcome.leftOut().count());
     }
 

@@ -127,6 +127,9 @@ public record Report(Trace trace, Setup setup, Replay.Outcome outcome, LimitSear
                 outcome.reachedEnd() ? "" : "the whole trace reaches " + Text.size(trace.holdings().peakBytes())));
         figures.add(new Figure("Peak reserved", Text.size(stats.peakReservedBytes()),
                 live == 0 ? "" : Text.ratio(stats.peakReservedBytes(), live) + " x live"));
+        if (stats.peakHostBytes() > 0) {
+            figures.add(new Figure("Peak on the host", Text.size(stats.peakHostBytes()), "overflow and sleep"));
+        }
         figures.add(new Figure("Reused", Text.percent(stats.reuses(), stats.allocations()),
                 Text.count(stats.reuses()) + " of " + Text.count(stats.allocations(), "allocation")));
         figures.add(new Figure("Driver calls", Text.count(stats.driverCalls()), Text.count(stats.remaps(), "remap")));

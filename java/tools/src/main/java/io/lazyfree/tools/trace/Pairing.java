@@ -49,6 +49,8 @@ final class Pairing {
     private boolean usesDefaultStream;
     private int slots;
     private long liveBytes;
+    private boolean expectsResize;
+    private long largestGrowable;
 
     Pairing(StepFile steps, Demand demand, Failures failures) {
         this.steps = steps;
@@ -56,12 +58,20 @@ final class Pairing {
         this.failures = failures;
     }
 
+    /** The next row is half of a resizing. */
+    void expectResize() {
+        expectsResize = true;
+    }
+
     void take(TraceRow row, long time) throws IOException {
+        boolean resizes = expectsResize;
+        expectsResize = false;
         if (row.size() == 0) {
             // Its pointer may be that of a real block, which it must not disturb.
             note(Oddity.EMPTY, row);
         } else if (row.action() == Action.FREE) {
-            if (!free(row, time)) {
+            // The old size stays until the row with the new one, which other threads' rows may precede.
+            if (!resizes && !free(row, time, false)) {
                 note(Oddity.UNKNOWN_FREE, row);
             }
         } else if (row.action() == Action.FAILURE || row.pointer() == 0) {
@@ -70,23 +80,27 @@ final class Pairing {
             }
             fail(row, time);
         } else {
-            allocate(row, time);
+            allocate(row, time, resizes);
         }
     }
 
     void fail(TraceRow row, long time) throws IOException {
-        Step step =
-                new Step(row.line(), time, Action.FAILURE, failures.attempts(), 0, row.size(), stream(row), tag(row));
+        Step step = new Step(
+                row.line(), time, Action.FAILURE, failures.attempts(), 0, row.size(), stream(row), tag(row), false);
         failures.attempted(row.thread(), step);
         steps.add(step);
     }
 
-    private void allocate(TraceRow row, long time) throws IOException {
-        if (free(row, time)) {
+    private void allocate(TraceRow row, long time, boolean resizes) throws IOException {
+        Step before = liveByPointer.get(row.pointer());
+        boolean continues = resizes && before != null && before.resizes();
+        if (free(row, time, continues) && !continues) {
             note(Oddity.MISSING_FREE, row);
         }
+        largestGrowable = Math.max(largestGrowable, resizes ? row.size() : 0);
         int slot = spareSlots.isEmpty() ? slots++ : spareSlots.pop();
-        Step step = new Step(row.line(), time, Action.ALLOCATE, slot, row.pointer(), row.size(), stream(row), tag(row));
+        Step step = new Step(
+                row.line(), time, Action.ALLOCATE, slot, row.pointer(), row.size(), stream(row), tag(row), resizes);
         liveByPointer.put(row.pointer(), step);
         liveBytes += row.size();
         if (liveBytes > MOST_LIVE) {
@@ -95,12 +109,12 @@ final class Pairing {
         if (row.line() != TraceRow.EARLIER) {
             demand.allocate(row.size());
         }
-        failures.served(row.thread(), row.size());
+        failures.served(row.thread(), continues ? row.size() - before.size() : row.size());
         steps.add(step);
     }
 
     /** The size is the allocation's, since engines free with sizes that are stale. */
-    private boolean free(TraceRow row, long time) throws IOException {
+    private boolean free(TraceRow row, long time, boolean resizes) throws IOException {
         Step block = liveByPointer.remove(row.pointer());
         if (block == null) {
             return false;
@@ -110,8 +124,8 @@ final class Pairing {
         if (block.line() != TraceRow.EARLIER) {
             demand.free(block.size());
         }
-        steps.add(new Step(
-                row.line(), time, Action.FREE, block.slot(), block.pointer(), block.size(), stream(row), block.tag()));
+        steps.add(new Step(row.line(), time, Action.FREE, block.slot(), block.pointer(), block.size(), stream(row),
+                block.tag(), resizes));
         return true;
     }
 
@@ -146,6 +160,10 @@ final class Pairing {
 
     int slots() {
         return slots;
+    }
+
+    long largestGrowable() {
+        return largestGrowable;
     }
 
     List<String> tags() {

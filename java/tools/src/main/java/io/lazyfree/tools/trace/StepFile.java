@@ -12,7 +12,7 @@ import java.util.function.Predicate;
 
 /** Steps in a temporary file, so that a trace of any length, or from a pipe, is parsed once and replayed often. */
 public final class StepFile implements Closeable {
-    private static final int STEP_BYTES = 4 * Long.BYTES + 3 * Integer.BYTES + 1;
+    private static final int STEP_BYTES = 4 * Long.BYTES + 3 * Integer.BYTES + 2;
     private static final Action[] ACTIONS = Action.values();
 
     private final FileChannel file;
@@ -42,7 +42,8 @@ public final class StepFile implements Closeable {
             flush();
         }
         buffer.putLong(step.line()).putLong(step.time()).put((byte) step.action().ordinal()).putInt(step.slot())
-                .putLong(step.pointer()).putLong(step.size()).putInt(step.stream()).putInt(step.tag());
+                .putLong(step.pointer()).putLong(step.size()).putInt(step.stream()).putInt(step.tag())
+                .put((byte) (step.resizes() ? 1 : 0));
         count++;
     }
 
@@ -66,7 +67,7 @@ public final class StepFile implements Closeable {
             position += read;
             for (in.flip(); in.remaining() >= STEP_BYTES;) {
                 Step step = new Step(in.getLong(), in.getLong(), ACTIONS[in.get()], in.getInt(), in.getLong(),
-                        in.getLong(), in.getInt(), in.getInt());
+                        in.getLong(), in.getInt(), in.getInt(), in.get() != 0);
                 if (!visitor.test(step)) {
                     return;
                 }

@@ -27,6 +27,7 @@ public final class Trace implements Closeable {
     private final int otherStreams;
     private final int streams;
     private final int slots;
+    private final long largestGrowable;
     private long rows;
 
     private Trace(Path path, TraceFile file, @Nullable Integer device, StepFile steps, Progress progress)
@@ -51,6 +52,7 @@ public final class Trace implements Closeable {
         this.otherStreams = pairing.otherStreams();
         this.streams = otherStreams + (pairing.usesDefaultStream() ? 1 : 0);
         this.slots = pairing.slots();
+        this.largestGrowable = pairing.largestGrowable();
         this.holdings = new Holdings(steps, slots, tags, failures);
         List.of(recording.notes(), source.notes(), pairing.notes()).forEach(notes::addAll);
         clock.note().ifPresent(notes::add);
@@ -96,8 +98,11 @@ public final class Trace implements Closeable {
                 }
             }
             case "day" -> clock.setDay(Mark.amount("the day", mark.word(0)));
-            case "trim" -> steps.add(new Step(mark.line(), clock.elapsed(), Action.TRIM, 0, 0, 0, 0, 0));
-            case "tick" -> steps.add(new Step(mark.line(), clock.elapsed(), Action.TICK, 0, 0, 0, 0, 0));
+            case "trim" -> steps.add(Step.onPool(mark.line(), clock.elapsed(), Action.TRIM));
+            case "tick" -> steps.add(Step.onPool(mark.line(), clock.elapsed(), Action.TICK));
+            case "sleep" -> steps.add(Step.onPool(mark.line(), clock.elapsed(), Action.SLEEP));
+            case "wake" -> steps.add(Step.onPool(mark.line(), clock.elapsed(), Action.WAKE));
+            case "resize" -> pairing.expectResize();
             case "pages" -> layout.addPages(mark);
             case "held" -> layout.addHeld(mark);
             case "failed" -> {
@@ -147,6 +152,11 @@ public final class Trace implements Closeable {
     /** The most blocks that are live at once. Every block's slot is below it. */
     public int slots() {
         return slots;
+    }
+
+    /** The largest size that a growable buffer has had. */
+    public long largestGrowable() {
+        return largestGrowable;
     }
 
     /** The names of the tags, after that of no tag. */

@@ -19,5 +19,5 @@ public record TraceRow(long line, long thread, long time, Action action, long po
     static final long NO_TIME = -1;
     static final long BAD_TIME = -2;
 
-    public enum Action { ALLOCATE, FREE, FAILURE, TRIM, TICK }
+    public enum Action { ALLOCATE, FREE, FAILURE, TRIM, TICK, SLEEP, WAKE }
 }
