@@ -24,6 +24,7 @@ done
 echo "Stress test:"
 "${JAVA:-java}" -cp "$classpath" io.lazyfree.gpu.Stress 100000000 || status=1
 "${JAVA:-java}" -DpeerAccess=true -cp "$classpath" io.lazyfree.gpu.Stress 10000000 || status=1
+"${JAVA:-java}" -Doverflow=true -cp "$classpath" io.lazyfree.gpu.Stress 1000000 || status=1
 
 # lazyfree opens libcuda.so before libcuda.so.1, and finds this stand-in. Every other entry point comes
 # from the real driver that it links to, and JCuda, which names libcuda.so.1, is not affected.

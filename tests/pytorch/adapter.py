@@ -17,7 +17,8 @@ class Options(ctypes.Structure):
         ("simulated_bytes", ctypes.c_uint64),
         ("memory", ctypes.c_int32),
         ("flags", ctypes.c_uint32),
-        ("later_fields", ctypes.c_uint64 * 5),
+        ("unused_fields", ctypes.c_uint64 * 8),
+        ("overflow_bytes", ctypes.c_uint64),
     )
 
 
@@ -43,7 +44,7 @@ class Pool:
             raise RuntimeError("the adapter refused; see stderr")
 
     def _counter(self, index: int) -> int:
-        stats = (ctypes.c_uint64 * 12)()
+        stats = (ctypes.c_uint64 * 15)()
         self._call("pool_get_stats", self._pointer, stats, ctypes.c_size_t(ctypes.sizeof(stats)))
         return int(stats[index])
 
@@ -53,5 +54,11 @@ class Pool:
     def reserved_bytes(self) -> int:
         return self._counter(1)
 
+    def peak_live_bytes(self) -> int:
+        return self._counter(2)
+
     def out_of_memory_errors(self) -> int:
         return self._counter(9)
+
+    def peak_host_bytes(self) -> int:
+        return self._counter(14)

@@ -2,9 +2,15 @@
 
 The model is built from its configuration with a fixed seed. Memory is the most that the device had in use
 after any step. turns.py runs the measurements.
+
+`gpt2.py overflow` trains twice instead: with no limit, and with overflow under a limit a tenth below
+the first run's peak of live bytes. It fails if the losses differ, or if nothing overflowed.
 """
 
+import json
 import random
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +28,7 @@ ALLOCATORS = {
 }
 POOL_FLAGS = {"lazyfree": 0, "frugal": FRUGAL}
 LOSS_TOLERANCE = 1e-3
+OVERFLOW_BYTES = 32 << 30
 
 
 class Jobs:
@@ -66,13 +73,16 @@ class Jobs:
     def measure(self, job: str, allocator: str) -> turns.Measurement:
         if allocator in POOL_FLAGS:
             Pool(flags=POOL_FLAGS[allocator]).install()
+        return self.run(JOBS[job], is_decoding=job == "decoding")
+
+    def run(self, job: Callable[["Jobs"], Iterator[Any]], is_decoding: bool) -> turns.Measurement:
         cuda = self.torch.cuda
         self.model.cuda()
         # One small round loads the kernels. The allocator's growth is part of the time.
-        list(self.decode(1, 2) if job == "decoding" else self.train(1, [64]))
+        list(self.decode(1, 2) if is_decoding else self.train(1, [64]))
         cuda.synchronize()
         start, most = time.perf_counter(), 0
-        for result in JOBS[job](self):
+        for result in job(self):
             free, total = cuda.mem_get_info()
             most, last = max(most, total - free), result
         cuda.synchronize()
@@ -90,5 +100,34 @@ def agree(result: float, expected: float) -> bool:
     return abs(result - expected) <= LOSS_TOLERANCE
 
 
+def train_under_limit() -> None:
+    """Reads the limit once the model is built, so that two such processes can start together."""
+    jobs, limit = Jobs(), int(input())
+    pool = Pool(limit_bytes=limit, overflow_bytes=OVERFLOW_BYTES if limit else 0)
+    pool.install()
+    # Every step reaches the peak, so every step overflows.
+    row = jobs.run(lambda jobs: jobs.train(16, [512] * 20), is_decoding=False)
+    print(json.dumps([row["seconds"], row["results"][0], pool.peak_live_bytes(), pool.peak_host_bytes()]))
+
+
+def compare_overflow() -> bool:
+    command = [sys.executable, sys.argv[0], "--under-limit"]
+    workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(2)]
+    limit, losses = 0, []
+    for worker in workers:
+        seconds, loss, peak, on_host = json.loads(worker.communicate(b"%d\n" % limit)[0])
+        setting = f"limit {limit >> 20:,} MiB" if limit else "no limit"
+        figures = f"{seconds:6.2f} s, peak {peak >> 20:,} MiB live and {on_host >> 20:,} on the host"
+        print(f"{setting:18}{figures}, loss {loss:.4f}", flush=True)
+        limit = peak * 9 // 10
+        losses.append(loss)
+    return agree(*losses) and on_host > 0
+
+
 if __name__ == "__main__":
-    turns.main(Jobs, list(JOBS), ALLOCATORS, agree)
+    if sys.argv[1:] == ["--under-limit"]:
+        train_under_limit()
+    elif sys.argv[1:] == ["overflow"]:
+        sys.exit(not compare_overflow())
+    else:
+        turns.main(Jobs, list(JOBS), ALLOCATORS, agree)

@@ -106,6 +106,10 @@ final class Gpu {
         }.value();
     }
 
+    static CUdeviceptr pointer(long address) {
+        return new CUdeviceptr().withByteOffset(address);
+    }
+
     /** Frees so many blocks that a registered stream skips its events, unless another needs its memory meanwhile. */
     static void makeHot(GpuPool pool, GpuStream stream, long size) {
         for (int i = 0; i < 1100; i++) {

@@ -8,6 +8,7 @@ import static jcuda.driver.JCudaDriver.cuStreamWaitEvent;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
+import io.lazyfree.GrowableBuffer;
 import io.lazyfree.PoolStats;
 import java.util.ArrayList;
 import java.util.List;
@@ -24,7 +25,8 @@ import jcuda.driver.CUstream;
  * checks it before its free. The exit code says whether every word was right.
  *
  * <p>Usage: {@code Stress OPERATIONS [SECONDS]}. A run that the seconds cut short says how far it came, and fails.
- * With {@code -DpeerAccess=true} the pool has that option, and must move no page.
+ * With {@code -DpeerAccess=true} the pool has that option, and must move no page. With {@code -Doverflow=true} each
+ * thread also resizes a growable buffer, and the pool must overflow to the host.
  */
 final class Stress {
     private static final int THREADS = 16;
@@ -32,9 +34,12 @@ final class Stress {
     private static final int LIVE_BLOCKS = 64;
     private static final long LIMIT = 352 * MIB;
     private static final boolean PEER_ACCESS = Boolean.getBoolean("peerAccess");
+    private static final boolean OVERFLOW = Boolean.getBoolean("overflow");
+    private static final long LARGEST_GROWABLE = 12 * MIB;
 
     private final Gpu gpu = Gpu.enter();
-    private final GpuPool pool = GpuPool.builder().limit(LIMIT).peerAccess(PEER_ACCESS).build();
+    private final GpuPool pool =
+            GpuPool.builder().limit(LIMIT).peerAccess(PEER_ACCESS).overflow(OVERFLOW ? LIMIT / 4 : 0).build();
     private final CUstream[] handles = new CUstream[STREAMS];
     private final GpuStream[] streams = new GpuStream[STREAMS];
     private volatile boolean timeIsUp;
@@ -65,11 +70,14 @@ final class Stress {
                 .toList().forEach(CompletableFuture::join);
         long wrong = stress.gpu.wrongWords();
         PoolStats stats = stress.pool.stats();
-        System.out.printf("%d operations in %.0f s, %d remaps, %d refusals, peak %d of %d MiB, %d wrong words%n",
+        System.out.printf("%d operations in %.0f s, %d remaps, %d refusals, peak %d of %d MiB and %d on the host, "
+                + "%d wrong words%n",
                 stats.allocations() + stats.frees(), (System.nanoTime() - start) / 1e9, stats.remaps(),
-                stats.outOfMemoryErrors(), stats.peakReservedBytes() / MIB, LIMIT / MIB, wrong);
+                stats.outOfMemoryErrors(), stats.peakReservedBytes() / MIB, LIMIT / MIB,
+                stats.peakHostBytes() / MIB, wrong);
         System.exit(wrong == 0 && stats.remaps() > 0 != PEER_ACCESS && stats.liveBytes() == 0
-                && stats.allocations() == each * THREADS ? 0 : 1);
+                && stats.peakHostBytes() > 0 == OVERFLOW
+                && stats.allocations() == (each + (OVERFLOW ? 1 : 0)) * THREADS ? 0 : 1);
     }
 
     private static long size(SplittableRandom random) {
@@ -84,6 +92,8 @@ final class Stress {
         cuEventCreate(event, CUevent_flags.CU_EVENT_DISABLE_TIMING);
         int home = thread % STREAMS;
         List<Block> live = new ArrayList<>();
+        GrowableBuffer growable = OVERFLOW ? pool.growable(LARGEST_GROWABLE, streams[home]) : null;
+        long growableSeed = 0;
         for (long made = 0, round = 0; made < wanted && !timeIsUp || !live.isEmpty(); round++) {
             long allocations = timeIsUp ? made : wanted;
             List<Block> leaving = new ArrayList<>();
@@ -118,7 +128,29 @@ final class Stress {
             if (round % 1000 == 60 * thread) {
                 pool.trim();
             }
+            if (growable != null && random.nextInt(8) == 0) {
+                growableSeed = resize(growable, handles[home], growableSeed, random);
+            }
         }
+        if (growable != null) {
+            gpu.check(handles[home], growable.address(), growable.size(), growableSeed);
+            growable.close();
+        }
+    }
+
+    /** Checks what it gives up and what it keeps, and returns the seed that it then fills it with. */
+    private long resize(GrowableBuffer buffer, CUstream on, long seed, SplittableRandom random) {
+        long before = buffer.size();
+        gpu.check(on, buffer.address(), before, seed);
+        try {
+            buffer.resize(Long.BYTES * random.nextLong(LARGEST_GROWABLE / Long.BYTES));
+        } catch (GpuOutOfMemoryException e) {
+            return seed;
+        }
+        gpu.check(on, buffer.address(), Math.min(before, buffer.size()), seed);
+        long next = random.nextLong(Long.MAX_VALUE);
+        gpu.fill(on, buffer.address(), buffer.size(), next);
+        return next;
     }
 
     private void launch(int stream, List<long[]> jobs) {
