@@ -60,7 +60,7 @@ snapshot() {
 
 # Writes the documents' snippets in LANGUAGE to DIRECTORY, and prints their paths.
 extract_snippets() {
-    local documents=(README.md docs/install.md docs/pool.md docs/runtime.md rust/lazyfree/README.md)
+    local documents=(README.md docs/install.md docs/pool.md docs/addresses.md docs/runtime.md rust/lazyfree/README.md)
     mkdir -p "$2"
     awk -v "language=$1" -v "directory=$2" -f tests/consumers/snippets.awk "${documents[@]}"
 }
