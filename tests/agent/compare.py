@@ -22,6 +22,17 @@ MIB = 1 << 20
 QUIET = ["-Dai.djl.offline=true", "-DOPT_OUT_TRACKING=true", "-Dslf4j.internal.verbosity=ERROR"]
 SPARK_OPENS = [f"--add-opens=java.base/{it}=ALL-UNNAMED" for it in ("java.lang.invoke", "java.nio", "sun.nio.ch")]
 
+# Takes all that is free on the GPU, and says how much that leaves. Both processes' contexts are part of it.
+TAKE_ALL = """
+import ctypes as c
+cuda, word, free, total = c.CDLL("libcuda.so.1"), c.c_size_t(), c.c_size_t(), c.c_size_t()
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(c.byref(word), 0), cuda.cuCtxPushCurrent_v2(word)
+cuda.cuMemGetInfo_v2(c.byref(free), c.byref(total))
+taken = free.value - (16 << 20)
+assert cuda.cuMemAlloc_v2(c.byref(word), c.c_size_t(taken)) == 0
+print("left", (total.value - taken) >> 20)
+"""
+
 
 class Failed(Exception):
     """A program stopped, or did not do what it should."""
@@ -129,6 +140,13 @@ class Comparison:
         both = self.compare([*program, "both"], ["ONNX Runtime", "xgboost"], f"limit={limit}m")
         return f"their live bytes peak at {peaks[0]:,} and {peaks[1]:,} MiB. Under a limit of {limit:,}: {both}"
 
+    def sleep(self) -> str:
+        taker = [sys.executable, "-c", TAKE_ALL]
+        program = ["OnnxSleep", self.model("encoder.onnx"), *taker]
+        stock, served = self.run(program), self.run(program, self.agent("jmxName=serving"))
+        require(stock.field("checksum") == served.field("checksum"), "the results differ")
+        return f"the results are the same, and another process left {served.field('left')} MiB of the GPU to others"
+
     def spark(self) -> str:
         """SPARK_HOME has Spark's jars. The executors get the agent and the plugin."""
         home, plugin = Path(os.environ["SPARK_HOME"]), f"{self.bundle}/lazyfree-spark.jar"
@@ -160,6 +178,7 @@ class Comparison:
             "jcuda": lambda: self.compare(["JCudaProducts"], ["JCudaRuntime"]),
             "djl": lambda: self.compare(["DjlServing", self.model("encoder.pt")], ["PyTorch"]),
             "in-turn": self.in_turn,
+            "sleep": self.sleep,
             "spark": self.spark,
         }
 

@@ -1,7 +1,7 @@
 //! The hooks that describe memory. The driver would describe the pages under a block, and not the block.
 //! Each one that is `unsafe` needs the arguments of its entry point.
 
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 use std::sync::Once;
 
 use lazyfree_adapter::Code;
@@ -75,12 +75,20 @@ pub unsafe fn attributes(call: &Call) -> Code {
 /// `output` has room for the attribute.
 unsafe fn correct(attribute: c_uint, output: usize, block: Block) {
     const CONTEXT: c_uint = 1;
+    const MEMORY_TYPE: c_uint = 2;
     const BUFFER_ID: c_uint = 7;
+    const DEVICE_ORDINAL: c_uint = 9;
     const IS_IPC_CAPABLE: c_uint = 10;
     const RANGE_START: c_uint = 11;
     const RANGE_SIZE: c_uint = 12;
     const MEMORY_POOL: c_uint = 17;
+    const DEVICE_MEMORY: c_int = 2;
+    // SAFETY: the caller's condition, and it is called for the attributes that are an `int`.
+    let set_int = |value: c_int| unsafe { (output as *mut c_int).write_unaligned(value) };
     let word = match attribute {
+        // The driver calls the pages of a sleeping pool and of the overflow the host's, though no CPU can read them.
+        MEMORY_TYPE => return set_int(DEVICE_MEMORY),
+        DEVICE_ORDINAL => return set_int(block.gpu.device),
         CONTEXT => block.driver_pool.map_or(block.gpu.context().handle, |_| 0),
         BUFFER_ID => block.id as usize,
         RANGE_START => block.address,

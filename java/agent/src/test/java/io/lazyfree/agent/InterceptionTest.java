@@ -11,7 +11,12 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuPool;
+import java.lang.management.ManagementFactory;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import javax.management.JMException;
+import javax.management.ObjectName;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -70,6 +75,17 @@ class InterceptionTest {
     @Test
     void aDoubleFreeLeavesTheBlocksSegmentAlone() {
         assertThat(new Jvm().options("plainSegments=true").run(Job.class, "doubleFree"))
+                .containsExactly("serving first");
+    }
+
+    @Test
+    void noWorkMeetsAPageThatSleepOrWakeIsReplacing() {
+        assertThat(new Jvm().options("jmxName=job").run(Job.class, "sleepUnderLoad")).containsExactly("serving first");
+    }
+
+    @Test
+    void aLibraryOverflowsToTheHost() {
+        assertThat(new Jvm().options("limit=32m,overflow=64m").run(Job.class, "overflow"))
                 .containsExactly("serving first");
     }
 
@@ -178,7 +194,8 @@ class InterceptionTest {
             assertThat(attributes(block + 9, 11, 12)).containsExactly(block, 100 * MIB + 4);
             assertThat(attributes(block, 1, 17)).containsExactly(CONTEXT, 0L);
             assertThat(attributes(ordered, 1, 17)).containsExactly(0L, FIRST.get("cuDeviceGetDefaultMemPool", 0));
-            assertThat(attributes(block, 2, 9)).containsExactly(77L, 77L);
+            assertThat(attributes(block, 2, 9)).containsExactly(2L, 0L);
+            assertThat(attributes(block, 8, 13)).containsExactly(77L, 77L);
             assertThat(attributes(block, 7, 7)).isNotEqualTo(attributes(before, 7, 7));
             assertThat(attributes(before + 1000, 11, 12)).containsExactly(77L, 77L);
         }
@@ -303,6 +320,32 @@ class InterceptionTest {
             assertThat(FIRST.call("cuIpcGetMemHandle", memory(), NCCL.allocate(MIB))).isZero();
             assertThat(FIRST.call("cuIpcGetMemHandle", memory(), block)).isNotZero();
             assertThat(FIRST.call("cuIpcGetMemHandle", memory(), block + 512)).isNotZero();
+        }
+
+        /** The stand-in refuses to fill an address that has no page. */
+        static void sleepUnderLoad() throws JMException {
+            long block = FIRST.allocate(8 * MIB);
+            AtomicBoolean isOver = new AtomicBoolean();
+            CompletableFuture<Void> work = CompletableFuture.runAsync(() -> {
+                Library.useGpu(0);
+                while (!isOver.get()) {
+                    assertThat(FIRST.call("cuMemsetD8Async", block, 1, 8 * MIB, STREAM)).isZero();
+                }
+            });
+            ObjectName bean = new ObjectName("io.lazyfree:type=GpuPool,name=job-gpu0");
+            for (int round = 0; round < 500; round++) {
+                ManagementFactory.getPlatformMBeanServer().invoke(bean, "sleep", null, null);
+                assertThat(ask("nodes_of", block)).isNotZero();
+                ManagementFactory.getPlatformMBeanServer().invoke(bean, "wake", null, null);
+            }
+            isOver.set(true);
+            work.join();
+        }
+
+        static void overflow() {
+            assertThat(ask("nodes_of", FIRST.allocate(30 * MIB))).isZero();
+            assertThat(ask("nodes_of", FIRST.allocate(30 * MIB))).isNotZero();
+            assertThat(FIRST.call("cuMemAlloc_v2", memory(), 60 * MIB)).isEqualTo(OUT_OF_MEMORY);
         }
 
         static void initialiser() {

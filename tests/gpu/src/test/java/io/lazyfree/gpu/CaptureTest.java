@@ -21,8 +21,6 @@ import io.lazyfree.GpuStream;
 import io.lazyfree.MemoryKind;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;

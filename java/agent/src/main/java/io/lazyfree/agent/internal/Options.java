@@ -5,6 +5,7 @@ import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.Gpus;
 import io.lazyfree.internal.adapters.PoolOptions;
 import io.lazyfree.internal.options.PoolOption;
+import io.lazyfree.internal.options.SleepGuard;
 import io.lazyfree.systemds.internal.AgentOptions;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -73,6 +74,9 @@ final class Options {
 
     GpuPoolBuilder builderFor(int ordinal) {
         GpuPoolBuilder builder = ofPools.builderFor(ordinal, "agent");
+        if (Interception.seesAllLaunches()) {
+            SleepGuard.attach(builder, Interception::withLaunchesHeld);
+        }
         return ofPools.get(PoolOption.SIMULATED).isEmpty() && needsPeerAccess(Gpus.list())
                 ? builder.peerAccess(true) : builder;
     }

@@ -21,7 +21,7 @@ public final class Startup {
         } catch (IllegalArgumentException e) {
             PoolOptions.stopJvm(e);
         }
-        new SharedPools(options::builderFor).makeCurrent();
+        SharedPools.setCurrent(new SharedPools(options::builderFor));
         if (!options.excludes("systemds")) {
             Agent.premain(options.forSystemDs(), instrumentation);
         }

@@ -26,8 +26,8 @@ public final class SharedPools {
         return Optional.ofNullable(current);
     }
 
-    public void makeCurrent() {
-        current = this;
+    public static void setCurrent(@Nullable SharedPools pools) {
+        current = pools;
     }
 
     public GpuPool pool(int ordinal) {
