@@ -1,7 +1,8 @@
 """Runs Java programs on GPU 0 with the agent and without it, in turns, and compares them.
 
-It needs nvcc, PyTorch and pynvml, and `./dev gradle :agent:bundle` run before. The libraries that the programs use
-come from --classpath and --java-option.
+It needs nvcc, PyTorch and pynvml, and `./dev gradle :agent:bundle` run before. The libraries that the programs
+use come from --classpath and --java-option. The case spark needs SPARK_HOME, and djl a libtorch as for
+tests/pytorch/run.sh.
 """
 
 import argparse
@@ -20,7 +21,9 @@ HERE = Path(__file__).resolve().parent
 MIB = 1 << 20
 # DJL asks the network about its host and reports its use, unless it is told not to.
 QUIET = ["-Dai.djl.offline=true", "-DOPT_OUT_TRACKING=true", "-Dslf4j.internal.verbosity=ERROR"]
-SPARK_OPENS = [f"--add-opens=java.base/{it}=ALL-UNNAMED" for it in ("java.lang.invoke", "java.nio", "sun.nio.ch")]
+SPARK_OPENS = [
+    f"--add-opens=java.base/{it}=ALL-UNNAMED" for it in ("java.lang.invoke", "java.nio", "sun.nio.ch")
+]
 
 # Takes all that is free on the GPU, and says how much that leaves. Both processes' contexts are part of it.
 TAKE_ALL = """
@@ -92,20 +95,28 @@ class Comparison:
         before = peak = used_bytes()
         output, errors = self.work / "stdout", self.work / "stderr"
         with output.open("w") as out, errors.open("w") as err:
-            process = subprocess.Popen([*command, f"io.lazyfree.programs.{program[0]}", *program[1:]], stdout=out, stderr=err)
+            process = subprocess.Popen(
+                [*command, f"io.lazyfree.programs.{program[0]}", *program[1:]], stdout=out, stderr=err
+            )
             while process.poll() is None:
                 peak = max(peak, used_bytes())
                 time.sleep(0.01)
         run = Run(output.read_text(), errors.read_text(), (peak - before) // MIB)
-        require(process.returncode == 0, f"exit status {process.returncode}:\n{run.output}{run.errors[-3000:]}")
+        require(
+            process.returncode == 0, f"exit status {process.returncode}:\n{run.output}{run.errors[-3000:]}"
+        )
         return run
 
     def compare(self, program: list[str], served: list[str], options: str = "") -> str:
         pairs = [(self.run(program), self.run(program, self.agent(options))) for _ in range(self.rounds)]
         checksums = [run.field("checksum") for pair in pairs for run in pair]
-        require(len(set(checksums)) == 1, f"the results differ, without and with the agent in turns: {checksums}")
+        require(
+            len(set(checksums)) == 1, f"the results differ, without and with the agent in turns: {checksums}"
+        )
         said = pairs[0][1].errors
-        require(all(f"lazyfree: serving {name}" in said for name in served), f"{served} is not served:\n{said}")
+        require(
+            all(f"lazyfree: serving {name}" in said for name in served), f"{served} is not served:\n{said}"
+        )
         figures = []
         for runs in zip(*pairs, strict=True):
             seconds = statistics.median(float(run.field("seconds")) for run in runs)
@@ -122,7 +133,9 @@ class Comparison:
             lines = zip(stock.output.splitlines(), served.output.splitlines(), strict=True)
             differences = [f"{theirs}\n{ours}\n" for theirs, ours in lines if theirs != ours]
             require(not differences, "without and with the agent:\n" + "".join(differences) + served.errors)
-        return f"{len(stock.output.splitlines())} observations are the same, with a static and a shared runtime"
+        return (
+            f"{len(stock.output.splitlines())} observations are the same, with a static and a shared runtime"
+        )
 
     def add_on(self) -> str:
         models = [self.model("encoder.onnx"), self.model("fixed.onnx")]
@@ -138,14 +151,16 @@ class Comparison:
             peaks.append(peak_live_mib(trace))
         limit = max(peaks) + min(peaks) // 2
         both = self.compare([*program, "both"], ["ONNX Runtime", "xgboost"], f"limit={limit}m")
-        return f"their live bytes peak at {peaks[0]:,} and {peaks[1]:,} MiB. Under a limit of {limit:,}: {both}"
+        return (
+            f"their live bytes peak at {peaks[0]:,} and {peaks[1]:,} MiB. Under a limit of {limit:,}: {both}"
+        )
 
     def sleep(self) -> str:
         taker = [sys.executable, "-c", TAKE_ALL]
         program = ["OnnxSleep", self.model("encoder.onnx"), *taker]
         stock, served = self.run(program), self.run(program, self.agent("jmxName=serving"))
         require(stock.field("checksum") == served.field("checksum"), "the results differ")
-        return f"the results are the same, and another process left {served.field('left')} MiB of the GPU to others"
+        return f"the results are the same, and another process took all but {served.field('left')} MiB"
 
     def spark(self) -> str:
         """SPARK_HOME has Spark's jars. The executors get the agent and the plugin."""
@@ -156,7 +171,9 @@ class Comparison:
         stock = self.run(program, *common, executor, jars=jars)
         shutil.rmtree(home / "work")
         pooled = ["-Dspark.plugins=io.lazyfree.spark.LazyFreePlugin", "-Dspark.lazyfree.device=0"]
-        served = self.run(program, *common, *pooled, f"{executor} {self.agent('limit=12g')}", self.agent(), jars=jars)
+        served = self.run(
+            program, *common, *pooled, f"{executor} {self.agent('limit=12g')}", self.agent(), jars=jars
+        )
         require(stock.field("checksum") == served.field("checksum"), "the results differ")
         logs = [log.read_text() for log in home.glob("work/*/*/stderr")]
         sharing = [log for log in logs if "serving ONNX Runtime" in log and "agent-gpu0" in log]
@@ -196,7 +213,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="all by default")
     parser.add_argument("--java", default="java")
-    parser.add_argument("--classpath", default="", help="ONNX Runtime, cuDF, XGBoost4J, JCuda and DJL, for the GPU")
+    parser.add_argument(
+        "--classpath", default="", help="ONNX Runtime, cuDF, XGBoost4J, JCuda and DJL, for the GPU"
+    )
     parser.add_argument("--java-option", action="append", default=[])
     parser.add_argument("--bundle", type=Path, default=HERE / "build" / "bundle")
     parser.add_argument("--work", type=Path, default=HERE / "build" / "work")

@@ -30,7 +30,7 @@ class Layer(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 class Fixed(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """It has fixed shapes, as a CUDA graph needs. ONNX Runtime's Einsum takes scratch without naming a stream."""
+    """It has fixed shapes, as a CUDA graph needs. Einsum takes scratch without naming a stream."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -8,6 +8,7 @@ use lazyfree_adapter::{Code, Driver, Handle};
 use parking_lot::RwLock;
 
 use crate::hooks::{Call, SUCCESS};
+use crate::launches;
 
 /// It errs on the high side: a capture whose stream is destroyed counts for good.
 static OPEN: AtomicUsize = AtomicUsize::new(0);
@@ -36,6 +37,8 @@ pub fn is_capturing(stream: Handle) -> bool {
 pub fn begin(call: &Call) -> Code {
     OPEN.fetch_add(1, SeqCst);
     drop(GATE.write());
+    // A swap of pages copies on the default stream, which would break the capture.
+    let _no_swap = launches::enter();
     let code = call.forward();
     if code != SUCCESS {
         OPEN.fetch_sub(1, SeqCst);

@@ -125,6 +125,9 @@ impl Resize<'_> {
                 pool.observer.note_shortage(noted, began);
                 return Ok(Err(shortage));
             }
+            if !has_one_stream {
+                self.buffer.follow_earlier_owners(&pool.arenas, self.pin.stream_ref, hold.is_some())?;
+            }
             // Another stream may still be reading what the buffer had there before it shrank.
             let first = if has_one_stream { old } else { old.max(self.buffer.largest) };
             if pool.settings.poison && first < size {

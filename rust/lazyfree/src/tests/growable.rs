@@ -166,7 +166,7 @@ fn a_graph_keeps_what_the_buffer_had_in_its_capture() {
     for size in [2 * MIB, 40 * MIB].repeat(1000).into_iter().chain([0]) {
         rig.resize(buffer, size, stream).unwrap();
     }
-    assert_eq!(out_of_memory(rig.allocate(32 * MIB)).live_bytes, 38 * MIB);
+    assert_eq!(out_of_memory(rig.allocate(32 * MIB)).live_bytes, 40 * MIB);
     rig.close_growable(buffer, stream).unwrap();
     rig.trim().unwrap();
     rig.gpu.launch(S1, buffer, 40 * MIB, 1);
@@ -245,4 +245,17 @@ fn a_pool_without_pages_refuses_each_feature_with_the_reason() {
             assert!(matches!(&outcome, Err(Error::Unsupported(why)) if why.contains(reason)), "{outcome:?}");
         }
     }
+}
+
+#[test]
+fn a_second_stream_that_grows_it_within_a_page_follows_that_pages_earlier_owner() {
+    let rig = Rig::limited(GRANULE);
+    let block = rig.take(GRANULE, Stream(S1));
+    rig.gpu.launch(S1, block, GRANULE, 1);
+    rig.free_on(block, Stream(S1)).unwrap();
+    let buffer = rig.growable(GIB, 4096, Stream(S1));
+    rig.resize(buffer, 8192, Stream(S2)).unwrap();
+    rig.gpu.launch(S2, buffer + 4096, 4096, 2);
+    rig.close_growable(buffer, Stream(S1)).unwrap();
+    rig.finish();
 }

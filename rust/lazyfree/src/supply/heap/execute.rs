@@ -295,7 +295,9 @@ impl<'a> Executor<'a> {
             PoolEvent { grown_bytes: fresh.bytes, remapped_bytes, reserved_bytes, duration: began.elapsed() };
         if let Some(Extension { buffer, .. }) = self.request.extension {
             supply.source.count_growth(false, !moved.ranges.is_empty());
-            shared.growables_mut().busy(buffer).kept = range.end;
+            let growable = shared.growables_mut().busy(buffer);
+            growable.kept = range.end;
+            growable.inherited.accumulate(&fences);
             drop(shared);
             (self.slow.note)(event);
             return Ok(Some(Ok(buffer)));

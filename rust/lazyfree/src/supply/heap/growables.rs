@@ -22,11 +22,15 @@ pub struct Growable {
     size: u64,
     /// The largest size that it has had.
     pub largest: u64,
+    /// The work of its pages' earlier owners. Only the stream that took a page has been put behind that.
+    pub inherited: Fences,
     /// What those beyond its size wait for before they count as idle.
     fences: Fences,
     holds: Vec<Hold>,
     /// How many entries stand for them among the blocks that are held or being freed.
     outstanding: usize,
+    /// The bytes of slack that those entries count as held.
+    held_bytes: u64,
     is_closed: bool,
 }
 
@@ -41,15 +45,20 @@ impl Growable {
         last.map_or(address, |(start, page)| start + page.size)..self.kept
     }
 
-    /// Makes the slack wait for more work. Returns the holds that no entry waits for yet, and for which the caller makes
-    /// one, and whether that is the only entry. So a buffer that keeps shrinking under a graph leaves no trail.
-    pub fn await_work(&mut self, fences: &Fences, mut holds: Vec<Hold>) -> (Vec<Hold>, bool) {
+    /// Makes the slack wait for more work. Returns the holds for which the caller makes an entry, and the bytes that it
+    /// counts. There are none unless a hold or some slack is new, so a buffer that keeps shrinking under a graph leaves no trail.
+    pub fn await_work(&mut self, fences: &Fences, mut holds: Vec<Hold>, slack: u64) -> (Vec<Hold>, u64) {
         self.fences.accumulate(fences);
         self.holds.retain(Hold::is_active);
-        holds.retain(|hold| !self.holds.contains(hold));
-        self.holds.extend(holds.iter().cloned());
+        let added = if holds.is_empty() { 0 } else { slack.saturating_sub(self.held_bytes) };
+        self.held_bytes += added;
+        let new: Vec<_> = holds.iter().filter(|hold| !self.holds.contains(hold)).cloned().collect();
+        self.holds.extend(new.iter().cloned());
+        if added == 0 {
+            holds = new;
+        }
         self.outstanding += usize::from(!holds.is_empty());
-        (holds, self.outstanding == 1)
+        (holds, added)
     }
 }
 
@@ -99,6 +108,9 @@ impl Growables {
         if let Some(growable) = self.all.get_mut(&address) {
             growable.fences.accumulate(fences);
             growable.outstanding -= 1;
+            if growable.outstanding == 0 {
+                growable.held_bytes = 0;
+            }
         }
     }
 

@@ -118,6 +118,7 @@ fn take(
     let start = continued.ranges.first().map(|tail| tail.start);
     shared.put(continued);
     let Some(addresses) = grown? else { return Ok(None) };
+    supply.source.count_growth(true, false);
     shared.overflow_mut().frontier = addresses.end;
     let range = start.unwrap_or(addresses.start)..addresses.end;
     shared.put(FreeRanges { ranges: vec![addresses], ..FreeRanges::default() });

@@ -111,7 +111,7 @@ impl Resizer<'_> {
                 let fences = shared.take(vec![page]).fences;
                 let growable = shared.growables_mut().busy(self.address);
                 growable.kept = above.start;
-                growable.await_work(&fences, Vec::new());
+                growable.await_work(&fences, Vec::new(), 0);
             }
             if above.start >= end || shared.pages().is_vacant(&above) {
                 return Ok(above.start.min(end)..end);
@@ -136,6 +136,21 @@ impl Resizer<'_> {
         Executor::extending(self.supply, request, extension, length(missing)).run(false)
     }
 
+    /// Puts a stream behind the earlier owners of the pages, which another stream may have taken for the buffer.
+    pub fn follow_earlier_owners(
+        &self,
+        arenas: &Arenas,
+        stream_ref: StreamRef,
+        is_captured: bool,
+    ) -> Result<()> {
+        let mut shared = self.shared();
+        let inherited = &mut shared.growables_mut().busy(self.address).inherited;
+        inherited.drop_done();
+        let fences = inherited.clone();
+        drop(shared);
+        Ok(arenas.order().follow(&fences, stream_ref, is_captured).map(drop)?)
+    }
+
     pub fn set_size(&self, size: u64) {
         self.shared().growables_mut().set_size(self.address, size);
     }
@@ -151,10 +166,11 @@ impl Resizer<'_> {
             return;
         }
         let (fences, holds) = arenas.work_of(users, stream_ref);
-        let (holds, is_alone) = self.shared().growables_mut().busy(self.address).await_work(&fences, holds);
+        let (holds, size) =
+            self.shared().growables_mut().busy(self.address).await_work(&fences, holds, bytes);
         if !holds.is_empty() {
-            let (home, size) = (Parked::DETACHED, if is_alone { bytes } else { 0 });
-            let entry = Parked { home, address: self.address, size, fences: Default::default() };
+            let entry =
+                Parked { home: Parked::DETACHED, address: self.address, size, fences: Default::default() };
             arenas.order().held().add(entry, holds);
         }
     }

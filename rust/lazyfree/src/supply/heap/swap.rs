@@ -40,7 +40,7 @@ pub fn swap(
     if bytes > room && !source.grants(bytes, to)? {
         return Ok(Err(NoRoom { bytes, room }));
     }
-    let unmaps = shared.discard(Vec::new());
+    let (there_before, unmaps) = (source.bytes_at(to), shared.discard(Vec::new()));
     let mut swap = Swap {
         supply,
         order: arenas.order(),
@@ -63,7 +63,9 @@ pub fn swap(
             let why = "sleeping and waking copy on the default stream, which would break the graph capture in progress";
             return Err(Error::InvalidState(why.to_owned()));
         }
-        Err(error) if error.is_out_of_memory() => return Ok(Err(NoRoom { bytes, room })),
+        Err(error) if error.is_out_of_memory() && source.bytes_at(to) == there_before => {
+            return Ok(Err(NoRoom { bytes, room }));
+        }
         Err(error) => return Err(error.into()),
     }
     Ok(Ok(replaced))
