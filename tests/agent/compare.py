@@ -1,8 +1,8 @@
 """Runs Java programs on GPU 0 with the agent and without it, in turns, and compares them.
 
-It needs nvcc, PyTorch and pynvml, and `./dev gradle :agent:bundle` run before. The libraries that the programs
-use come from --classpath and --java-option. The case spark needs SPARK_HOME, and djl a libtorch as for
-tests/pytorch/run.sh.
+It needs nvcc, PyTorch and pynvml, and `./dev gradle :agent:bundle` run before. The libraries that the
+programs use come from --classpath and --java-option. The case spark needs SPARK_HOME, and djl a libtorch as
+for tests/pytorch/run.sh.
 """
 
 import argparse
