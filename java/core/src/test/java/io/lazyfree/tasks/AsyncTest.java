@@ -153,4 +153,28 @@ class AsyncTest extends OnSmallPool {
         }
         assertThat(List.of(pool.stats().failures(), pool.stats().timeWaited().toNanos())).containsOnly(0L);
     }
+
+    @Test
+    void cancellingAnAnswerClosesItsScopeAndEndsItsRequest() {
+        try (BufferScope holder = holding(16 * MIB)) {
+            BufferScope scope = tenant.scope();
+            CompletableFuture<Long> answer = scope.bufferAsync(MIB).thenApply(DeviceBuffer::size);
+            answer.whenComplete((result, error) -> scope.close());
+            answer.cancel(false);
+            assertThat(tenant.stats().waiting()).isZero();
+            assertThatIllegalStateException().isThrownBy(() -> scope.buffer(1));
+            assertThat(holder.tryBuffer(1)).isEmpty();
+        }
+    }
+
+    @Test
+    void theCallbackOfACancelledRequestFindsItsScopesMemoryFree() {
+        try (BufferScope other = holding(4 * MIB)) {
+            BufferScope scope = holding(12 * MIB);
+            CompletableFuture<Boolean> found =
+                    scope.bufferAsync(4 * MIB).handle((buffer, error) -> other.tryBuffer(12 * MIB).isPresent());
+            scope.close();
+            assertThat(found).isCompletedWithValue(true);
+        }
+    }
 }

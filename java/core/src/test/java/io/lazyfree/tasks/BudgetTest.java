@@ -95,7 +95,6 @@ class BudgetTest extends OnSmallPool {
 
     @Test
     void aSpillHandlerIsAskedOnlyWhileItHelpsTheFullBudget() {
-        tenant.setMaxWait(SOON);
         Deque<DeviceBuffer> cache = new ArrayDeque<>();
         cache.add(whole(tenant, scope -> scope.keep(scope.buffer(16 * MIB))));
         cache.addAll(List.of(pool.buffer(MIB), pool.buffer(MIB)));
@@ -106,10 +105,24 @@ class BudgetTest extends OnSmallPool {
         try (DeviceBuffer pinned = whole(tenant, scope -> scope.keep(scope.buffer(24 * MIB)));
                 BufferScope scope = tenant.scope()) {
             assertThat(cache).hasSize(2);
-            assertThatThrownBy(() -> scope.buffer(pinned.size())).isInstanceOf(GpuOutOfMemoryException.class);
+            assertThat(scope.tryBuffer(pinned.size())).isEmpty();
             assertThat(cache).hasSize(1);
         }
         cache.remove().close();
+    }
+
+    @Test
+    void aSpillHandlerThatFreedAnothersBufferIsAskedAgainOnTheNextTry() {
+        Deque<DeviceBuffer> cache = new ArrayDeque<>(List.of(pool.buffer(MIB), pool.buffer(MIB)));
+        cache.add(whole(tenant, scope -> scope.keep(scope.buffer(tenant.limit()))));
+        pool.addSpillHandler(bytes -> {
+            cache.remove().close();
+            return true;
+        });
+        try (BufferScope scope = tenant.scope()) {
+            assertThat(scope.buffer(4 * MIB).size()).isEqualTo(4 * MIB);
+        }
+        assertThat(cache).isEmpty();
     }
 
     @Test

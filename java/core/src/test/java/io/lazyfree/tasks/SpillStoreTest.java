@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lazyfree.AllocationTag;
+import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
@@ -21,6 +22,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
@@ -397,6 +399,46 @@ class SpillStoreTest extends OnSmallPool {
         spillAll();
         try (DeviceBuffer view = empty.acquire()) {
             assertThat(view.size()).isZero();
+        }
+    }
+
+    @Test
+    void anAcquireOutlivesTheBudgetOfItsThreadsScope() {
+        open(0);
+        Spillable table = add(MIB, 1);
+        Budget tenant = all.child("tenant", MIB);
+        BufferScope scope = tenant.scope();
+        tenant.close();
+        assertThat(markOf(table)).isOne();
+        scope.close();
+    }
+
+    @Test
+    void aWaitingAcquireOutlivesItsThreadsScope() {
+        open(64 * MIB);
+        Spillable table = add(40 * MIB, 1);
+        Holder holder = hold(all, 40 * MIB);
+        CompletableFuture<BufferScope> opened = new CompletableFuture<>();
+        Worker<Integer> waiter = new Worker<>(() -> all.run(work -> {
+            opened.complete(all.scope());
+            return markOf(table);
+        })).waiting();
+        opened.join().close();
+        holder.finish();
+        assertThat(waiter.result()).isOne();
+    }
+
+    @Test
+    void aBufferThatIsAcquiredAlreadyIsAcquiredWithNoQueue() {
+        open(0);
+        Spillable weights = add(2 * MIB, 1);
+        Budget hasty = all.child("hasty", MIB);
+        hasty.setMaxWait(SOON);
+        try (DeviceBuffer held = weights.acquire(); BufferScope holder = all.scope(); BufferScope older = all.scope()) {
+            holder.buffer(40 * MIB);
+            CompletableFuture<DeviceBuffer> queued = older.bufferAsync(40 * MIB);
+            assertThat(hasty.<Integer>run(scope -> markOf(weights))).isEqualTo(markOf(held));
+            assertThat(queued).isNotDone();
         }
     }
 }

@@ -15,6 +15,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
@@ -24,6 +25,8 @@ import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** What begins and ends a wait. */
 class WaitingTest extends OnSmallPool {
@@ -268,5 +271,25 @@ class WaitingTest extends OnSmallPool {
             future.get();
         }
         return finished.get();
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void aRequestToThePoolGoesOnInTheNextTaskOutWhenItsScopeOrBudgetCloses(boolean closesBudget) {
+        Budget inner = all.child("inner", MIB);
+        CompletableFuture<BufferScope> opened = new CompletableFuture<>();
+        Holder holder = hold(all, 48 * MIB);
+        Worker<Long> waiter = new Worker<>(() -> all.run(work -> {
+            opened.complete(inner.scope());
+            try (DeviceBuffer buffer = pool.buffer(48 * MIB)) {
+                return buffer.size();
+            }
+        })).waiting();
+        try (BufferScope scope = opened.join()) {
+            Runnable closing = closesBudget ? inner::close : scope::close;
+            closing.run();
+            holder.finish();
+            assertThat(waiter.result()).isEqualTo(48 * MIB);
+        }
     }
 }

@@ -3,9 +3,9 @@ package io.lazyfree.internal.buffers;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.util.ArrayList;
-import java.util.HashSet;
+import java.util.HashMap;
 import java.util.List;
-import java.util.Set;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
@@ -23,8 +23,8 @@ public final class Scope implements AutoCloseable {
     /** The oldest first, with some that have been closed or kept. */
     private final List<Member> members = new ArrayList<>();
     private final Reference<Scope> self = new WeakReference<>(this);
-    /** The asynchronous requests that have not ended. Few scopes have any. */
-    private @Nullable Set<CompletableFuture<?>> pending;
+    /** The asynchronous requests that have not ended, by the futures that their callers have. Few scopes have any. */
+    private @Nullable Map<CompletableFuture<?>, CompletableFuture<View>> pending;
     private int nextSearch = FEW;
     private volatile boolean closed;
 
@@ -83,7 +83,7 @@ public final class Scope implements AutoCloseable {
 
     private <T> CompletableFuture<T> follow(CompletableFuture<View> request, Function<View, T> wrap) {
         CompletableFuture<T> result = new CompletableFuture<>();
-        if (!remember(result)) {
+        if (!remember(result, request)) {
             result.cancel(false);
         }
         result.whenComplete((buffer, error) -> {
@@ -102,12 +102,12 @@ public final class Scope implements AutoCloseable {
     }
 
     /** Returns false if the scope has closed. */
-    private boolean remember(CompletableFuture<?> request) {
+    private boolean remember(CompletableFuture<?> result, CompletableFuture<View> request) {
         lock();
         try {
             if (!closed) {
-                pending = pending == null ? new HashSet<>() : pending;
-                pending.add(request);
+                pending = pending == null ? new HashMap<>() : pending;
+                pending.put(result, request);
             }
             return !closed;
         } finally {
@@ -115,11 +115,11 @@ public final class Scope implements AutoCloseable {
         }
     }
 
-    private void forget(CompletableFuture<?> request) {
+    private void forget(CompletableFuture<?> result) {
         lock();
         try {
             if (pending != null) {
-                pending.remove(request);
+                pending.remove(result);
             }
         } finally {
             unlock();
@@ -202,22 +202,35 @@ public final class Scope implements AutoCloseable {
 
     @Override
     public void close() {
-        Set<CompletableFuture<?>> requests;
+        Map<CompletableFuture<?>, CompletableFuture<View>> requests;
         lock();
         try {
             if (closed) {
                 return;
             }
             closed = true;
-            requests = pending == null ? Set.of() : pending;
+            requests = pending;
             pending = null;
         } finally {
             unlock();
         }
-        // Nothing else changes the list or its members from here on.
+        if (requests == null) {
+            closeMembers();
+            return;
+        }
+        // The requests end first, or they would take what is freed. Their callbacks run last, since they may need it.
+        try {
+            requests.values().forEach(request -> request.cancel(false));
+            closeMembers();
+        } finally {
+            requests.keySet().forEach(result -> result.cancel(false));
+        }
+    }
+
+    /** Nothing else changes the list or its members once the scope has closed. */
+    private void closeMembers() {
         RuntimeException failure = null;
         try {
-            requests.forEach(request -> request.cancel(false));
             while (!members.isEmpty()) {
                 View buffer = members.remove(members.size() - 1).buffer;
                 try {

@@ -6,6 +6,7 @@ import io.lazyfree.internal.spill.Entry.Copy;
 import io.lazyfree.internal.spill.Entry.OnDevice;
 import io.lazyfree.internal.spill.Entry.OnHost;
 import io.lazyfree.internal.tasks.Account;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashSet;
@@ -38,6 +39,8 @@ final class Catalog {
     private final Set<Entry> all = new HashSet<>();
     /** Under each account that an entry counts against, and the root. The least recently used comes first. */
     private final Map<Account, Set<Entry>> idleOnDevice = new HashMap<>();
+    /** The large ones among them, so that a search for one need not pass the others. */
+    private final Set<Entry> largeIdleOnDevice = new LinkedHashSet<>();
     private final Set<Entry> idleOnHost = new LinkedHashSet<>();
     /** Those that are on the device, and have a copy on the host or on disk as well. */
     private final Set<Entry> alsoOnHost = new LinkedHashSet<>();
@@ -128,8 +131,20 @@ final class Catalog {
 
     /** The first result that a function has for an account's idle buffers on the device, from the oldest on. */
     <T> @Nullable T oldestOnDevice(Account account, Function<Entry, @Nullable T> choose) {
-        return locked(() -> idleOnDevice.getOrDefault(account, Set.of()).stream().map(choose).filter(Objects::nonNull)
-                .findFirst().orElse(null));
+        return locked(() -> first(idleOnDevice.getOrDefault(account, Set.of()), choose));
+    }
+
+    /** Likewise for the large ones of all accounts. */
+    <T> @Nullable T oldestLargeOnDevice(Function<Entry, @Nullable T> choose) {
+        return locked(() -> first(largeIdleOnDevice, choose));
+    }
+
+    private static <T> @Nullable T first(Set<Entry> entries, Function<Entry, @Nullable T> choose) {
+        return entries.stream().map(choose).filter(Objects::nonNull).findFirst().orElse(null);
+    }
+
+    int countIdleOnDevice(Account account) {
+        return locked(() -> idleOnDevice.getOrDefault(account, Set.of()).size());
     }
 
     List<Entry> idleOnDevice(Account account) {
@@ -158,18 +173,32 @@ final class Catalog {
     }
 
     /** Takes away a copy of a buffer that is on the device too, for the caller to free. */
-    @Nullable Copy takeSpareCopy(boolean onHost) {
+    @Nullable Copy takeSpareCopyOnHost() {
+        return locked(() -> alsoOnHost.isEmpty() ? null : takeCopy(alsoOnHost.iterator().next()));
+    }
+
+    /** Likewise, as many as add up to some bytes, or else none: a buffer with a copy can leave with no write. */
+    List<Copy> takeSpareCopiesOnDisk(long bytes) {
         return locked(() -> {
-            Set<Entry> spare = onHost ? alsoOnHost : alsoOnDisk;
-            if (spare.isEmpty()) {
-                return null;
+            List<Entry> chosen = new ArrayList<>();
+            long sum = 0;
+            for (Entry entry : alsoOnDisk) {
+                chosen.add(entry);
+                sum += entry.size;
+                if (sum >= bytes) {
+                    return chosen.stream().map(this::takeCopy).toList();
+                }
             }
-            Entry entry = spare.iterator().next();
-            spare.remove(entry);
-            Copy copy = entry.copy;
-            entry.copy = null;
-            return copy;
+            return List.of();
         });
+    }
+
+    private Copy takeCopy(Entry entry) {
+        alsoOnHost.remove(entry);
+        alsoOnDisk.remove(entry);
+        Copy copy = Objects.requireNonNull(entry.copy);
+        entry.copy = null;
+        return copy;
     }
 
     /** Waits for a spill of another thread that makes room in an account, and returns whether there was one. */
@@ -249,6 +278,10 @@ final class Catalog {
             } else if (entries.isEmpty()) {
                 idleOnDevice.remove(at);
             }
+        }
+        largeIdleOnDevice.remove(entry);
+        if (idle && entry.size > Eviction.SMALL) {
+            largeIdleOnDevice.add(entry);
         }
         idleOnHost.remove(entry);
         alsoOnHost.remove(entry);

@@ -47,6 +47,12 @@ public final class Entry {
         return size;
     }
 
+    /** Whether it is on the device, and has a view besides the store's own. It needs no lock. */
+    boolean isAcquired() {
+        OnDevice now = home;
+        return now != null && now.buffer().blockViews() > 1;
+    }
+
     public static IllegalStateException closed() {
         return new IllegalStateException("the spillable buffer is closed");
     }

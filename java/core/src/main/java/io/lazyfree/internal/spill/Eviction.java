@@ -10,22 +10,31 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Objects;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /**
  * Spills for one request, from all of a pool's stores, the least recently used first. Any victim makes room in a
  * budget. In the pool a victim that is smaller than the request may not, so then {@link VictimPlan} chooses.
+ *
+ * <p>A plan looks at every idle buffer. So while large victims will do, the more buffers there are, the rarer are the
+ * plans. They do not stop, or cold small buffers would keep their room from large ones that are in use.
  */
 final class Eviction {
     /** Blocks up to this size live apart, and give a larger one room only by emptying a page. */
-    private static final long SMALL = 1 << 20;
+    static final long SMALL = 1 << 20;
     /** Holes that small blocks leave are soon used, so a small request may make a few that are of no use to it. */
     private static final int SMALL_WASTE = 4;
+    /** How many buffers plans may look at, on average, for each spill that a large victim could serve. */
+    private static final int PLANNED_PER_SPILL = 64;
 
     private final BufferPool pool;
     private final Account account;
     private final long bytes;
+    /** All the requests of a pool share it. */
+    private final AtomicLong spillsSincePlan;
     /** Those that were in use, or that a graph holds. */
     private final Set<Entry> skipped = new HashSet<>();
     /** The stores that could not write a file. They may still have victims that need none. */
@@ -44,10 +53,11 @@ final class Eviction {
         }
     }
 
-    Eviction(BufferPool pool, Account account, long bytes) {
+    Eviction(BufferPool pool, Account account, long bytes, AtomicLong spillsSincePlan) {
         this.pool = pool;
         this.account = account;
         this.bytes = bytes;
+        this.spillsSincePlan = spillsSincePlan;
     }
 
     /** Returns whether there may be more room now. If only a failed write is in the way, it throws that. */
@@ -56,9 +66,14 @@ final class Eviction {
         // The pool counts in pages, but a hole of the request's size will do too.
         long goal = before + Math.min(bytesNeeded, bytes);
         skipped.clear();
-        evictOldest(stores, goal, entry -> true, this::helps);
-        if (spilled == before && account.isRoot() && oldest(stores, entry -> true) != null) {
-            spillByPlan(stores, bytesNeeded, goal);
+        evictOldest(stores, goal, this::oldestIn, this::helps);
+        if (spilled == before && account.isRoot() && oldest(stores, this::oldestIn) != null) {
+            if (bytes > SMALL && !isPlanDue(stores)) {
+                evictOldest(stores, goal, store -> oldestLargeIn(store, this::helps), victim -> true);
+            }
+            if (spilled == before) {
+                spillByPlan(stores, bytesNeeded, goal);
+            }
         }
         if (spilled > before || stores.stream().anyMatch(store -> store.catalog.awaitDeparture(account))) {
             return true;
@@ -75,7 +90,13 @@ final class Eviction {
                 || (bytes <= SMALL ? spilled < SMALL_WASTE * bytes : victim.size() > SMALL && spilled < bytes);
     }
 
+    private boolean isPlanDue(List<Store> stores) {
+        long idle = stores.stream().mapToLong(store -> store.catalog.countIdleOnDevice(account)).sum();
+        return spillsSincePlan.incrementAndGet() * PLANNED_PER_SPILL >= idle;
+    }
+
     private void spillByPlan(List<Store> stores, long bytesNeeded, long goal) {
+        spillsSincePlan.set(0);
         long before = spilled;
         long[] pages = pool.core().pages();
         List<Victim> plan;
@@ -92,13 +113,15 @@ final class Eviction {
         if (spilled == before) {
             // No page can be emptied, but holes among blocks of the request's own kind may still merge.
             boolean anyWillDo = pages.length == 0 || bytes <= SMALL;
-            evictOldest(stores, goal, entry -> anyWillDo || entry.size > SMALL, victim -> true);
+            evictOldest(stores, goal, anyWillDo ? this::oldestIn : store -> oldestLargeIn(store, victim -> true),
+                    victim -> true);
         }
     }
 
-    private void evictOldest(List<Store> stores, long goal, Predicate<Entry> kind, Predicate<Victim> goOn) {
+    private void evictOldest(List<Store> stores, long goal, Function<Store, @Nullable Victim> search,
+            Predicate<Victim> goOn) {
         while (spilled < goal) {
-            Victim victim = oldest(stores, kind);
+            Victim victim = oldest(stores, search);
             if (victim == null || !goOn.test(victim)) {
                 return;
             }
@@ -106,10 +129,21 @@ final class Eviction {
         }
     }
 
-    private @Nullable Victim oldest(List<Store> stores, Predicate<Entry> kind) {
-        return stores.stream().map(store -> store.catalog.oldestOnDevice(account,
-                        entry -> isEligible(store, entry) && kind.test(entry) ? Victim.of(store, entry) : null))
-                .filter(Objects::nonNull).min(Comparator.comparingLong(Victim::lastUse)).orElse(null);
+    private static @Nullable Victim oldest(List<Store> stores, Function<Store, @Nullable Victim> search) {
+        return stores.stream().map(search).filter(Objects::nonNull).min(Comparator.comparingLong(Victim::lastUse))
+                .orElse(null);
+    }
+
+    private @Nullable Victim oldestIn(Store store) {
+        return store.catalog.oldestOnDevice(account,
+                entry -> isEligible(store, entry) ? Victim.of(store, entry) : null);
+    }
+
+    private @Nullable Victim oldestLargeIn(Store store, Predicate<Victim> kind) {
+        return store.catalog.oldestLargeOnDevice(entry -> {
+            Victim victim = isEligible(store, entry) ? Victim.of(store, entry) : null;
+            return victim != null && kind.test(victim) ? victim : null;
+        });
     }
 
     private boolean isEligible(Store store, Entry entry) {

@@ -13,11 +13,13 @@ import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicLong;
 
 /** All the stores of one pool, as its one spill handler for them. */
 public final class PoolStores implements SpillHandlers.PerRequest, BudgetSpiller {
     private final BufferPool pool;
     private final List<Member> members = new CopyOnWriteArrayList<>();
+    private final AtomicLong spillsSincePlan = new AtomicLong();
 
     public PoolStores(BufferPool pool) {
         this.pool = pool;
@@ -46,13 +48,13 @@ public final class PoolStores implements SpillHandlers.PerRequest, BudgetSpiller
 
     @Override
     public SpillHandler forRequest(long bytes) {
-        Eviction eviction = new Eviction(pool, PoolTasks.of(pool).root(), Account.occupied(bytes));
+        Eviction eviction = new Eviction(pool, PoolTasks.of(pool).root(), Account.occupied(bytes), spillsSincePlan);
         return needed -> spill(eviction, needed);
     }
 
     @Override
     public boolean spill(Account account, long bytesNeeded) {
-        return spill(new Eviction(pool, account, bytesNeeded), bytesNeeded);
+        return spill(new Eviction(pool, account, bytesNeeded, spillsSincePlan), bytesNeeded);
     }
 
     private boolean spill(Eviction eviction, long bytesNeeded) {

@@ -103,7 +103,7 @@ public final class Store {
         boolean anywhere = named == null && entry.stream.isRaw();
         StreamRef stream = named != null ? named : entry.stream.isClosed() ? StreamRef.DEFAULT : entry.stream;
         View view = tasks.acquire(entry.account, entry.size, anywhere ? StreamRef.DEFAULT : stream, entry.tag,
-                room -> tryAcquire(entry, stream, readOnly, room));
+                entry::isAcquired, room -> tryAcquire(entry, stream, readOnly, room));
         try {
             if (anywhere) {
                 view.awaitUses();
@@ -236,19 +236,16 @@ public final class Store {
         }
     }
 
-    /** If the disk is full, the copies of buffers that are on the device too make room. */
+    /** If the disk is full, the copies of buffers that are on the device too make room, if they are enough. */
     private OnDisk write(View source) {
         try {
             return files.write(source);
         } catch (UncheckedIOException e) {
-            long freed = 0;
-            while (freed < source.size() && catalog.takeSpareCopy(false) instanceof OnDisk spare) {
-                files.delete(spare);
-                freed += spare.range().size();
-            }
-            if (freed == 0) {
+            List<Copy> spares = catalog.takeSpareCopiesOnDisk(source.size());
+            if (spares.isEmpty()) {
                 throw e;
             }
+            spares.forEach(this::free);
             return files.write(source);
         }
     }
@@ -290,7 +287,7 @@ public final class Store {
 
     /** A copy that is not the only one goes first, since that costs nothing now. */
     private boolean makeRoomOnHost() {
-        Copy spare = catalog.takeSpareCopy(true);
+        Copy spare = catalog.takeSpareCopyOnHost();
         free(spare);
         Entry victim = spare == null ? catalog.claimOnHost() : null;
         if (victim != null) {

@@ -69,7 +69,7 @@ final class Arbiter {
 
     /** The queue in which a newcomer must wait for an older request. One that can never fit learns that at once. */
     static @Nullable Account gateFor(Request<?> request) {
-        if (waiting == 0 || !request.isNewcomer()) {
+        if (waiting == 0 || !request.isNewcomer() || request.needsNoRoom.getAsBoolean()) {
             return null;
         }
         List<Account> limits = request.account.withAncestors();

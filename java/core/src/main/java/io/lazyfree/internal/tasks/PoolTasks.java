@@ -15,7 +15,10 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.CancellationException;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -145,18 +148,7 @@ public final class PoolTasks implements TaskHooks {
 
     void end(Task task) {
         synchronized (Arbiter.LOCK) {
-            Task older = task.olderOnThread;
-            Task newer = task.newerOnThread;
-            if (older != null) {
-                older.newerOnThread = newer;
-            }
-            if (newer != null) {
-                newer.olderOnThread = older;
-            } else {
-                newest.compute(task.thread, (thread, ended) -> older);
-            }
-            task.olderOnThread = null;
-            task.newerOnThread = null;
+            unlink(task);
             if (!task.tookFromPool) {
                 pool.listeners().watchThread(task.thread, -1);
             }
@@ -164,8 +156,46 @@ public final class PoolTasks implements TaskHooks {
         }
     }
 
+    /** Takes a task out of those of its thread, if it is still among them. */
+    private void unlink(Task task) {
+        Task older = task.olderOnThread;
+        Task newer = task.newerOnThread;
+        if (older != null) {
+            older.newerOnThread = newer;
+        }
+        if (newer != null) {
+            newer.olderOnThread = older;
+        } else {
+            newest.compute(task.thread, (thread, last) -> last == task ? older : last);
+        }
+        task.olderOnThread = null;
+        task.newerOnThread = null;
+    }
+
     private @Nullable Task current() {
-        return newest.get(Thread.currentThread().getId());
+        while (true) {
+            Task task = newest.get(Thread.currentThread().getId());
+            if (task == null || !task.hasLeftThread()) {
+                return task;
+            }
+            synchronized (Arbiter.LOCK) {
+                unlink(task);
+            }
+        }
+    }
+
+    /** Makes a request that names no scope. If its task leaves the thread meanwhile, it goes on as the next one out. */
+    private <T> T asCurrent(Function<@Nullable Task, T> request) {
+        while (true) {
+            Task task = current();
+            try {
+                return request.apply(task);
+            } catch (IllegalStateException e) {
+                if (task == null || !task.hasLeftThread() || e instanceof CancellationException) {
+                    throw e;
+                }
+            }
+        }
     }
 
     /** Makes the buffer that a charge was taken for, or takes the charge back. */
@@ -187,9 +217,16 @@ public final class PoolTasks implements TaskHooks {
     /** Tries until {@code once} no longer throws {@link NoRoom}. Outside a task, and in a handler, it tries once. */
     <T> T obtain(@Nullable Task task, Account account, BlockRequest wanted, @Nullable NoRoom earlier,
             Supplier<T> once) {
+        return obtain(task, account, wanted, earlier, () -> false, once);
+    }
+
+    private <T> T obtain(@Nullable Task task, Account account, BlockRequest wanted, @Nullable NoRoom earlier,
+            BooleanSupplier needsNoRoom, Supplier<T> once) {
         requireOpen(account);
         if (task != null && !pool.handlers().isInHandler()) {
-            return new BlockingRequest<>(this, task, account, wanted, once).obtain(earlier);
+            BlockingRequest<T> request = new BlockingRequest<>(this, task, account, wanted, once);
+            request.needsNoRoom = needsNoRoom;
+            return request.obtain(earlier);
         }
         NoRoom refusal = earlier;
         try {
@@ -223,24 +260,29 @@ public final class PoolTasks implements TaskHooks {
      * Brings a spillable buffer to the device, as a request of the calling thread's task, which then holds it.
      *
      * @param owner the account that the buffer came from
+     * @param isAcquired tells, with no lock, whether someone keeps the buffer on the device already
      * @param once makes one try, and is given what makes room for the buffer if it is away
      */
-    public View acquire(Account owner, long bytes, StreamRef stream, Tag tag, Function<Supplier<View>, View> once) {
-        Task task = bytes == 0 ? null : current();
-        Account account = owner.nearestOpen();
-        Tries room = new Tries(this, account, null, bytes, stream, tag);
-        return obtain(task, account, room.wanted(), null, () -> {
-            View acquired = once.apply(room);
-            // Before the request ends, or the next one would find that no task holds this.
-            if (task != null) {
-                Account payer = accountOf(acquired);
-                long block = acquired.blockAddress();
-                long size = acquired.blockSize();
-                countAcquired(task, block, payer, size, 1);
-                acquired.onClose(() -> countAcquired(task, block, payer, size, -1));
-            }
-            return acquired;
+    public View acquire(Account owner, long bytes, StreamRef stream, Tag tag, BooleanSupplier isAcquired,
+            Function<Supplier<View>, View> once) {
+        return asCurrent(current -> {
+            Task task = bytes == 0 ? null : current;
+            Account account = owner.nearestOpen();
+            Tries room = new Tries(this, account, null, bytes, stream, tag);
+            return obtain(task, account, room.wanted(), null, isAcquired, () -> heldBy(task, once.apply(room)));
         });
+    }
+
+    /** It must come before the request ends, or the next one would find that no task holds the buffer. */
+    private View heldBy(@Nullable Task task, View acquired) {
+        if (task != null) {
+            Account payer = accountOf(acquired);
+            long block = acquired.blockAddress();
+            long size = acquired.blockSize();
+            countAcquired(task, block, payer, size, 1);
+            acquired.onClose(() -> countAcquired(task, block, payer, size, -1));
+        }
+        return acquired;
     }
 
     private static void countAcquired(Task task, long block, Account payer, long size, int change) {
@@ -322,11 +364,16 @@ public final class PoolTasks implements TaskHooks {
 
     @Override
     public long await(BlockRequest request, NoRoom refusal, Supplier<Long> retry, boolean forNativeCode) {
+        // Only the first task may rely on the caller's refusal. By the time of the next, there may be room.
+        AtomicReference<@Nullable NoRoom> fresh = new AtomicReference<>(refusal);
+        return asCurrent(task -> awaitAs(task, request, fresh.getAndSet(null), retry, forNativeCode));
+    }
+
+    private long awaitAs(@Nullable Task task, BlockRequest request, @Nullable NoRoom refusal, Supplier<Long> retry,
+            boolean forNativeCode) {
         if (forNativeCode) {
             took();
         }
-        // It is null if another thread has just closed this one's scope.
-        Task task = current();
         try {
             return obtain(task, root, request, refusal, () -> {
                 long address = retry.get();

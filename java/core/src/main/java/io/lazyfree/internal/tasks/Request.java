@@ -7,6 +7,7 @@ import io.lazyfree.internal.jni.BlockRequest;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -43,6 +44,8 @@ abstract class Request<T extends @Nullable Object> {
 
     /** For an entry after a rollback, this and the refusal are those of the request that gave way. */
     BlockRequest wanted;
+    /** Whether it would take nothing from those who wait, so that it need not queue. It must take no lock. */
+    BooleanSupplier needsNoRoom = () -> false;
     /** Null until a try has failed. */
     @Nullable NoRoom refusal;
     @Nullable Verdict verdict;

@@ -142,6 +142,11 @@ final class Task {
         return ended;
     }
 
+    /** Whether it is a scope that its thread's own requests no longer belong to. Any thread may bring that about. */
+    boolean hasLeftThread() {
+        return !isOnStack && (ended || account.nearestOpen() != account);
+    }
+
     boolean maySplit() {
         return run != null && run.maySplit && !ended;
     }

@@ -24,8 +24,6 @@ final class Tries implements Supplier<View> {
     private final BlockRequest wanted;
     private final StreamRef stream;
     private final Tag tag;
-    /** They freed something, but nothing of the budget's. Asking again would only empty other tenants' caches. */
-    private final Set<SpillHandler> unhelpful = new HashSet<>();
 
     Tries(PoolTasks tasks, Account account, @Nullable Task holder, long bytes, StreamRef stream, Tag tag) {
         this.tasks = tasks;
@@ -84,11 +82,12 @@ final class Tries implements Supplier<View> {
 
     private Charge spill(OverBudget first) {
         Account[] full = {first.account};
+        Set<SpillHandler> unhelpful = new HashSet<>();
         SpillHandlers handlers = tasks.pool().handlers();
         // Stores come first, since they spill only what counts against the full budget.
         List<SpillHandler> listed = handlers.list().stream()
                 .sorted(Comparator.comparing(handler -> !(handler instanceof BudgetSpiller))).toList();
-        return handlers.spill(listed, handler -> needed -> ask(handler, full[0], needed), first, () -> {
+        return handlers.spill(listed, handler -> needed -> ask(handler, full[0], needed, unhelpful), first, () -> {
             try {
                 return charge();
             } catch (OverBudget again) {
@@ -98,8 +97,11 @@ final class Tries implements Supplier<View> {
         });
     }
 
-    /** Other handlers know nothing of budgets, so they are asked only while it is seen to help. */
-    private boolean ask(SpillHandler handler, Account full, long neededBytes) {
+    /**
+     * Other handlers know nothing of budgets. One that frees nothing of this budget's is not asked again in this
+     * try, which would empty other tenants' caches.
+     */
+    private boolean ask(SpillHandler handler, Account full, long neededBytes, Set<SpillHandler> unhelpful) {
         if (handler instanceof BudgetSpiller stores) {
             return stores.spill(full, neededBytes);
         }

@@ -1,0 +1,109 @@
+package io.lazyfree.tasks;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import com.sun.management.ThreadMXBean;
+import io.lazyfree.BufferScope;
+import io.lazyfree.DeviceBuffer;
+import java.io.IOException;
+import java.lang.management.ManagementFactory;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** What a spill gives up, and what its choice costs. */
+class EvictionTest extends OnSmallPool {
+    @TempDir
+    Path directory;
+
+    private SpillStore store;
+
+    @AfterEach
+    void close() {
+        store.close();
+    }
+
+    private void open(long hostBytes) {
+        store = SpillStore.create(pool, hostBytes, directory);
+    }
+
+    private Spillable add(long bytes) {
+        return store.add(pool.buffer(bytes));
+    }
+
+    /** Reads or sets this process's limit on the size of a file, which stands in for a full disk. */
+    private static String prlimit(String option) throws IOException, InterruptedException {
+        Process process = new ProcessBuilder("prlimit", "--pid=" + ProcessHandle.current().pid(), option,
+                "--output=SOFT", "--noheadings").start();
+        assertThat(process.waitFor()).isZero();
+        return new String(process.getInputStream().readAllBytes()).strip();
+    }
+
+    @ParameterizedTest
+    @ValueSource(longs = {16 << 20, 32 << 20})
+    void aFullDiskTakesSpareCopiesOnlyIfTheyAreEnough(long dirtyBytes) throws IOException, InterruptedException {
+        open(0);
+        assumeTrue(Files.isExecutable(Path.of("/usr/bin/prlimit")), "it needs prlimit");
+        Budget tenant = all.child("tenant", 16 * MIB + dirtyBytes);
+        Spillable clean = tenant.run(scope -> store.add(marked(scope.buffer(16 * MIB), 1)));
+        pool.buffer(64 * MIB).close();
+        Spillable dirty = tenant.run(scope -> store.add(marked(scope.buffer(dirtyBytes), 2)));
+        clean.acquireReadOnly().close();
+        String before = prlimit("--fsize");
+        prlimit("--fsize=" + 20 * MIB + ":");
+        try (BufferScope scope = tenant.scope()) {
+            assertThat(scope.tryBuffer(16 * MIB)).isPresent();
+        } finally {
+            prlimit("--fsize=" + before + ":");
+        }
+        assertThat(pool.stats().spilledBytes()).isEqualTo(dirtyBytes > clean.size() ? 16 * MIB : 32 * MIB);
+        try (DeviceBuffer first = clean.acquire(); DeviceBuffer second = dirty.acquire()) {
+            assertThat(List.of(markOf(first), markOf(second))).containsExactly(1, 2);
+        }
+    }
+
+    /** The work is counted as the bytes that the thread takes from the heap. */
+    private long workOfLargeSpills() {
+        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+        List<Spillable> tables = IntStream.range(0, 20).mapToObj(i -> add(4 * MIB)).toList();
+        long before = threads.getCurrentThreadAllocatedBytes();
+        tables.forEach(table -> table.acquireReadOnly().close());
+        long work = threads.getCurrentThreadAllocatedBytes() - before;
+        tables.forEach(Spillable::close);
+        return work;
+    }
+
+    @Test
+    void coldSmallBuffersAddNoWorkToASpillThatALargeVictimServes() {
+        open(128 * MIB);
+        long alone = workOfLargeSpills();
+        try (BufferScope fixed = pool.scope()) {
+            for (int i = 0; i < 20_000; i++) {
+                store.add(pool.buffer(256));
+                if (i % 500 == 0) {
+                    fixed.buffer(256);
+                }
+            }
+            assertThat(workOfLargeSpills()).isLessThan(3 * alone);
+        }
+    }
+
+    @Test
+    void coldSmallBuffersStillLeaveInTheEndForLargeOnesInUse() {
+        open(128 * MIB);
+        IntStream.range(0, 512).forEach(i -> store.add(pool.buffer(64 << 10)));
+        List<Spillable> busy = IntStream.range(0, 9).mapToObj(i -> add(4 * MIB)).toList();
+        Runnable round = () -> busy.forEach(table -> table.acquireReadOnly().close());
+        IntStream.range(0, 10).forEach(i -> round.run());
+        long restored = pool.stats().restoredBytes();
+        round.run();
+        assertThat(pool.stats().restoredBytes()).isEqualTo(restored);
+    }
+}
