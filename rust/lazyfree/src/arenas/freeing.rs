@@ -77,7 +77,7 @@ impl Arenas {
         let (home, own) = (arena.arena().index(), arena.binding().stream_ref().id);
         let is_own = matches!(freeing, Freeing::Own) && block.record.flags & flag::ORPHANED == 0;
         let named_id = freeing.stream_ref().map(|stream_ref| stream_ref.id);
-        let id = named_id.or((is_own && arena.stream().ask().is_ok()).then_some(own));
+        let id = named_id.or((is_own && arena.stream().ask_for_own_block().is_ok()).then_some(own));
         let at_hand = match freeing {
             Freeing::Own => id.and(arena.binding().on_own_thread()),
             _ => freeing.at_hand(&arena),
@@ -142,7 +142,7 @@ impl Arenas {
         for user_id in std::mem::take(&mut users.streams) {
             match self.for_id(user_id) {
                 Some(mut user) if is_eager => {
-                    let _ = user.stream().ask();
+                    let _ = user.stream().ask_for_declared_block();
                     users.add_hold(user.hold().as_ref());
                 }
                 Some(mut user) => {
@@ -155,7 +155,7 @@ impl Arenas {
         }
         if users.any_stream {
             for mut other in self.each() {
-                let _ = other.stream().ask();
+                let _ = other.stream().ask_for_declared_block();
                 users.add_hold(other.hold().as_ref());
             }
         }

@@ -17,6 +17,15 @@ pub struct Graph {
     watched: bool,
 }
 
+impl Graph {
+    fn new() -> Self {
+        Self { hold: Hold::for_graph(), streams: Vec::new(), watched: false }
+    }
+}
+
+/// No capture of the driver's has this id.
+const UNKNOWN: u64 = u64::MAX;
+
 #[derive(Default)]
 pub struct Graphs {
     /// By the id of the capture.
@@ -30,11 +39,7 @@ impl Graphs {
     pub fn hold(&self, device: &dyn Device, capture: Capture, stream_id: u64) -> (Hold, DriverResult<()>) {
         let Capture::Active { id, graph } = capture else { return (Hold::ended(), Ok(())) };
         let mut known = self.known.lock();
-        let entry = known.entry(id).or_insert_with(|| Graph {
-            hold: Hold::for_graph(),
-            streams: Vec::new(),
-            watched: false,
-        });
+        let entry = known.entry(id).or_insert_with(Graph::new);
         if !entry.streams.contains(&stream_id) {
             entry.streams.push(stream_id);
         }
@@ -45,6 +50,10 @@ impl Graphs {
             entry.watched = outcome.is_ok();
         }
         (entry.hold.clone(), outcome)
+    }
+
+    pub fn unknown(&self) -> Hold {
+        self.known.lock().entry(UNKNOWN).or_insert_with(Graph::new).hold.clone()
     }
 
     /// The graphs that have gone since the last call, with all their executables and launches.

@@ -13,6 +13,7 @@ mod hold;
 mod holds;
 mod scope;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 pub use captured_stream::CapturedStream;
@@ -30,6 +31,13 @@ use crate::text::Name;
 
 /// The id of the legacy default stream.
 pub const LEGACY_ID: u64 = u64::MAX;
+
+thread_local!(static IS_CAPTURING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the last stream that this thread asked for its graph was being captured.
+pub fn is_capturing_thread() -> bool {
+    IS_CAPTURING.get()
+}
 
 /// A stream whose handle is valid for now.
 #[derive(Clone, Copy)]
@@ -104,7 +112,11 @@ impl Order {
 
     /// The hold of the graph that a stream is being captured into, if it is.
     pub fn graph_on(&self, stream_ref: StreamRef) -> DriverResult<Option<Hold>> {
-        if stream_ref.handle == LEGACY || !self.may_be_capturing(stream_ref.handle) {
+        if stream_ref.handle == LEGACY {
+            return Ok(None);
+        }
+        IS_CAPTURING.set(self.may_be_capturing(stream_ref.handle));
+        if !IS_CAPTURING.get() {
             return Ok(None);
         }
         let Some(capture) = self.device.capture_of(stream_ref.handle)? else { return Ok(None) };
@@ -113,6 +125,11 @@ impl Order {
             log::debug!("{}: a graph may keep its memory until the pool is closed: {error}", self.pool);
         }
         Ok(Some(hold))
+    }
+
+    /// The hold of the graphs that the pool could not ask for. It lasts as long as the pool.
+    pub fn unknown_graph(&self) -> Hold {
+        self.graphs.unknown()
     }
 
     pub fn has_graphs(&self) -> bool {

@@ -151,7 +151,7 @@ impl Pool {
     pub(super) fn holds_on(&self, address: u64) -> Result<Vec<Hold>> {
         self.arenas.release_graphs();
         let (mut arena, _) = self.supply.find_live(&self.arenas, address)?;
-        arena.stream().ask()?;
+        arena.stream().ask_for_own_block()?;
         let mut holds: Vec<_> = arena.hold().into_iter().collect();
         holds.extend(arena.users().of(address).iter().flat_map(|users| users.holds.iter().cloned()));
         holds.retain(Hold::is_active);

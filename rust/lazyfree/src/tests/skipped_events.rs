@@ -184,3 +184,23 @@ fn a_fill_uses_its_blocks_stream_and_so_leaves_the_idle_memory_an_event() {
     assert_eq!((rig.gpu.using(&[], || rig.trim().unwrap()), rig.gpu.device_waits()), (SIZE, 0));
     rig.finish();
 }
+
+#[test]
+fn no_call_on_another_stream_asks_for_a_graph_that_may_be_gone_at_any_moment() {
+    let (rig, stream, _) = after_frees(Pool::builder().limit(SIZE + 2 * MIB), 2 * RECORDED_FREES);
+    let (own, declared) = (rig.take(256, stream), rig.allocate(256).unwrap());
+    rig.use_on(declared, stream).unwrap();
+    let graph = rig.gpu.begin_capture(S1);
+    rig.gpu.using(&[S2], || {
+        rig.free(declared).unwrap();
+        thread::scope(|scope| scope.spawn(|| rig.free(own).unwrap()).join().unwrap());
+        rig.trim().unwrap();
+        rig.free_on(take_elsewhere(&rig), Stream(S2)).unwrap();
+    });
+    rig.gpu.end_capture(S1);
+    rig.gpu.destroy_graph(graph);
+    rig.trim().unwrap();
+    let later = [rig.take(256, stream), rig.allocate(256).unwrap()];
+    assert!(!later.contains(&own) && !later.contains(&declared), "nothing tells when that graph is gone");
+    later.into_iter().for_each(|block| rig.free(block).unwrap());
+}

@@ -4,7 +4,7 @@ use super::Locked;
 use super::stream_order::StreamOrder;
 use crate::arena::Users;
 use crate::device::DriverResult;
-use crate::order::{Fences, Hold, Next, StreamRef};
+use crate::order::{Fences, Hold, Next, StreamRef, is_capturing_thread};
 use crate::placement::Class;
 
 impl Locked<'_> {
@@ -25,7 +25,8 @@ impl Locked<'_> {
 }
 
 impl StreamOrder<'_, '_> {
-    /// Asks whether a registered stream is being captured. A scope has said so already.
+    /// Asks which graph a registered stream is being captured into, if any. A scope has said so already. The call is on
+    /// the stream, since the driver crashes if another thread ends the capture meanwhile.
     pub fn ask(&mut self) -> DriverResult<()> {
         if let Some(stream_ref) = self.binding().registered().filter(|_| self.binding().scope().is_none()) {
             let graph = self.order().graph_on(stream_ref)?;
@@ -37,10 +38,36 @@ impl StreamOrder<'_, '_> {
         Ok(())
     }
 
-    /// Like `ask`, if any block or gate waits for the answer.
+    /// Like `ask`, but only whether there is a capture, which any thread may ask. Its graph counts as the one that the
+    /// stream was last seen in, or else as one that is never gone.
+    fn ask_from_outside(&mut self) -> DriverResult<()> {
+        let (order, binding) = (self.order(), self.binding());
+        let Some(stream_ref) =
+            binding.registered().filter(|_| binding.scope().is_none() && !binding.is_default())
+        else {
+            return self.ask();
+        };
+        let known = self.state.cold.holds.graph().filter(|hold| hold.is_active()).cloned();
+        let graph =
+            order.may_be_capturing(stream_ref.handle).then(|| known.unwrap_or_else(|| order.unknown_graph()));
+        self.note_answer(graph);
+        Ok(())
+    }
+
+    /// For a call that concerns a block of the stream without naming it. Only the stream's own thread asks for the graph.
+    pub fn ask_for_own_block(&mut self) -> DriverResult<()> {
+        if self.binding().on_own_thread().is_some() { self.ask() } else { self.ask_for_declared_block() }
+    }
+
+    /// For a block that the stream only uses. Only a thread that is capturing asks for the graph.
+    pub fn ask_for_declared_block(&mut self) -> DriverResult<()> {
+        if is_capturing_thread() { self.ask() } else { self.ask_from_outside() }
+    }
+
+    /// For any call, if a block or a gate waits for the answer.
     pub fn catch_up(&mut self) {
         if !self.state.cold.holds.is_empty()
-            && let Err(error) = self.ask()
+            && let Err(error) = self.ask_from_outside()
         {
             log::debug!("{}: freed blocks will be taken back later: {error}", self.order().pool());
         }
@@ -96,7 +123,8 @@ impl StreamOrder<'_, '_> {
     /// Makes a freed block wait for the stream's work so far, with a fence or with holds. `named` is the stream
     /// that the free is on, which has been asked, and `origin` is as in [`Users`].
     pub fn cover(&mut self, named: Option<StreamRef>, users: &mut Users, fences: &mut Fences) {
-        let is_asked = named.is_some() || (self.binding().registered().is_some() && self.ask().is_ok());
+        let is_asked = named.is_some()
+            || (self.binding().registered().is_some() && self.ask_for_declared_block().is_ok());
         let hold = self.hold();
         users.add_hold(hold.as_ref());
         // A scope waits for the device before it lets go. And outside its graph, no stream has had a block that

@@ -115,12 +115,12 @@ impl SimulatedDevice {
         self.state.lock().device_waits
     }
 
-    /// Runs calls that use no streams but these and the default one. An event on any other is a violation, since its
-    /// own thread may be ending a capture.
+    /// Runs calls that use no streams but these and the default one. An event on any other, or asking for its graph, is a
+    /// violation, since its own thread may be ending a capture.
     pub fn using<T>(&self, streams: &[u64], calls: impl FnOnce() -> T) -> T {
-        let outer = self.state.lock().recordable.replace(streams.to_vec());
+        let outer = self.state.lock().used_streams.replace(streams.to_vec());
         let outcome = calls();
-        self.state.lock().recordable = outer;
+        self.state.lock().used_streams = outer;
         outcome
     }
 

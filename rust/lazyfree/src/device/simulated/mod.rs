@@ -62,8 +62,8 @@ struct State {
     calls: u64,
     device_waits: u64,
     records: u64,
-    /// If set, the handles that may take an event, besides the default stream's.
-    recordable: Option<Vec<u64>>,
+    /// If set, the handles that may take an event or tell their graph, besides the default stream's.
+    used_streams: Option<Vec<u64>>,
     stream_queries: u64,
     /// Which calls fail, by number, and with what code.
     fault: Option<(Range<u64>, u32)>,
@@ -71,6 +71,10 @@ struct State {
 }
 
 impl State {
+    fn is_used(&self, stream: u64) -> bool {
+        stream == LEGACY || self.used_streams.as_ref().is_none_or(|it| it.contains(&stream))
+    }
+
     #[cold]
     fn note_failure(&mut self, error: &DriverError) {
         if error.code == ILLEGAL_STATE {
@@ -358,7 +362,10 @@ impl Device for SimulatedDevice {
     }
 
     fn capture_of(&self, stream: u64) -> DriverResult<Option<Capture>> {
-        self.call("capture_of", |state| Ok(state.timeline.capture_of(state.timeline.stream(stream)?)))
+        self.call("capture_of", |state| {
+            require(state.is_used(stream), "asking for the graph of a stream that the call does not use")?;
+            Ok(state.timeline.capture_of(state.timeline.stream(stream)?))
+        })
     }
 
     fn when_graph_is_gone(&self, graph: u64, notify: Box<dyn FnOnce() + Send>) -> DriverResult<()> {
@@ -379,8 +386,7 @@ impl Device for SimulatedDevice {
     fn record(&self, event: u64, stream: u64) -> DriverResult<()> {
         self.call("record", |state| {
             state.records += 1;
-            let is_used = stream == LEGACY || state.recordable.as_ref().is_none_or(|it| it.contains(&stream));
-            require(is_used, "an event on a stream that the call does not use")?;
+            require(state.is_used(stream), "an event on a stream that the call does not use")?;
             state.timeline.record(event, stream)
         })
     }

@@ -20,11 +20,13 @@ import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.GpuStream;
 import io.lazyfree.MemoryKind;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 import jcuda.CudaException;
 import jcuda.driver.CUdeviceptr;
 import jcuda.driver.CUgraph;
@@ -231,17 +233,20 @@ class CaptureTest {
         }
     }
 
-    /** The stream has skipped its events, and is declared for a block that another thread frees. */
+    /** The stream has skipped its events, and is declared for blocks that another thread frees. */
     @ParameterizedTest
     @CsvSource({"DEVICE, false", "DEVICE, true", "PINNED_HOST, false"})
     void aThreadThatNeverCallsThePoolCapturesOnAHotStreamWhileAnotherTakesItsMemory(MemoryKind memory, boolean full)
             throws InterruptedException {
         GpuPoolBuilder builder = GpuPool.builder().memory(memory).frugal(true);
         try (GpuPool pool = (full ? builder.limit(SIZE + 2 * MIB) : builder).build();
-                GpuStream stream = named(pool, true)) {
+                GpuStream stream = named(pool, true);
+                // A block that is freed in such a capture is kept for good, and would pin the first pool's pages.
+                GpuPool second = GpuPool.builder().memory(memory).build();
+                GpuStream onSecond = named(second, true)) {
             for (int round = 0; round < 100; round++) {
-                long declared = pool.allocate(256);
-                pool.useOn(declared, stream);
+                long[] declared = LongStream.generate(() -> second.allocate(256)).limit(50).toArray();
+                Arrays.stream(declared).forEach(block -> second.useOn(block, onSecond));
                 Gpu.makeHot(pool, stream, memory == MemoryKind.DEVICE ? SIZE : 256);
                 long block = pool.allocate(SIZE, stream);
                 gpu.fill(on, block, SIZE, round);
@@ -253,7 +258,10 @@ class CaptureTest {
                     IntStream.range(0, 50).forEach(number -> captureAKernel());
                 });
                 besideATaker(pool, () -> {
-                    pool.free(declared);
+                    for (long small : declared) {
+                        second.free(small);
+                        second.trim();
+                    }
                     captures.join();
                 });
             }
