@@ -140,8 +140,9 @@ lazyfree_status lazyfree_free_as_allocated(lazyfree_pool *pool, void *block);
  * the work queued there by then. A NULL block is ignored. */
 lazyfree_status lazyfree_use_on(lazyfree_pool *pool, void *block, struct CUstream_st *stream);
 
-/* Promises that `stream` exists until it is unregistered. A free on it, through a handler too, then
- * records no event, which is several times as fast. Registering twice, or during a capture, gives
+/* Promises that `stream` exists until it is unregistered. Frees on it, through a handler too, then
+ * skip their events while no other call needs them, which is several times as fast.
+ * Registering twice, or during a capture, gives
  * LAZYFREE_INVALID_STATE. NULL is always registered; cudaStreamPerThread cannot be. */
 lazyfree_status lazyfree_stream_register(lazyfree_pool *pool, struct CUstream_st *stream);
 

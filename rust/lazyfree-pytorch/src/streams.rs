@@ -30,7 +30,7 @@ impl Streams {
         }
     }
 
-    /// Any stream may join a capture unannounced, and the pool records events on a registered one from any
+    /// Any stream may join a capture unannounced, and the idle timeout may query a registered one from its
     /// thread. So none stays registered while a capture is open.
     pub fn unregister_all(&mut self, pool: &Pool) {
         for (handle, registered) in std::mem::take(&mut self.0) {

@@ -261,7 +261,7 @@ public final class GpuPool extends Facade<PoolParts> implements AutoCloseable {
     }
 
     /**
-     * Registers a stream, whose frees then record no event, and only ask the driver whether it is being captured.
+     * Registers a stream, whose frees then skip their events for as long as no other call needs them.
      *
      * @param stream a {@code CUstream} or {@code cudaStream_t} of this pool's device
      * @return the registration, to be closed before the stream is destroyed

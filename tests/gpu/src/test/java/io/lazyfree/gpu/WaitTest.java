@@ -83,9 +83,10 @@ class WaitTest {
         othersGoOnDuring(withABlockFreedBehindTheKernel()::close);
     }
 
-    /** This waits for the whole device, during which the driver holds up growth and copies. */
+    /** This waits for the whole device, during which the driver holds up growth, copies and events. */
     @Test
     void aCopyOnARawStream() throws InterruptedException {
+        Gpu.makeHot(pool, registered, 4096);
         try (DeviceBuffer buffer = pool.buffer(4096, GpuStream.of(Gpu.handle(slow)))) {
             gpu.spin(slow, KERNEL_MICROS);
             warmCallsGoOnDuring(() -> buffer.copyTo(new byte[4096])).join();
