@@ -9,7 +9,9 @@ import io.lazyfree.internal.Facades;
 import io.lazyfree.internal.tasks.Timeouts;
 import java.time.Duration;
 import java.util.List;
+import java.util.Queue;
 import java.util.concurrent.Callable;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ForkJoinPool;
@@ -26,6 +28,7 @@ abstract class OnSmallPool {
     static final long MIB = 1 << 20;
     static final Duration NEVER = Duration.ofDays(1);
     static final Duration SOON = Duration.ofMillis(30);
+    private static final Queue<Thread> WORKERS = new ConcurrentLinkedQueue<>();
 
     final GpuPool pool = GpuPool.builder().simulated(1L << 30).limit(64 * MIB).build();
     final Budget all = Budget.of(pool, "all", Long.MAX_VALUE);
@@ -34,9 +37,14 @@ abstract class OnSmallPool {
         setTimeouts(NEVER, NEVER, NEVER);
     }
 
+    /** A task frees its blocks before its budget hears of it, so the test may end while a worker is still closing. */
     @AfterEach
-    void nothingIsLeft() {
+    void nothingIsLeft() throws InterruptedException {
         try (pool) {
+            for (Thread worker = WORKERS.poll(); worker != null; worker = WORKERS.poll()) {
+                worker.join(30_000);
+                assertThat(worker.isAlive()).as("a worker is still running").isFalse();
+            }
             assertThat(all.usedBytes()).isZero();
             assertThat(pool.isClosed() ? 0 : pool.stats().liveBytes()).isZero();
             assertThat(all.stats().waiting()).isZero();
@@ -129,6 +137,7 @@ abstract class OnSmallPool {
             thread = new Thread(future);
             thread.setDaemon(true);
             thread.start();
+            WORKERS.add(thread);
         }
 
         /** Returns when it sleeps in a queue. */
