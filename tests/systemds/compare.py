@@ -145,7 +145,7 @@ class Bench:
         print(f"\n{title}")
         print("| Workload | Mode | Seconds (range) | Process, s | Allocator, s | Peak MiB | RESULT |")
         for name in names:
-            case = Case(name, HERE.parent / "workloads" / f"{name}.dml")
+            case = Case(name, HERE.parents[1] / "benchmarks" / "workloads" / f"{name}.dml")
             runs: dict[str, list[Run]] = {mode: [] for mode in repeats}
             # Modes take turns, so that a drifting host treats them alike.
             for turn in range(max(repeats.values())):

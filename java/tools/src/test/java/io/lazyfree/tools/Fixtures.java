@@ -13,7 +13,7 @@ import java.util.Arrays;
 public final class Fixtures {
     public static final long MIB = 1 << 20;
     public static final Path ROOT = Path.of(System.getProperty("project.root"));
-    public static final Path MLP_RAGGED = ROOT.resolve("tests/traces/systemds_mlp_ragged.csv.gz");
+    public static final Path MLP_RAGGED = ROOT.resolve("benchmarks/traces/systemds_mlp_ragged.csv.gz");
     /** Each file was written by the recorder of the release or format that names it. Never edit one. */
     public static final Path RECORDED = ROOT.resolve("java/tools/src/test/resources/recorded");
 

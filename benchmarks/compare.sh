@@ -55,7 +55,7 @@ compile_peers() {
 }
 
 link cuda "${CUDA_HOME:-/usr/local/cuda}"
-link lazyfree "${DIST:-$here/../../build/dist}"
+link lazyfree "${DIST:-$here/../build/dist}"
 compile lazyfree lazyfree.home -I"$programs/lazyfree.home/include" -llazyfree
 [[ " $* " == *" --alone "* ]] || compile_peers
 for compiler in "${compilers[@]}"; do
