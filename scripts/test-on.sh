@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the core's tests on the simulated device, under an emulator of another platform: the crate's, and those of
-# Java on the library that is shipped. Arguments after the platform choose Java tests, as JUnit's console takes them.
+# Java on the jar that is shipped. Arguments after the platform choose Java tests, as JUnit's console takes them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/tools.sh
@@ -8,7 +8,7 @@ source scripts/tools.sh
 # shellcheck source=scripts/emulators.sh
 source scripts/emulators.sh
 
-readonly platform=${1:-} bundle=$ROOT/java/core/build/bundle
+readonly platform=${1:-} bundle=$ROOT/java/core/build/bundle jar=$ROOT/build/dist/lazyfree.jar
 [[ $platform == linux-aarch64 || $platform == windows-x86_64 ]] ||
     fail "usage: ./dev test-on linux-aarch64|windows-x86_64 [JUNIT_ARGUMENT...]"
 shift
@@ -29,9 +29,9 @@ if (($# == 0)); then
     set -- --select-package io.lazyfree
 fi
 
-run_gradle --quiet "-Pplatforms=$platform" :lazyfree:bundle
-jars=$(printf "$SEPARATOR$DRIVE%s" "$bundle/lazyfree.jar" "$bundle"/junit/*.jar)
+run_gradle --quiet dist :lazyfree:bundle
+jars=$(printf "$SEPARATOR$DRIVE%s" "$jar" "$bundle"/junit/*.jar)
 cd java/core
-"${JAVA[@]}" --enable-native-access=ALL-UNNAMED -Xmx1g -Dcore.portable=true "-Dcore.jar=$DRIVE$bundle/lazyfree.jar" \
+"${JAVA[@]}" --enable-native-access=ALL-UNNAMED -Xmx1g -Dcore.portable=true "-Dcore.jar=$DRIVE$jar" \
     "-Dproject.root=$DRIVE$ROOT" -cp "$DRIVE$bundle/classes$jars" org.junit.platform.console.ConsoleLauncher \
     execute --disable-banner --disable-ansi-colors --details-theme ascii --fail-if-no-tests --exclude-tag jdk24 "$@"

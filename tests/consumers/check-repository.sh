@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 # shellcheck source=scripts/tools.sh
 source scripts/tools.sh
 
-(($# > 2)) || fail "usage: $0 DIRECTORY VERSION NAME..."
+(($# == 2)) || fail "usage: $0 DIRECTORY VERSION"
 readonly repository=$1 version=$2 jar=${JAVA_HOME:+$JAVA_HOME/bin/}jar
 
 expect_entry() {
@@ -14,13 +14,18 @@ expect_entry() {
     grep -Eq "$2" <<<"$entries" || fail "$1 has no entry like $2"
 }
 
-for name in "${@:3}"; do
+for build in java/*/build.gradle; do
+    name=$(basename "$(dirname "$build")")
     artifact=lazyfree-$name module=io.lazyfree.$name
     if [[ $name == core ]]; then
         artifact=lazyfree module=io.lazyfree
     fi
     base=$repository/io/lazyfree/$artifact/$version/$artifact-$version
 
+    # The tools are also shipped as a jar that holds their libraries.
+    if [[ $name != tools ]]; then
+        cmp "$base.jar" "build/dist/$artifact.jar" || fail "$base.jar is not the jar that was tested"
+    fi
     for element in name description license; do
         grep -q "<$element>" "$base.pom" || fail "$base.pom has no $element"
     done

@@ -20,23 +20,10 @@ cp -R tests/consumers/. "$scratch"
 version=$(sed -n 's/^version=//p' gradle.properties)
 coordinates=("lazyfreeRepository=file://$scratch/repository" "lazyfreeVersion=$version")
 
-# The folders under java/ that `publish` has published.
-published=()
-
 publish() {
     [[ ! -d $scratch/repository ]] || return 0
-    local build name tasks=(publish)
-    for build in java/*/build.gradle; do
-        name=$(basename "$(dirname "$build")")
-        if [[ $name == systemds || $name == agent ]] && ! can_fetch_systemds; then
-            skip "publishing lazyfree-$name" "fetching SystemDS takes Python 3 with its venv module"
-            tasks+=(--exclude-task ":lazyfree-$name:publish")
-        else
-            published+=("$name")
-        fi
-    done
     rm -rf build/repository
-    run_gradle --quiet "${tasks[@]}"
+    run_gradle --quiet dist publish
     cp -R build/repository "$scratch/repository"
 }
 
@@ -60,7 +47,7 @@ snapshot() {
 
 # Writes the documents' snippets in LANGUAGE to DIRECTORY, and prints their paths.
 extract_snippets() {
-    local documents=(README.md docs/install.md docs/pool.md docs/addresses.md docs/runtime.md rust/lazyfree/README.md)
+    local documents=(README.md docs/{install,pool,serving,tasks,out-of-memory,options}.md rust/lazyfree/README.md)
     mkdir -p "$2"
     awk -v "language=$1" -v "directory=$2" -f tests/consumers/snippets.awk "${documents[@]}"
 }
@@ -75,7 +62,7 @@ run_with_gradle() {
 
 check_repository() {
     publish
-    tests/consumers/check-repository.sh "$scratch/repository" "$version" "${published[@]}"
+    tests/consumers/check-repository.sh "$scratch/repository" "$version"
 }
 
 check_gradle() {
@@ -91,7 +78,6 @@ check_gradle_git() {
     mkdir -p "$scratch/target"
     [[ ! -d $built ]] || cp -Rp "$built" "$scratch/target"
     (
-        unset ORG_GRADLE_PROJECT_portable ORG_GRADLE_PROJECT_platforms
         # This is about the way to the library. The other checks run an optimised one.
         export CARGO_PROFILE_RELEASE_{OPT_LEVEL=0,LTO=off,CODEGEN_UNITS=16}
         CARGO_TARGET_DIR=$scratch/target run_with_gradle gradle-git "-PlazyfreeGit=file://$scratch/lazyfree"

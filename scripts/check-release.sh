@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# Builds what is shipped, and tests those very files. Arguments choose among the checks below; without any, all run.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/tools.sh
+source scripts/tools.sh
+# shellcheck source=scripts/suites.sh
+source scripts/suites.sh
+
+readonly CHECKS=(java c api consumers platforms unsafe)
+
+# Every Java test runs on the default JDK, and the core's on the oldest and newest supported ones too.
+# With the task dist among them, Gradle gives the tests the jars that it ships.
+check_java() {
+    local tasks=(dist) homes='' release home
+    for release in 17 25; do
+        if [[ $release == "$(default_jdk_release)" ]]; then
+            continue
+        elif home=$(find_jdk "$release"); then
+            tasks+=(":lazyfree:testOnJdk$release")
+            homes+=$home,
+        else
+            skip "the core's tests on JDK $release" "none was found, nor could conda fetch one"
+        fi
+    done
+    test_java "-Dorg.gradle.java.installations.paths=$homes" "${tasks[@]}"
+}
+
+check_c() {
+    test_c build/dist/liblazyfree.so
+}
+
+check_api() {
+    if git cat-file -e "$(sed -n 's/^latestRelease=//p' gradle.properties)" 2>/dev/null; then
+        run_gradle --parallel dist checkRelease
+    else
+        skip "comparing the jars with the release's" "it needs a clone with its history"
+    fi
+}
+
+check_consumers() {
+    tests/consumers/run.sh
+}
+
+# Runs the core's tests on PLATFORM, if its EMULATOR is there.
+check_platform() {
+    if [[ $(uname -sm) == "Linux x86_64" ]] && command -v "$2" >/dev/null; then
+        scripts/test-on.sh "$1"
+    else
+        skip "the core's tests on $1" "they need an x86-64 Linux host with $2"
+    fi
+}
+
+check_platforms() {
+    check_platform linux-aarch64 qemu-aarch64
+    check_platform windows-x86_64 wine
+}
+
+check_unsafe() {
+    if command -v rustup >/dev/null; then
+        scripts/check-unsafe.sh
+    else
+        skip "Miri and the address sanitizer" "they come with nightly Rust, which needs rustup"
+    fi
+}
+
+(($#)) || set -- "${CHECKS[@]}"
+for check in "$@"; do
+    [[ " ${CHECKS[*]} " == *" $check "* ]] || fail "no check is named $check; they are ${CHECKS[*]}"
+done
+run_gradle --quiet --parallel dist
+for check in "$@"; do
+    echo "check-release: $check"
+    "check_$check"
+done
+finish
