@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Measures lazyfree and its peers on one GPU, and prints the tables of docs/performance.md.
+# Measures lazyfree and its peers on one GPU, and prints the tables. With TRACES as its only argument, it also
+# writes them to results/traces.md, and the chart to docs/chart.svg.
 #
 # Usage: compare.sh TRACES [--chart FILE.svg] [--alone] [--measures A,B] [--match REGEX]; --help explains them.
 # Needs g++, the CUDA 13 toolkit, a python3 with PyTorch, and `./dev gradle dist :benchmarks:bundle` run before.
@@ -61,5 +62,13 @@ compile lazyfree lazyfree.home -I"$programs/lazyfree.home/include" -llazyfree
 for compiler in "${compilers[@]}"; do
     wait "$compiler"
 done
-"${JAVA:-java}" -cp "${BUNDLE:-$here/build/bundle}/*:${CLASSPATH:-}" io.lazyfree.benchmarks.Comparison \
-    --programs "$programs" "$@"
+comparison=("${JAVA:-java}" -cp "${BUNDLE:-$here/build/bundle}/*:${CLASSPATH:-}" io.lazyfree.benchmarks.Comparison
+    --programs "$programs" "$@")
+if [[ $# == 1 && $1 != -* ]]; then
+    # A run that fails leaves the earlier results as they are.
+    "${comparison[@]}" --chart "$work/chart.svg" | tee "$work/traces.md"
+    mv "$work/traces.md" "$here/results"
+    mv "$work/chart.svg" "$here/../docs"
+else
+    "${comparison[@]}"
+fi

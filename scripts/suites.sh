@@ -9,13 +9,13 @@ trap 'rm -f "$SKIPPED_LIST"' EXIT
 test_java() {
     local without=() project
     if [[ $(uname) != Linux ]] || ! command -v g++ >/dev/null; then
-        skip "the tests of the agent and the PyTorch and ONNX Runtime add-ons" "their stand-ins need Linux and g++"
-        without+=(lazyfree-{agent,onnxruntime,pytorch})
+        skip "the tests of the agent, the examples and the PyTorch and ONNX Runtime add-ons" "their stand-ins need Linux and g++"
+        without+=(lazyfree-{agent,onnxruntime,pytorch} examples)
     fi
     if ! can_fetch_systemds; then
-        skip "the tests of the agents, the benchmarks and the released names" \
+        skip "the tests of the agents, the benchmarks, the examples and the released names" \
             "fetching SystemDS takes Python 3 with its venv module"
-        without+=(lazyfree-{agent,systemds} systemds compatibility benchmarks)
+        without+=(lazyfree-{agent,systemds} systemds compatibility benchmarks examples)
     fi
     for project in "${without[@]}"; do
         set -- "$@" --exclude-task ":$project:test"

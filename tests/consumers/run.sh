@@ -99,6 +99,8 @@ check_maven() {
 
 check_scala() {
     publish
+    mkdir -p "$scratch/scala/src/main"
+    cp -R examples/src/main/scala "$scratch/scala/src/main"
     extract_snippets scala "$scratch/scala/src/main/scala" | sed 's|.*/|compiling |'
     run_with_gradle scala "${coordinates[@]/#/-P}"
 }

@@ -65,7 +65,9 @@ public final class Comparison implements Callable<Integer> {
 
     @Override
     public Integer call() throws IOException, InterruptedException {
-        System.out.println(programs == null ? "lazyfree alone, on the simulated device" : Gpus.list().get(0));
+        System.out.println(programs == null ? "# lazyfree alone, on the simulated device"
+                : "# The traces on an " + Gpus.list().get(0).name());
+        System.out.println("\n[The method](../README.md#traces) explains each figure.");
         List<Trace> traces = new ArrayList<>();
         for (Path file : Traces.in(folder)) {
             if (match.matcher(Traces.name(file)).find()) {

@@ -13,7 +13,7 @@ import java.util.function.ToDoubleBiFunction;
 import java.util.function.ToDoubleFunction;
 import java.util.stream.Stream;
 
-/** Prints the comparison as the tables of docs/performance.md. */
+/** Prints the comparison as the tables of benchmarks/results/traces.md. */
 final class Report {
     private static final double MIB = 1 << 20;
     private static final List<Contender> ALL = Stream.concat(Stream.of(JAVA, C), PEERS.stream()).toList();

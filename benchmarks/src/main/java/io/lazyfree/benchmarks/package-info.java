@@ -1,4 +1,4 @@
-/** Benchmarks. docs/performance.md gives the method. */
+/** Benchmarks. benchmarks/README.md gives the method. */
 @NullMarked
 package io.lazyfree.benchmarks;
 

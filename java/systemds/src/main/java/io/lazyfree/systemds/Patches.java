@@ -26,7 +26,7 @@ import org.objectweb.asm.tree.MethodInsnNode;
 import org.objectweb.asm.tree.MethodNode;
 import org.objectweb.asm.tree.VarInsnNode;
 
-/** Every patch for SystemDS 3.4.0. docs/systemds.md gives the symptom and cause of each. */
+/** Every patch for SystemDS 3.4.0. The module's README gives the symptom and cause of each. */
 final class Patches {
     private static final String LIBRARY = ENGINE + "runtime/matrix/data/";
     private static final String CUDA = LIBRARY + "LibMatrixCUDA";

@@ -132,7 +132,7 @@ class PatchesTest {
 
     @Test
     void theManualHasARowForEachPatch() throws IOException {
-        assertThat(Files.readAllLines(ROOT.resolve("docs/systemds.md")).stream()
+        assertThat(Files.readAllLines(ROOT.resolve("java/systemds/README.md")).stream()
                 .dropWhile(line -> !line.startsWith("| Patch ")).takeWhile(line -> line.startsWith("|"))
                 .filter(line -> line.startsWith("| `")).map(line -> line.split("`")[1]))
                 .containsExactlyElementsOf(Patches.all().stream().map(Patch::name).toList());

@@ -1,4 +1,4 @@
-package io.lazyfree.jcuda.example;
+package io.lazyfree.examples;
 
 import static jcuda.jcublas.cublasOperation.CUBLAS_OP_N;
 import static jcuda.runtime.cudaMemcpyKind.cudaMemcpyDeviceToHost;
@@ -23,7 +23,7 @@ import jcuda.runtime.cudaStream_t;
  * Multiplies matrices with cuBLAS in pooled memory, on a registered stream, and checks each product
  * against the CPU. It exits with 1 if a product is wrong, and with 2 if there is no GPU.
  */
-public final class MatrixProduct {
+public final class JCudaExample {
     private static final int ROUNDS = 5;
 
     private final JCudaPool memory;
@@ -31,7 +31,7 @@ public final class MatrixProduct {
     private final cudaStream_t cudaStream;
     private final GpuStream stream;
 
-    private MatrixProduct(JCudaPool memory, cublasHandle blas, cudaStream_t cudaStream, GpuStream stream) {
+    private JCudaExample(JCudaPool memory, cublasHandle blas, cudaStream_t cudaStream, GpuStream stream) {
         this.memory = memory;
         this.blas = blas;
         this.cudaStream = cudaStream;
@@ -58,7 +58,7 @@ public final class MatrixProduct {
         try (GpuPool pool = GpuPool.onDevice(0)) {
             JCudaPool memory = JCudaPool.of(pool);
             try (GpuStream stream = memory.register(cudaStream)) {
-                correct = new MatrixProduct(memory, blas, cudaStream, stream).multiplyAndCheck();
+                correct = new JCudaExample(memory, blas, cudaStream, stream).multiplyAndCheck();
             }
             System.out.println(pool.device() + ": " + pool.stats());
         } finally {
