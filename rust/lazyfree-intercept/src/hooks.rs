@@ -2,6 +2,9 @@
 //!
 //! Every argument of theirs fits a register, so one signature of six words serves all. The first versions of
 //! `cuMemAlloc` and its like are left alone: their addresses have 32 bits, so no pool could serve them.
+//!
+//! The driver's symbol table is rewritten in memory, and its file is untouched. Unlike a library that takes the driver's
+//! name, this also catches a caller that opens the driver by another name or by its path.
 
 use std::arch::naked_asm;
 use std::ffi::CStr;

@@ -1,4 +1,11 @@
 //! Graph captures, announced by a scope or not, and the waits for the whole device.
+//!
+//! Asking whether a stream is being captured takes about as long as a warm call. So a registered stream asks in a free
+//! and in any slow call, but not in a warm allocation. Any thread may ask whether there is a capture, but only a call on
+//! the stream may ask for its graph: `cuStreamGetCaptureInfo` takes no lock, and can crash as the capture ends.
+//!
+//! The driver does not tell the id of a stream that is being captured. A raw one then uses the arena of the last stream
+//! with its handle, once the work on that memory has finished.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

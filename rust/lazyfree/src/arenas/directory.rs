@@ -1,4 +1,6 @@
 //! Finds the arena of an address without a lock.
+//!
+//! Its tables are kept for the next pool and never freed, so a free that races with `close` reads no freed memory.
 
 use std::array;
 use std::ops::Range;

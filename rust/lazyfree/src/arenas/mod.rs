@@ -3,6 +3,9 @@
 //! Streams are told apart by the driver's id, since handles are issued again. A handle is used only
 //! during the call that brought it, or while its stream is registered. A registered stream is named
 //! by a token that holds its arena's index, so that finding the arena takes no lookup, or by its handle.
+//!
+//! An arena goes with its registration and its last block, and leaves its memory in the shared free list. With all arenas
+//! in use, a new stream takes one over with its blocks.
 
 mod calls;
 mod capture;

@@ -1,4 +1,15 @@
 //! Claims that keep freed blocks out of use: a graph's, a copy's, or that of a stream which has yet to take an event.
+//!
+//! A block waits for each of its holds in turn, those of graphs first, and is then parked in its arena.
+//!
+//! | A hold stands for | It ends when |
+//! |---|---|
+//! | A graph | the driver destroys the user object that the pool gave the graph on first seeing its capture |
+//! | A capture scope | the scope is closed, after a wait for the whole device |
+//! | A copy in flight | the call returns |
+//! | A raw stream that was not asked about captures | the next call names the stream, whose graph may take over |
+//! | A stream that took no event | its next call records one, or the device's hold takes over |
+//! | The whole device | the pool has waited for it |
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

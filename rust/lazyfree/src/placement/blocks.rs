@@ -1,6 +1,9 @@
 //! The blocks of one stream: the part of an allocation that needs no driver.
 //!
 //! Small blocks have a heap of their own, so that they pin few pages, and a cache in front of it.
+//!
+//! A large block is never cached: kept whole, it would force growth for a request that its neighbourhood could serve.
+//! The records are in tables of our own, since a concurrent map would add a second lock to every call.
 
 use std::ops::Range;
 

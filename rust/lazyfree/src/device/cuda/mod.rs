@@ -39,6 +39,9 @@ struct Shared {
     device_shared: DeviceShared,
     /// As a precaution the calls of virtual memory management take turns, since those of two threads can
     /// concern the same page or neighbouring addresses. None waits for work, and no warm call makes one.
+    ///
+    /// A corruption of the host's heap has been seen under stress, and its cause is not known. It does not appear in
+    /// 5 to 7 million operations without this lock or the one on each event, nor without both under a checking `malloc`.
     mapping: Mutex<()>,
 }
 

@@ -1,6 +1,12 @@
 //! lazyfree's own strategy: pages from the driver, shared out among the arenas' heaps.
 //!
 //! `plan` decides a request's next step, `execute` carries it out, and `tuning` has every threshold.
+//!
+//! Growth and trimming plan under the shared state's lock, act with no lock held, and then commit or put everything back.
+//! A trim leaves its pages in the free list while it waits for the GPU, and keeps those that were used meanwhile.
+//!
+//! Streams that take turns with the same memory share it: each of their slow requests moves all idle memory for large blocks
+//! to the shared free list, and takes the best fit. Threads that hold each other up in the slow path stop sharing, and grow.
 
 mod backing;
 mod execute;

@@ -1,4 +1,8 @@
 //! Physical allocations on the device or the host, mapped into large ranges of addresses that the pool reserves.
+//!
+//! A page moves by being mapped at its new address first, and the old mapping goes when the work queued on it has finished.
+//! So the host need not wait for that work. Driver 580 refuses a second mapping of a page that is marked for RDMA, with
+//! error 999, so a pool with peer access exchanges its idle pages for new ones instead.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
