@@ -3,6 +3,8 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -37,7 +39,6 @@ struct table {
   /* From version 4. */
   int (*largest_block)(void *pool, uint64_t *bytes);
   int (*capture_share)(void *pool, uint64_t *scope, void *stream);
-  /* From version 5. */
   int (*growable_create)(void *pool, void **buffer, size_t max_bytes, void *stream, uint32_t tag);
   int (*growable_resize)(void *pool, void *buffer, size_t bytes, void *stream);
   int (*growable_close)(void *pool, void *buffer, void *stream);
@@ -100,11 +101,10 @@ static void the_table_keeps_its_layout(void) {
   CHECK(table->require_open(pool) == LAZYFREE_CLOSED && strstr(table->last_error(), "closed"));
 }
 
-static void the_fifth_table_keeps_its_layout(void) {
+static void the_entries_for_addresses_keep_their_places(void) {
   lazyfree_pool *pool = foreign_pool();
   const struct table *table = (const struct table *)pool;
   void *buffer;
-  CHECK(table->version >= 5);
   OK(table->growable_create(pool, &buffer, 64 * MIB, NULL, 0));
   OK(table->growable_resize(pool, buffer, 4 * MIB, NULL));
   OK(table->sleep(pool));
@@ -117,7 +117,7 @@ static void the_fifth_table_keeps_its_layout(void) {
 
 static int count_asking(void *asked, uint64_t bytes_needed) { return *(int *)asked += bytes_needed > 0, 0; }
 
-static void the_second_table_keeps_its_layout(void) {
+static void the_entries_for_streams_and_spilling_keep_their_places(void) {
   lazyfree_pool *pool = foreign_pool();
   const struct table *table = (const struct table *)pool;
   void *block, *refused, *stream = simulated_stream(1);
@@ -165,13 +165,39 @@ static void a_pool_of_a_later_release_is_reached_only_through_its_table(void) {
   FAILS(handler.device_alloc(handler.ctx, &block, 8, simulated_stream(1)), 42, "a later release");
 }
 
-static void a_pool_of_the_first_release_refuses_what_its_table_lacks(void) {
-  struct table first = {.magic = {'l', 'a', 'z', 'y', 'f', 'r', 'e', 'e'}, .version = 1};
-  FAILS(lazyfree_stream_register((lazyfree_pool *)&first, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
-  first.version = 2;
-  FAILS(lazyfree_pool_dump((lazyfree_pool *)&first, NULL, NULL, 0), LAZYFREE_UNSUPPORTED, "earlier release");
-  first.version = 3;
-  FAILS(lazyfree_pool_get_largest_block((lazyfree_pool *)&first, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
+static int earlier_heap_close(void *pool, uint64_t heap) { return !pool || heap; }
+static int earlier_handler_remove(void *pool, lazyfree_spill_handler handler, void *context) {
+  return !pool || handler || context;
+}
+static int earlier_dump(void *pool, const char *path, char *written, size_t size) {
+  return !pool || path || written || size;
+}
+
+/* Each table ends where a page does, so a call that looked past its end would crash. */
+static lazyfree_pool *earlier_pool(uint64_t version, size_t table_bytes) {
+  const struct table table = {.magic = {'l', 'a', 'z', 'y', 'f', 'r', 'e', 'e'},
+                              .version = version,
+                              .heap_close = earlier_heap_close,
+                              .handler_remove = earlier_handler_remove,
+                              .dump = earlier_dump};
+  const size_t page = sysconf(_SC_PAGESIZE);
+  char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(pages != MAP_FAILED);
+  OK(mprotect(pages + page, page, PROT_NONE));
+  return memcpy(pages + page - table_bytes, &table, table_bytes);
+}
+
+static void a_pool_of_an_earlier_release_refuses_only_what_its_table_lacks(void) {
+  lazyfree_pool *pool = earlier_pool(1, offsetof(struct table, stream_register));
+  OK(lazyfree_heap_close(pool, 0));
+  FAILS(lazyfree_stream_register(pool, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
+  pool = earlier_pool(2, offsetof(struct table, dump));
+  OK(lazyfree_spill_handler_remove(pool, NULL, NULL));
+  FAILS(lazyfree_pool_dump(pool, NULL, NULL, 0), LAZYFREE_UNSUPPORTED, "earlier release");
+  pool = earlier_pool(3, offsetof(struct table, largest_block));
+  OK(lazyfree_pool_dump(pool, NULL, NULL, 0));
+  FAILS(lazyfree_pool_get_largest_block(pool, NULL), LAZYFREE_UNSUPPORTED, "earlier release");
+  FAILS(lazyfree_pool_wake(pool), LAZYFREE_UNSUPPORTED, "earlier release");
 }
 
 static void pools_and_handlers_outlast_dlclose(void) {
@@ -217,10 +243,10 @@ int main(int argc, char **argv) {
   RUN(a_copy_that_has_made_a_pool_is_never_unloaded);
   RUN(either_copy_frees_what_the_other_allocated);
   RUN(the_table_keeps_its_layout);
-  RUN(the_second_table_keeps_its_layout);
-  RUN(the_fifth_table_keeps_its_layout);
+  RUN(the_entries_for_streams_and_spilling_keep_their_places);
+  RUN(the_entries_for_addresses_keep_their_places);
   RUN(a_pool_of_a_later_release_is_reached_only_through_its_table);
-  RUN(a_pool_of_the_first_release_refuses_what_its_table_lacks);
+  RUN(a_pool_of_an_earlier_release_refuses_only_what_its_table_lacks);
   RUN(pools_and_handlers_outlast_dlclose);
   return 0;
 }

@@ -3,18 +3,19 @@
 //! Its callbacks belong to the copy of the library that filled it in, so that the `lazyfree_last_error`
 //! beside that call also explains their failures.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 
 use lazyfree::repeats;
+use parking_lot::Mutex;
 
 use super::pool::CPool;
 use super::status::{OK, OUT_OF_MEMORY, Status, guard, last_message};
-use super::table::{Table, dispatch};
+use super::table::{self, Table, dispatch};
 
 const NAME: &[u8] = b"lazyfree";
 
 /// `lazyfree_handler`.
-#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Handler {
     ctx: *const Table,
@@ -34,6 +35,13 @@ impl Handler {
         name[..NAME.len()].copy_from_slice(NAME);
         Self { ctx: pool, device_alloc, device_free, name }
     }
+
+    /// The pool's handler at an address that stays valid, for Java. It is the same each time.
+    pub fn kept_for(pool: &'static CPool) -> &'static Self {
+        static BY_POOL: Mutex<BTreeMap<usize, &'static Handler>> = Mutex::new(BTreeMap::new());
+        let pool = pool.pointer();
+        BY_POOL.lock().entry(pool.addr()).or_insert_with(|| Box::leak(Box::new(Self::of(pool))))
+    }
 }
 
 unsafe extern "C" fn device_alloc(
@@ -43,7 +51,7 @@ unsafe extern "C" fn device_alloc(
     stream: *mut c_void,
 ) -> Status {
     // SAFETY: the libraries pass back the handler's context, with an output and a stream that are valid.
-    unsafe { call_back(pool, "allocate", |table| (table.allocate)(pool, block, bytes, stream)) }
+    unsafe { logged(pool, "allocate", dispatch!(pool, allocate(block, bytes, stream))) }
 }
 
 unsafe extern "C" fn device_free(
@@ -53,35 +61,31 @@ unsafe extern "C" fn device_free(
     stream: *mut c_void,
 ) -> Status {
     // SAFETY: the libraries pass back the handler's context, with a stream that is valid.
-    unsafe { call_back(pool, "free", |table| (table.free)(pool, block, stream)) }
+    unsafe { logged(pool, "free", dispatch!(pool, free(block, stream))) }
 }
 
 /// Logs a failure, since the libraries report no more than that their allocator failed.
 ///
 /// # Safety
-/// As for [`dispatch`].
+/// As for [`table::call`].
 #[inline(always)]
-unsafe fn call_back(pool: *const Table, verb: &str, entry: impl FnOnce(&Table) -> Status) -> Status {
-    // SAFETY: the caller's condition.
-    unsafe {
-        let status = dispatch(pool, entry);
-        if status != OK {
-            log_failure(pool, verb, status);
-        }
-        status
+unsafe fn logged(pool: *const Table, verb: &str, status: Status) -> Status {
+    if status != OK {
+        // SAFETY: the caller's condition.
+        unsafe { log_failure(pool, verb, status) };
     }
+    status
 }
 
 /// # Safety
-/// As for [`dispatch`].
+/// As for [`table::call`].
 #[cold]
 #[inline(never)]
 unsafe fn log_failure(pool: *const Table, verb: &str, status: Status) {
     guard(|| {
         let why = last_message();
         // SAFETY: the caller's condition. A table of this copy is the first field of a `CPool`.
-        let own =
-            unsafe { Table::at(pool).filter(|it| it.is_of_this_copy()).map(|_| &*pool.cast::<CPool>()) };
+        let own = unsafe { table::is_of_this_copy(pool).then(|| &*pool.cast::<CPool>()) };
         // This copy's pool has logged a lack of room itself.
         if own.is_none() || status != OUT_OF_MEMORY {
             let name = own.map_or_else(|| format!("the pool at {pool:p}"), |own| own.name().to_string());

@@ -1,14 +1,18 @@
-//! The functions of `lazyfree.h`.
+//! The C API, which `lazyfree.h` declares.
 //!
 //! A process may hold several copies of this library, of different releases: the JVM unpacks its own,
 //! and a native library links to another. Rust's layouts, locks, tags and thread-locals mean nothing
 //! outside their copy. So an export looks at nothing of a pool but its [`table`], which leads to the
 //! copy that made the pool.
 //!
+//! A call goes from [`exports`] through the table to [`warm`] or [`entries`], and on to the [`pool`].
+//!
 //! The safety conditions of every function here are those that the header states.
 
 mod arguments;
+mod creation;
 mod entries;
+mod exports;
 mod handler;
 mod options;
 mod pool;
@@ -18,125 +22,7 @@ mod status;
 mod table;
 mod warm;
 
-use std::ffi::{c_char, c_int, c_void};
-
-use arguments::Output;
-use handler::Handler;
+pub use creation::{device_default, lend};
+pub use handler::Handler;
 pub use pool::CPool;
 pub use spill::{Goal, Lender, Recovery, Wanted};
-use status::{Status, guard};
-use table::{FifthTable, FourthTable, SecondTable, Table, ThirdTable, dispatch, dispatch_later};
-
-use crate::logging;
-
-/// Pools and handlers point into the code, and their users keep them past a `dlclose`.
-fn prepare() {
-    lazyfree_resident::pin();
-    logging::to_stderr_if_asked();
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn lazyfree_last_error() -> *const c_char {
-    status::last_error()
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn lazyfree_pool_create(
-    pool: *mut *const Table,
-    options: *const c_void,
-    options_size: usize,
-) -> Status {
-    guard(|| {
-        prepare();
-        // SAFETY: the caller passes null or valid pointers, and the size of the options.
-        let (pool, builder) = unsafe { (Output::new(pool, "pool")?, options::read(options, options_size)?) };
-        pool.set(CPool::create(&builder)?.pointer());
-        Ok(())
-    })
-}
-
-/// Defines exports that pass their arguments on to an entry of the pool's table.
-macro_rules! through_table {
-    ($dispatch:path => $(fn $export:ident($($name:ident: $type:ty),*) => $entry:ident;)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $export(pool: *const Table, $($name: $type),*) -> Status {
-            // SAFETY: the entry makes the same demands as the export.
-            unsafe { $dispatch(pool, |table| (table.$entry)(pool, $($name),*)) }
-        }
-    )*};
-}
-
-through_table! {
-    dispatch =>
-    fn lazyfree_pool_close() => close;
-    fn lazyfree_allocate(block: *mut *mut c_void, bytes: usize, stream: *mut c_void) => allocate;
-    fn lazyfree_free(block: *mut c_void, stream: *mut c_void) => free;
-    fn lazyfree_pool_trim(released_bytes: *mut u64) => trim;
-    fn lazyfree_pool_get_stats(stats: *mut c_void, stats_size: usize) => stats;
-    fn lazyfree_heap_create(heap: *mut u64, bytes: usize) => heap_create;
-    fn lazyfree_heap_get_stats(heap: u64, stats: *mut c_void, stats_size: usize) => heap_stats;
-    fn lazyfree_heap_close(heap: u64) => heap_close;
-}
-
-through_table! {
-    dispatch_later::<SecondTable> =>
-    fn lazyfree_stream_register(stream: *mut c_void) => stream_register;
-    fn lazyfree_stream_unregister(stream: *mut c_void) => stream_unregister;
-    fn lazyfree_free_as_allocated(block: *mut c_void) => free_as_allocated;
-    fn lazyfree_use_on(block: *mut c_void, stream: *mut c_void) => use_on;
-    fn lazyfree_tag_named(tag: *mut u32, name: *const c_char) => tag_named;
-    fn lazyfree_allocate_tagged(block: *mut *mut c_void, bytes: usize, stream: *mut c_void, tag: u32)
-        => allocate_tagged;
-    fn lazyfree_capture_begin(scope: *mut u64, streams: *const *mut c_void, count: usize) => capture_begin;
-    fn lazyfree_capture_end(scope: u64) => capture_end;
-    fn lazyfree_capture_release(scope: u64) => capture_release;
-    fn lazyfree_spill_handler_add(handler: Option<spill::Function>, context: *mut c_void) => handler_add;
-    fn lazyfree_spill_handler_remove(handler: Option<spill::Function>, context: *mut c_void) => handler_remove;
-}
-
-through_table! {
-    dispatch_later::<ThirdTable> =>
-    fn lazyfree_pool_dump(path: *const c_char, written: *mut c_char, written_size: usize) => dump;
-}
-
-through_table! {
-    dispatch_later::<FourthTable> =>
-    fn lazyfree_pool_get_largest_block(bytes: *mut u64) => largest_block;
-    fn lazyfree_capture_share(scope: *mut u64, stream: *mut c_void) => capture_share;
-}
-
-through_table! {
-    dispatch_later::<FifthTable> =>
-    fn lazyfree_growable_create(buffer: *mut *mut c_void, max_bytes: usize, stream: *mut c_void, tag: u32)
-        => growable_create;
-    fn lazyfree_growable_resize(buffer: *mut c_void, bytes: usize, stream: *mut c_void) => growable_resize;
-    fn lazyfree_growable_close(buffer: *mut c_void, stream: *mut c_void) => growable_close;
-    fn lazyfree_pool_sleep() => sleep;
-    fn lazyfree_pool_wake() => wake;
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn lazyfree_pool_get_handler(pool: *const Table, handler: *mut Handler) -> Status {
-    // SAFETY: the caller passes null or a pool.
-    let status = unsafe { dispatch(pool, |table| (table.require_open)(pool)) };
-    if status != status::OK {
-        return status;
-    }
-    guard(|| {
-        prepare();
-        // SAFETY: the caller passes null or a valid pointer.
-        unsafe { Output::new(handler, "handler") }?.set(Handler::of(pool));
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn lazyfree_get_default_handler(device: c_int, handler: *mut Handler) -> Status {
-    guard(|| {
-        prepare();
-        // SAFETY: the caller passes null or a valid pointer.
-        let handler = unsafe { Output::new(handler, "handler") }?;
-        handler.set(*CPool::device_default(device)?.handler());
-        Ok(())
-    })
-}

@@ -1,25 +1,22 @@
 //! What a `lazyfree_pool*` points to, and how long the pool behind it lives.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use lazyfree::sync::{Published, Reading};
-use lazyfree::{Error, Pool, PoolBuilder, Result, Shortage, Strategy, Stream, Tag};
-use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
+use lazyfree::{Error, Pool, Result, Shortage, Stream, Tag};
+use parking_lot::{RwLock, RwLockWriteGuard};
 
-use super::arguments::ordinal;
-use super::handler::Handler;
 use super::scopes::Scopes;
 use super::spill::{Attempt, Callback, Goal, Lender, Recovery, Spiller, Wanted};
 use super::status::{Failure, Outcome};
-use super::table::{self, FifthTable, Table};
+use super::table::Table;
 
 /// Names the blocks that C allocates, in out-of-memory and leak reports.
 const TAG: &str = "native code";
 
-enum Owner {
+pub enum Owner {
     Caller,
     Java(Box<dyn Lender>),
     Process,
@@ -36,7 +33,7 @@ enum State {
 /// has dropped its last handler.
 #[repr(C)]
 pub struct CPool {
-    table: FifthTable,
+    table: Table,
     /// The pool while it serves, for calls that would otherwise spend most of their time on the lock.
     serving: Published<Pool>,
     state: RwLock<State>,
@@ -48,14 +45,14 @@ pub struct CPool {
     last_tag: AtomicU32,
     spiller: Spiller,
     scopes: Scopes,
-    handler: OnceLock<Handler>,
 }
 
 impl CPool {
-    fn leak(pool: Arc<Pool>, owner: Owner) -> Result<&'static Self> {
+    /// `table` has this copy's entries, which take the pool that they are given for a `CPool`.
+    pub(super) fn leak(table: Table, pool: Arc<Pool>, owner: Owner) -> Result<&'static Self> {
         let (serving, tag) = (Published::new(Arc::clone(&pool)), Tag::named(TAG)?);
         Ok(Box::leak(Box::new(Self {
-            table: table::OF_THIS_COPY,
+            table,
             serving,
             name: pool.name().into(),
             state: RwLock::new(State::Serving(pool)),
@@ -64,43 +61,11 @@ impl CPool {
             last_tag: AtomicU32::new(0),
             spiller: Spiller::default(),
             scopes: Scopes::default(),
-            handler: OnceLock::new(),
         })))
-    }
-
-    pub(super) fn create(builder: &PoolBuilder) -> Result<&'static Self> {
-        Self::leak(Arc::new(builder.build()?), Owner::Caller)
-    }
-
-    /// Lends a Java pool until [`retire`](Self::retire).
-    pub fn lend(pool: Arc<Pool>, lender: Box<dyn Lender>) -> Result<&'static Self> {
-        Self::leak(pool, Owner::Java(lender))
-    }
-
-    /// The one pool in front of a GPU's default stream-ordered pool. A reset of the GPU makes it a new one.
-    pub fn device_default(device: i32) -> Result<&'static Self> {
-        static BY_ORDINAL: Mutex<BTreeMap<u32, &'static CPool>> = Mutex::new(BTreeMap::new());
-        let (device, mut pools) = (ordinal(device)?, BY_ORDINAL.lock());
-        let known = pools.get(&device).copied();
-        // An empty request fails only if the GPU has been reset, which ends a pool.
-        if let Some(known) = known.filter(|known| known.while_open(|pool| pool.allocate(0)).is_ok()) {
-            return Ok(known);
-        }
-        // Without headroom it refuses only what the driver itself would.
-        let builder = Pool::builder().name(&format!("default-gpu{device}")).device(device);
-        let pool = builder.strategy(Strategy::DriverPool).headroom(0).build()?;
-        known.inspect(|known| known.end());
-        let pool = Self::leak(Arc::new(pool), Owner::Process)?;
-        pools.insert(device, pool);
-        Ok(pool)
     }
 
     pub(super) fn pointer(&'static self) -> *const Table {
         std::ptr::from_ref(self).cast()
-    }
-
-    pub fn handler(&'static self) -> &'static Handler {
-        self.handler.get_or_init(|| Handler::of(self.pointer()))
     }
 
     pub(super) fn name(&self) -> &str {
@@ -273,7 +238,7 @@ impl CPool {
     }
 
     /// Drops the pool under the lock, so that a second close does not return before the memory has.
-    fn end(&self) {
+    pub(super) fn end(&self) {
         *self.stop_serving() = State::Gone;
         self.scopes.clear();
     }

@@ -91,6 +91,8 @@ pub fn last_message() -> String {
     CStr::from_bytes_until_nul(&MESSAGE.get()).unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// Its address tells this copy of the library from others, so it must have only one.
+#[inline(never)]
 pub extern "C" fn last_error() -> *const c_char {
     MESSAGE.with(|message| message.as_ptr().cast_const().cast())
 }

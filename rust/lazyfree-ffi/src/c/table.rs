@@ -1,27 +1,34 @@
-//! What every `lazyfree_pool` begins with: C functions that lead into the copy of the library that made it.
+//! The table of C functions at the start of every `lazyfree_pool`, and how to call one.
 //!
-//! The layout is a contract between releases, which `tests/c/two_copies.c` holds still. Entries are
-//! only ever appended, with a higher version; a caller of such an entry must check the version first.
+//! The functions lead into the copy of the library that made the pool, which may be of another release. So the
+//! layout never changes, except that a release may append entries. `tests/c/two_copies.c` checks it.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::offset_of;
 
 use lazyfree::Error;
 
 use super::arguments::null;
 use super::spill::Function;
 use super::status::{self, Failure, OK, Status, guard};
-use super::{entries, warm};
 
-const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
-const VERSION: u64 = 5;
+pub const MAGIC: u64 = u64::from_le_bytes(*b"lazyfree");
 
-/// Apart from `last_error`, an entry takes the pool that it was found in.
+/// The first entry that each version after 1 appended. Add one here when you append to a table that was released.
+const APPENDED: [usize; 3] =
+    [offset_of!(Table, stream_register), offset_of!(Table, dump), offset_of!(Table, largest_block)];
+
+pub const VERSION: u64 = 1 + APPENDED.len() as u64;
+
+/// Every entry but `last_error` takes the pool that it was found in.
+///
+/// The table of an earlier release is shorter. So never make a reference to a table: use [`dispatch`].
 #[repr(C)]
 pub struct Table {
-    magic: u64,
-    version: u64,
+    pub magic: u64,
+    pub version: u64,
     /// The message for this thread's latest failure in one of the other entries.
-    last_error: unsafe extern "C" fn() -> *const c_char,
+    pub last_error: unsafe extern "C" fn() -> *const c_char,
     pub require_open: unsafe extern "C" fn(*const Self) -> Status,
     pub close: unsafe extern "C" fn(*const Self) -> Status,
     pub allocate: unsafe extern "C" fn(*const Self, *mut *mut c_void, usize, *mut c_void) -> Status,
@@ -31,170 +38,90 @@ pub struct Table {
     pub heap_create: unsafe extern "C" fn(*const Self, *mut u64, usize) -> Status,
     pub heap_stats: unsafe extern "C" fn(*const Self, u64, *mut c_void, usize) -> Status,
     pub heap_close: unsafe extern "C" fn(*const Self, u64) -> Status,
-}
-
-/// A table of version 2 or later.
-#[repr(C)]
-pub struct SecondTable {
-    first: Table,
-    pub stream_register: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
-    pub stream_unregister: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
-    pub free_as_allocated: unsafe extern "C" fn(*const Table, *mut c_void) -> Status,
-    pub use_on: unsafe extern "C" fn(*const Table, *mut c_void, *mut c_void) -> Status,
-    pub tag_named: unsafe extern "C" fn(*const Table, *mut u32, *const c_char) -> Status,
+    pub stream_register: unsafe extern "C" fn(*const Self, *mut c_void) -> Status,
+    pub stream_unregister: unsafe extern "C" fn(*const Self, *mut c_void) -> Status,
+    pub free_as_allocated: unsafe extern "C" fn(*const Self, *mut c_void) -> Status,
+    pub use_on: unsafe extern "C" fn(*const Self, *mut c_void, *mut c_void) -> Status,
+    pub tag_named: unsafe extern "C" fn(*const Self, *mut u32, *const c_char) -> Status,
     pub allocate_tagged:
-        unsafe extern "C" fn(*const Table, *mut *mut c_void, usize, *mut c_void, u32) -> Status,
-    pub capture_begin: unsafe extern "C" fn(*const Table, *mut u64, *const *mut c_void, usize) -> Status,
-    pub capture_end: unsafe extern "C" fn(*const Table, u64) -> Status,
-    pub capture_release: unsafe extern "C" fn(*const Table, u64) -> Status,
-    pub handler_add: unsafe extern "C" fn(*const Table, Option<Function>, *mut c_void) -> Status,
-    pub handler_remove: unsafe extern "C" fn(*const Table, Option<Function>, *mut c_void) -> Status,
-}
-
-/// A table of version 3 or later.
-#[repr(C)]
-pub struct ThirdTable {
-    second: SecondTable,
-    pub dump: unsafe extern "C" fn(*const Table, *const c_char, *mut c_char, usize) -> Status,
-}
-
-/// A table of version 4 or later.
-#[repr(C)]
-pub struct FourthTable {
-    third: ThirdTable,
-    pub largest_block: unsafe extern "C" fn(*const Table, *mut u64) -> Status,
-    pub capture_share: unsafe extern "C" fn(*const Table, *mut u64, *mut c_void) -> Status,
-}
-
-/// A table of version 5 or later.
-#[repr(C)]
-pub struct FifthTable {
-    fourth: FourthTable,
+        unsafe extern "C" fn(*const Self, *mut *mut c_void, usize, *mut c_void, u32) -> Status,
+    pub capture_begin: unsafe extern "C" fn(*const Self, *mut u64, *const *mut c_void, usize) -> Status,
+    pub capture_end: unsafe extern "C" fn(*const Self, u64) -> Status,
+    pub capture_release: unsafe extern "C" fn(*const Self, u64) -> Status,
+    pub handler_add: unsafe extern "C" fn(*const Self, Option<Function>, *mut c_void) -> Status,
+    pub handler_remove: unsafe extern "C" fn(*const Self, Option<Function>, *mut c_void) -> Status,
+    pub dump: unsafe extern "C" fn(*const Self, *const c_char, *mut c_char, usize) -> Status,
+    pub largest_block: unsafe extern "C" fn(*const Self, *mut u64) -> Status,
+    pub capture_share: unsafe extern "C" fn(*const Self, *mut u64, *mut c_void) -> Status,
     pub growable_create:
-        unsafe extern "C" fn(*const Table, *mut *mut c_void, usize, *mut c_void, u32) -> Status,
-    pub growable_resize: unsafe extern "C" fn(*const Table, *mut c_void, usize, *mut c_void) -> Status,
-    pub growable_close: unsafe extern "C" fn(*const Table, *mut c_void, *mut c_void) -> Status,
-    pub sleep: unsafe extern "C" fn(*const Table) -> Status,
-    pub wake: unsafe extern "C" fn(*const Table) -> Status,
+        unsafe extern "C" fn(*const Self, *mut *mut c_void, usize, *mut c_void, u32) -> Status,
+    pub growable_resize: unsafe extern "C" fn(*const Self, *mut c_void, usize, *mut c_void) -> Status,
+    pub growable_close: unsafe extern "C" fn(*const Self, *mut c_void, *mut c_void) -> Status,
+    pub sleep: unsafe extern "C" fn(*const Self) -> Status,
+    pub wake: unsafe extern "C" fn(*const Self) -> Status,
 }
 
-/// The type of a table that has more entries than the first release's.
-pub trait LaterTable {
-    const SINCE: u64;
-}
-
-impl LaterTable for SecondTable {
-    const SINCE: u64 = 2;
-}
-
-impl LaterTable for ThirdTable {
-    const SINCE: u64 = 3;
-}
-
-impl LaterTable for FourthTable {
-    const SINCE: u64 = 4;
-}
-
-impl LaterTable for FifthTable {
-    const SINCE: u64 = 5;
-}
-
-impl Table {
-    /// # Safety
-    /// As for [`dispatch`].
-    #[inline(always)]
-    pub unsafe fn at<'a>(pool: *const Self) -> Option<&'a Self> {
-        // SAFETY: the caller's condition. A pool of any release has these entries, never changes them, and is
-        // never freed.
-        unsafe {
-            (!pool.is_null() && pool.is_aligned() && pool.cast::<u64>().read() == MAGIC).then(|| &*pool)
-        }
+/// The first version whose table has an entry at this offset.
+const fn version_with(offset: usize) -> u64 {
+    let mut later = 0;
+    while later < APPENDED.len() && APPENDED[later] <= offset {
+        later += 1;
     }
-
-    /// Whether the table begins a `CPool`. Each copy of the library has its own function at its own address.
-    pub fn is_of_this_copy(&self) -> bool {
-        std::ptr::fn_addr_eq(self.last_error, FIRST.last_error)
-    }
+    1 + later as u64
 }
 
-/// `build.rs` keeps this code loaded, and keeps the dynamic linker from swapping in another copy's.
-pub const OF_THIS_COPY: FifthTable = FifthTable {
-    fourth: FOURTH,
-    growable_create: entries::growable_create,
-    growable_resize: entries::growable_resize,
-    growable_close: entries::growable_close,
-    sleep: entries::sleep,
-    wake: entries::wake,
-};
+/// `dispatch!(pool, entry(arguments))` calls an entry of any copy's pool, or fails if its table is too old to
+/// have that entry. It is unsafe: the conditions are those of [`call`], and of the entry.
+macro_rules! dispatch {
+    ($pool:ident, $entry:ident($($argument:expr),*)) => {
+        $crate::c::table::call::<{ std::mem::offset_of!($crate::c::table::Table, $entry) }>($pool, || {
+            ((*$pool).$entry)($pool, $($argument),*)
+        })
+    };
+}
+pub(super) use dispatch;
 
-const FOURTH: FourthTable = FourthTable {
-    third: THIRD,
-    largest_block: entries::largest_block,
-    capture_share: entries::capture_share,
-};
-
-const THIRD: ThirdTable = ThirdTable { second: SECOND, dump: entries::dump };
-
-const SECOND: SecondTable = SecondTable {
-    first: FIRST,
-    stream_register: entries::stream_register,
-    stream_unregister: entries::stream_unregister,
-    free_as_allocated: warm::free_as_allocated,
-    use_on: entries::use_on,
-    tag_named: entries::tag_named,
-    allocate_tagged: warm::allocate_tagged,
-    capture_begin: entries::capture_begin,
-    capture_end: entries::capture_end,
-    capture_release: entries::capture_release,
-    handler_add: entries::handler_add,
-    handler_remove: entries::handler_remove,
-};
-
-const FIRST: Table = Table {
-    magic: MAGIC,
-    version: VERSION,
-    last_error: status::last_error,
-    require_open: entries::require_open,
-    close: entries::close,
-    allocate: warm::allocate,
-    free: warm::free,
-    trim: entries::trim,
-    stats: entries::stats,
-    heap_create: entries::heap_create,
-    heap_stats: entries::heap_stats,
-    heap_close: entries::heap_close,
-};
-
-/// Calls an entry of any copy's pool, and fetches the message from that copy if it fails. Only a failure does
-/// anything that could panic, so a warm call passes through with next to no frame.
+/// Runs `entry` if the pool's table has an entry at `OFFSET`, and fetches the message from the pool's copy if it
+/// fails. Only a failure does anything that could panic, so a warm call passes through with next to no frame.
 ///
 /// # Safety
 /// `pool` is null, a pool, or at least eight readable bytes that do not start like one.
 #[inline(always)]
-pub unsafe fn dispatch(pool: *const Table, entry: impl FnOnce(&Table) -> Status) -> Status {
-    // SAFETY: the caller's condition.
-    let Some(table) = (unsafe { Table::at(pool) }) else { return not_a_pool(pool) };
-    match entry(table) {
-        OK => OK,
-        status => relay(table, status),
+pub unsafe fn call<const OFFSET: usize>(pool: *const Table, entry: impl FnOnce() -> Status) -> Status {
+    let needed = const { version_with(OFFSET) };
+    // SAFETY: the caller's condition. The table of any release has the entries of version 1, never changes, and
+    // is never freed.
+    unsafe {
+        if !is_pool(pool) {
+            return not_a_pool(pool);
+        }
+        if needed > 1 && (*pool).version < needed {
+            return too_old();
+        }
+        match entry() {
+            OK => OK,
+            status => relay(pool, status),
+        }
     }
 }
 
-/// Like `dispatch`, for an entry that the first release did not have.
+/// Whether this copy of the library made the pool. Each copy has its own `last_error` at its own address.
 ///
 /// # Safety
-/// As for `dispatch`.
+/// As for [`call`].
+pub unsafe fn is_of_this_copy(pool: *const Table) -> bool {
+    // SAFETY: the caller's condition, and every table has this entry.
+    unsafe {
+        is_pool(pool) && std::ptr::fn_addr_eq((*pool).last_error, status::last_error as extern "C" fn() -> _)
+    }
+}
+
+/// # Safety
+/// As for [`call`].
 #[inline(always)]
-pub unsafe fn dispatch_later<T: LaterTable>(pool: *const Table, entry: impl FnOnce(&T) -> Status) -> Status {
-    let mut is_old = false;
-    // SAFETY: the caller's condition, and the version says which entries follow.
-    let status = unsafe {
-        dispatch(pool, |table| {
-            is_old = table.version < T::SINCE;
-            if is_old { OK } else { entry(&*pool.cast()) }
-        })
-    };
-    if is_old { too_old() } else { status }
+unsafe fn is_pool(pool: *const Table) -> bool {
+    // SAFETY: the caller's condition.
+    !pool.is_null() && pool.is_aligned() && unsafe { pool.cast::<u64>().read() } == MAGIC
 }
 
 #[cold]
@@ -213,9 +140,11 @@ extern "C" fn too_old() -> Status {
     guard(|| Err(Error::Unsupported(why.to_owned()).into()))
 }
 
+/// # Safety
+/// `pool` is a pool.
 #[cold]
 #[inline(never)]
-extern "C" fn relay(table: &Table, status: Status) -> Status {
-    // SAFETY: the entry gives a terminated string, which lasts until this thread's next call.
-    guard(|| Err(Failure::reported(status, unsafe { CStr::from_ptr((table.last_error)()) })))
+unsafe extern "C" fn relay(pool: *const Table, status: Status) -> Status {
+    // SAFETY: every table has this entry. It gives a terminated string, which lasts until this thread's next call.
+    guard(|| Err(Failure::reported(status, unsafe { CStr::from_ptr(((*pool).last_error)()) })))
 }

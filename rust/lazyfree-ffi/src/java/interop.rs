@@ -10,7 +10,7 @@ use lazyfree::Pool;
 
 use super::boundary::quickly;
 use super::lender::JavaLender;
-use crate::c::CPool;
+use crate::c::{self, CPool, Handler};
 
 fn lent(pointer: jlong) -> &'static CPool {
     // SAFETY: the pointer came from `lend`, and a `CPool` is never freed.
@@ -27,7 +27,7 @@ pub extern "system" fn lend(env: EnvUnowned, _: JClass, handle: jlong, loan: JOb
             Arc::increment_strong_count(handle as *const Pool);
             Arc::from_raw(handle as *const Pool)
         };
-        Ok(from_ref(CPool::lend(pool, lender)?) as jlong)
+        Ok(from_ref(c::lend(pool, lender)?) as jlong)
     })
 }
 
@@ -63,9 +63,9 @@ pub extern "system" fn run_guarded(env: EnvUnowned, _: JClass, work: jlong) {
 }
 
 pub extern "system" fn handler(env: EnvUnowned, _: JClass, pointer: jlong) -> jlong {
-    quickly(env, || Ok(from_ref(lent(pointer).handler()) as jlong))
+    quickly(env, || Ok(from_ref(Handler::kept_for(lent(pointer))) as jlong))
 }
 
 pub extern "system" fn default_handler(env: EnvUnowned, _: JClass, device: jint) -> jlong {
-    quickly(env, || Ok(from_ref(CPool::device_default(device)?.handler()) as jlong))
+    quickly(env, || Ok(from_ref(Handler::kept_for(c::device_default(device)?)) as jlong))
 }
