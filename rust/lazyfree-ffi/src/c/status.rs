@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use lazyfree::Error;
 
-use crate::describe_panic;
+use crate::panics::describe_panic;
 
 pub type Status = c_int;
 

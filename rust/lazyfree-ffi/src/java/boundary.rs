@@ -1,4 +1,4 @@
-//! Turning errors and panics into Java exceptions.
+//! What every native method needs: to be registered, and to turn errors and panics into Java exceptions.
 
 use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +10,15 @@ use jni::{Env, EnvUnowned, jni_sig, jni_str};
 use lazyfree::{DriverError, Error, OutOfMemory, Verdict};
 
 use super::tables::{row, rows};
-use crate::describe_panic;
+use crate::panics::describe_panic;
+
+/// A list of native methods to register: the name, the signature and the function of each.
+macro_rules! methods {
+    ($($name:literal $signature:literal $function:path,)*) => {
+        [$(($name, $signature, $function as *mut _),)*]
+    };
+}
+pub(super) use methods;
 
 pub enum Failure {
     Core(Error),

@@ -8,7 +8,7 @@ use jni::sys::{jboolean, jlong};
 use jni::{EnvUnowned, jni_sig, jni_str};
 use lazyfree::{CaptureScope, Error, Pool};
 
-use super::boundary::{quickly, with_env};
+use super::boundary::{methods, quickly, with_env};
 use super::pool::pool;
 use super::{cache, file, interop, transfer};
 

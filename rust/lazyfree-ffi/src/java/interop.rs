@@ -1,15 +1,14 @@
 //! The native side of `NativeInterop` and `NativeLoan`. What it hands to Java is never freed.
 
 use std::ptr::from_ref;
-use std::sync::Arc;
 
 use jni::EnvUnowned;
 use jni::objects::{JClass, JObject};
 use jni::sys::{jboolean, jint, jlong};
-use lazyfree::Pool;
 
 use super::boundary::quickly;
 use super::lender::JavaLender;
+use super::pool::shared_pool;
 use crate::c::{self, CPool, Handler};
 
 fn lent(pointer: jlong) -> &'static CPool {
@@ -22,12 +21,7 @@ pub extern "system" fn lend(env: EnvUnowned, _: JClass, handle: jlong, loan: JOb
     quickly(env, || {
         // SAFETY: both are arguments of this native method.
         let lender = Box::new(unsafe { JavaLender::new(raw, loan.as_raw()) }?);
-        // SAFETY: the handle is the `Arc` from `poolCreate`, and Java holds its count during the call.
-        let pool = unsafe {
-            Arc::increment_strong_count(handle as *const Pool);
-            Arc::from_raw(handle as *const Pool)
-        };
-        Ok(from_ref(c::lend(pool, lender)?) as jlong)
+        Ok(from_ref(c::lend(shared_pool(handle), lender)?) as jlong)
     })
 }
 

@@ -1,14 +1,15 @@
-//! The native methods that belong to no pool or cache: the log, tags and the list of GPUs.
+//! The native methods for what all pools share: the log, the names of columns, tags and GPUs.
 
 use jni::objects::{JClass, JObject, JString, JValue};
-use jni::sys::{jboolean, jint};
+use jni::sys::{jboolean, jint, jlong};
 use jni::{Env, EnvUnowned, jni_sig};
-use lazyfree::{DeviceInfo, Tag, repeats};
+use lazyfree::{DeviceInfo, Error, Tag, repeats};
 use log::Level;
 
-use super::boundary::{Outcome, class, quickly, with_env};
+use super::boundary::{Outcome, class, methods, quickly, with_env};
 use super::cleaner;
-use super::tables::row;
+use super::pool::pool;
+use super::tables::{names, row};
 use crate::logging;
 
 pub extern "system" fn start(env: EnvUnowned, _: JClass, cleaner: JClass) {
@@ -57,6 +58,15 @@ pub extern "system" fn flush_summaries(env: EnvUnowned, _: JClass) {
     });
 }
 
+pub extern "system" fn columns<'a>(env: EnvUnowned<'a>, _: JClass, table: JString) -> JString<'a> {
+    with_env(env, |env| {
+        let table = table.try_to_string(env)?;
+        let missing =
+            || Error::InvalidState(format!("the native library has no {table}: it is from another build"));
+        Ok(env.new_string(names(&table).ok_or_else(missing)?.join(","))?)
+    })
+}
+
 pub extern "system" fn tag_named(env: EnvUnowned, _: JClass, name: JString) -> jint {
     with_env(env, |env| Ok(Tag::named(&name.try_to_string(env)?)?.to_bits().into()))
 }
@@ -73,7 +83,11 @@ pub extern "system" fn describe_gpu<'a>(env: EnvUnowned<'a>, _: JClass, ordinal:
     })
 }
 
-pub fn describe<'a>(env: &mut Env<'a>, info: &DeviceInfo) -> Outcome<JObject<'a>> {
+pub extern "system" fn describe_device<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JObject<'a> {
+    with_env(env, |env| describe(env, pool(handle).device()))
+}
+
+fn describe<'a>(env: &mut Env<'a>, info: &DeviceInfo) -> Outcome<JObject<'a>> {
     let (name, facts) = (env.new_string(&info.name)?, row(env, info)?);
     let arguments = [JValue::Object(&name), JValue::Object(&facts)];
     let class = class(env, "GpuInfo")?;

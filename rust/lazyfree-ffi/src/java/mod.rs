@@ -4,12 +4,6 @@
 //! holds the handle is unreachable, and keeps it reachable during every call. Closing empties
 //! the object and leaves it in place, so a call that races with `close()` finds an error and never freed memory.
 
-macro_rules! methods {
-    ($($name:literal $signature:literal $function:path,)*) => {
-        [$(($name, $signature, $function as *mut _),)*]
-    };
-}
-
 mod addresses;
 mod boundary;
 mod cache;
@@ -28,6 +22,7 @@ mod stack;
 mod tables;
 mod transfer;
 
+use boundary::methods;
 use lazyfree_resident::entry_points;
 
 // They are all bound at once. Left to itself, the JVM would look each one up at its first call, in any copy of
@@ -38,7 +33,7 @@ entry_points!(&methods![
     c"admitWarning" c"(Ljava/lang/String;Ljava/lang/String;ILjava/lang/String;)Z" library::admit_warning,
     c"isSuppressing" c"()Z" library::is_suppressing,
     c"flushSummaries" c"()V" library::flush_summaries,
-    c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" tables::columns,
+    c"columns" c"(Ljava/lang/String;)Ljava/lang/String;" library::columns,
     c"stackFingerprint" c"()J" stack::fingerprint,
     c"tagNamed" c"(Ljava/lang/String;)I" library::tag_named,
     c"tagName" c"(I)Ljava/lang/String;" library::tag_name,
@@ -85,7 +80,7 @@ entry_points!(&methods![
     c"injectOutOfMemory" c"(JI)V" pool::inject_out_of_memory,
     c"limit" c"(J)J" pool::limit,
     c"deviceFreeBytes" c"(J)J" pool::device_free_bytes,
-    c"describeDevice" c"(J)Ljava/lang/Object;" pool::describe_device,
+    c"describeDevice" c"(J)Ljava/lang/Object;" library::describe_device,
     c"stats" c"(J)[J" pool::stats,
     c"liveByTag" c"(J)[J" pool::live_by_tag,
     c"takeEvent" c"(J)[J" pool::take_event,

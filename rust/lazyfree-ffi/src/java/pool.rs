@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jni::EnvUnowned;
-use jni::objects::{JClass, JLongArray, JObject, JString};
+use jni::objects::{JClass, JLongArray, JString};
 use jni::sys::{jboolean, jint, jlong};
 use lazyfree::{CaptureScope, Pool, Request, Shortage, Stream, Tag};
 
@@ -22,6 +22,15 @@ const HAS_NEWS: jlong = 1;
 pub fn pool<'a>(handle: jlong) -> &'a Pool {
     // SAFETY: the handle came from `poolCreate`, and Java disposes of it only when no call can follow.
     unsafe { &*(handle as *const Pool) }
+}
+
+/// A reference to the pool that may outlast the call.
+pub fn shared_pool(handle: jlong) -> Arc<Pool> {
+    // SAFETY: the handle is the `Arc` from `poolCreate`, and Java holds its count during the call.
+    unsafe {
+        Arc::increment_strong_count(handle as *const Pool);
+        Arc::from_raw(handle as *const Pool)
+    }
 }
 
 #[inline]
@@ -220,10 +229,6 @@ pub extern "system" fn limit(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
 
 pub extern "system" fn device_free_bytes(env: EnvUnowned, _: JClass, handle: jlong) -> jlong {
     quickly(env, || Ok(pool(handle).device_free_bytes()? as jlong))
-}
-
-pub extern "system" fn describe_device<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JObject<'a> {
-    with_env(env, |env| super::library::describe(env, pool(handle).device()))
 }
 
 pub extern "system" fn stats<'a>(env: EnvUnowned<'a>, _: JClass, handle: jlong) -> JLongArray<'a> {

@@ -1,14 +1,10 @@
 //! The numbers that cross to Java. This is the one place that knows their order: `Figures.java` asks for a
 //! table's names, and reads by them.
 
-use jni::objects::{JClass, JLongArray, JString};
+use jni::Env;
+use jni::objects::JLongArray;
 use jni::sys::jlong;
-use jni::{Env, EnvUnowned};
-use lazyfree::{
-    Block, CacheStats, DeviceInfo, Error, Holder, KernelHeapStats, OutOfMemory, PoolEvent, PoolStats,
-};
-
-use super::boundary::with_env;
+use lazyfree::{Block, CacheStats, DeviceInfo, Holder, KernelHeapStats, OutOfMemory, PoolEvent, PoolStats};
 
 pub trait Row {
     fn numbers(&self) -> impl IntoIterator<Item = u64>;
@@ -23,7 +19,7 @@ macro_rules! tables {
             }
         })*
 
-        fn names(table: &str) -> Option<&'static [&'static str]> {
+        pub fn names(table: &str) -> Option<&'static [&'static str]> {
             match table {
                 $($table => Some(&[$(stringify!($name)),*]),)*
                 _ => None,
@@ -117,13 +113,4 @@ pub fn array<'a>(
     let array = env.new_long_array(numbers.len())?;
     array.set_region(env, 0, &numbers)?;
     Ok(array)
-}
-
-pub extern "system" fn columns<'a>(env: EnvUnowned<'a>, _: JClass, table: JString) -> JString<'a> {
-    with_env(env, |env| {
-        let table = table.try_to_string(env)?;
-        let missing =
-            || Error::InvalidState(format!("the native library has no {table}: it is from another build"));
-        Ok(env.new_string(names(&table).ok_or_else(missing)?.join(","))?)
-    })
 }

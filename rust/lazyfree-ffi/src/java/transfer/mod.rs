@@ -17,7 +17,7 @@ use lazyfree::transfer::{Direction, HostMemory, Place, Source, Staging, Ticket, 
 use lazyfree::{Pool, Stream};
 
 use super::boundary::{quickly, with_env};
-use super::pool::{pool, stream};
+use super::pool::{pool, shared_pool, stream};
 
 /// In place of a stream: none, or that of the block.
 const NO_STREAM: jlong = -1;
@@ -53,11 +53,7 @@ fn direction(to_device: jboolean) -> Direction {
 }
 
 pub extern "system" fn create(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
-    // SAFETY: a pool's handle is an `Arc`, of which Java has a reference during the call.
-    let pool = unsafe {
-        Arc::increment_strong_count(handle as *const Pool);
-        Arc::from_raw(handle as *const Pool)
-    };
+    let pool = shared_pool(handle);
     Box::into_raw(Box::new(Link { pool, staging: Staging::default(), tickets: Tickets::default() })) as jlong
 }
 
