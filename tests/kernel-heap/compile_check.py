@@ -1,15 +1,16 @@
-"""Compiles lazyfree.cuh with NVRTC, which needs no GPU.
+"""Compiles lazyfree.cuh, as it is shipped, with NVRTC, which needs no GPU.
 
-Run it with a Python that has the nvidia-cuda-nvrtc wheel installed.
+Run it with a Python that has the nvidia-cuda-nvrtc wheel installed, and with cargo on the PATH.
 """
 
 import ctypes
 import re
+import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
 
-HEADER = Path(__file__).resolve().parents[2] / "rust/lazyfree-ffi/include/lazyfree.cuh"
+PRINT_HEADER = ["cargo", "run", "--quiet", "--locked", "--package", "lazyfree-cuh"]
 OLDEST_ARCHITECTURE = 70
 
 KERNEL = b"""
@@ -34,7 +35,7 @@ class Nvrtc:
     """The compiler in the installed wheel."""
 
     def __init__(self) -> None:
-        """Load the library, or exit saying what to install."""
+        """Load the library and the header, or exit saying what to install."""
         try:
             files = metadata.files("nvidia-cuda-nvrtc") or []
         except metadata.PackageNotFoundError:
@@ -45,6 +46,7 @@ class Nvrtc:
         # NVRTC opens its builtins by bare name, which works only once they are loaded.
         self._builtins = ctypes.CDLL(paths["libnvrtc-builtins"])
         self._library = ctypes.CDLL(paths["libnvrtc"])
+        self._header = subprocess.check_output(PRINT_HEADER, cwd=Path(__file__).parent)
 
     def _call(self, name: str, *arguments: object) -> None:
         status = self._library[name](*arguments)
@@ -69,8 +71,8 @@ class Nvrtc:
     def compile(self, source: bytes, options: list[str]) -> str:
         """Return the PTX of a source that may include the header and nothing else."""
         program = ctypes.c_void_p()
-        texts = (ctypes.c_char_p * 1)(HEADER.read_bytes())
-        names = (ctypes.c_char_p * 1)(HEADER.name.encode())
+        texts = (ctypes.c_char_p * 1)(self._header)
+        names = (ctypes.c_char_p * 1)(b"lazyfree.cuh")
         self._call("nvrtcCreateProgram", ctypes.byref(program), source, b"user.cu", 1, texts, names)
         try:
             flags = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))

@@ -11,7 +11,7 @@ use super::pool::pool;
 use super::tables::row;
 
 pub extern "system" fn header<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
-    with_env(env, |env| Ok(env.new_string(include_str!("../../include/lazyfree.cuh"))?))
+    with_env(env, |env| Ok(env.new_string(lazyfree_cuh::text())?))
 }
 
 /// Checks the size, and gives the name of the tag to allocate with.

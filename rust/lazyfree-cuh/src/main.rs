@@ -1,0 +1,5 @@
+//! Prints `lazyfree.cuh` as it is shipped.
+
+fn main() {
+    print!("{}", lazyfree_cuh::text());
+}
