@@ -23,8 +23,8 @@ class Blocks : protected Pages {
     return kNone;
   }
 
-  // Drops a reservation for each `active` lane, and returns the page's tag. The last one out makes
-  // the page idle.
+  // Drops a reservation for each `active` lane, and returns the page's tag. The lane that drops
+  // the last one makes the page idle.
   __device__ u32 unreserve(u32 page, u32 active) const {
     u64* state = &record(page).state;
     const u64 before = addTogether(state, -1, active);
@@ -46,8 +46,8 @@ class Blocks : protected Pages {
     return tagOf(before);
   }
 
-  // Gives the class one more page, with `reserved` blocks spoken for, if it is still short of one.
-  // The caller settles it.
+  // Gives the class one more page, with `reserved` reservations on it, if the class is still short of
+  // blocks. The caller must then call settle() for the page.
   __device__ u32 openPage(u32 cls, u32 reserved, bool& mendIdle) const {
     const i64 blocks = blocksPerPage(cls);
     const bool wanted = i64(addTogether<kAcquire>(shortfall(cls), -blocks)) > 0;
@@ -73,7 +73,8 @@ class Blocks : protected Pages {
     return __shfl_sync(active, page, nthBit(peers, rank - place));
   }
 
-  // The caller holds a reservation, so the page has a clear bit for it.
+  // Marks a block live, and returns its address. The caller holds a reservation, so the page has a
+  // clear bit for it.
   __device__ u64 markLive(u32 page, u32 cls, u32 guess) const {
     const u32 stride = granulesOf(cls), end = blocksPerPage(cls) * stride;
     u32 granule = guess * stride;
@@ -97,7 +98,8 @@ class Blocks : protected Pages {
     return &record(index / kNoticesPerPage).notices[index % kNoticesPerPage];
   }
 
-  // The page that was opened for a party. kNone if none was, or a later party's notice is there.
+  // Waits for a party's notice, and returns its page. Returns kNone if no page was opened, if a later
+  // party's notice has taken its place, or if the wait runs out.
   __device__ u32 awaitNotice(u32 cls, u32 party) const {
     const u64* notice = noticeFor(cls, party);
     for (u32 round = 0; round < kNoticePatience; ++round) {

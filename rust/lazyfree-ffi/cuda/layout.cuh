@@ -15,35 +15,43 @@ constexpr u32 kCounterRows = 32, kMapLevels = 4;
 constexpr u32 kNone = ~0u;
 // Every wait for another thread ends after this many rounds, so none can become a hang.
 constexpr u32 kPatience = 1u << 16;
-// The same for the notice of a new page, which a request can do without.
+// A wait for the notice of a new page ends sooner, since a request can do without the notice.
 constexpr u32 kNoticePatience = 256;
 
 enum Counter { kMallocs, kFrees, kFailedMallocs, kDoubleFrees, kInvalidFrees, kBytesInUse };
 
-// All zeros is an empty heap. A contended word has a cache line to itself.
+// The start of a heap. All zeros stands for an empty heap. Each word that threads contend for has a
+// cache line to itself.
 struct Control {
   u64 magic, bytes, unused[14];
-  // Per shared class: numbers the requests for a new page. Each page's worth of them is a party.
+  // For each shared class, this numbers the requests for a new page. As many consecutive requests as
+  // a page has blocks form a party, which shares one page.
   u64 tickets[16];
   u64 counters[kCounterRows][8];
-  // Per class, signed: blocks live or asked for, less the blocks of its pages, promised ones too.
-  // A class may open a page only while this is positive; otherwise room exists or is on its way.
+  // A class's shortfall is signed. It is the number of blocks that are live or have been asked for,
+  // less the number of blocks in the class's pages, including pages that are still being opened.
+  // A class may open a page only while this is positive. Otherwise it has room, or soon will.
   struct Line {
     u64 value, unused[15];
   } shortfall[kClasses],
-      takenPages,   // never above the true number, so "full" is never a false alarm
-      classPages,   // held or sought by classes; only steers placement
-      soughtPages;  // sought by large requests right now; only steers placement
+      takenPages,   // pages not idle; never too high, so "full" is never a false alarm
+      classPages,   // pages that classes hold or seek; this only steers placement
+      soughtPages;  // pages that large requests seek right now; this only steers placement
 };
 
+// The record of one page.
 struct Page {
-  // Tag << 32 | reservations. Tag 0: idle, or inside a run. 1 + class: cut into blocks.
-  // kClasses + n: first of a run of n pages. A reservation pins a class's tag. Reserving adds
-  // first and backs out if refused, so any page's count may be too high for a moment.
+  // The page's tag << 32 | its count of reservations. The tag is
+  //   0             if the page is idle, or lies inside a run;
+  //   1 + class     if the page is cut into blocks of that class;
+  //   kClasses + n  if the page is the first of a run of n pages.
+  // A class's tag cannot change while the page has a reservation. A thread reserves by adding to the
+  // count first, and backs out if it is refused. So any page's count may be too high for a moment.
   u64 state;
-  // Nothing to do with this page: party number + 1 << 32 | the page that was opened for that party.
+  // A notice tells a party which page was opened for it: (party + 1) << 32 | page. Notices are only
+  // stored here, and have nothing to do with this page.
   u64 notices[kNoticesPerPage];
-  // Set where a live block starts. A bit means the same address under every tag, which is why a
+  // A bit is set where a live block starts. It stands for the same address under every tag, so a
   // bad free cannot hit another block even while the page changes class.
   u64 live[kGranules / 64];
 };

@@ -33,9 +33,10 @@ struct PageMap {
     return decode(level, index, raw);
   }
 
-  // Corrects the bits above a page, and its own unless `state` is null, and says if any was wrong.
-  // Whoever changes a bit or what it stands for calls this, after a __threadfence() each time,
-  // until none is. So a stale write never stands. Everything is read in one round trip.
+  // Corrects the upper levels' bits for a page, and also the page's own bit unless `state` is null.
+  // Returns whether any bit was wrong. A thread that changes a bit, or what the bit stands for, calls
+  // this until it returns false, with a __threadfence() before each call. That way no stale write
+  // lasts. All the loads are issued together, so they cost one round trip to memory.
   __device__ bool mend(u32 page, const u64* state, u32 cls) const {
     // Otherwise each caller's loop would keep every level's address and mask in registers.
     PageMap map = *this;
@@ -72,7 +73,8 @@ struct PageMap {
     return before;
   }
 
-  // A random member from `floor` up, so that searchers spread out. kNone at a dead end.
+  // Picks a member from `floor` up, at random so that searchers spread out. Returns kNone if the path
+  // that it took has no member.
   __device__ u32 pick(u32 floor, u32 random) const {
     for (u32 level = topLevel(), index = 0;; --level, random *= 0x9E3779B1u) {
       const u32 lowest = floor >> 6 * level;
@@ -84,7 +86,7 @@ struct PageMap {
     }
   }
 
-  // The first page from `page` up, and below `end`, whose membership is `member`; else `end`.
+  // Returns the first page in [page, end) whose membership is `member`, or `end` if there is none.
   __device__ u32 next(u32 page, u32 end, bool member) const {
     for (; page < end; page = (page | 63) + 1) {
       const u64 bits = (members(0, page / 64) ^ (member ? 0 : ~0ull)) >> page % 64;

@@ -1,6 +1,6 @@
 // ---- Taking and returning whole pages.
 
-// Runs grow from the bottom and classes from the top, out of their way.
+// Runs are taken from the bottom of the heap and the pages of classes from the top, to keep them apart.
 class Pages : protected View {
  protected:
   __device__ explicit Pages(u64 address) : View(address) {}
@@ -71,8 +71,9 @@ class Pages : protected View {
     return data + u64(page) * kPageBytes;
   }
 
-  // The nth page that classes hold is sought among the top n, which keeps them packed. If it was
-  // the last in its word of the idle map, the caller has to mend the levels above.
+  // Takes an idle page for a class. If the classes hold n pages, it looks among the top n, which keeps
+  // them packed. It sets `mendIdle` if the page was the last in its word of the idle map, and the
+  // caller must then mend the levels above.
   __device__ u32 takePage(bool& mendIdle) const {
     u64* held = &control->classPages.value;
     const u64 ticket = addTogether(held, 1);

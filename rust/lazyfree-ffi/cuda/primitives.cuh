@@ -1,6 +1,6 @@
 // ---- Ordered access to global memory, and arithmetic on bits.
 
-// The words that these name are in global memory, where a generic address is also a global one.
+// These functions take words in global memory, where a generic address is also a global one.
 __device__ inline u64 load(const u64* word) {
   u64 value;
   asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
@@ -33,7 +33,7 @@ __device__ inline u64 lowBits(u32 count) { return count < 64 ? (1ull << count) -
 __device__ inline u32 lowestBit(u64 bits) { return __ffsll(bits) - 1; }
 __device__ inline void backOff(u32 round) { __nanosleep(64u << lesser(round, 6)); }
 
-// Spares every atomic a test for shared memory, and the code for it.
+// Tells the compiler that an address is in global memory, so no atomic has to test for shared memory.
 template <class T>
 __device__ inline T* inGlobal(u64 address) {
   return static_cast<T*>(__cvta_global_to_generic(address));

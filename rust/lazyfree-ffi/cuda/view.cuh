@@ -1,6 +1,6 @@
 // ---- Where each structure of a heap lies.
 
-// One thread's view of a heap: Control, the maps, a Page record each, and the pages themselves.
+// One thread's view of a heap. A heap holds Control, the maps, the Page records, and then the pages.
 // Ownership passes only through atomics on the idle map's level 0, Page::state and Page::live,
 // released on one side and acquired on the other. Everything else guides the search.
 class View {

@@ -6,7 +6,7 @@ __device__ inline u32 laneId() {
   return lane;
 }
 
-// The converged lanes. Other lanes can join them before the mask's last use, each with a mask of
+// The mask of converged lanes. Other lanes can join them before the mask's last use, each with a mask of
 // its own. The assembler takes a bare __activemask() to be the same in all lanes that run together,
 // and then shuffles read lanes that are not there. The redundant bit hides where the mask came from.
 __device__ inline u32 companions() { return __activemask() | 1u << laneId(); }
@@ -17,7 +17,7 @@ __device__ inline u32 warpId() {
   return warp * 1021 + sm;
 }
 
-// Converged lanes that pass the same `team` draw the same number, and so stay together.
+// Draws a random number. Converged lanes that pass the same `team` draw the same, and stay together.
 __device__ inline u32 draw(u32 team) {
   u64 mixed = (u64(warpId() * 32 + team) << 32 | u32(clock64())) * 0x9E3779B97F4A7C15ull;
   return u32((mixed ^ mixed >> 32) * 0x9E3779B97F4A7C15ull >> 32);
@@ -45,7 +45,7 @@ __device__ inline u64 addTogether(u64* word, i64 amount, u32 active = companions
   return __shfl_sync(active, before, lowestBit(peers)) + u64(amount) * rank;
 }
 
-// One of the converged lanes that have the same `word` and `kind` acts for all, given their number.
+// Of the converged lanes that pass the same `word` and `kind`, one calls `action` with their number.
 template <class Action>
 __device__ inline void onceFor(const u64* word, u64 kind, Action action) {
   const u32 active = companions();
@@ -61,7 +61,7 @@ __device__ inline void tally(u64* word, i64 amount) {
 }
 
 // Sets (and acquires) or clears one bit for each `active` lane, and returns the word as it was.
-// Atomics on one word take turns, so lanes that all have different bits of one word go as one.
+// Atomics on one word run one at a time, so lanes that all flip different bits of a word share one.
 template <bool set>
 __device__ inline u64 flipTogether(u64* word, u64 bit, u32 active) {
   u32 leader = laneId();
