@@ -60,7 +60,8 @@ impl LazyFreeCache {
         }
     }
 
-    /// Remembers a freed block. Address 0 is ignored; an address already here is a double free.
+    /// Remembers a freed block. Address 0 is ignored. Adding an address that the cache already holds fails
+    /// with [`Error::DoubleFree`].
     #[inline]
     pub fn add(&mut self, address: u64, size: u64) -> Result<()> {
         if address == 0 {
@@ -124,7 +125,7 @@ impl LazyFreeCache {
         self.held_at(address).map(|id| self.take(id))
     }
 
-    /// Gives up the block that has been idle longest.
+    /// Removes the block that has been idle longest, and returns it for you to release.
     pub fn evict_oldest(&mut self) -> Option<Block> {
         let oldest = self.entry(ANCHOR).newer;
         (oldest != ANCHOR).then(|| {

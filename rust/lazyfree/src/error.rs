@@ -25,7 +25,7 @@ pub enum Error {
     InvalidPointer {
         /// The address given.
         address: u64,
-        /// What lies there.
+        /// Why the address was refused.
         reason: String,
     },
     /// The driver is missing, or one of its calls failed.
@@ -45,7 +45,7 @@ pub enum Error {
     Closed,
 }
 
-/// What stood in the way of a request.
+/// Why a request found no room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
@@ -63,7 +63,7 @@ pub enum Verdict {
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shortage {
-    /// Bytes that must be freed at least; 0 if no amount would help.
+    /// The fewest bytes that must be freed, or 0 if no amount would help.
     pub needed_bytes: u64,
     /// Whether a test asked for this failure.
     pub injected: bool,
@@ -88,11 +88,11 @@ pub struct Failure<'a> {
 pub struct OutOfMemory {
     /// Bytes asked for.
     pub requested_bytes: u64,
-    /// Bytes that must be freed at least; 0 if no amount would help.
+    /// The fewest bytes that must be freed, or 0 if no amount would help.
     pub needed_bytes: u64,
     /// Bytes in live blocks, and in freed ones that a graph still holds.
     pub live_bytes: u64,
-    /// Bytes that the pool holds besides.
+    /// Bytes that the pool holds beyond `live_bytes`.
     pub idle_bytes: u64,
     /// The pool's limit, if it has one.
     pub limit_bytes: Option<u64>,

@@ -4,7 +4,7 @@ use crate::device::Device;
 use crate::text::Name;
 use crate::{Error, MemoryKind, Result};
 
-/// Who does the allocating.
+/// Whether lazyfree or the driver places a pool's blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strategy {

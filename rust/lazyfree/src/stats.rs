@@ -11,9 +11,9 @@ use crate::units::Bytes;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheStats {
-    /// Exact lookups that found a block.
+    /// Calls of `take_exact` that found a block.
     pub exact_hits: u64,
-    /// Min-size lookups that found a block.
+    /// Calls of `take_at_least` that found a block.
     pub min_size_hits: u64,
     /// Lookups of either kind that found none.
     pub misses: u64,
@@ -35,7 +35,7 @@ pub struct PoolStats {
     pub live_bytes: u64,
     /// Bytes that the pool holds from the driver, without those in `host_bytes`.
     pub reserved_bytes: u64,
-    /// The highest `live_bytes`: exact across streams, and sampled while threads are in the pool at once.
+    /// The highest `live_bytes`. It is exact, except that it is sampled while several threads use the pool at once.
     pub peak_live_bytes: u64,
     /// The highest `reserved_bytes`.
     pub peak_reserved_bytes: u64,
@@ -49,7 +49,7 @@ pub struct PoolStats {
     pub driver_calls: u64,
     /// Times that idle pages were moved to a new address.
     pub remaps: u64,
-    /// Attempts to allocate that found no room.
+    /// Attempts to allocate that found no room, even if the request succeeded in the end.
     pub out_of_memory_errors: u64,
     /// Requests that failed for lack of room, and that nothing rescued.
     pub failures: u64,

@@ -22,7 +22,7 @@ pub const LEGACY: u64 = 0;
 /// The handle that means another stream on each thread.
 pub const PER_THREAD: u64 = 2;
 
-/// A CUDA stream, as the pool is told of it.
+/// Names a CUDA stream to the pool, by its handle or by the token of its registration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stream(pub(crate) u64);
 
@@ -69,7 +69,7 @@ pub struct DeviceInfo {
     pub name: String,
     /// Its number in this process, which depends on `CUDA_VISIBLE_DEVICES`. 0 if it is simulated.
     pub ordinal: u32,
-    /// What names it in every process. All zero if it is simulated.
+    /// Its UUID, which is the same in every process. All zero if it is simulated.
     pub uuid: [u8; 16],
     /// Its memory in bytes.
     pub total_bytes: u64,
@@ -108,8 +108,8 @@ impl DriverError {
         Self { code, name: name.into(), context: context.into() }
     }
 
-    /// Whether the CUDA context is beyond repair, so that the process must restart, or after a reset
-    /// of the GPU, so that the pool must be replaced.
+    /// Whether the pool cannot be used any more. After a reset of the GPU, close the pool and build another.
+    /// After any other fatal error the CUDA context is lost, and the process must restart.
     pub fn is_fatal(&self) -> bool {
         matches!(self.code, 4 | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
     }

@@ -82,7 +82,7 @@ impl PoolBuilder {
         Self { simulated: Some(capacity), ..self }
     }
 
-    /// Chooses who does the allocating.
+    /// Chooses whether lazyfree or the driver places the blocks.
     pub fn strategy(self, strategy: Strategy) -> Self {
         Self { strategy, ..self }
     }
@@ -102,7 +102,7 @@ impl PoolBuilder {
         Self { limit: Some(Amount::ShareOfFree(share)), ..self }
     }
 
-    /// Takes this much from the driver at once.
+    /// Takes this many bytes from the driver when the pool is built.
     pub fn initial_size(self, bytes: u64) -> Self {
         Self { initial: Some(Amount::Bytes(bytes)), ..self }
     }
@@ -112,7 +112,8 @@ impl PoolBuilder {
         Self { initial: Some(Amount::ShareOfFree(share)), ..self }
     }
 
-    /// Leaves this much free on the device. The default is a 64th of it, at most 256 MiB.
+    /// Leaves this many bytes free on the device. The default is a 64th of the device's memory, and at most
+    /// 256 MiB.
     pub fn headroom(self, bytes: u64) -> Self {
         Self { headroom: Some(bytes), ..self }
     }
@@ -122,20 +123,25 @@ impl PoolBuilder {
         Self { max_idle: Some(bytes), ..self }
     }
 
-    /// Returns pages to the driver once they have been idle for this long, down to the initial size. The default is
-    /// 60 s, and zero turns it off. A pool of segments keeps them, since freeing one waits for the whole device.
+    /// Returns pages to the driver once they have been idle for this long, down to the initial size. The
+    /// default is 60 s, and zero turns the timeout off.
+    ///
+    /// The timeout does not apply to memory that is taken as `cudaMalloc` takes it: pinned memory, managed
+    /// memory and [plain segments](Self::plain_segments). Freeing that would wait for the whole device.
     pub fn idle_timeout(self, timeout: Duration) -> Self {
         Self { idle_timeout: Some(timeout), ..self }
     }
 
-    /// Serves a request that would otherwise fail from host pages, up to this many bytes in all. Work on them is right
-    /// but slow. They count in neither the reserved bytes nor the limit. The default is 0, which turns it off.
+    /// Lets a request that would otherwise fail get host memory, up to this many bytes in all. Work on such a
+    /// block gives the right results, but slowly. The memory counts in neither the reserved bytes nor the
+    /// limit. The default is 0, which turns overflow off.
     pub fn overflow(self, bytes: u64) -> Self {
         Self { overflow: bytes, ..self }
     }
 
-    /// Aims to stay within 3% and 16 MiB of the peak of live bytes, for a GPU that others use too. The pool moves idle
-    /// pages however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
+    /// Makes the pool aim to hold no more than its peak of live bytes plus 3% and 16 MiB, for a GPU that
+    /// others use too. The pool then moves idle pages however many driver calls that takes, and a stream
+    /// waits for another stream's work in order to reuse its memory.
     pub fn frugal(self, frugal: bool) -> Self {
         Self { frugal, ..self }
     }
@@ -147,8 +153,10 @@ impl PoolBuilder {
     }
 
     /// Lets every GPU that can reach this one read and write the pool's pages, which
-    /// `cudaDeviceEnablePeerAccess` does not cover, and makes them capable of GPUDirect RDMA where the GPU is.
-    /// Idle pages are then exchanged for new ones where they would have moved, which waits for the work on them.
+    /// `cudaDeviceEnablePeerAccess` does not do. If the GPU supports GPUDirect RDMA, the pages do too.
+    ///
+    /// Such pages cannot be remapped. Where the pool would move an idle page, it waits for the work on that
+    /// page and exchanges it for a new one.
     pub fn peer_access(self, peer_access: bool) -> Self {
         Self { peer_access, ..self }
     }
@@ -164,7 +172,7 @@ impl PoolBuilder {
         Self { poison, ..self }
     }
 
-    /// Keeps a note of each growth and remap for [`Pool::take_event`].
+    /// Makes the pool keep an event for each growth and remap, which [`Pool::take_event`] returns.
     pub fn keep_events(self, keep_events: bool) -> Self {
         Self { keep_events, ..self }
     }
@@ -174,14 +182,16 @@ impl PoolBuilder {
         Self { name: Some(Name::new(name)), ..self }
     }
 
-    /// Records every allocation and free in RMM's log format: in this file, or beside it if an earlier run has.
+    /// Records every allocation and free in this file, in RMM's log format. If an earlier run has written to
+    /// the file, a new one is made beside it.
     pub fn record_trace(mut self, path: impl Into<PathBuf>) -> Self {
         self.destinations.trace = Some(path.into());
         self
     }
 
-    /// Keeps the latest operations, and writes them to this file or directory when a request fails, with the
-    /// blocks that were live before. The first such dump and the latest four are kept, beside each other.
+    /// Keeps the latest operations in memory. When a request fails, the pool writes them to this file or
+    /// directory, with the blocks that were live before them. Each such dump is a file of its own, and the
+    /// first and the latest four are kept.
     pub fn flight_recorder(mut self, path: impl Into<PathBuf>) -> Self {
         self.destinations.flight_recorder = Some(path.into());
         self

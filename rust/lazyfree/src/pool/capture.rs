@@ -8,10 +8,10 @@ use super::Pool;
 use crate::order::{Fences, Hold, Scope};
 use crate::{Error, Result, Stream};
 
-/// The memory of one graph. See [`Pool::begin_capture`](crate::Pool::begin_capture).
+/// Holds the memory that one CUDA graph uses. See [`Pool::begin_capture`](crate::Pool::begin_capture).
 ///
-/// Dropping the scope ends its capture. Its memory then stays held until the pool is closed, since the
-/// graph may still be launched.
+/// Dropping the scope stops it from taking more blocks, but does not release it. Its memory then stays held
+/// until the pool is closed, since the graph may still be launched.
 #[must_use = "the memory stays held until the scope is released"]
 pub struct CaptureScope {
     scope: Arc<Scope>,
@@ -55,14 +55,18 @@ fn capturable(streams: &[Stream]) -> Result<&[Stream]> {
 }
 
 impl Pool {
-    /// Opens a scope on registered streams, before their capture begins. A capture needs none: a block that is
-    /// freed in it stays out of use until the graph is gone. A scope holds more, and lets go when told to. It waits for the work queued
-    /// on the memory they have freed, since a graph may be launched on any stream.
+    /// Opens a capture scope on registered streams. Call it before their capture begins. It waits for the
+    /// work queued on memory that the streams have freed, since a graph may be launched on any stream.
     ///
-    /// A block that is allocated, freed or declared in use on them before
-    /// [`end_capture`](Self::end_capture) is not reused until it has been freed and the scope has
-    /// been [released](Self::release_capture), whether or not the capture succeeds. Only the capture itself
-    /// reuses blocks: those that it has both allocated and freed, on the same stream.
+    /// A scope is optional. Without one, a block that is freed during a capture stays out of other use until
+    /// the graph is destroyed. A scope also protects the capture's blocks that you free later, and lets you
+    /// choose when they go back to the pool.
+    ///
+    /// The scope holds every block that is allocated, freed or declared with [`use_on`](Self::use_on) on its
+    /// streams before [`end_capture`](Self::end_capture), whether or not the capture succeeds. Such a block
+    /// is not reused until it has been freed and the scope has been [released](Self::release_capture). The
+    /// one exception is that the capture may reuse a block that it has both allocated and freed on the same
+    /// stream.
     pub fn begin_capture(&self, streams: &[Stream]) -> Result<CaptureScope> {
         self.open_scope(streams, false, None).map(|(scope, _)| scope)
     }
@@ -124,7 +128,7 @@ impl Pool {
         Ok(work?.map(|it| self.arenas.order().wait_on_host(&it)).transpose()?.is_none())
     }
 
-    /// Stops adding blocks to a scope, after the capture has ended. A second call does nothing.
+    /// Stops adding blocks to a scope. Call it after the capture has ended. Calling it again does nothing.
     pub fn end_capture(&self, scope: &CaptureScope) {
         if let Some(scope) = scope.scope_in(self.serial) {
             scope.end();
@@ -132,8 +136,8 @@ impl Pool {
         }
     }
 
-    /// Lets a scope's memory go, once its graph will not be launched again. If it holds any, this waits
-    /// for the whole device, since launches may be queued on any stream.
+    /// Lets the pool reuse a scope's memory. Call it when the graph will not be launched again. If the scope
+    /// holds any memory, this waits for the whole device, since launches may be queued on any stream.
     pub fn release_capture(&self, scope: &CaptureScope) {
         if let Some(scope) = scope.scope_in(self.serial) {
             self.arenas.release_scope(scope);

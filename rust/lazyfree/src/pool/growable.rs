@@ -15,8 +15,12 @@ const LARGEST_MAXIMUM: u64 = ADDRESS_LIMIT / 8;
 type Outcome = std::result::Result<(), Shortage>;
 
 impl Pool {
-    /// Opens an empty buffer that can grow in place up to the request's size, which costs only addresses. It returns the
-    /// address, by which the buffer is resized and closed, and by which it is a live block to every other call.
+    /// Creates an empty buffer that can grow in place up to the request's size, and returns its address. The
+    /// maximum costs only address space.
+    ///
+    /// Pass the address to [`resize`](Self::resize) and [`close_growable`](Self::close_growable). Other calls
+    /// treat the buffer as a live block, except that [`free`](Self::free) and [`free_on`](Self::free_on)
+    /// refuse it.
     pub fn create_growable(&self, request: Request) -> Result<u64> {
         let (arenas, max, _open) = (&self.arenas, request.record().size, self.arenas.keep_open()?);
         self.settings.require_pages("a growable buffer", &**arenas.order().device())?;
@@ -34,10 +38,12 @@ impl Pool {
         Ok(address)
     }
 
-    /// Changes the size of a growable buffer, and keeps the bytes below both sizes. After a failure it is as it was.
+    /// Sets the size of a growable buffer. Its contents are kept, up to the smaller of the old and the new
+    /// size. If the call fails, the buffer is unchanged.
     ///
-    /// New bytes are not cleared, and can be used on the stream at once. The reuse of those that the buffer gives up
-    /// follows the work queued so far on that stream, on the buffer's own, and on all that are declared for it.
+    /// New bytes are not cleared, and can be used on `stream` at once. Bytes that the buffer gives up are
+    /// reused only after the work queued so far on `stream`, on the streams of the buffer's earlier calls,
+    /// and on those declared with [`use_on`](Self::use_on).
     pub fn resize(&self, address: u64, size: u64, stream: Stream) -> Result<()> {
         self.try_resize(address, size, stream, true)?
             .or_else(|shortage| Err(self.fail(self.growth_of(address, size, stream)?, shortage)))
@@ -78,7 +84,8 @@ impl Pool {
         outcome
     }
 
-    /// Frees a growable buffer, behind the work that a shrinking on this stream would follow.
+    /// Frees a growable buffer. Its memory is reused after the same work as if it had [shrunk](Self::resize)
+    /// on this stream.
     pub fn close_growable(&self, address: u64, stream: Stream) -> Result<()> {
         self.free_growable(address, Some(stream))
     }

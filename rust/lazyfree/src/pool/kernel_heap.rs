@@ -34,9 +34,9 @@ pub struct KernelHeapStats {
     pub invalid_frees: u64,
 }
 
-/// A guarded block of a pool, from which kernels allocate with `lazyfree.cuh`.
+/// One block of a pool, from which kernels allocate with `lazyfree.cuh`.
 ///
-/// Like any block it stays allocated until it or the pool is closed.
+/// Dropping this value does not free the block. It stays allocated until the heap or the pool is closed.
 #[must_use = "the memory stays allocated until the heap is closed"]
 pub struct KernelHeap<'a> {
     pool: &'a Pool,
@@ -45,7 +45,7 @@ pub struct KernelHeap<'a> {
 }
 
 impl<'a> KernelHeap<'a> {
-    /// Carves a heap of 64 KiB to 512 GiB out of a pool, ready for kernels on any stream.
+    /// Creates a heap of 64 KiB to 512 GiB in a pool. Kernels on any stream can use it at once.
     pub fn create(pool: &'a Pool, bytes: u64) -> Result<Self> {
         let request = Request::new(bytes).tagged(Self::tag_for(bytes)?).guarded();
         let heap = Self { pool, address: pool.allocate_with(request)?, bytes };
@@ -54,7 +54,7 @@ impl<'a> KernelHeap<'a> {
         Ok(heap)
     }
 
-    /// The open heap that has this handle.
+    /// Finds the open heap that has this handle.
     pub fn at(pool: &'a Pool, handle: u64) -> Result<Self> {
         let record = match pool.supply.find_live(&pool.arenas, handle) {
             Err(Error::InvalidPointer { .. }) => None,

@@ -40,8 +40,10 @@ use crate::{
 
 /// A thread-safe, stream-ordered pool of GPU memory on one device.
 ///
-/// Live blocks never overlap, never move, and are 256-byte aligned. Reuse never overtakes work that
-/// was queued before the free, on the freeing stream or on one declared with [`Pool::use_on`].
+/// Live blocks never overlap, never move, and are aligned to 256 bytes. You may free a block while the GPU
+/// still uses it. The pool orders its reuse after the work that was queued before the free, on the freeing
+/// stream and on those declared with [`Pool::use_on`].
+///
 /// Dropping the pool closes it.
 pub struct Pool {
     settings: Settings,
@@ -57,7 +59,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Starts choosing settings.
+    /// Returns a builder with the default settings.
     pub fn builder() -> PoolBuilder {
         PoolBuilder::default()
     }
@@ -104,13 +106,14 @@ impl Pool {
         Ok(self.arenas.order().device().memory(self.settings.kind)?.free)
     }
 
-    /// Allocates on the default stream. A size of 0 gives address 0.
+    /// Allocates a block on the default stream, and returns its address. A size of 0 gives address 0.
     #[inline]
     pub fn allocate(&self, size: u64) -> Result<u64> {
         self.allocate_with(Request::new(size))
     }
 
-    /// Allocates as the request says. The bytes are not cleared.
+    /// Allocates a block with the request's size, stream and tag, and returns its address. The bytes are not
+    /// cleared.
     #[inline(always)]
     pub fn allocate_with(&self, request: Request) -> Result<u64> {
         match self.allocate_quickly(&request) {
@@ -184,7 +187,8 @@ impl Pool {
         self.observer.note_failure(&self.arenas, &self.supply, request, failure)
     }
 
-    /// Allocates only if idle memory fits that the stream has, or that no stream has. It never grows the pool.
+    /// Allocates only from idle memory that belongs to the request's stream or to no stream. Returns `None`
+    /// if none of that fits. It never grows the pool.
     pub fn try_reuse(&self, request: Request) -> Result<Option<u64>> {
         match self.allocate_quickly(&request) {
             Some(address) => Ok(Some(address)),
@@ -365,8 +369,10 @@ impl Pool {
         Ok(())
     }
 
-    /// Registers a stream, which then frees without an event while no other needs its memory. Pass the result in its
-    /// place, and [`unregister`](Self::unregister) it before the stream is destroyed.
+    /// Registers a stream, and returns a token to pass in its place. A free on the token need not record an
+    /// event while no other stream needs the memory, which makes it faster.
+    ///
+    /// Call [`unregister`](Self::unregister) before the stream is destroyed.
     pub fn register(&self, stream: Stream) -> Result<Stream> {
         self.arenas.register(stream, false)
     }
@@ -377,7 +383,8 @@ impl Pool {
         self.arenas.register(stream, true).map(drop)
     }
 
-    /// Ends a registration, recording the events that it has skipped. The pool will not touch the stream's handle again.
+    /// Ends a registration, and records any event that the stream's frees have skipped. The pool does not
+    /// touch the stream's handle again.
     pub fn unregister(&self, stream: Stream) -> Result<()> {
         if stream != Stream::DEFAULT {
             self.arenas.require_open()?;
@@ -401,28 +408,32 @@ impl Pool {
         Transfers::new(&self.arenas, &self.supply)
     }
 
-    /// Queues the setting of `size` bytes, from `offset` into a live block, on the stream of its allocation.
+    /// Sets `size` bytes of a live block to `byte`, from `offset` on. The fill is queued on the stream that
+    /// the block was allocated on.
     pub fn fill(&self, address: u64, offset: u64, size: u64, byte: u8) -> Result<()> {
         self.transfers().fill(address, offset, size, byte)
     }
 
-    /// Copies into a live block, after the work queued on the stream of its allocation, and waits.
+    /// Copies `bytes` into a live block at `offset`, and waits for the copy. The copy follows the work queued
+    /// on the stream that the block was allocated on.
     pub fn write(&self, address: u64, offset: u64, bytes: &[u8]) -> Result<()> {
         self.transfers().write(address, offset, bytes)
     }
 
-    /// Copies out of a live block, after the work queued on the stream of its allocation, and waits.
+    /// Copies from `offset` in a live block into `bytes`, and waits for the copy. The copy follows the work
+    /// queued on the stream that the block was allocated on.
     pub fn read(&self, address: u64, offset: u64, bytes: &mut [u8]) -> Result<()> {
         self.transfers().read(address, offset, bytes)
     }
 
-    /// Returns every wholly idle page to the driver, after the work queued on it. Gives the bytes.
+    /// Returns every wholly idle page to the driver, after waiting for the work queued on it. The result is
+    /// the number of bytes released.
     pub fn trim(&self) -> Result<u64> {
         self.observer.record(Action::Trim, Noted::default());
         self.supply.trim(&self.arenas)
     }
 
-    /// The counters now. They take no lock, and can still be read after the pool is closed.
+    /// Reads the counters. This takes no lock, and still works after the pool is closed.
     pub fn stats(&self) -> PoolStats {
         self.observer.stats(&self.arenas, &self.supply)
     }
@@ -432,13 +443,14 @@ impl Pool {
         Observer::census(&self.arenas).holders()
     }
 
-    /// Whether [`take_event`](Self::take_event) has anything. It costs one load.
+    /// Whether [`take_event`](Self::take_event) would return an event. The check costs one atomic load.
     #[inline]
     pub fn has_events(&self) -> bool {
         self.observer.has_events()
     }
 
-    /// The oldest growth or remap not yet taken, if the pool was built to keep them.
+    /// Takes the oldest event that has not been taken. A pool has events only if it was built with
+    /// [`keep_events`](PoolBuilder::keep_events).
     pub fn take_event(&self) -> Option<PoolEvent> {
         self.observer.take_event()
     }
@@ -448,16 +460,21 @@ impl Pool {
         self.observer.flush_trace();
     }
 
-    /// Writes the live blocks, and the latest operations if the pool has a flight recorder, as a trace for
-    /// `replay`. `None` is the recorder's file. It writes beside a file that exists, and returns the one written.
+    /// Writes a trace that the `replay` tool can open, and returns its file. The trace has the live blocks,
+    /// and also the latest operations if the pool has a flight recorder.
+    ///
+    /// If `path` is `None`, the trace goes to the flight recorder's path. If the file exists, a new one is
+    /// made beside it.
     pub fn dump(&self, path: Option<&Path>) -> Result<PathBuf> {
         self.observer.dump(&self.arenas, path)
     }
 
-    /// Waits for the device, returns all memory to the driver, and reports and logs the blocks that
-    /// were still live. Later calls fail with [`Error::Closed`]; closing again is harmless.
+    /// Waits for the device, and returns all memory to the driver. The blocks that were still live are
+    /// logged, and returned by tag. Later calls fail with [`Error::Closed`], and calling `close` again does
+    /// nothing.
     ///
-    /// If the driver refuses the memory, the next trim, close or new pool on the device tries again.
+    /// If the driver fails to take the memory back, the next trim, close or new pool on the device tries
+    /// again.
     pub fn close(&self) -> Vec<Holder> {
         let leaks = self.shut();
         if !leaks.is_empty() {

@@ -20,19 +20,20 @@ impl Request {
         Self { size, stream: Stream::DEFAULT, tag: Tag::NONE, flags: 0 }
     }
 
-    /// The stream on which the block can be used at once.
+    /// Sets the stream on which the block can be used at once.
     #[inline]
     pub const fn on(self, stream: Stream) -> Self {
         Self { stream, ..self }
     }
 
-    /// Who the block is for.
+    /// Sets the tag, which says who the block is for.
     #[inline]
     pub const fn tagged(self, tag: Tag) -> Self {
         Self { tag, ..self }
     }
 
-    /// Lets only [`Pool::free_guarded`](crate::Pool::free_guarded) free the block, so that a stale [`Pool::free`](crate::Pool::free) cannot.
+    /// Guards the block against a stale [`Pool::free`](crate::Pool::free). Only
+    /// [`Pool::free_guarded`](crate::Pool::free_guarded) can then free it.
     #[inline]
     pub const fn guarded(self) -> Self {
         Self { flags: flag::GUARDED, ..self }

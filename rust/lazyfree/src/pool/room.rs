@@ -8,8 +8,9 @@ use crate::units::{GRANULE, round_down};
 use crate::{MemoryKind, Result};
 
 impl Pool {
-    /// A size that can be allocated now, within the limit and the headroom, as for a workspace. A larger block
-    /// may fit too, and other threads may take the room first. It visits every block.
+    /// Returns a size that can be allocated now, within the limit and the headroom. Use it to size a
+    /// workspace. A larger block may fit too, and other threads may take the room first. The call visits
+    /// every block.
     pub fn largest_block(&self) -> Result<u64> {
         self.arenas.require_open()?;
         let reserved = self.supply.reserved();

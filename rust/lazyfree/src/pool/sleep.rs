@@ -14,16 +14,21 @@ use crate::supply::Location;
 use crate::units::Bytes;
 
 impl Pool {
-    /// Waits for the device, moves every live block to host pages at the same address, and returns the device's memory.
-    /// Until [`wake`](Self::wake), work on the pool's blocks is right but slow, and new blocks lie on the host too.
+    /// Waits for the device, moves every live block to host memory at the same address, and returns the
+    /// pool's device memory to the driver. Until [`wake`](Self::wake), new blocks lie on the host too. Work
+    /// on the blocks still gives the right results, but slowly.
     ///
-    /// A kernel or a copy that runs during the call may fault. The pool's own wait, and the caller must start no other.
-    /// If the host lacks room it gives [`Error::OutOfMemory`](crate::Error::OutOfMemory), and no block has moved.
+    /// Start no kernel or copy on the pool's memory during the call, since it may fault. The pool's own
+    /// copies wait by themselves.
+    ///
+    /// If the host lacks room, the call fails with [`Error::OutOfMemory`](crate::Error::OutOfMemory) and no
+    /// block has moved.
     pub fn sleep(&self) -> Result<()> {
         self.swap(Location::Asleep, Action::Sleep)
     }
 
-    /// Brings back what [`sleep`](Self::sleep) has moved, on the same terms. If the device lacks room, the pool sleeps on.
+    /// Moves the blocks back to the device. As with [`sleep`](Self::sleep), start no kernel or copy on them
+    /// during the call. If the device lacks room, the call fails and the pool stays asleep.
     pub fn wake(&self) -> Result<()> {
         self.swap(Location::Device, Action::Wake)
     }

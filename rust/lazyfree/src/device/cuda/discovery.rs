@@ -32,7 +32,7 @@ pub struct PageProperties {
 
 const _: () = assert!(size_of::<PageProperties>() == size_of::<CUmemAllocationProp>());
 
-/// The GPUs that the driver offers, by ordinal, or why the driver cannot be used.
+/// Lists the GPUs in the order of their ordinals. It fails if the driver is missing or cannot be used.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let driver = Driver::get()?;
     (0..count(driver)?).map(|ordinal| Ok(describe(driver, ordinal)?)).collect()
