@@ -1,19 +1,18 @@
 /* The idle timeout's thread at the end of a process, against the stand-in driver. */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "blocked.h"
 #include "check.h"
 
 static atomic_int unmaps_begun, unmaps_ended;
 
-/* Long enough for the exit to begin meanwhile. */
-static void unmap_slowly(void) {
+static void unmap_during_the_exit(void) {
   unmaps_begun++;
-  nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+  await_blocked_main_thread();
   unmaps_ended++;
 }
 
@@ -28,7 +27,7 @@ static void end_the_driver(void) {
 int main(void) {
   void *driver = dlopen("libcuda.so", RTLD_NOW), *block;
   CHECK(driver != NULL);
-  *(void (**)(void))dlsym(driver, "within_unmap") = unmap_slowly;
+  *(void (**)(void))dlsym(driver, "within_unmap") = unmap_during_the_exit;
   OK(atexit(end_the_driver));
   lazyfree_pool *pool;
   const lazyfree_pool_options options = {.idle_timeout_ms = 1};
@@ -36,5 +35,6 @@ int main(void) {
   OK(lazyfree_allocate(pool, &block, 2 * MIB, NULL));
   OK(lazyfree_free(pool, block, NULL));
   while (unmaps_begun == 0) sched_yield();
+  main_thread_is_calling = 1;
   return 0;
 }

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
+#include "blocked.h"
 #include "check.h"
 
 enum { LIMIT_MIB = 8, SMALL_BLOCKS = 512 };
@@ -129,7 +129,7 @@ static atomic_int returned;
 
 static int linger(void *context, uint64_t bytes_needed) {
   OK(sem_post(&entered));
-  usleep(100 * 1000);
+  await_blocked_main_thread();
   returned = context == NULL && bytes_needed > 0;
   return 0;
 }
@@ -146,6 +146,7 @@ static void removing_waits_for_a_thread_that_is_in_the_handler(void) {
   OK(lazyfree_spill_handler_add(pool, linger, NULL));
   OK(pthread_create(&thread, NULL, fail_to_allocate, NULL));
   OK(sem_wait(&entered));
+  main_thread_is_calling = 1;
   OK(lazyfree_spill_handler_remove(pool, linger, NULL));
   CHECK(returned);
   OK(pthread_join(thread, NULL));
