@@ -82,7 +82,7 @@ pub unsafe extern "C" fn trim(pool: *const Table, released_bytes: *mut u64) -> S
     // SAFETY: the table's contract, and the header's for the output.
     unsafe {
         enter(pool, |it| -> Outcome {
-            let released = it.while_open(|pool| pool.trim())?;
+            let released = it.while_open(Pool::trim)?;
             if !released_bytes.is_null() {
                 released_bytes.write_unaligned(released);
             }
@@ -112,7 +112,7 @@ pub unsafe extern "C" fn largest_block(pool: *const Table, bytes: *mut u64) -> S
     unsafe {
         enter(pool, |it| {
             let bytes = Output::new(bytes, "bytes")?;
-            it.while_open(|pool| pool.largest_block()).map(|largest| bytes.set(largest))
+            it.while_open(Pool::largest_block).map(|largest| bytes.set(largest))
         })
     }
 }

@@ -201,6 +201,7 @@ impl CPool {
         self.enter(true, work)
     }
 
+    /// Runs work on the pool, or fails if that has been closed or collected.
     pub(super) fn while_open<T>(&self, work: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
         self.enter(false, work)
     }

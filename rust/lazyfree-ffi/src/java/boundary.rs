@@ -59,6 +59,14 @@ pub fn quickly<T: Default>(env: EnvUnowned, work: impl FnOnce() -> lazyfree::Res
     T::default()
 }
 
+/// Like `quickly`, for work that closing the pool has made needless.
+pub fn unless_closed(env: EnvUnowned, work: impl FnOnce() -> lazyfree::Result<()>) {
+    quickly(env, || match work() {
+        Err(Error::Closed) => Ok(()),
+        outcome => outcome,
+    });
+}
+
 pub fn with_env<'a, T: Default>(mut env: EnvUnowned<'a>, work: impl FnOnce(&mut Env<'a>) -> Outcome<T>) -> T {
     match env.with_env(work).into_outcome() {
         jni::Outcome::Ok(value) => return value,

@@ -6,7 +6,7 @@ use jni::objects::{JClass, JLongArray, JString};
 use jni::sys::jlong;
 use lazyfree::KernelHeap;
 
-use super::boundary::{quickly, with_env};
+use super::boundary::{quickly, unless_closed, with_env};
 use super::pool::pool;
 use super::tables::row;
 
@@ -34,8 +34,5 @@ pub extern "system" fn counters<'a>(
 
 /// Does nothing once the pool is closed, which has freed the heap.
 pub extern "system" fn follow_kernels(env: EnvUnowned, _: JClass, handle: jlong, heap: jlong) {
-    quickly(env, || match KernelHeap::at(pool(handle), heap as u64).and_then(|heap| heap.follow_kernels()) {
-        Err(lazyfree::Error::Closed) => Ok(()),
-        outcome => outcome,
-    });
+    unless_closed(env, || KernelHeap::at(pool(handle), heap as u64).and_then(|heap| heap.follow_kernels()));
 }

@@ -7,7 +7,7 @@ use jni::objects::{JClass, JLongArray, JString};
 use jni::sys::{jboolean, jint, jlong};
 use lazyfree::{CaptureScope, Pool, Request, Shortage, Stream, Tag};
 
-use super::boundary::{quickly, with_env};
+use super::boundary::{quickly, unless_closed, with_env};
 use super::settings;
 use super::tables::{array, row, rows};
 use crate::logging;
@@ -169,10 +169,7 @@ pub extern "system" fn register(env: EnvUnowned, _: JClass, handle: jlong, raw: 
 }
 
 pub extern "system" fn unregister(env: EnvUnowned, _: JClass, handle: jlong, token: jlong) {
-    quickly(env, || match pool(handle).unregister(stream(token)) {
-        Err(lazyfree::Error::Closed) => Ok(()),
-        outcome => outcome,
-    });
+    unless_closed(env, || pool(handle).unregister(stream(token)));
 }
 
 pub extern "system" fn mount(_: EnvUnowned, _: JClass, thread: jlong) {

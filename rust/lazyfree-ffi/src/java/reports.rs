@@ -5,10 +5,10 @@ use std::path::Path;
 use jni::objects::{JClass, JObject, JString};
 use jni::sys::{jboolean, jint, jlong};
 use jni::{Env, EnvUnowned};
-use lazyfree::{Failure, Request, Shortage, Tag, Verdict};
+use lazyfree::{Failure, Shortage, Verdict};
 
 use super::boundary::{Outcome, exception, with_env};
-use super::pool::{pool, stream};
+use super::pool::{pool, request};
 
 /// Returns the exception that reports a shortage, without throwing it.
 pub extern "system" fn explain<'a>(
@@ -41,7 +41,7 @@ pub extern "system" fn fail<'a>(
     message: JString,
 ) -> JString<'a> {
     with_env(env, |env| {
-        let request = Request::new(size as u64).on(stream(on)).tagged(Tag::from_bits(tag as u16));
+        let request = request(size, on, tag);
         let (budget, message) = (unless_null(env, &budget)?, message.try_to_string(env)?);
         let failure = Failure {
             verdict: match verdict.try_to_string(env)?.as_str() {

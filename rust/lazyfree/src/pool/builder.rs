@@ -126,8 +126,8 @@ impl PoolBuilder {
     /// Returns pages to the driver once they have been idle for this long, down to the initial size. The
     /// default is 60 s, and zero turns the timeout off.
     ///
-    /// The timeout does not apply to memory that is taken as `cudaMalloc` takes it: pinned memory, managed
-    /// memory and [plain segments](Self::plain_segments). Freeing that would wait for the whole device.
+    /// The timeout does not apply to memory that is taken as `cudaMalloc` takes it, such as pinned memory,
+    /// managed memory and [plain segments](Self::plain_segments). Freeing that would wait for the whole device.
     pub fn idle_timeout(self, timeout: Duration) -> Self {
         Self { idle_timeout: Some(timeout), ..self }
     }

@@ -20,10 +20,6 @@ pub struct CaptureScope {
 }
 
 impl CaptureScope {
-    fn new(scope: Arc<Scope>, pool: u64) -> Self {
-        Self { scope, pool }
-    }
-
     /// `None` for another pool's scope.
     fn scope_in(&self, pool: u64) -> Option<&Scope> {
         (pool == self.pool).then_some(&self.scope)
@@ -118,7 +114,7 @@ impl Pool {
     ) -> Result<(CaptureScope, bool)> {
         let (streams, _open) = (capturable(streams)?, self.arenas.keep_open()?);
         let (scope, earlier_work) = self.arenas.begin_scope(streams, may_be_late, shared)?;
-        let scope = CaptureScope::new(scope, self.serial);
+        let scope = CaptureScope { scope, pool: self.serial };
         let late = self.await_earlier_work(earlier_work).inspect_err(|_| self.release_capture(&scope))?;
         Ok((scope, late))
     }

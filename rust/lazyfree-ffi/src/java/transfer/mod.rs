@@ -16,7 +16,7 @@ use jni::{Env, EnvUnowned, jni_sig, jni_str};
 use lazyfree::transfer::{Direction, HostMemory, Place, Source, Staging, Ticket, Tickets, Transfers};
 use lazyfree::{Pool, Stream};
 
-use super::boundary::{quickly, with_env};
+use super::boundary::{quickly, unless_closed, with_env};
 use super::pool::{pool, shared_pool, stream};
 
 /// In place of a stream: none, or that of the block.
@@ -264,10 +264,7 @@ pub extern "system" fn follow_uses(env: EnvUnowned, _: JClass, handle: jlong, ad
 }
 
 pub extern "system" fn use_anywhere(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) {
-    quickly(env, || match link(handle).transfers().use_anywhere(address as u64) {
-        Err(lazyfree::Error::Closed) => Ok(()),
-        outcome => outcome,
-    });
+    unless_closed(env, || link(handle).transfers().use_anywhere(address as u64));
 }
 
 /// Puts in `lease` a handle that keeps the memory addressable. If this throws, there is none.
