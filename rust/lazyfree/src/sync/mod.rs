@@ -1,6 +1,6 @@
 //! Exclusion that costs its usual user no atomic step, which would be a third of a warm call.
 //!
-//! That thread *marks* its own [`ThreadSlot`](thread_slot::ThreadSlot) with plain stores, and then checks
+//! That thread *marks* its own `ThreadSlot` with plain stores, and then checks
 //! that it is still welcome. Another thread withdraws the welcome, has the kernel put a barrier into every
 //! running thread, and then reads the mark. So either it sees the mark, or the first thread sees that it must
 //! keep out.
