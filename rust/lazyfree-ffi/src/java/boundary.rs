@@ -1,4 +1,4 @@
-//! Turning errors and panics into Java exceptions.
+//! What every native method needs: to be registered, and to turn errors and panics into Java exceptions.
 
 use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +10,15 @@ use jni::{Env, EnvUnowned, jni_sig, jni_str};
 use lazyfree::{DriverError, Error, OutOfMemory, Verdict};
 
 use super::tables::{row, rows};
-use crate::describe_panic;
+use crate::panics::describe_panic;
+
+/// A list of native methods to register: the name, the signature and the function of each.
+macro_rules! methods {
+    ($($name:literal $signature:literal $function:path,)*) => {
+        [$(($name, $signature, $function as *mut _),)*]
+    };
+}
+pub(super) use methods;
 
 pub enum Failure {
     Core(Error),
@@ -49,6 +57,14 @@ pub fn quickly<T: Default>(env: EnvUnowned, work: impl FnOnce() -> lazyfree::Res
         Err(payload) => throw(env, &Failure::Panic(describe_panic(&*payload))),
     }
     T::default()
+}
+
+/// Like `quickly`, for work that closing the pool has made needless.
+pub fn unless_closed(env: EnvUnowned, work: impl FnOnce() -> lazyfree::Result<()>) {
+    quickly(env, || match work() {
+        Err(Error::Closed) => Ok(()),
+        outcome => outcome,
+    });
 }
 
 pub fn with_env<'a, T: Default>(mut env: EnvUnowned<'a>, work: impl FnOnce(&mut Env<'a>) -> Outcome<T>) -> T {

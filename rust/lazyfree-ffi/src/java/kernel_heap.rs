@@ -6,12 +6,12 @@ use jni::objects::{JClass, JLongArray, JString};
 use jni::sys::jlong;
 use lazyfree::KernelHeap;
 
-use super::boundary::{quickly, with_env};
+use super::boundary::{quickly, unless_closed, with_env};
 use super::pool::pool;
 use super::tables::row;
 
 pub extern "system" fn header<'a>(env: EnvUnowned<'a>, _: JClass) -> JString<'a> {
-    with_env(env, |env| Ok(env.new_string(include_str!("../../include/lazyfree.cuh"))?))
+    with_env(env, |env| Ok(env.new_string(lazyfree_cuh::text())?))
 }
 
 /// Checks the size, and gives the name of the tag to allocate with.
@@ -34,8 +34,5 @@ pub extern "system" fn counters<'a>(
 
 /// Does nothing once the pool is closed, which has freed the heap.
 pub extern "system" fn follow_kernels(env: EnvUnowned, _: JClass, handle: jlong, heap: jlong) {
-    quickly(env, || match KernelHeap::at(pool(handle), heap as u64).and_then(|heap| heap.follow_kernels()) {
-        Err(lazyfree::Error::Closed) => Ok(()),
-        outcome => outcome,
-    });
+    unless_closed(env, || KernelHeap::at(pool(handle), heap as u64).and_then(|heap| heap.follow_kernels()));
 }

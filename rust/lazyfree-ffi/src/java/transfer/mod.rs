@@ -16,8 +16,8 @@ use jni::{Env, EnvUnowned, jni_sig, jni_str};
 use lazyfree::transfer::{Direction, HostMemory, Place, Source, Staging, Ticket, Tickets, Transfers};
 use lazyfree::{Pool, Stream};
 
-use super::boundary::{quickly, with_env};
-use super::pool::{pool, stream};
+use super::boundary::{quickly, unless_closed, with_env};
+use super::pool::{pool, shared_pool, stream};
 
 /// In place of a stream: none, or that of the block.
 const NO_STREAM: jlong = -1;
@@ -53,11 +53,7 @@ fn direction(to_device: jboolean) -> Direction {
 }
 
 pub extern "system" fn create(_: EnvUnowned, _: JClass, handle: jlong) -> jlong {
-    // SAFETY: a pool's handle is an `Arc`, of which Java has a reference during the call.
-    let pool = unsafe {
-        Arc::increment_strong_count(handle as *const Pool);
-        Arc::from_raw(handle as *const Pool)
-    };
+    let pool = shared_pool(handle);
     Box::into_raw(Box::new(Link { pool, staging: Staging::default(), tickets: Tickets::default() })) as jlong
 }
 
@@ -268,10 +264,7 @@ pub extern "system" fn follow_uses(env: EnvUnowned, _: JClass, handle: jlong, ad
 }
 
 pub extern "system" fn use_anywhere(env: EnvUnowned, _: JClass, handle: jlong, address: jlong) {
-    quickly(env, || match link(handle).transfers().use_anywhere(address as u64) {
-        Err(lazyfree::Error::Closed) => Ok(()),
-        outcome => outcome,
-    });
+    unless_closed(env, || link(handle).transfers().use_anywhere(address as u64));
 }
 
 /// Puts in `lease` a handle that keeps the memory addressable. If this throws, there is none.
