@@ -12,8 +12,9 @@ readonly build=$PWD/build/c include=rust/lazyfree-ffi/include cuda=${CUDA_HOME:-
 readonly strict=(-Wall -Wextra -Werror)
 passed=0 failed=0
 
+# Compiles tests/c/NAME.c, or the file of that name in FOLDER.
 compile() {
-    cc -std=c11 -O1 "${strict[@]}" -I "$include" -o "$build/$1" "tests/c/$1.c" "${@:2}" \
+    cc -std=c11 -O1 "${strict[@]}" -I "$include" -o "$build/$1" "${FOLDER:-tests/c}/$1.c" "${@:2}" \
         -L "$build" -llazyfree -Wl,-rpath,"$build"
 }
 
@@ -96,7 +97,7 @@ fi
 tests/driver/build.sh "$build/driver"
 cp "$LAZYFREE_LIBRARY" "$build/liblazyfree.so"
 cp "$LAZYFREE_LIBRARY" "$build/other-copy.so"
-compile example
+FOLDER=examples/src/main/c compile example
 compile pool -pthread
 compile arguments
 compile spilling -pthread

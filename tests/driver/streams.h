@@ -1,6 +1,6 @@
 /* Streams, events and captures. Any handle is a stream, of the current context unless it was created in another.
  * Work stays pending until something waits for it. Using a stream that has been destroyed ends the process. */
-struct stream { uint64_t handle, context, queued, finished, capture; int is_destroyed; };
+struct stream { uint64_t handle, context, queued, finished, capture; int is_destroyed, id_queries; };
 struct event { struct stream *stream; uint64_t queued; };
 struct user_object { void *data; void (*destroy)(void *); };
 
@@ -53,6 +53,9 @@ void destroy_graph(void) { if (graph.object) graph.object->destroy(graph.object-
 void join_capture(uint64_t stream, uint64_t id) { LOCKED; stream_at(stream)->capture = id; }
 void leave_capture(uint64_t id) { LOCKED; leave(id); }
 
+/* How often a stream's capture has been asked for its id, which can crash the real driver as the capture ends. */
+int id_queries(uint64_t stream) { LOCKED; return stream_at(stream)->id_queries; }
+
 /* The native methods of CaptureReuseTest.Job. */
 void Java_io_lazyfree_CaptureReuseTest_00024Job_beginCapture(void *env, void *type, int64_t stream) {
   begin_capture(stream, 0);
@@ -66,6 +69,7 @@ int cuStreamIsCapturing(uint64_t stream, int *status) { LOCKED; return *status =
 int cuStreamGetCaptureInfo_v2(uint64_t stream, int *status, uint64_t *id, uint64_t *its_graph) {
   LOCKED;
   *id = stream_at(stream)->capture;
+  stream_at(stream)->id_queries++;
   if (its_graph) *its_graph = *id;
   return *status = *id != 0, 0;
 }

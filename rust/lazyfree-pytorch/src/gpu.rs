@@ -28,7 +28,9 @@ struct Capture {
     registered: bool,
     opener: u64,
     scope: Scope,
-    /// The driver's id, once the capture has been seen under way.
+    /// Whether the capture has been seen under way.
+    has_begun: bool,
+    /// The driver's id, once a captured call has needed it.
     id: Option<u64>,
     /// The other streams that the scope has.
     joined: Vec<Handle>,
@@ -41,10 +43,15 @@ impl Capture {
 
     /// libtorch announces a capture just before it begins, and the opener makes no call in between.
     fn is_over(&mut self) -> bool {
-        let now = driver::capture_of(self.origin.handle);
-        let over = now.is_none() && (self.id.is_some() || self.was_opened_here());
-        self.id = now.or(self.id);
-        over
+        let is_under_way = driver::is_capturing(self.origin.handle);
+        self.has_begun |= is_under_way;
+        !is_under_way && (self.has_begun || self.was_opened_here())
+    }
+
+    /// Asks the driver only if no call has come on the origin yet.
+    fn id(&mut self) -> Option<u64> {
+        self.id = self.id.or_else(|| driver::capture_of(self.origin.handle));
+        self.id
     }
 }
 
@@ -56,13 +63,20 @@ struct State {
 }
 
 impl State {
-    /// The capture that a stream is in. The body of a conditional node has an id of its own.
+    /// The capture that the call's stream is in. The body of a conditional node has an id of its own.
+    ///
+    /// That capture cannot end during the call, but any other can. So a call outside all captures asks for no id but
+    /// that of its own stream.
     fn capture_with(&mut self, stream: Handle) -> Option<&mut Capture> {
         if self.captures.is_empty() {
             return None;
         }
         let id = driver::capture_of(stream)?;
-        let index = self.captures.iter().position(|it| it.origin.handle == stream || it.id == Some(id));
+        if let Some(own) = self.captures.iter_mut().find(|it| it.origin.handle == stream) {
+            own.id = Some(id);
+        }
+        let index = self.captures.iter().position(|it| it.id == Some(id));
+        let index = index.or_else(|| self.captures.iter_mut().position(|it| it.id() == Some(id)));
         index.or_else(|| self.opened_here()).map(|index| &mut self.captures[index])
     }
 
@@ -187,6 +201,7 @@ impl Gpu {
             registered,
             opener,
             scope,
+            has_begun: false,
             id: None,
             joined: Vec::new(),
         });
@@ -195,8 +210,7 @@ impl Gpu {
 
     pub fn end_capture(&self, graph_pool: GraphPoolId) {
         let mut state = self.state.lock();
-        let ended =
-            |it: &Capture| it.graph_pool == graph_pool && driver::capture_of(it.origin.handle).is_none();
+        let ended = |it: &Capture| it.graph_pool == graph_pool && !driver::is_capturing(it.origin.handle);
         if let Some(index) = state.captures.iter().position(ended) {
             let capture = state.captures.remove(index);
             state.end(&self.pool, &capture);

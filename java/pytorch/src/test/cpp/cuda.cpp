@@ -196,6 +196,7 @@ METHOD(void, destroyGraph, jlong pool) {
   guarded(env, [&] { allocator().releasePool(current.device.index, graph_pool(pool)); });
 }
 METHOD(void, joinCapture, jlong id, jlong capture) { join_capture(stream(id).stream(), capture); }
+METHOD(jint, idQueries, jlong id) { return id_queries(stream(id).stream()); }
 METHOD(void, leaveCapture, jlong capture) { leave_capture(capture); }
 
 // The runtime's copies. Each returns a code that tells which it is, if it got the arguments that StandIn.copy passes.

@@ -129,6 +129,32 @@ class GraphTest extends Installed {
     }
 
     @Test
+    void aThreadOutsideTheCaptureDoesNotAskForItsId() {
+        long older = onAnotherThread(SIDE, () -> StandIn.allocate(4 * MIB));
+        begin(GRAPHS);
+        int queries = StandIn.idQueries(ORIGIN);
+        onAnotherThread(SIDE, () -> {
+            StandIn.recordStream(older, SIDE);
+            StandIn.free(older);
+            StandIn.emptyCache();
+            return StandIn.temporary(4 * MIB);
+        });
+        assertThat(StandIn.idQueries(ORIGIN)).isEqualTo(queries);
+        long captured = StandIn.temporary(4 * MIB);
+        end(GRAPHS);
+        assertHeldUntilDestroyed(GRAPHS, captured);
+    }
+
+    @Test
+    void aBranchOnAnotherThreadIsHeldEvenIfTheOriginHasMadeNoCall() {
+        begin(GRAPHS);
+        StandIn.joinCapture(SIDE, CAPTURE);
+        long captured = onAnotherThread(SIDE, () -> StandIn.temporary(4 * MIB));
+        end(GRAPHS);
+        assertHeldUntilDestroyed(GRAPHS, captured);
+    }
+
+    @Test
     void graphsThatShareAPoolShareBlocksUntilTheLastIsDestroyed() {
         begin(GRAPHS);
         long address = StandIn.temporary(4 * MIB);

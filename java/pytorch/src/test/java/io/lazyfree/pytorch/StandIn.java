@@ -66,6 +66,8 @@ final class StandIn {
 
     static native void leaveCapture(long capture);
 
+    static native int idQueries(long stream);
+
     /** Allocates a tensor, frees it, and returns the address that it had. */
     static long temporary(long bytes) {
         long tensor = allocate(bytes);
