@@ -2,18 +2,18 @@ package io.lazyfree.internal.tasks;
 
 import io.lazyfree.internal.buffers.NoRoom;
 import io.lazyfree.internal.buffers.View;
-import io.lazyfree.internal.jni.BlockRequest;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** A request that waits with no thread. The caller makes its first try, and a worker makes the others. */
 final class AsyncRequest extends Request<View> implements Runnable {
     private final CompletableFuture<View> future = new CompletableFuture<>();
 
-    AsyncRequest(PoolTasks owner, Task task, BlockRequest wanted, Supplier<View> once) {
-        super(owner, task, null, task.account, wanted, once);
+    AsyncRequest(PoolTasks owner, Task task, Tries tries) {
+        super(owner, task, null, task.account, tries.wanted(), tries);
+        // A worker may be in a try when the scope closes, and would take the memory that the scope then frees.
+        tries.stopWith(this);
     }
 
     /** The caller may have had a refusal already. Cancelling the result ends the request. */

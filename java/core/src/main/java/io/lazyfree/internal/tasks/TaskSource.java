@@ -70,7 +70,7 @@ final class TaskSource implements ScopeSource {
             return CompletableFuture.failedFuture(e);
         }
         Tries tries = new Tries(tasks, task.account, task, bytes, stream, Tag.NONE);
-        return new AsyncRequest(tasks, task, tries.wanted(), tries).start(refusal);
+        return new AsyncRequest(tasks, task, tries).start(refusal);
     }
 
     /** Makes one try, unless an older request waits or a budget has no room. Then it returns null. */

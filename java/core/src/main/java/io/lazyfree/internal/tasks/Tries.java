@@ -24,6 +24,7 @@ final class Tries implements Supplier<View> {
     private final BlockRequest wanted;
     private final StreamRef stream;
     private final Tag tag;
+    private @Nullable Request<?> request;
 
     Tries(PoolTasks tasks, Account account, @Nullable Task holder, long bytes, StreamRef stream, Tag tag) {
         this.tasks = tasks;
@@ -36,6 +37,11 @@ final class Tries implements Supplier<View> {
 
     BlockRequest wanted() {
         return wanted;
+    }
+
+    /** Makes a try throw instead of charging the budget once this request has been cancelled. */
+    void stopWith(Request<?> cancellable) {
+        request = cancellable;
     }
 
     @Override
@@ -51,7 +57,7 @@ final class Tries implements Supplier<View> {
             if (tasks.graphs().wouldReuse(account, wanted)) {
                 synchronized (Arbiter.LOCK) {
                     if (account.lacking(0) == null) {
-                        return new Charge(account, Account.occupied(wanted.bytes()), holder);
+                        return newCharge(Account.occupied(wanted.bytes()));
                     }
                 }
             }
@@ -76,8 +82,15 @@ final class Tries implements Supplier<View> {
             if (full != null) {
                 throw OverBudget.of(full, bytes);
             }
-            return new Charge(account, bytes, holder);
+            return newCharge(bytes);
         }
+    }
+
+    private Charge newCharge(long bytes) {
+        if (request != null) {
+            request.requireWanted();
+        }
+        return new Charge(account, bytes, holder);
     }
 
     private Charge spill(OverBudget first) {
