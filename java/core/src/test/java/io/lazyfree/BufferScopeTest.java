@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-import static io.lazyfree.Fixtures.collectGarbageUntil;
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.inParallel;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -114,14 +114,14 @@ class BufferScopeTest {
     }
 
     @Test
-    void aScopeForgetsBuffersThatWereClosedEarly() throws InterruptedException {
+    void aScopeForgetsBuffersThatWereClosedEarly() {
         try (BufferScope scope = pool.scope()) {
             WeakReference<DeviceBuffer> first = new WeakReference<>(scope.buffer(256));
             first.get().close();
             for (int i = 0; i < 100; i++) {
                 scope.buffer(256).close();
             }
-            assertThat(collectGarbageUntil(() -> first.refersTo(null))).isTrue();
+            collectGarbageUntil(() -> first.refersTo(null));
         }
     }
 

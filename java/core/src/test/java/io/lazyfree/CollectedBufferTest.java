@@ -1,7 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.inParallel;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -42,7 +42,7 @@ class CollectedBufferTest {
     }
 
     @Test
-    void everyLeakOfThreadsThatHaveEndedIsReportedOnce() throws InterruptedException {
+    void everyLeakOfThreadsThatHaveEndedIsReportedOnce() {
         try (GpuPool pool = simulated().build()) {
             // More threads than stripes, and then others that take over the stripes of those.
             for (int wave = 0; wave < 2; wave++) {
@@ -57,7 +57,7 @@ class CollectedBufferTest {
                     together.arriveAndAwaitAdvance();
                 });
             }
-            assertThat(collectGarbageUntil(() -> reportsOf("among many") >= 200)).isTrue();
+            collectGarbageUntil(() -> reportsOf("among many") >= 200);
             assertThat(reportsOf("among many")).isEqualTo(200);
         }
     }
@@ -77,17 +77,17 @@ class CollectedBufferTest {
     }
 
     @Test
-    void aBlockIsALeakOnlyOnceAllItsSlicesAreUnreachable() throws InterruptedException {
+    void aBlockIsALeakOnlyOnceAllItsSlicesAreUnreachable() {
         try (GpuPool pool = freeingLeaks()) {
             DeviceBuffer[] slice = {tagged(pool, 4 * MIB, "sliced").slice(0, 8)};
             assertThatThrownBy(() -> pool.allocate(1)).isInstanceOf(GpuOutOfMemoryException.class);
             slice[0].copyFrom(new long[1]);
             assertThat(reportsOf("sliced")).isZero();
             slice[0] = null;
-            assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+            collectGarbageUntil(() -> pool.stats().liveBytes() == 0);
 
             leakOnlyASlice(pool);
-            assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+            collectGarbageUntil(() -> pool.stats().liveBytes() == 0);
             assertThat(reportsOf("sliced")).isEqualTo(2);
         }
     }
@@ -125,31 +125,31 @@ class CollectedBufferTest {
     }
 
     @Test
-    void nothingIsKeptOfAClosedBufferBesideOneThatStaysOpen() throws InterruptedException {
+    void nothingIsKeptOfAClosedBufferBesideOneThatStaysOpen() {
         try (GpuPool pool = simulated().build(); DeviceBuffer lasting = pool.buffer(8)) {
             DeviceBuffer brief = pool.buffer(8);
             WeakReference<Object> record = new WeakReference<>(Blocks.of(brief.view()));
             brief.close();
             brief = null;
-            assertThat(collectGarbageUntil(() -> record.refersTo(null))).isTrue();
+            collectGarbageUntil(() -> record.refersTo(null));
             assertThat(lasting.address()).isNotZero();
         }
     }
 
     @Test
-    void aPoolWhoseHandlerHoldsItsBuffersIsStillCollected() throws InterruptedException {
+    void aPoolWhoseHandlerHoldsItsBuffersIsStillCollected() {
         GpuPool pool = simulated().build();
         DeviceBuffer[] spare = {pool.buffer(8, pool.register(0x1000), AllocationTag.of("spare"))};
         pool.addSpillHandler(holding(spare[0]));
         pool = null;
         spare[0] = null;
-        assertThat(collectGarbageUntil(() -> reportsOf("spare") == 1)).isTrue();
+        collectGarbageUntil(() -> reportsOf("spare") == 1);
     }
 
     @Test
     void aClassLoaderThatHasUsedBuffersIsCollectedOnceClosed() throws Exception {
         WeakReference<ClassLoader> loader = useABufferInAnotherLoader();
-        assertThat(collectGarbageUntil(() -> loader.refersTo(null))).isTrue();
+        collectGarbageUntil(() -> loader.refersTo(null));
     }
 
     private static WeakReference<ClassLoader> useABufferInAnotherLoader() throws Exception {

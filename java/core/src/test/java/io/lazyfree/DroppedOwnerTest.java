@@ -1,7 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -53,14 +53,14 @@ class DroppedOwnerTest {
     }
 
     @Test
-    void aStoreLastsAsLongAsAnOpenSpillableAndThenFreesAllButWhatIsAcquired() throws InterruptedException {
+    void aStoreLastsAsLongAsAnOpenSpillableAndThenFreesAllButWhatIsAcquired() {
         try (GpuPool pool = simulated().name("dropping").limit(4 * MIB).build()) {
             Budget budget = Budget.of(pool, "all", Long.MAX_VALUE);
             Spillable last = fillAStore(pool, budget).get(0);
             System.gc();
             try (DeviceBuffer view = last.acquire()) {
                 last.close();
-                assertThat(collectGarbageUntil(() -> log.has("dropping: a SpillStore was never closed"))).isTrue();
+                collectGarbageUntil(() -> log.has("dropping: a SpillStore was never closed"));
                 assertThat(List.of(pool.stats().liveBytes(), budget.usedBytes())).containsOnly(view.size());
             }
             assertThat(budget.usedBytes()).isZero();
@@ -81,26 +81,26 @@ class DroppedOwnerTest {
     }
 
     @Test
-    void soDoesOneThatFailedJustBeforeTheStoreLeftThePool() throws InterruptedException {
+    void soDoesOneThatFailedJustBeforeTheStoreLeftThePool() {
         try (GpuPool pool = simulated().name("racing").limit(4 * MIB).build()) {
             Spillable table = SpillStore.create(pool, 0, directory).add(pool.buffer(4 * MIB));
             assertThat(pool.buffers.core().allocate(4 * MIB, 0, 0)).isNegative();
             Reference.reachabilityFence(table);
             table = null;
-            assertThat(collectGarbageUntil(() -> log.has("racing: a SpillStore was never closed"))).isTrue();
+            collectGarbageUntil(() -> log.has("racing: a SpillStore was never closed"));
             long address = pool.buffers.spill(new BlockRequest(4 * MIB, 0, 0), new NoRoom(4 * MIB, false));
             assertThat(pool.sizeOf(address)).isEqualTo(4 * MIB);
         }
     }
 
     @Test
-    void aPoolThatIsDroppedWithItsStoreGivesAllItsMemoryBack() throws InterruptedException {
+    void aPoolThatIsDroppedWithItsStoreGivesAllItsMemoryBack() {
         Path trace = directory.resolve("trace.csv");
         drop(simulated().name("both").recordTrace(trace), pool -> {
             List<Spillable> tables = fillAStore(pool, Budget.of(pool, "all", Long.MAX_VALUE));
             pool.addSpillHandler(bytes -> tables.isEmpty());
         });
-        assertThat(collectGarbageUntil(() -> hasEnded(trace))).isTrue();
+        collectGarbageUntil(() -> hasEnded(trace));
         assertThat(log.messages()).noneMatch(text -> text.startsWith("both"));
     }
 
@@ -113,17 +113,17 @@ class DroppedOwnerTest {
     }
 
     @Test
-    void aPoolIsCollectedWithATasksBufferStillOpen() throws InterruptedException {
+    void aPoolIsCollectedWithATasksBufferStillOpen() {
         WeakReference<GpuPool> dropped = drop(simulated(), pool -> CompletableFuture
                 .runAsync(() -> Budget.of(pool, "all", MIB).scope().buffer(8), it -> new Thread(it).start()).join());
-        assertThat(collectGarbageUntil(() -> dropped.refersTo(null))).isTrue();
+        collectGarbageUntil(() -> dropped.refersTo(null));
     }
 
     @Test
-    void aPoolLeavesJmxWhenItIsCollected() throws InterruptedException, JMException {
+    void aPoolLeavesJmxWhenItIsCollected() throws JMException {
         ObjectName name = new ObjectName("io.lazyfree:type=GpuPool,name=dropped");
         drop(simulated().jmxName("dropped"), pool -> { });
         drop(simulated().jmxName("dropped"), pool -> { });
-        assertThat(collectGarbageUntil(() -> !ManagementFactory.getPlatformMBeanServer().isRegistered(name))).isTrue();
+        collectGarbageUntil(() -> !ManagementFactory.getPlatformMBeanServer().isRegistered(name));
     }
 }

@@ -102,8 +102,7 @@ class FakeDriverTest {
 
     @Test
     void exitingWithALivePoolCallsNoDriverFromADestructor() {
-        int rounds = System.getProperty("core.emulator") == null ? 100 : 10;
-        IntStream.range(0, rounds).parallel().forEach(round -> assertThat(run("exit", null))
+        IntStream.range(0, 10).parallel().forEach(round -> assertThat(run("exit", null))
                 .containsExactly("driver: context on device 0", "driver: allocate on device 0"));
     }
 

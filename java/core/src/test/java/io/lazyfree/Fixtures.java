@@ -6,7 +6,6 @@ import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
-import java.util.function.BooleanSupplier;
 import java.util.function.IntConsumer;
 import java.util.logging.Handler;
 import java.util.logging.Level;
@@ -36,14 +35,6 @@ final class Fixtures {
         IntStream.range(0, threads)
                 .mapToObj(index -> CompletableFuture.runAsync(() -> work.accept(index), it -> new Thread(it).start()))
                 .toList().forEach(CompletableFuture::join);
-    }
-
-    static boolean collectGarbageUntil(BooleanSupplier condition) throws InterruptedException {
-        for (int attempt = 0; attempt < 500 && !condition.getAsBoolean(); attempt++) {
-            System.gc();
-            Thread.sleep(20);
-        }
-        return condition.getAsBoolean();
     }
 
     /** What the logger {@code io.lazyfree} receives while this is open. */

@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
@@ -152,10 +153,10 @@ class GrowableBufferTest {
     }
 
     @Test
-    void oneThatIsDroppedIsReported() throws InterruptedException {
+    void oneThatIsDroppedIsReported() {
         try (Fixtures.Log log = new Fixtures.Log(Level.WARNING)) {
             pool.growable(64 * MIB).resize(3 * MIB);
-            assertThat(Fixtures.collectGarbageUntil(() -> log.has("a GrowableBuffer of 3"))).isTrue();
+            collectGarbageUntil(() -> log.has("a GrowableBuffer of 3"));
         }
     }
 }

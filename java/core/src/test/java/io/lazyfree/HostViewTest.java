@@ -1,7 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
@@ -106,13 +106,13 @@ class HostViewTest {
     }
 
     @Test
-    void theBlockIsFreedWhenItsViewsAreCollected() throws InterruptedException {
+    void theBlockIsFreedWhenItsViewsAreCollected() {
         try (GpuPool pool = pinned().build()) {
             try (DeviceBuffer buffer = pool.buffer(8)) {
                 buffer.hostView();
                 buffer.hostView();
             }
-            assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+            collectGarbageUntil(() -> pool.stats().liveBytes() == 0);
         }
     }
 

@@ -1,7 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -42,21 +42,21 @@ class LeakTest {
     }
 
     @Test
-    void aCollectedBufferIsReportedAndStaysAllocated() throws InterruptedException {
+    void aCollectedBufferIsReportedAndStaysAllocated() {
         GpuPool pool = simulated().build();
         pool.buffer(1024, GpuStream.DEFAULT, AllocationTag.of("before close"));
-        assertThat(collectGarbageUntil(() -> log.has("1 KiB (before close) was never closed"))).isTrue();
+        collectGarbageUntil(() -> log.has("1 KiB (before close) was never closed"));
         assertThat(pool.stats().liveBytes()).isEqualTo(1024);
 
         DeviceBuffer[] last = {pool.buffer(1024, GpuStream.DEFAULT, AllocationTag.of("after close"))};
         pool.close();
         Reference.reachabilityFence(last);
         last[0] = null;
-        assertThat(collectGarbageUntil(() -> log.has("(after close) was never closed"))).isTrue();
+        collectGarbageUntil(() -> log.has("(after close) was never closed"));
     }
 
     @Test
-    void aBufferIsWatchedEvenIfItsSpillHandlerMadeManyOthers() throws InterruptedException {
+    void aBufferIsWatchedEvenIfItsSpillHandlerMadeManyOthers() {
         try (GpuPool pool = simulated().build()) {
             pool.buffer(8).close();
             long spilled = pool.allocate(MIB);
@@ -69,40 +69,40 @@ class LeakTest {
             });
             pool.injectOutOfMemory(1);
             pool.buffer(1024, GpuStream.DEFAULT, AllocationTag.of("spilled for"));
-            assertThat(collectGarbageUntil(() -> log.has("1 KiB (spilled for) was never closed"))).isTrue();
+            collectGarbageUntil(() -> log.has("1 KiB (spilled for) was never closed"));
             assertThat(pool.stats().liveBytes()).isEqualTo(1024);
         }
     }
 
     @Test
-    void aCollectedPoolKeepsItsLiveBlocks() throws InterruptedException {
+    void aCollectedPoolKeepsItsLiveBlocks() {
         simulated().build().allocate(8);
-        assertThat(collectGarbageUntil(() -> log.has("its 1 live blocks stay allocated"))).isTrue();
+        collectGarbageUntil(() -> log.has("its 1 live blocks stay allocated"));
     }
 
     @Test
-    void anOpenScopeKeepsItsPoolFromBeingCollected() throws InterruptedException {
+    void anOpenScopeKeepsItsPoolFromBeingCollected() {
         GpuPool[] pools = {simulated().build(), simulated().build()};
         WeakReference<CaptureScope> scope = new WeakReference<>(pools[0].beginCapture(pools[0].register(0x1000)));
         WeakReference<GpuPool> held = new WeakReference<>(pools[0]);
         WeakReference<GpuPool> loose = new WeakReference<>(pools[1]);
         pools[0] = null;
         pools[1] = null;
-        assertThat(collectGarbageUntil(() -> loose.refersTo(null))).isTrue();
+        collectGarbageUntil(() -> loose.refersTo(null));
         assertThat(held.get()).isNotNull();
         scope.get().close();
-        assertThat(collectGarbageUntil(() -> held.refersTo(null))).isTrue();
+        collectGarbageUntil(() -> held.refersTo(null));
     }
 
     @Test
-    void aClosedPoolIsKeptNeitherByItsOpenScopeNorByItsHooks(@TempDir Path folder) throws InterruptedException {
+    void aClosedPoolIsKeptNeitherByItsOpenScopeNorByItsHooks(@TempDir Path folder) {
         GpuPool pool = simulated().debug(true).jmxName("closed").recordTrace(folder.resolve("t.csv")).build();
         pool.beginCapture(pool.register(0x1000));
         NativeInterop.poolPointer(pool);
         pool.close();
         WeakReference<NativePool> core = new WeakReference<>(pool.buffers.core());
         pool = null;
-        assertThat(collectGarbageUntil(() -> core.refersTo(null))).isTrue();
+        collectGarbageUntil(() -> core.refersTo(null));
     }
 
     @Test
@@ -143,14 +143,16 @@ class LeakTest {
 
     @Test
     void eachBlockKeepsTheStackOfItsOwnCallThoughStacksAreShared() {
-        try (GpuPool pool = simulated().debug(true).build()) {
+        try (GpuPool pool = simulated().name("sharing").debug(true).build()) {
             for (int size = 1; size <= 2; size++) {
                 allocateHere(pool);
                 pool.allocate(size);
                 pool.allocate(size + 2);
             }
         }
-        assertThat(log.records.stream().map(LogRecord::getThrown).filter(Objects::nonNull)
+        // The log also gets the reports of whatever earlier tests have left to the garbage collector.
+        assertThat(log.records.stream().filter(record -> record.getMessage().startsWith("sharing: "))
+                .map(LogRecord::getThrown).filter(Objects::nonNull)
                 .collect(Collectors.groupingBy(site -> List.of(site.getStackTrace()), Collectors.counting())).values())
                 .containsExactly(2L, 2L, 2L);
     }

@@ -8,6 +8,7 @@ import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.function.Predicate;
@@ -124,6 +125,10 @@ class LoadingAgainTest {
 
     private static void put(ZipOutputStream out, String name, byte[] bytes) throws IOException {
         out.putNextEntry(new ZipEntry(name));
-        out.write(name.endsWith(".class") ? moved(new String(bytes, ISO_8859_1)).getBytes(ISO_8859_1) : bytes);
+        byte[] content = name.endsWith(".class") ? moved(new String(bytes, ISO_8859_1)).getBytes(ISO_8859_1) : bytes;
+        // Under -Xcheck:jni, each native call of the deflater copies the whole array that it is given.
+        for (int start = 0; start < content.length; start += 4096) {
+            out.write(Arrays.copyOfRange(content, start, Math.min(start + 4096, content.length)));
+        }
     }
 }

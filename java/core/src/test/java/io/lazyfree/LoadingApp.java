@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.awaitUntil;
+
 import io.lazyfree.tasks.SpillStore;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
@@ -63,9 +65,7 @@ public final class LoadingApp implements Function<String, Object> {
     private static List<String> dropAfterItsTimeout() {
         GpuPool pool = builder().idleTimeout(Duration.ofMillis(1)).build();
         pool.free(pool.allocate(4 << 20));
-        while (pool.stats().reservedBytes() > 0) {
-            Thread.yield();
-        }
+        awaitUntil(() -> pool.stats().reservedBytes() == 0);
         List<String> timers = LoadingServer.timerThreads();
         Reference.reachabilityFence(pool);
         return timers;

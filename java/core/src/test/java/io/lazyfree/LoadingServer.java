@@ -10,10 +10,11 @@ import java.net.URLClassLoader;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
-import java.util.concurrent.Callable;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import java.util.stream.Stream;
 import javax.management.ObjectName;
@@ -114,26 +115,24 @@ public final class LoadingServer {
         }
     }
 
-    private static void awaitNothingLeft() throws Exception {
+    private static void awaitNothingLeft() {
         collectUntil(() -> leftOver().isEmpty());
         say("left", leftOver());
     }
 
-    /** It gives up before idle helpers of copies would end by themselves. */
-    private static void collectUntil(Callable<Boolean> done) throws Exception {
-        for (int attempt = 0; attempt < 100 && !done.call(); attempt++) {
-            System.gc();
-            Thread.sleep(50);
-        }
+    /** Gives up before 10 s, when the idle helper threads of copies would end by themselves. */
+    private static void collectUntil(BooleanSupplier done) {
+        Await.collectGarbageForAtMost(Duration.ofSeconds(8), done);
     }
 
-    private static List<Object> leftOver() throws Exception {
+    private static List<Object> leftOver() {
         List<Object> left = new ArrayList<>();
         DROPPED.stream().filter(loader -> !loader.refersTo(null)).forEach(loader -> left.add("a class loader"));
         Thread.getAllStackTraces().keySet().stream().map(Thread::getName).filter(name -> name.contains("lazyfree"))
                 .forEach(left::add);
         left.addAll(timerThreads());
-        left.addAll(ManagementFactory.getPlatformMBeanServer().queryNames(new ObjectName("io.lazyfree:*"), null));
+        ManagementFactory.getPlatformMBeanServer().queryNames(null, null).stream()
+                .filter(name -> name.getDomain().equals("io.lazyfree")).forEach(left::add);
         String[] spills = new File("spills").list();
         left.addAll(spills == null ? List.of() : List.of(spills));
         return left;

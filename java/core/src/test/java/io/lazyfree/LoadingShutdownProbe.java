@@ -1,10 +1,11 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.awaitUntil;
+
 import io.lazyfree.tasks.SpillStore;
 import java.lang.management.ManagementFactory;
 import java.nio.file.Path;
 import java.util.concurrent.Callable;
-import java.util.concurrent.FutureTask;
 import java.util.logging.Level;
 import java.util.logging.Logger;
 import javax.management.ObjectName;
@@ -32,17 +33,14 @@ public final class LoadingShutdownProbe {
     private static void atShutdown(Callable<String> work) {
         Logger root = Logger.getLogger("");
         root.getHandlers();
-        Runtime.getRuntime().addShutdownHook(new Thread(new FutureTask<>(() -> {
-            while (root.getHandlers().length > 0) {
-                Thread.sleep(1);
-            }
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            awaitUntil(() -> root.getHandlers().length == 0);
             try {
                 System.out.println(work.call());
             } catch (Exception | LinkageError e) {
                 e.printStackTrace();
             }
-            return null;
-        })));
+        }));
     }
 
     /** It leaves the pool open. */

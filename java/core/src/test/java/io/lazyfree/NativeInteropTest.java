@@ -1,5 +1,6 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
@@ -91,7 +92,7 @@ class NativeInteropTest {
 
     @Test
     @Timeout(120)
-    void theHandlerOutlastsACollectedPool() throws InterruptedException {
+    void theHandlerOutlastsACollectedPool() {
         long handler = NativeInterop.handlerPointer(pool());
         awaitCollection(handler);
         assertThat(NativeClient.deviceAlloc(handler, MIB, 0)).isEqualTo(-NativeClient.CLOSED);
@@ -100,7 +101,7 @@ class NativeInteropTest {
 
     @Test
     @Timeout(120)
-    void aBlockOutlastsACollectedPool() throws InterruptedException {
+    void aBlockOutlastsACollectedPool() {
         GpuPool[] pool = {pool()};
         long handler = NativeInterop.handlerPointer(pool[0]);
         long block = NativeClient.deviceAlloc(handler, MIB, 0);
@@ -114,7 +115,7 @@ class NativeInteropTest {
 
     @Test
     @Timeout(120)
-    void aPoolWithSpillHandlersIsCollectedToo() throws InterruptedException {
+    void aPoolWithSpillHandlersIsCollectedToo() {
         GpuPool[] pool = {pool()};
         long handler = NativeInterop.handlerPointer(pool[0]);
         long pointer = NativeInterop.poolPointer(pool[0]);
@@ -146,11 +147,8 @@ class NativeInteropTest {
         }
     }
 
-    private static void awaitCollection(long handler) throws InterruptedException {
-        while (NativeClient.deviceAlloc(handler, 0, 0) != -NativeClient.CLOSED) {
-            System.gc();
-            Thread.sleep(10);
-        }
+    private static void awaitCollection(long handler) {
+        collectGarbageUntil(() -> NativeClient.deviceAlloc(handler, 0, 0) == -NativeClient.CLOSED);
     }
 
     @Test

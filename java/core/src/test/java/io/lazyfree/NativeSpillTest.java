@@ -1,5 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.awaitUntil;
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -123,9 +125,7 @@ class NativeSpillTest {
         try (holder) {
             long block = NativeClient.allocate(pointer, 6 * MIB);
             waiter = CompletableFuture.supplyAsync(() -> all.run(scope -> NativeClient.allocate(pointer, 6 * MIB)));
-            while (all.stats().waiting() == 0) {
-                Thread.yield();
-            }
+            awaitUntil(() -> all.stats().waiting() > 0);
             assertThat(NativeClient.free(pointer, block)).isZero();
             assertThat(waiter.join()).isPositive();
         }
@@ -172,13 +172,10 @@ class NativeSpillTest {
     }
 
     @Test
-    void aLoanKeepsNoClassLoaderAlive() throws IOException, ReflectiveOperationException, InterruptedException {
+    void aLoanKeepsNoClassLoaderAlive() throws IOException, ReflectiveOperationException {
         long[] lent = {0};
         WeakReference<ClassLoader> loader = spillInALoaderOfItsOwn(lent);
-        while (loader.get() != null) {
-            System.gc();
-            Thread.sleep(10);
-        }
+        collectGarbageUntil(() -> loader.refersTo(null));
         assertThat(NativeClient.allocate(lent[0], MIB)).isEqualTo(-NativeClient.CLOSED);
         assertThat(NativeClient.removeHandler(lent[0])).isZero();
     }

@@ -1,7 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -28,14 +28,14 @@ class RepeatedWarningTest {
     }
 
     @Test
-    void failuresAndLeaksAreSummarisedByTheTimeThatTheirPoolHasClosed() throws InterruptedException {
+    void failuresAndLeaksAreSummarisedByTheTimeThatTheirPoolHasClosed() {
         try (Fixtures.Log log = new Fixtures.Log(Level.WARNING)) {
             try (GpuPool pool = simulated().name("flood").limit(2 * MIB).freeLeaks(true).build()) {
                 for (int i = 0; i < 1000; i++) {
                     assertThatThrownBy(() -> pool.allocate(4 * MIB)).isInstanceOf(GpuOutOfMemoryException.class);
                     pool.buffer(8, GpuStream.DEFAULT, AllocationTag.of("flood"));
                 }
-                assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+                collectGarbageUntil(() -> pool.stats().liveBytes() == 0);
                 assertThat(pool.stats().failures()).isEqualTo(1000);
             }
             assertSummarised(log.messages(), "flood: out of GPU memory", 20, 1000);

@@ -1,7 +1,7 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static java.nio.file.attribute.PosixFilePermissions.fromString;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -162,11 +162,11 @@ class SpillFilesTest {
 
     @Test
     @EnabledOnOs(OS.LINUX)
-    void theFilesOfADroppedStoreAreClosed() throws InterruptedException {
+    void theFilesOfADroppedStoreAreClosed() {
         spilled(MIB, 1);
         assertThat(files()).hasSize(1);
         store = SpillStore.create(pool, 0, directory);
-        assertThat(collectGarbageUntil(() -> files().isEmpty())).isTrue();
+        collectGarbageUntil(() -> files().isEmpty());
     }
 
     @Test

@@ -1,11 +1,12 @@
 package io.lazyfree;
 
+import static io.lazyfree.Await.collectGarbageUntil;
 import static io.lazyfree.Fixtures.MIB;
-import static io.lazyfree.Fixtures.collectGarbageUntil;
 import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.internal.tasks.Account;
 import io.lazyfree.internal.tasks.PoolTasks;
 import io.lazyfree.internal.tasks.Timeouts;
 import io.lazyfree.tasks.Budget;
@@ -127,13 +128,15 @@ class SpillSafetyTest {
         try (GpuPool plain = simulated().memory(MemoryKind.MANAGED).limit(8 * MIB).build();
                 SpillStore own = SpillStore.create(plain, 0, directory);
                 BufferScope scope = inTask ? Budget.of(plain, "all", SIZE).scope() : plain.scope()) {
-            PoolTasks.of(plain.buffers).root().setTimeouts(new Timeouts(NEVER, NEVER, NEVER, NEVER / 100_000, NEVER));
+            Account tasks = PoolTasks.of(plain.buffers).root();
             Spillable table = own.add(scope.buffer(SIZE));
             ByteBuffer[] held = new ByteBuffer[1];
             try (DeviceBuffer view = table.acquire()) {
                 held[0] = view.hostView().put(0, (byte) 42);
             }
+            tasks.setTimeouts(new Timeouts(NEVER, NEVER, NEVER, Duration.ofMillis(50).toNanos(), NEVER));
             assertThatThrownBy(() -> scope.buffer(SIZE)).isInstanceOf(GpuOutOfMemoryException.class);
+            tasks.setTimeouts(Timeouts.USUAL);
             Reference.reachabilityFence(held);
             held[0] = null;
             scope.buffer(SIZE).close();
@@ -162,12 +165,12 @@ class SpillSafetyTest {
     }
 
     @Test
-    void aViewThatWasAcquiredAndLeakedIsFreedLikeAnyBuffer() throws InterruptedException {
+    void aViewThatWasAcquiredAndLeakedIsFreedLikeAnyBuffer() {
         Spillable table = store.add(pool.buffer(SIZE));
         table.acquire();
         spill();
         table.acquire();
         table.close();
-        assertThat(collectGarbageUntil(() -> pool.stats().liveBytes() == 0)).isTrue();
+        collectGarbageUntil(() -> pool.stats().liveBytes() == 0);
     }
 }

@@ -124,7 +124,7 @@ class SpillTest {
 
         Callable<Void> changeCarriers = () -> {
             long address = pool.allocate(1024);
-            Thread.sleep(1);
+            Thread.yield();
             pool.free(address);
             return null;
         };

@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import static io.lazyfree.Await.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -74,6 +75,7 @@ class AsyncTest extends OnSmallPool {
                 BufferScope holder = holding(16 * MIB);
                 CompletableFuture<DeviceBuffer> request = scope.bufferAsync(MIB);
                 holder.close();
+                // The delay moves the cancellation across the worker's try. Any outcome is right.
                 LockSupport.parkNanos(round % 2 * round * 100L);
                 if (!request.cancel(false)) {
                     request.join().close();
@@ -176,5 +178,24 @@ class AsyncTest extends OnSmallPool {
             scope.close();
             assertThat(found).isCompletedWithValue(true);
         }
+    }
+
+    @Test
+    void aTryThatIsUnderWayDoesNotTakeWhatItsClosingScopeFrees() {
+        BufferScope scope = holding(12 * MIB);
+        Thread caller = Thread.currentThread();
+        CompletableFuture<Thread> closer = new CompletableFuture<>();
+        pool.addSpillHandler(bytes -> {
+            if (Thread.currentThread() == caller) {
+                return false;
+            }
+            scope.close();
+            return closer.complete(Thread.currentThread());
+        });
+        CompletableFuture<DeviceBuffer> request = scope.bufferAsync(8 * MIB);
+        Thread worker = closer.join();
+        awaitUntil(() -> worker.getState() != Thread.State.RUNNABLE && worker.getState() != Thread.State.BLOCKED);
+        assertThat(request).isCancelled();
+        assertThat(pool.stats().allocations()).isOne();
     }
 }

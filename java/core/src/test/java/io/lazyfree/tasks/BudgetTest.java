@@ -1,5 +1,7 @@
 package io.lazyfree.tasks;
 
+import static io.lazyfree.Await.awaitUntil;
+import static io.lazyfree.Await.collectGarbageUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
@@ -134,9 +136,7 @@ class BudgetTest extends OnSmallPool {
         WeakReference<String> trace = new WeakReference<>(name);
         whole(tenant.child(name, MIB), scope -> scope.buffer(256));
         name = null;
-        while (trace.get() != null) {
-            System.gc();
-        }
+        collectGarbageUntil(() -> trace.refersTo(null));
         assertThat(pool.usedByBudget()).isEmpty();
     }
 

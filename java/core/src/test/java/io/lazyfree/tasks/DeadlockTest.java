@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import static io.lazyfree.Await.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -146,6 +147,7 @@ class DeadlockTest extends OnSmallPool {
         try (GpuPool second = GpuPool.builder().simulated(1L << 30).memory(MemoryKind.PINNED_HOST).build()) {
             Budget device = all.child("device", 8 * MIB);
             Budget pinned = Budget.of(second, "pinned", 8 * MIB);
+            setTimeouts(pinned, NO_TIMEOUTS);
             assertThat(race(() -> across(device, pinned), () -> across(pinned, device)))
                     .extracting(Worker::result).containsOnly(8 * MIB);
             assertThat(List.of(device.stats().rollbacks(), pinned.stats().rollbacks())).containsExactly(0L, 1L);
@@ -236,9 +238,7 @@ class DeadlockTest extends OnSmallPool {
         Holder holder = hold(all, 48 * MIB);
         Worker<Long> head = new Worker<>(() -> once(all, scope -> scope.buffer(24 * MIB).size())).waiting();
         synchronized (cache) {
-            while (head.thread.getState() != Thread.State.BLOCKED) {
-                Thread.yield();
-            }
+            awaitUntil(() -> head.thread.getState() == Thread.State.BLOCKED);
             whole(all, scope -> scope.buffer(MIB));
         }
         holder.finish();
@@ -290,6 +290,8 @@ class DeadlockTest extends OnSmallPool {
         Worker<List<Long>> waiter = new Worker<>(() ->
                 all.run(24, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB).size()));
         awaitUntil(() -> all.stats().rollbacks() >= 3);
+        // Once the holder has gone, the short timeout would race with the waiter's thread.
+        setTimeouts(SOON, SOON, NEVER);
         holder.finish();
         assertThat(waiter.result()).containsExactly(24 * MIB);
     }

@@ -8,7 +8,6 @@ import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GrowableBuffer;
-import io.lazyfree.internal.tasks.Timeouts;
 import java.nio.file.Path;
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -66,8 +65,7 @@ class GrowingTest extends OnSmallPool {
     void theOverflowComesAfterWaitingAndLiftsNoBudget() {
         try (GpuPool small = GpuPool.builder().simulated(1L << 30).limit(16 * MIB).overflow(64 * MIB).build()) {
             Budget budget = Budget.of(small, "job", 32 * MIB);
-            setTimeouts(budget, new Timeouts(NEVER.toNanos(), NEVER.toNanos(), NEVER.toNanos(), NEVER.toNanos(),
-                    NEVER.toNanos()));
+            setTimeouts(budget, NO_TIMEOUTS);
             Holder holder = hold(budget, 12 * MIB);
             Worker<Long> waiter = new Worker<>(() -> whole(budget, scope -> scope.buffer(12 * MIB).size())).waiting();
             holder.finish();

@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import static io.lazyfree.Await.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lazyfree.BufferScope;
@@ -17,7 +18,6 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.locks.LockSupport;
-import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Timeout;
@@ -28,16 +28,21 @@ abstract class OnSmallPool {
     static final long MIB = 1 << 20;
     static final Duration NEVER = Duration.ofDays(1);
     static final Duration SOON = Duration.ofMillis(30);
+    static final Timeouts NO_TIMEOUTS =
+            new Timeouts(NEVER.toNanos(), NEVER.toNanos(), NEVER.toNanos(), NEVER.toNanos(), NEVER.toNanos());
     private static final Queue<Thread> WORKERS = new ConcurrentLinkedQueue<>();
 
     final GpuPool pool = GpuPool.builder().simulated(1L << 30).limit(64 * MIB).build();
     final Budget all = Budget.of(pool, "all", Long.MAX_VALUE);
 
     OnSmallPool() {
-        setTimeouts(NEVER, NEVER, NEVER);
+        setTimeouts(all, NO_TIMEOUTS);
     }
 
-    /** A task frees its blocks before its budget hears of it, so the test may end while a worker is still closing. */
+    /**
+     * A test may end while other threads still hold a charge: a worker that is closing its task, or a thread of the
+     * product that is in a try for a cancelled asynchronous request.
+     */
     @AfterEach
     void nothingIsLeft() throws InterruptedException {
         try (pool) {
@@ -45,7 +50,7 @@ abstract class OnSmallPool {
                 worker.join(30_000);
                 assertThat(worker.isAlive()).as("a worker is still running").isFalse();
             }
-            assertThat(all.usedBytes()).isZero();
+            awaitUntil(() -> all.usedBytes() == 0);
             assertThat(pool.isClosed() ? 0 : pool.stats().liveBytes()).isZero();
             assertThat(all.stats().waiting()).isZero();
         }
@@ -59,13 +64,6 @@ abstract class OnSmallPool {
 
     static void setTimeouts(Budget inPool, Timeouts timeouts) {
         Facades.unwrap(inPool).account().setTimeouts(timeouts);
-    }
-
-    static void awaitUntil(BooleanSupplier condition) {
-        while (!condition.getAsBoolean()) {
-            assertThat(Thread.interrupted()).as("timed out").isFalse();
-            LockSupport.parkNanos(100_000);
-        }
     }
 
     /** Runs work whose input turns out to be indivisible. */

@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import static io.lazyfree.Await.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lazyfree.BufferScope;
@@ -182,6 +183,7 @@ class SchedulesTest extends OnSmallPool {
             }
             case 6 -> scope.bufferAsync(bytes).join();
             case 7 -> scope.bufferAsync(bytes).cancel(false);
+            // Stands for a kernel. Nothing depends on how long it takes.
             case 8 -> LockSupport.parkNanos(random.nextLong(SOON.toNanos() / 10));
             case 9 -> {
                 // Other holders block on the lock while this one waits for their memory.

@@ -1,5 +1,6 @@
 package io.lazyfree.tasks;
 
+import static io.lazyfree.Await.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -193,7 +194,9 @@ class WaitingTest extends OnSmallPool {
                 scope.buffer(size * MIB);
                 return size;
             }));
-            awaitUntil(() -> pool.stats().outOfMemoryErrors() > 5);
+            awaitUntil(() -> pool.stats().timeWaited().compareTo(SOON.multipliedBy(2)) > 0);
+            // Once this task has ended, the short timeout would race with the waiter's thread.
+            setTimeouts(NEVER, NEVER, NEVER);
             pool.free(address);
         }
         assertThat(waiter.result()).containsExactly(24);
