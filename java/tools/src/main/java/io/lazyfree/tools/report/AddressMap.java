@@ -11,7 +11,6 @@ import java.util.function.Function;
 /** The live blocks at the peak, laid out by address in rows that read like text. */
 final class AddressMap {
     private static final int WIDTH = 1000;
-    private static final int LEFT = 70;
     private static final int RIGHT = WIDTH - 10;
     private static final int ROWS = 12;
     private static final int ROW = 28;
@@ -30,6 +29,7 @@ final class AddressMap {
     private final Function<Block, String> origin;
     private final long rowBytes;
     private final long length;
+    private final int left;
 
     AddressMap(History.Peak peak, Function<Block, String> origin) {
         this.origin = origin;
@@ -45,7 +45,8 @@ final class AddressMap {
         }
         length = starts[starts.length - 1] + blocks.get(starts.length - 1).size();
         rowBytes = roundUp((length + ROWS - 1) / ROWS);
-        double narrow = NARROWEST * rowBytes / (RIGHT - LEFT);
+        left = Markup.marginForSizes(rowBytes, length - 1);
+        double narrow = NARROWEST * rowBytes / (RIGHT - left);
         for (int i = 0; i < starts.length; i++) {
             if (gaps[i] > widestGap) {
                 addCut(new Cut(starts[i], gaps[i]), narrow);
@@ -87,7 +88,7 @@ final class AddressMap {
         int rows = (int) ((length + rowBytes - 1) / rowBytes);
         page.openChart(WIDTH, rows * ROW + 4, "Live blocks by address at the peak");
         for (int row = 0; row < rows; row++) {
-            page.label(LEFT - 8, y(row) + 15, "end", Text.size(row * rowBytes));
+            page.label(left - Markup.LABEL_GAP, y(row) + 15, "end", Text.size(row * rowBytes));
         }
         span(page, "gap", 0, length, 1, "No live block");
         for (int i = 0; i < pieces.size(); i++) {
@@ -111,7 +112,7 @@ final class AddressMap {
         span(page, shade, piece.start(), piece.end(), 1, size + " at" + where + ", " + origin.apply(piece.first()));
         // The label goes on the first row that has room for it.
         for (long from = piece.start(); from < piece.end(); from = endOfRow(from)) {
-            if (x(Math.min(piece.end(), endOfRow(from)) - from) - LEFT > 7 * size.length() + 10) {
+            if (x(Math.min(piece.end(), endOfRow(from)) - from) - left > Markup.widthOf(size) + Markup.LABEL_GAP) {
                 page.add("<text class=\"inside\" x=\"%.1f\" y=\"%.1f\">%s</text>",
                         x(from % rowBytes) + 6, y(from / rowBytes) + 15, size);
                 return;
@@ -122,7 +123,7 @@ final class AddressMap {
     private void span(Markup page, String style, long start, long end, double fill, String tip) {
         double height = Math.max(3, BAR * fill);
         for (long from = start; from < end; from = endOfRow(from)) {
-            double width = x(Math.min(end, endOfRow(from)) - from) - LEFT;
+            double width = x(Math.min(end, endOfRow(from)) - from) - left;
             page.box(style, x(from % rowBytes), y(from / rowBytes) + BAR - height, Math.max(1, width), height, tip);
         }
     }
@@ -132,7 +133,7 @@ final class AddressMap {
     }
 
     private double x(long offsetInRow) {
-        return LEFT + (RIGHT - LEFT) * (double) offsetInRow / rowBytes;
+        return left + (RIGHT - left) * (double) offsetInRow / rowBytes;
     }
 
     private static double y(long row) {

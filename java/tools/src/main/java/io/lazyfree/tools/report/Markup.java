@@ -1,10 +1,29 @@
 package io.lazyfree.tools.report;
 
+import io.lazyfree.tools.text.Text;
 import java.util.Locale;
+import java.util.stream.LongStream;
 
 /** Builds HTML and SVG from templates. Every argument is escaped, so that only a template can make a tag. */
 final class Markup {
+    /** The least space between a label and what is beside it. */
+    static final int LABEL_GAP = 8;
+
+    /** The browser chooses the font. This is the width of a digit in a wide one, at the charts' 12 px. */
+    private static final int CHARACTER_WIDTH = 8;
+
     private final StringBuilder out = new StringBuilder();
+
+    /** The room that a label needs in a chart. */
+    static int widthOf(String label) {
+        return CHARACTER_WIDTH * label.length();
+    }
+
+    /** The left margin of a chart whose vertical axis is labelled with the sizes 0, step, and so on up to last. */
+    static int marginForSizes(long step, long last) {
+        return LongStream.rangeClosed(0, last / step).mapToInt(i -> widthOf(Text.size(i * step))).max().orElseThrow()
+                + LABEL_GAP;
+    }
 
     /** Appends a template, as {@link String#format} fills it, and a line break. */
     Markup add(String template, Object... arguments) {

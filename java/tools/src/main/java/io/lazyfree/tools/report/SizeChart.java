@@ -12,7 +12,8 @@ final class SizeChart {
     private static final int HEADING = 24;
     private static final int COUNTS = 130;
     private static final int BYTES = 570;
-    private static final int LONGEST_BAR = 340;
+    /** The width of a column, which holds a bar and its label. */
+    private static final int COLUMN = WIDTH - BYTES;
 
     private SizeChart() {}
 
@@ -25,6 +26,8 @@ final class SizeChart {
                 .label(COUNTS - 10, 13, "end", "Size up to").label(COUNTS, 13, "start", "Allocations")
                 .label(BYTES, 13, "start", "Share of all bytes allocated")
                 .line("grid", COUNTS, HEADING - 3, COUNTS, height).line("grid", BYTES, HEADING - 3, BYTES, height);
+        int widestLabel = Math.max(Markup.widthOf(Text.count((long) mostAllocations)), Markup.widthOf("100.0%"));
+        int longestBar = COLUMN - widestLabel - 2 * Markup.LABEL_GAP;
         int y = HEADING;
         for (SizeClass sizes : classes) {
             page.label(COUNTS - 10, y + 12, "end", Text.size(sizes.upTo()));
@@ -32,9 +35,9 @@ final class SizeChart {
                 String tip = Text.count(sizes.allocations(), "allocation") + " above " + Text.size(sizes.upTo() / 2)
                         + " and up to " + Text.size(sizes.upTo());
                 double share = 100 * sizes.bytes() / allBytes;
-                bar(page, "live", COUNTS, y, sizes.allocations() / mostAllocations,
+                bar(page, "live", COUNTS, y, longestBar * (sizes.allocations() / mostAllocations),
                         Text.count(sizes.allocations()), tip);
-                bar(page, "swing", BYTES, y, sizes.bytes() / mostBytes,
+                bar(page, "swing", BYTES, y, longestBar * (sizes.bytes() / mostBytes),
                         share < 0.1 ? "under 0.1%" : String.format(Locale.ROOT, "%.1f%%", share), tip);
             }
             y += ROW;
@@ -42,8 +45,8 @@ final class SizeChart {
         page.closeChart();
     }
 
-    private static void bar(Markup page, String style, int x, int y, double fill, String value, String tip) {
-        double length = Math.max(1, LONGEST_BAR * fill);
-        page.box(style, x, y, length, ROW - 4, tip).label(x + length + 6, y + 12, "start", value);
+    private static void bar(Markup page, String style, int x, int y, double length, String value, String tip) {
+        double drawn = Math.max(1, length);
+        page.box(style, x, y, drawn, ROW - 4, tip).label(x + drawn + Markup.LABEL_GAP, y + 12, "start", value);
     }
 }

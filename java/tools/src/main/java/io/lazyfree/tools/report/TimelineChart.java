@@ -13,10 +13,10 @@ import java.util.function.ToLongFunction;
 final class TimelineChart {
     private static final int WIDTH = 1000;
     private static final int HEIGHT = 320;
-    private static final int LEFT = 70;
     private static final int RIGHT = WIDTH - 10;
     private static final int TOP = 12;
     private static final int BOTTOM = HEIGHT - 44;
+    private static final int MOST_TICKS = 8;
     private static final int TIPS = 100;
 
     private final History history;
@@ -25,6 +25,7 @@ final class TimelineChart {
     private final OptionalLong limit;
     private final long gridStep;
     private final long ceiling;
+    private final int left;
 
     TimelineChart(History history, Clock clock, OptionalLong poolLimit) {
         this.history = history;
@@ -36,6 +37,7 @@ final class TimelineChart {
         long highest = Math.max(most, limit.orElse(0));
         this.gridStep = Long.highestOneBit(highest / 3);
         this.ceiling = (highest / gridStep + 1) * gridStep;
+        this.left = Math.max(Markup.marginForSizes(gridStep, ceiling), Markup.widthOf(label(0)) / 2);
     }
 
     void draw(Markup page) {
@@ -54,8 +56,9 @@ final class TimelineChart {
         area(page, "reserved", Slice::mostReserved);
         area(page, "swing", Slice::mostLive);
         area(page, "live", Slice::leastLive);
-        axes(page);
-        limit.ifPresent(bytes -> page.line("limit", LEFT, y(bytes), RIGHT, y(bytes)));
+        sizeAxis(page);
+        timeAxis(page);
+        limit.ifPresent(bytes -> page.line("limit", left, y(bytes), RIGHT, y(bytes)));
         for (int i = 0; i < slices.size(); i++) {
             if (slices.get(i).refused()) {
                 page.line("refused", x(i + 0.5), TOP, x(i + 0.5), BOTTOM);
@@ -68,24 +71,39 @@ final class TimelineChart {
     }
 
     private void area(Markup page, String style, ToLongFunction<Slice> bytes) {
-        StringBuilder path = new StringBuilder("M" + LEFT + " " + BOTTOM);
+        StringBuilder path = new StringBuilder("M" + left + " " + BOTTOM);
         for (int i = 0; i < slices.size(); i++) {
             path.append(String.format(Locale.ROOT, "V%.1fH%.1f", y(bytes.applyAsLong(slices.get(i))), x(i + 1)));
         }
         page.add("<path class=\"%s\" d=\"%sV%dZ\"/>", style, path, BOTTOM);
     }
 
-    private void axes(Markup page) {
+    private void sizeAxis(Markup page) {
         for (long bytes = 0; bytes <= ceiling; bytes += gridStep) {
-            page.line("grid", LEFT, y(bytes), RIGHT, y(bytes)).label(LEFT - 8, y(bytes) + 4, "end", Text.size(bytes));
+            page.line("grid", left, y(bytes), RIGHT, y(bytes))
+                    .label(left - Markup.LABEL_GAP, y(bytes) + 4, "end", Text.size(bytes));
         }
-        int every = (slices.size() + 7) / 8;
+    }
+
+    /** Both ends have a label. A tick between them is left out if its label would touch or repeat a neighbour's. */
+    private void timeAxis(Markup page) {
+        String last = label(slices.size());
+        double freeUntil = RIGHT - Markup.widthOf(last) - Markup.LABEL_GAP;
+        double freeFrom = 0;
+        String previous = "";
+        int every = (slices.size() + MOST_TICKS - 1) / MOST_TICKS;
         for (int i = 0; i < slices.size(); i += every) {
-            page.line("grid", x(i), BOTTOM, x(i), BOTTOM + 5)
-                    .label(x(i), BOTTOM + 19, "middle", label(i));
+            String text = label(i);
+            double half = Markup.widthOf(text) / 2.0;
+            boolean repeats = i > 0 && (text.equals(previous) || text.equals(last));
+            if (!repeats && x(i) - half >= freeFrom && x(i) + half <= freeUntil) {
+                page.line("grid", x(i), BOTTOM, x(i), BOTTOM + 5).label(x(i), BOTTOM + 19, "middle", text);
+                freeFrom = x(i) + half + Markup.LABEL_GAP;
+                previous = text;
+            }
         }
-        page.label(RIGHT, BOTTOM + 19, "end", label(slices.size()));
-        page.label((LEFT + RIGHT) / 2.0, HEIGHT - 4, "middle",
+        page.line("grid", RIGHT, BOTTOM, RIGHT, BOTTOM + 5).label(RIGHT, BOTTOM + 19, "end", last);
+        page.label((left + RIGHT) / 2.0, HEIGHT - 4, "middle",
                 history.isTimed() ? "recorded time, from " + clock.show(history.start(0)) : "line of the trace");
     }
 
@@ -105,7 +123,7 @@ final class TimelineChart {
     }
 
     private double x(double slice) {
-        return LEFT + (RIGHT - LEFT) * slice / slices.size();
+        return left + (RIGHT - left) * slice / slices.size();
     }
 
     private double y(long bytes) {
