@@ -8,12 +8,13 @@ import java.util.concurrent.locks.LockSupport;
 import javax.management.JMException;
 import javax.management.MBeanServer;
 import javax.management.ObjectName;
+import javax.management.RuntimeMBeanException;
 import javax.management.StandardMBean;
 
 /** Keeps a bean in the platform's MBean server until it is taken out, or collected with its pool. */
 public final class Beans {
-    /** How long a dropped pool's bean is given to leave, after a garbage collection. */
-    private static final long PATIENCE_NANOS = TimeUnit.SECONDS.toNanos(1);
+    /** How long the cleaner's thread is given to take a collected pool's bean out. */
+    private static final long PATIENCE_NANOS = TimeUnit.SECONDS.toNanos(10);
     private static final long NAP_NANOS = TimeUnit.MILLISECONDS.toNanos(2);
 
     private static final MBeanServer SERVER = ManagementFactory.getPlatformMBeanServer();
@@ -43,8 +44,20 @@ public final class Beans {
     private static void awaitPredecessor(ObjectName name) {
         System.gc();
         long start = System.nanoTime();
-        while (SERVER.isRegistered(name) && System.nanoTime() - start < PATIENCE_NANOS) {
+        while (isCollected(name) && System.nanoTime() - start < PATIENCE_NANOS) {
             LockSupport.parkNanos(NAP_NANOS);
+        }
+    }
+
+    /** Whether the server still has a {@link BeanStandIn} of this name, though its pool is gone. */
+    private static boolean isCollected(ObjectName name) {
+        try {
+            SERVER.getMBeanInfo(name);
+            return false;
+        } catch (JMException hasLeft) {
+            return false;
+        } catch (RuntimeMBeanException fromStandIn) {
+            return true;
         }
     }
 }
