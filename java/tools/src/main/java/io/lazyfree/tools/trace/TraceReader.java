@@ -5,7 +5,6 @@ import io.lazyfree.tools.trace.Lines.Line;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Optional;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
@@ -15,6 +14,12 @@ import org.jspecify.annotations.Nullable;
  * <p>It goes line by line, because a quote in one of a log's other lines must not swallow the rows below it.
  */
 final class TraceReader implements Rows {
+    private static final String WHAT_IS_READ = "replay reads an allocation log of lazyfree or RMM, which is CSV with"
+            + " a header such as " + TraceHeader.USUAL + ", or a PyTorch memory snapshot from"
+            + " torch.cuda.memory._dump_snapshot. Either may be compressed with gzip; unpack any other archive, and"
+            + " save a spreadsheet as CSV";
+    /** A log may have a few lines with a NUL above its header. A binary file of gigabytes is not read to its end. */
+    private static final int MOST_BINARY_LINES = 10_000;
     private static final TraceHeader USUAL = TraceHeader.usual();
     /** A note may span lines, but one that holds rows is a stray quote that has swallowed them. */
     private static final Pattern SWALLOWED = Pattern.compile("(?i)\n(?>[^\n]*?\\b((de)?allocate|free)\\b)[^\n]*0x");
@@ -33,6 +38,7 @@ final class TraceReader implements Rows {
     private long nearMissLine;
     /** A line above the header that looks like a row, and must not be lost by passing as a title. */
     private long strayLine;
+    private long binaryLines;
     private boolean hasMarks;
     private String tag = "";
     private long headlessLine;
@@ -40,10 +46,8 @@ final class TraceReader implements Rows {
     private long cutLine;
 
     TraceReader(TraceFile file, Mark.Listener marks) throws IOException {
-        Optional<String> other = file.head().isEmpty() ? Optional.of("the file is empty")
-                : OtherFormats.binary(file.head());
-        if (other.isPresent()) {
-            throw new TraceException(file.name(), other.get());
+        if (file.head().isEmpty()) {
+            throw new TraceException(file.name(), "the file is empty");
         }
         this.file = file;
         this.lines = new Lines(file);
@@ -63,23 +67,29 @@ final class TraceReader implements Rows {
             }
         }
         if (header == null) {
-            throw OtherFormats.rowless(file.head()).map(name -> new TraceException(file.name(), name))
-                    .orElseGet(this::noHeader);
+            throw noHeader();
         }
         return null;
     }
 
+    private TraceException notATrace() {
+        return new TraceException(file.name(), "this is not a trace; " + WHAT_IS_READ);
+    }
+
+    /** Any other file may have a line that looks like a header or a row, so each message says what is read. */
     private TraceException noHeader() {
         if (nearMiss != null) {
             return new TraceException(file.name(), nearMissLine, "the header has no column "
-                    + String.join(" or ", nearMiss.missing()) + "; the usual is " + TraceHeader.USUAL);
+                    + String.join(" or ", nearMiss.missing()) + "; " + WHAT_IS_READ);
         }
-        String such = "such as " + TraceHeader.USUAL;
-        return strayLine == 0 ? new TraceException(file.name(), "there is no header " + such + ", and no row")
-                : new TraceException(file.name(), strayLine, "this row has no header above it, " + such);
+        return strayLine == 0 ? notATrace()
+                : new TraceException(file.name(), strayLine, "this row has no header above it; " + WHAT_IS_READ);
     }
 
     private @Nullable TraceRow aboveHeader(Line line) throws IOException {
+        if (line.text().indexOf('\0') >= 0 && ++binaryLines > MOST_BINARY_LINES) {
+            throw notATrace();
+        }
         TraceHeader found = line.clipped() ? null : TraceHeader.in(line.text()).orElse(null);
         if (found != null && found.missing().isEmpty()) {
             if (found.doubled().isPresent()) {

@@ -17,8 +17,11 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
+import java.util.Random;
 import java.util.stream.Stream;
 import java.util.zip.GZIPOutputStream;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipOutputStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -87,6 +90,7 @@ class TraceReaderTest {
                 arguments("nil", PLAIN.replace("failure,0x0", "failure,(nil)")),
                 arguments("decimal streams", PLAIN.replace("0x10\n", "16\n").replace("0x0\n", "0\n")),
                 arguments("deallocate", PLAIN.replace("free", "deallocate")),
+                arguments("a log that was truncated in place", "INFO " + "\0".repeat(100_000) + "\n" + PLAIN),
                 arguments("a long preamble", "INFO Starting, with size 4\n".repeat(5000) + PLAIN),
                 arguments("a first column of two lines", "Note," + PLAIN.replace("\n7,", "\n\"a, b\nc, d\",7,")),
                 arguments("CRLF", PLAIN.replace("\n", "\r\n")),
@@ -232,15 +236,7 @@ class TraceReaderTest {
     static Stream<Arguments> refusals() {
         return Stream.of(
                 arguments("", "the file is empty"),
-                arguments("hello\n", "no header such as"),
-                arguments("PK\3\4", "save it as CSV"),
-                arguments("FLR\0\0\2\0\1", "JDK Flight Recorder"),
-                arguments("PK\3\4\0\0[Content_Types].xml", "a spreadsheet"),
-                arguments("[ 311][10:15:01:120441][info  ] ----- RMM LOG BEGIN [PTDS DISABLED] -----\n",
-                        "RMM's debug log"),
-                arguments("{\"traceEvents\": [" + "{\"ph\": \"X\", \"size\": 1},".repeat(9000), "a profiler trace"),
-                arguments("{\n  \"schemaVersion\": 1,\n  \"deviceProperties\": [\n", "a profiler trace"),
-                arguments("timestamp, memory.used [MiB]\n2026/03/02 10:15:01.120, 12 MiB\n", "nvidia-smi"),
+                arguments("some\0binary\n".repeat(20_000) + PLAIN, "this is not a trace"),
                 arguments("allocate,0xa00,4096\n" + PLAIN, "line 1: this row has no header"),
                 arguments(PLAIN + ROW.replace(',', ' ') + ROW, "line 5: the row has 1 cell"),
                 arguments(PLAIN + "[pod] " + ROW.replace("1048576", "10x8") + ROW, "line 5: Thread"),
@@ -270,6 +266,28 @@ class TraceReaderTest {
     void refusesWithTheLineAndTheCause(String content, String message) {
         assertThatThrownBy(() -> read(content)).isInstanceOf(TraceException.class)
                 .hasMessageContaining("t.csv").hasMessageContaining(message);
+    }
+
+    static Stream<byte[]> otherFiles() throws IOException {
+        byte[] noise = new byte[1 << 18];
+        new Random(1).nextBytes(noise);
+        ByteArrayOutputStream archive = new ByteArrayOutputStream();
+        try (ZipOutputStream zip = new ZipOutputStream(archive)) {
+            zip.putNextEntry(new ZipEntry("t.csv"));
+            zip.write(PLAIN.getBytes(UTF_8));
+        }
+        return Stream.concat(Stream.of(noise, new byte[100], archive.toByteArray()), Stream.of("hello\n",
+                "[ 311][10:15:01:120441][info  ] ----- RMM LOG BEGIN [PTDS DISABLED] -----\n",
+                "{\"traceEvents\": [" + "{\"ph\": \"X\", \"size\": 1},".repeat(9000),
+                "timestamp, memory.used [MiB]\n2026/03/02 10:15:01.120, 12 MiB\n", "Name,Size\nweights,12\n")
+                .map(text -> text.getBytes(UTF_8)));
+    }
+
+    @ParameterizedTest(name = "{index}")
+    @MethodSource("otherFiles")
+    void saysWhatIsReadWhenGivenAnythingElse(byte[] content) {
+        assertThatThrownBy(() -> read(content)).isInstanceOf(TraceException.class)
+                .hasMessageContainingAll("t.csv", HEADER.strip(), "PyTorch memory snapshot", "gzip");
     }
 
     @Test
