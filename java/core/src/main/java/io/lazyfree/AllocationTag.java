@@ -8,9 +8,9 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
 /**
- * Says who an allocation is for, such as an opcode, in out-of-memory and leak reports.
+ * A name for what an allocation is for, such as an opcode. Out-of-memory and leak reports group blocks by tag.
  *
- * <p>Look a tag up once and keep it: passing it costs nothing. Tags work with every pool.
+ * <p>Look a tag up once and keep it, since passing it costs nothing. A tag works with every pool.
  */
 @SuppressWarnings("exports") // Callers need nothing of the base class.
 public final class AllocationTag extends Facade<Tag> {
@@ -31,7 +31,7 @@ public final class AllocationTag extends Facade<Tag> {
      *
      * @param name any text
      * @return the same tag for the same name
-     * @throws IllegalArgumentException beyond 65,535 names
+     * @throws IllegalArgumentException if the process already has 65,535 tags
      */
     public static AllocationTag of(String name) {
         Native.load();

@@ -6,7 +6,7 @@ import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 
 /**
- * Owns buffers, and closes them together.
+ * Owns buffers, and closes them together. It is thread-safe.
  *
  * <pre>{@code
  * try (BufferScope scope = pool.scope()) {
@@ -16,8 +16,9 @@ import java.util.concurrent.CompletableFuture;
  * }
  * }</pre>
  *
- * <p>A slice belongs to the scope of the buffer that it is cut from. Any buffer may be closed early, and the
- * scope then forgets it. A scope is thread-safe.
+ * <p>A slice belongs to the scope of the buffer that it was cut from. You may close any buffer early, and the scope
+ * then forgets it. A scope from a {@link io.lazyfree.tasks.Budget} is a task: its buffers count against that budget,
+ * and its requests wait for room.
  */
 public final class BufferScope implements AutoCloseable {
     private final Scope scope;
@@ -26,59 +27,43 @@ public final class BufferScope implements AutoCloseable {
         this.scope = scope;
     }
 
-    /**
-     * Allocates a buffer on the scope's stream.
-     *
-     * @param bytes the size
-     * @return a buffer, which the scope closes
-     * @throws IllegalStateException if the scope is closed
-     */
+    /** Same as {@link #buffer(long, GpuStream, AllocationTag)}, on the scope's stream and with no tag. */
     public DeviceBuffer buffer(long bytes) {
         return buffer(bytes, GpuStream.of(scope.stream()));
     }
 
-    /**
-     * Allocates a buffer on any stream.
-     *
-     * @param bytes the size
-     * @param stream where the buffer is used, copied and freed
-     * @return a buffer, which the scope closes
-     */
+    /** Same as {@link #buffer(long, GpuStream, AllocationTag)}, with no tag. */
     public DeviceBuffer buffer(long bytes, GpuStream stream) {
         return buffer(bytes, stream, AllocationTag.NONE);
     }
 
     /**
-     * Allocates a buffer on any stream, with a tag.
+     * Allocates a buffer that the scope closes.
+     *
+     * <p>In a task, the calling thread waits if there is no room after spilling. The wait suits virtual threads, and
+     * lets a {@code ForkJoinPool} add a worker.
      *
      * @param bytes the size
-     * @param stream where the buffer is used, copied and freed
-     * @param tag who the buffer is for
-     * @return a buffer, which the scope closes
+     * @param stream the stream on which the buffer is used, copied and freed
+     * @param tag the name under which reports list the buffer
+     * @throws GpuOutOfMemoryException if there is no room, even after spilling and waiting
+     * @throws java.util.concurrent.CancellationException if the thread is interrupted while it waits; it stays
+     *     interrupted
+     * @throws IllegalStateException if the scope, its budget or its pool is closed
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
         Arguments.requireSize(bytes, "the size");
         return new DeviceBuffer(scope.buffer(bytes, stream.ref(), Facades.unwrap(tag)));
     }
 
-    /**
-     * Opens an empty growable buffer on the scope's stream. In a task, its size counts against the budget.
-     *
-     * @param maxBytes the largest size that it can be given
-     * @return a buffer, which the scope closes
-     * @see GpuPool#growable(long, GpuStream, AllocationTag)
-     */
+    /** Same as {@link #growable(long, GpuStream, AllocationTag)}, on the scope's stream and with no tag. */
     public GrowableBuffer growable(long maxBytes) {
         return growable(maxBytes, GpuStream.of(scope.stream()), AllocationTag.NONE);
     }
 
     /**
-     * Like {@link #growable(long)}, on any stream and with a tag.
-     *
-     * @param maxBytes the largest size that it can be given
-     * @param stream where the buffer is used, resized and freed
-     * @param tag who the buffer is for
-     * @return a buffer, which the scope closes
+     * Creates an empty buffer as {@link GpuPool#growable(long, GpuStream, AllocationTag)} does. The scope closes it. In
+     * a task, the buffer's current size counts against the budget.
      */
     public GrowableBuffer growable(long maxBytes, GpuStream stream, AllocationTag tag) {
         Arguments.requireSize(maxBytes, "the maximum");
@@ -86,11 +71,12 @@ public final class BufferScope implements AutoCloseable {
     }
 
     /**
-     * Allocates a buffer on the scope's stream if there is room now. It spills, but never waits, and counts no failure.
-     * In a task that holds nothing, it does not take the room that an older request is waiting for.
+     * Allocates a buffer on the scope's stream if there is room now. The call may spill, but it never waits for other
+     * tasks, never uses the overflow, and counts no failure. A task that holds no memory does not get room that an
+     * older request is waiting for.
      *
      * @param bytes the size
-     * @return a buffer, which the scope closes, or nothing
+     * @return a buffer that the scope closes, or an empty result if there is no room
      * @throws IllegalStateException if the scope is closed
      */
     public Optional<DeviceBuffer> tryBuffer(long bytes) {
@@ -98,15 +84,20 @@ public final class BufferScope implements AutoCloseable {
     }
 
     /**
-     * Asks for a buffer on the scope's stream. In a {@linkplain io.lazyfree.tasks.Budget#scope task} the request waits
-     * for room with no thread, and the task counts as waiting meanwhile. In any other scope it ends at once.
+     * Requests a buffer on the scope's stream without blocking a thread while it waits. In a
+     * {@linkplain io.lazyfree.tasks.Budget#scope task}, the future stays incomplete until there is room, and the task
+     * counts as waiting meanwhile. In any other scope, the future is complete when this method returns.
      *
-     * <p>The calling thread makes the first try, which may spill. A request that has waited is completed on one of a
-     * few shared threads, so give a long callback an executor of its own.
+     * <p>The calling thread makes the first attempt, which may spill. A request that had to wait is completed on one of
+     * a few shared threads, so give a long callback an executor of its own.
+     *
+     * <p>Cancelling the future, or closing the scope, ends the request. If an attempt is under way at that moment, its
+     * memory is returned shortly afterwards. If you close the scope from a callback, remember that a stage such as
+     * {@code whenComplete} never runs if that stage itself is cancelled first. Do not let a cancellation close the
+     * scope while another callback is still launching kernels on its buffers.
      *
      * @param bytes the size
-     * @return a buffer, which the scope closes, or what {@link #buffer(long)} would throw; cancelling it, or closing
-     *     the scope, ends the request
+     * @return a future of a buffer that the scope closes; it fails with whatever {@link #buffer(long)} would throw
      * @throws IllegalStateException if the scope is closed
      */
     public CompletableFuture<DeviceBuffer> bufferAsync(long bytes) {
@@ -114,19 +105,23 @@ public final class BufferScope implements AutoCloseable {
     }
 
     /**
-     * Takes a buffer out of the scope. Slices that were cut from it before stay in.
+     * Takes a buffer out of the scope, so that it outlives the scope. Slices that were cut from it earlier stay in the
+     * scope.
      *
      * @param buffer an open buffer of this scope
      * @return the same buffer, which the caller now closes
-     * @throws IllegalArgumentException if it is not of this scope, or has been kept already
-     * @throws IllegalStateException if it, or the scope, is closed
+     * @throws IllegalArgumentException if the buffer is not in this scope, or has already been kept
+     * @throws IllegalStateException if the buffer or the scope is closed
      */
     public DeviceBuffer keep(DeviceBuffer buffer) {
         scope.keep(buffer.view());
         return buffer;
     }
 
-    /** Cancels the scope's requests, and closes its buffers, the newest first. Calling it again does nothing. */
+    /**
+     * Cancels the scope's pending requests, and closes its buffers, the newest first. The callbacks of the cancelled
+     * requests run after the buffers have been freed. Calling {@code close()} again does nothing.
+     */
     @Override
     public void close() {
         scope.close();

@@ -6,7 +6,7 @@ import java.util.Locale;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Sizes as people type and read them. As in the JVM's own flags, every unit is a power of 1,024. */
+/** Parses and formats sizes in bytes. As in the JVM's own flags, every unit is a power of 1,024. */
 public final class ByteSize {
     private static final String PREFIXES = "KMGTPE";
     private static final Pattern SIZE =

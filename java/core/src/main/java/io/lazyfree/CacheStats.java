@@ -10,17 +10,17 @@ public final class CacheStats {
         this.figures = figures;
     }
 
-    /** {@return the number of exact lookups that found a block} */
+    /** {@return the number of calls of {@link LazyFreeCache#takeExact} that found a block} */
     public long exactHits() {
         return figures.get("exactHits");
     }
 
-    /** {@return the number of min-size lookups that found a block} */
+    /** {@return the number of calls of {@link LazyFreeCache#takeAtLeast} that found a block} */
     public long minSizeHits() {
         return figures.get("minSizeHits");
     }
 
-    /** {@return the number of lookups of either kind that found none} */
+    /** {@return the number of calls of either method that found no block} */
     public long misses() {
         return figures.get("misses");
     }

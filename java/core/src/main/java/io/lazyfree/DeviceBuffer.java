@@ -9,16 +9,32 @@ import java.nio.ByteBuffer;
 import java.nio.ReadOnlyBufferException;
 
 /**
- * A block, or a {@linkplain #slice slice} of one. The block is freed exactly once, when the last of them closes, and
- * no stale {@link GpuPool#free} can free it.
+ * A block of a pool, or a {@linkplain #slice slice} of one, that is freed by closing it. The block is freed exactly
+ * once, when the buffer and all its slices have been closed. {@link GpuPool#free} refuses to free it.
  *
- * <p>Copies and fills follow the work queued on the buffer's {@linkplain #stream stream}, and earlier copies and
- * fills of the same bytes. Those that return a {@link Transfer} are only queued, and the others return when the
- * bytes have arrived. Elements have the device's byte order, which is the host's.
+ * <p>A buffer is thread-safe. Once it or its pool is closed, every method that needs its memory throws
+ * {@link IllegalStateException}.
  *
- * <p>It is thread-safe. Once it or its pool is closed, whatever needs its memory throws
- * {@link IllegalStateException}. A buffer that is collected without being closed is reported with its tag. Its
- * address may still be in use, so it stays allocated unless {@link GpuPoolBuilder#freeLeaks} is set.
+ * <h2>Copies and fills</h2>
+ *
+ * <p>Copies and fills are ordered after the work queued on the buffer's {@linkplain #stream stream}, and after earlier
+ * copies and fills of the same bytes. Methods that return a {@link Transfer} only queue the work. The others return
+ * when the bytes have arrived. Array elements have the device's byte order, which is also the host's. A copy whose two
+ * sides overlap is refused, even if one is a host view of the other.
+ *
+ * <p>A raw stream may have been destroyed, so if the buffer's stream is raw and the call does not name it, the call
+ * waits for the whole device. {@linkplain GpuPool#register Register} the streams on which you use buffers.
+ *
+ * <p>A copy never pins a Java array, so it does not hold up the garbage collector. From 1 MiB, it goes through 16 MiB
+ * of pinned staging memory. The pool keeps up to four such areas until it is closed, and does not count them against
+ * its limit. From 3 MiB, up to 7 daemon threads help. They end after 10 s without work, and until then add about 0.3 s
+ * to the JVM's exit.
+ *
+ * <h2>Leaks</h2>
+ *
+ * <p>If a buffer and all its open slices are garbage-collected without being closed, the pool logs the leak with the
+ * buffer's tag, once for each block. The address may still be in use, so the block stays allocated unless
+ * {@link GpuPoolBuilder#freeLeaks} is set.
  */
 @SuppressWarnings("exports") // Callers need nothing of the base class.
 public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
@@ -55,11 +71,12 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Makes a buffer of a part of this one. It shares the bytes, and stays valid when this one is closed.
+     * Returns a buffer for a range of this one. The slice shares this buffer's bytes, stream and tag, and stays valid
+     * when this buffer is closed.
      *
-     * @param offset where it starts, in bytes
-     * @param length its size in bytes
-     * @return a buffer that belongs to this one's scope, if that has one, and that the caller closes otherwise
+     * @param offset where the range starts, in bytes
+     * @param length the size of the range in bytes
+     * @return a slice that belongs to this buffer's scope; if there is no scope, the caller closes it
      * @throws IndexOutOfBoundsException if the range is not within this buffer
      */
     public DeviceBuffer slice(long offset, long length) {
@@ -67,8 +84,8 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Declares that the buffer is also used on another stream. The reuse of its block will wait for the work queued
-     * there by the time that it is freed.
+     * Declares that the buffer is also used on another stream. When its block is freed, reuse also follows the work
+     * queued on that stream by then. Unlike {@link GpuPool#useOn}, this works for a slice too.
      *
      * @param other a raw stream, or one that is registered with any pool of this GPU
      */
@@ -77,15 +94,20 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Gives the host direct access to pinned or managed memory. No stream orders the host, so
+     * Gives the host direct access to pinned or managed memory. No stream orders the host's accesses, so first
      * {@linkplain Transfer#await wait} for the work that uses the same bytes.
      *
-     * <p>A {@code ByteBuffer} cannot be taken back. So the block is freed only once the view, and whatever was made
-     * from it, has been collected too, and the view stays usable until then. Take views of buffers that you keep.
+     * <p>A {@code ByteBuffer} cannot be closed. The view therefore stays usable, and its block stays allocated, until
+     * the view and everything made from it have been garbage-collected, even after this buffer and its pool are closed.
+     * The pool calls {@code System.gc()} when such blocks stand in the way of a request or a spill, when viewed blocks
+     * pass 1 GiB, and each time that they double. So take views of long-lived buffers, and copy the others.
+     *
+     * <p>A device reset frees pinned and managed memory. Do not touch a view from before a reset.
      *
      * @return a direct buffer of the same bytes, in the device's byte order
-     * @throws UnsupportedOperationException for device memory, or for 2 GiB or more, which take a view for each slice
-     * @throws GpuDriverException if the device has been reset, which frees such memory
+     * @throws UnsupportedOperationException for device memory, or for a buffer of 2 GiB or more; take views of its
+     *     slices
+     * @throws GpuDriverException if the device has been reset
      */
     public ByteBuffer hostView() {
         long size = size();
@@ -97,19 +119,20 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Like {@link #fill(byte, GpuStream)}, on the buffer's own stream. If that is not registered it may be gone, so
-     * the call waits for the whole device instead.
+     * Same as {@link #fill(byte, GpuStream)}, on the buffer's own stream. If that stream is raw, or its registration
+     * has been closed, the call waits for the whole device instead.
      */
     public Transfer fill(byte value) {
         return new Transfer(Copies.onOwnStream(view(), on -> Copies.fill(view(), value, on)));
     }
 
     /**
-     * Queues the setting of every byte, and declares the stream for the buffer. For a range, fill a slice.
+     * Queues a fill of every byte, and {@linkplain #useOn declares} the stream for this buffer. To fill a range, fill a
+     * slice.
      *
      * @param value the byte
      * @param on a raw stream, or one that is registered with any pool of this GPU
-     * @return what to wait for
+     * @return the queued fill
      */
     public Transfer fill(byte value, GpuStream on) {
         return new Transfer(Copies.fill(view(), value, on.ref()));
@@ -121,14 +144,17 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Queues a copy of a whole buffer to the start of this one, behind the work queued on the streams of both. It
-     * declares its stream for both, so either may be closed at once. For ranges, copy slices.
+     * Queues a copy of a whole buffer to the start of this one. To copy a range, copy slices.
+     *
+     * <p>The copy follows the work queued on the streams of both buffers. To overlap it with kernels, allocate both
+     * buffers on the stream of the copy. That stream is {@linkplain #useOn declared} for both, so you may close either
+     * at once.
      *
      * @param source device, pinned or managed memory, from any pool of this GPU
      * @param on a raw stream, or one that is registered with any pool of this GPU
-     * @return what to wait for
+     * @return the queued copy
      * @throws IndexOutOfBoundsException if the source does not fit
-     * @throws IllegalArgumentException if the bytes read and those written overlap, or are on different GPUs
+     * @throws IllegalArgumentException if the two ranges overlap, or are on different GPUs
      */
     public Transfer copyFrom(DeviceBuffer source, GpuStream on) {
         return new Transfer(Copies.between(view(), source.view(), on.ref()));
@@ -180,7 +206,7 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
         Copies.array(view(), offset, target, Element.BYTE, index, count, false);
     }
 
-    /** Like {@link #copyFrom(byte[])}, with a byte of 0 or 1 for each. */
+    /** Like {@link #copyFrom(byte[])}. Each element becomes one byte, 0 or 1. */
     public void copyFrom(boolean[] source) {
         copyFrom(source, 0, source.length, 0);
     }
@@ -321,25 +347,28 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Copies the remaining bytes of a heap or direct buffer as they are, whatever its byte order, and advances its
-     * position.
+     * Copies the remaining bytes of a heap or direct buffer, and advances its position. The bytes are copied as they
+     * are, so write them in {@code ByteOrder.nativeOrder()}. The JDK itself copies a buffer of a
+     * {@code java.lang.foreign} arena or of a mapped file, which is slower than {@link #copyFromAddress}.
      *
      * @param source the bytes
      * @param offset where in this buffer they go
      * @throws IndexOutOfBoundsException if they do not fit
-     * @throws IllegalStateException if they belong to an arena that has closed
+     * @throws IllegalStateException if the source belongs to an arena that has been closed
      */
     public void copyFrom(ByteBuffer source, long offset) {
         Copies.byteBuffer(view(), offset, source, true);
     }
 
     /**
-     * Fills the remaining bytes of a heap or direct buffer, and advances its position.
+     * Fills the remaining bytes of a heap or direct buffer, and advances its position. The notes on
+     * {@link #copyFrom(ByteBuffer, long)} apply here too.
      *
      * @param target where the bytes go
      * @param offset where in this buffer they come from
      * @throws IndexOutOfBoundsException if this buffer has too few
      * @throws IllegalStateException if the target belongs to an arena that has closed
+     * @throws ReadOnlyBufferException if the target is read-only
      */
     public void copyTo(ByteBuffer target, long offset) {
         if (target.isReadOnly()) {
@@ -349,7 +378,8 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Copies from native memory, such as that of a {@code MemorySegment}, an {@code ArrowBuf} or a JavaCPP pointer.
+     * Copies from native memory of any size, such as that of a {@code MemorySegment}, an {@code ArrowBuf} or a JavaCPP
+     * pointer. An address that is not mapped is refused, but any mapped address is trusted.
      *
      * @param source the host address of memory that the caller keeps allocated during the call
      * @param bytes how many
@@ -362,7 +392,7 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Copies to native memory.
+     * Copies to native memory of any size. An address that is not mapped is refused, but any mapped address is trusted.
      *
      * @param target the host address of memory that the caller owns, and keeps allocated during the call
      * @param bytes how many
@@ -375,8 +405,9 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
     }
 
     /**
-     * Ends the use of this buffer. With the block's last one, it frees the block on the stream of its allocation, or
-     * leaves that to a copy that is in progress. Calling it again does nothing, nor once the pool is closed.
+     * Closes this buffer. If no other buffer of the block is open, the block is freed on the stream of its allocation,
+     * after any copy in progress has returned. Calling {@code close()} again, or after the pool is closed, does
+     * nothing.
      */
     @Override
     public void close() {

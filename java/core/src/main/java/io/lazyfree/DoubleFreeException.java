@@ -1,6 +1,12 @@
 package io.lazyfree;
 
-/** An address was freed that is already free. Nothing has changed. */
+/**
+ * Thrown when an address is freed that is already free. The call has changed nothing.
+ *
+ * <p>With a strategy other than {@link AllocationStrategy#POOL}, a second free throws {@link InvalidPointerException}
+ * instead once 4,096 other blocks have been freed. So does a second free of managed or pinned memory that has gone back
+ * to the driver.
+ */
 public final class DoubleFreeException extends RuntimeException {
     private static final long serialVersionUID = 1L;
 

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-/** The CUDA driver is missing, or one of its calls failed. */
+/** Thrown when the CUDA driver is missing, or one of its calls fails. */
 public final class GpuDriverException extends RuntimeException {
     private static final long serialVersionUID = 1L;
 
@@ -26,7 +26,10 @@ public final class GpuDriverException extends RuntimeException {
         return name;
     }
 
-    /** {@return whether the CUDA context is beyond repair, so that the process must restart} */
+    /**
+     * {@return whether the pool's CUDA context is beyond repair} After a kernel fault, the process must restart. After
+     * a device reset, a new pool works.
+     */
     public boolean isFatal() {
         return fatal;
     }

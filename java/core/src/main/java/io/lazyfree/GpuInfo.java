@@ -3,7 +3,7 @@ package io.lazyfree;
 import io.lazyfree.internal.jni.Figures;
 import java.util.UUID;
 
-/** What a device is, and what it can do. */
+/** The identity and the capabilities of a device. */
 public final class GpuInfo {
     private final String name;
     private final Figures facts;
@@ -19,17 +19,20 @@ public final class GpuInfo {
         return name;
     }
 
-    /** {@return its number in this process, which depends on {@code CUDA_VISIBLE_DEVICES}; 0 if simulated} */
+    /** {@return the GPU's number in this process, or 0 if simulated} It depends on {@code CUDA_VISIBLE_DEVICES}. */
     public int ordinal() {
         return (int) facts.get("ordinal");
     }
 
-    /** {@return what names it in every process, as {@code nvidia-smi -L} does after the prefix; zero if simulated} */
+    /**
+     * {@return the GPU's UUID, which is the same in every process, or zero if simulated} {@code nvidia-smi -L} shows it
+     * after a prefix.
+     */
     public UUID uuid() {
         return new UUID(facts.get("uuidHigh"), facts.get("uuidLow"));
     }
 
-    /** {@return its memory in bytes} */
+    /** {@return the device's memory in bytes} */
     public long totalBytes() {
         return facts.get("totalBytes");
     }

@@ -5,7 +5,11 @@ import io.lazyfree.internal.jni.Figures;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** A request found no room, even after idle memory was used and spill handlers were asked. */
+/**
+ * Thrown when a request finds no room, even after the pool has used its idle memory and asked its spill handlers. The
+ * message reports the request, the live and idle bytes, the limit, the device's free memory, the largest holders by tag
+ * and a {@linkplain Verdict verdict}.
+ */
 public final class GpuOutOfMemoryException extends RuntimeException {
     static final Failure.Editor EDITOR = new Failure.Editor() {
         @Override
@@ -24,20 +28,20 @@ public final class GpuOutOfMemoryException extends RuntimeException {
 
     private static final long serialVersionUID = 1L;
 
-    /** What stood in the way. */
+    /** Why the request did not fit. */
     public enum Verdict {
         /** The request and the live blocks exceed the limit, a budget or the device. */
         LIMIT_REACHED,
-        /** The request would fit if others held less of the device. */
+        /** The request would fit if other processes or libraries held less of the device. */
         DEVICE_TAKEN,
-        /** Enough memory is idle, but on pages that it shares with live blocks. */
+        /** Enough memory is idle, but it lies on pages that also hold part of a live block. */
         PAGES_PINNED,
         /** A test asked for this failure, with {@link GpuPool#injectOutOfMemory} or through a budget. */
         INJECTED
     }
 
     private final Verdict verdict;
-    /** An array, because that is its serial form. */
+    /** The report's numbers, in the order of their accessors. */
     private final long[] figures;
     private final TagUsage[] holders;
     /** Not part of the first message, since a task's report is thrown before it is known to be a failure. */
@@ -68,7 +72,7 @@ public final class GpuOutOfMemoryException extends RuntimeException {
         return dump == null ? super.getMessage() : super.getMessage() + "; dumped to " + dump;
     }
 
-    /** {@return the cause} */
+    /** {@return why the request did not fit} */
     public Verdict verdict() {
         return verdict;
     }
@@ -88,7 +92,7 @@ public final class GpuOutOfMemoryException extends RuntimeException {
         return figures[2];
     }
 
-    /** {@return the bytes that the pool held besides} */
+    /** {@return the bytes that the pool had reserved besides the live ones} */
     public long idleBytes() {
         return figures[3];
     }

@@ -15,7 +15,7 @@ import java.util.TreeMap;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
-/** Settings for a {@link GpuPool}. Without any, it serves device memory on GPU 0 and has no limit. */
+/** The settings of a {@link GpuPool}. By default a pool serves device memory on GPU 0, and has no limit. */
 @SuppressWarnings("exports") // Callers need nothing of the base class.
 public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     /** What has been set, under the names that {@code settings.rs} reads. */
@@ -29,9 +29,9 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Chooses the GPU. A {@linkplain #simulated simulated} device stands in for it, whichever is set first.
+     * Chooses the GPU. If {@link #simulated} is set too, the pool uses the simulated device, whichever is set first.
      *
-     * @param ordinal its number, counted from 0 as CUDA does
+     * @param ordinal the GPU's number, counted from 0 as in CUDA
      * @return this builder
      */
     public GpuPoolBuilder device(int ordinal) {
@@ -39,9 +39,10 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Uses a simulated device, which needs no GPU. Its addresses mean nothing to a real one.
+     * Uses a simulated device, which needs no GPU and no driver. Its addresses must not be passed to CUDA. A pool never
+     * falls back to this device by itself.
      *
-     * @param capacity its memory in bytes; the host provides only what is written to
+     * @param capacity the device's memory in bytes; only bytes that are written take host memory
      * @return this builder
      */
     public GpuPoolBuilder simulated(long capacity) {
@@ -49,7 +50,7 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Chooses who does the allocating.
+     * Chooses the allocator that places the blocks.
      *
      * @param strategy {@link AllocationStrategy#POOL} by default
      * @return this builder
@@ -59,7 +60,8 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Chooses the kind of memory. Managed memory can exceed the device only if a {@link #limit} says so.
+     * Chooses the kind of memory. Managed memory is capped at the device's size less the headroom, unless you set a
+     * {@link #limit}, which may exceed the device.
      *
      * @param kind {@link MemoryKind#DEVICE} by default
      * @return this builder
@@ -69,9 +71,10 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Caps what the pool holds from the driver, which it takes in steps of 2 MiB.
+     * Caps the reserved bytes, in whole units of 2 MiB and at least one. With {@link AllocationStrategy#DRIVER_POOL} or
+     * {@link AllocationStrategy#EAGER}, it caps the live bytes instead.
      *
-     * @param bytes the limit
+     * @param bytes the limit; there is none by default
      * @return this builder
      */
     public GpuPoolBuilder limit(long bytes) {
@@ -89,9 +92,10 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Takes memory from the driver at once, instead of on demand.
+     * Reserves memory when the pool is built, instead of on demand. The idle timeout never shrinks the pool below this
+     * size. {@link AllocationStrategy#EAGER} reserves nothing.
      *
-     * @param bytes how much
+     * @param bytes how much to reserve; 0 by default
      * @return this builder
      */
     public GpuPoolBuilder initialSize(long bytes) {
@@ -119,11 +123,22 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Lets a request that would fail, even after spilling and waiting, take host memory instead. Kernels use such a
-     * block like any other, but across the bus. It counts in {@link PoolStats#hostBytes}, and not against the limit.
-     * A pool that is not one of device pages, or whose device cannot map host memory, refuses the option.
+     * Lets a request take host memory if it would otherwise fail, after spilling and waiting. Kernels use such a block
+     * like any other, but across the bus. The block stays on the host until it is freed. It counts in
+     * {@link PoolStats#hostBytes}, and not against the limit. The first overflow is logged as a warning.
      *
-     * @param bytes the most host memory for this, in steps of 2 MiB; 0 by default
+     * <p>The overflow lifts no {@linkplain io.lazyfree.tasks.Budget budget} and hides no injected failure.
+     * {@link GpuPool#tryReuse} and {@link BufferScope#tryBuffer} never use it. In a task, a request overflows only
+     * where it would have been split or failed; set a {@linkplain io.lazyfree.tasks.Budget#setMaxWait maximum wait} to
+     * overflow sooner.
+     *
+     * <p>Idle host pages go back to the driver. Creating them is slow, so a pool that has had to create 1 GiB of them
+     * again keeps them until a trim, or until it has not overflowed for a quarter of the idle timeout.
+     *
+     * <p>{@link #build} refuses this option if the pool does not use pages of device memory, or the device cannot map
+     * host memory.
+     *
+     * @param bytes the most host memory to use, in whole units of 2 MiB; 0 by default
      * @return this builder
      */
     public GpuPoolBuilder overflow(long bytes) {
@@ -131,7 +146,8 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Returns memory to the driver whenever a free leaves too much idle. Such a free waits for the GPU.
+     * Caps the idle bytes. A free that passes the cap waits for the GPU, and returns pages to the driver until the cap
+     * is met or no page is wholly idle. Memory that a graph holds does not count as idle here.
      *
      * @param bytes the cap; there is none by default
      * @return this builder
@@ -141,9 +157,17 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Returns pages to the driver once they have been idle for a while, down to the {@linkplain #initialSize initial
-     * size}. A pool of {@linkplain #plainSegments segments}, or of managed or pinned memory, keeps what it has, since
-     * freeing that waits for the whole device.
+     * Returns pages to the driver once they have been idle for this long, down to the {@linkplain #initialSize initial
+     * size}. A background thread looks eight times in each timeout, so a page may stay a quarter longer. The thread
+     * never waits for the GPU, so a page also stays until its work is known to have finished.
+     *
+     * <p>The timeout returns no {@linkplain #plainSegments segments}, no managed or pinned memory and nothing of
+     * {@link AllocationStrategy#EAGER}, because freeing those waits for the whole device. It also leaves the blocks
+     * that {@link #debug} holds back. With {@link AllocationStrategy#DRIVER_POOL} it trims the driver's pool, which the
+     * whole process shares, once no block has come or gone for the timeout. {@link GpuPool#trim} returns all of these.
+     *
+     * <p>The thread's driver calls can race with a device reset, or with the start of a capture that has no
+     * {@link CaptureScope}. Turning the timeout off rules both out.
      *
      * @param timeout 60 seconds by default; {@link Duration#ZERO} turns it off
      * @return this builder
@@ -156,8 +180,9 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Aims to stay within 3% and 16 MiB of the peak of live bytes, for a GPU that others use too. The pool moves idle
-     * pages however many driver calls that takes, and a stream waits for the work of another to reuse its memory.
+     * Saves the last few percent of memory, for a GPU that others use too. The pool then aims to reserve at most 3% and
+     * 16 MiB more than the peak of live bytes. To do so it moves idle pages however many driver calls that takes, and
+     * makes a stream wait for another stream's work in order to reuse its memory.
      *
      * @param frugal off by default
      * @return this builder
@@ -167,8 +192,13 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Takes memory as {@code cudaMalloc} does, so that CUDA IPC, {@code cudaDeviceEnablePeerAccess} and NCCL work on
-     * blocks. Idle memory can then no longer move, and goes back only in whole segments.
+     * Takes memory with {@code cudaMalloc} instead of as pages, so that CUDA IPC, {@code cudaDeviceEnablePeerAccess}
+     * and {@code ncclCommRegister} work on blocks. Segments cannot move and go back to the driver only whole, so the
+     * pool needs more memory when sizes vary.
+     *
+     * <p>An IPC handle names a whole segment, so the other process can reach the neighbouring blocks. Find the segment
+     * with {@code cuMemGetAddressRange}, and send the block's offset with the handle. The pool does not see the work of
+     * other processes, so let that work finish, and close its handles, before you free the block.
      *
      * @param plain off by default
      * @return this builder
@@ -178,10 +208,13 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Lets every GPU that can reach this one read and write the pool's pages, which
-     * {@code cudaDeviceEnablePeerAccess} does not cover, and makes them capable of GPUDirect RDMA where the GPU is.
-     * Idle pages are then exchanged instead of moved, which waits for the work queued on them. A pool without pages,
-     * such as one of {@linkplain #plainSegments plain segments}, refuses the option.
+     * Lets every GPU that can reach this one read and write the pool's pages, which {@code cudaDeviceEnablePeerAccess}
+     * does not cover. It also makes the pages capable of GPUDirect RDMA, if the GPU is. The pool does not see the work
+     * of other GPUs or network cards, so let that work finish before you free a block.
+     *
+     * <p>The driver cannot move such a page. The pool exchanges idle pages for new ones instead, which waits for the
+     * work queued on them. {@link #build} refuses this option for a pool without pages, such as one of
+     * {@linkplain #plainSegments plain segments}.
      *
      * @param granted off by default
      * @return this builder
@@ -191,7 +224,11 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Adds stack traces to leak and double-free reports, and delays reuse so that stale frees are caught.
+     * Adds the stack traces of the allocation and of the first free to the reports of leaks and double frees.
+     *
+     * <p>It also catches stale frees, by keeping each stream's last 1,024 freed blocks out of use. With a strategy
+     * other than {@link AllocationStrategy#POOL}, it keeps the whole pool's last 1,024. The pool reuses those blocks
+     * all the same when it needs them to stay within its limit, {@link #maxIdle} or its bound on reserved memory.
      *
      * @param debug off by default, since it is slow
      * @return this builder
@@ -202,8 +239,11 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Frees a {@link DeviceBuffer} that is collected without being closed, after reporting it. A request for which
-     * spilling finds no room then runs the garbage collector before it fails.
+     * Frees the block of a {@link DeviceBuffer} that is garbage-collected without being closed, after reporting the
+     * leak. The block's reuse follows the work queued on all streams. A request that spilling cannot serve then calls
+     * {@code System.gc()} before it fails.
+     *
+     * <p>Keep a buffer reachable for as long as you use its address. A later call of its {@code close()} does that.
      *
      * @param free off by default, since a buffer can be collected while its raw address is still in use
      * @return this builder
@@ -214,8 +254,8 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Fills each block with {@code 0xFF} before handing it out, so that a read before a write gives NaN. Blocks that
-     * are allocated on a capturing stream, or on the default one during a capture, are left alone.
+     * Fills each new block with {@code 0xFF}, so that a read before a write gives NaN. A block is not filled if it is
+     * allocated on a stream that is being captured, or on the default stream during a capture.
      *
      * @param poison off by default, since it queues a fill for each allocation
      * @return this builder
@@ -225,9 +265,10 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Records every allocation and free, in RMM's log format. A failed write stops the recording with a warning.
+     * Records every allocation, free and failure in RMM's log format, which the {@code replay} tool reads. If the disk
+     * falls behind, the pool's calls wait for it. A failed write stops the recording with a warning.
      *
-     * @param file where to write; if it holds anything, a new file is made beside it
+     * @param file where to write; if the file exists and is not empty, a new one is made beside it
      * @return this builder
      */
     public GpuPoolBuilder recordTrace(Path file) {
@@ -235,9 +276,9 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Keeps the most recent operations in memory, and writes them out with the live blocks when a lack of room reaches
-     * the caller. {@code replay} reproduces the failure from that file. The first such dump and the latest four are
-     * kept.
+     * Keeps the latest 32,768 operations in memory. When an out-of-memory error reaches the caller, the pool dumps them
+     * to a file together with the live blocks, and the {@code replay} tool can reproduce the failure from that file.
+     * The pool keeps its first dump and its latest four.
      *
      * @param file a file or a directory, which pools may share: each dump is a new file beside the others
      * @return this builder
@@ -262,9 +303,9 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Shows the counters as a {@link GpuPoolMXBean} until the pool is closed or collected.
+     * Publishes the counters as a {@link GpuPoolMXBean}, until the pool is closed or garbage-collected.
      *
-     * @param name one that no other open pool has
+     * @param name a name that no other open pool has
      * @return this builder
      */
     public GpuPoolBuilder jmxName(String name) {
@@ -273,7 +314,8 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     }
 
     /**
-     * Makes a setting from text, as found in a configuration file.
+     * Sets an option from text, as found in a configuration file. Letter case, hyphens, dots and underscores in the
+     * option's name do not matter.
      *
      * @param name {@code device}, {@code simulated}, {@code strategy}, {@code memory}, {@code limit},
      *     {@code initialSize}, {@code headroom}, {@code overflow}, {@code maxIdle}, {@code idleTimeout},

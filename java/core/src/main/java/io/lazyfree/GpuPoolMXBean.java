@@ -3,9 +3,11 @@ package io.lazyfree;
 import java.util.Map;
 
 /**
- * A pool's counters in JMX, as {@code io.lazyfree:type=GpuPool,name=}<i>name</i>. See
- * {@link GpuPoolBuilder#jmxName}. Methods may be added, so do not implement it. Those with a default throw
- * {@link UnsupportedOperationException} in a class that does.
+ * A pool's counters in JMX, under {@code io.lazyfree:type=GpuPool,name=}<i>name</i>. See
+ * {@link GpuPoolBuilder#jmxName}.
+ *
+ * <p>Do not implement this interface, because methods may be added. Its default methods throw
+ * {@link UnsupportedOperationException}, and the pool's own bean overrides them all.
  */
 public interface GpuPoolMXBean {
     /** {@return {@link PoolStats#liveBytes}} */
@@ -112,7 +114,7 @@ public interface GpuPoolMXBean {
         throw new UnsupportedOperationException();
     }
 
-    /** {@return the bytes that {@link GpuPool#trim} has returned to the driver} */
+    /** Calls {@link GpuPool#trim}, and returns the number of bytes that went back to the driver. */
     default long trim() {
         throw new UnsupportedOperationException();
     }

@@ -5,17 +5,26 @@ import io.lazyfree.internal.Facades;
 import io.lazyfree.internal.buffers.StreamRef;
 
 /**
- * A CUDA stream, as a pool is told of it. It never owns the stream.
+ * A CUDA stream, as an argument to a pool. This object never owns the stream. There are three kinds:
+ * <ul>
+ *   <li>The {@linkplain #DEFAULT default} stream. A free on it makes no driver call.
+ *   <li>A <em>raw</em> stream, from {@link #of} or {@link #PER_THREAD}. It needs no set-up, but each free that names it
+ *       records an event, which takes several times as long.
+ *   <li>A <em>registered</em> stream, from {@link GpuPool#register}. Its frees record events at first. They stop doing
+ *       so after 1,024 frees in a row during which no other stream and no trim needed its memory.
+ * </ul>
  *
- * <p>A stream from {@link GpuPool#register} frees without an event, which makes it several times as fast. One
- * from {@link #of} needs no set-up, and records an event at each free.
+ * <p>A stream reuses memory that another stream has freed once the work on that memory has finished. If a registered
+ * stream has stopped recording events, others get its memory only after its next call, or when its registration is
+ * closed. Failing both, the memory waits for the idle timeout, or until the pool needs it so much that it waits for the
+ * whole device.
  */
 @SuppressWarnings("exports") // Callers need nothing of the base class.
 public final class GpuStream extends Facade<StreamRef> implements AutoCloseable {
-    /** The legacy default stream. It is the fastest of all. */
+    /** The legacy default stream, on which allocating and freeing are fastest. */
     public static final GpuStream DEFAULT = new GpuStream(StreamRef.DEFAULT);
 
-    /** The default stream of the calling thread. For a virtual thread, that is its carrier's. */
+    /** The per-thread default stream. For a virtual thread, that is the stream of its carrier at each call. */
     public static final GpuStream PER_THREAD = of(2);
 
     /** What native code knows the stream by. It is kept here too, which saves a warm call two loads. */
@@ -36,10 +45,11 @@ public final class GpuStream extends Facade<StreamRef> implements AutoCloseable 
     }
 
     /**
-     * Wraps a raw handle.
+     * Wraps a CUDA stream without registering it.
      *
-     * @param handle a {@code CUstream} or {@code cudaStream_t} that exists during every call it is passed to
-     * @return a stream that needs no closing
+     * @param handle a {@code CUstream} or {@code cudaStream_t}, which must exist during every call that it is passed to
+     * @return a raw stream, which needs no closing
+     * @throws IllegalArgumentException if the handle is negative
      */
     public static GpuStream of(long handle) {
         return new GpuStream(StreamRef.raw(handle));
@@ -51,8 +61,9 @@ public final class GpuStream extends Facade<StreamRef> implements AutoCloseable 
     }
 
     /**
-     * Ends a registration, recording one event. Call it before the stream is destroyed. Blocks from
-     * the stream stay valid. It does nothing the second time, or to a stream that is not registered.
+     * Ends a registration, and records one event on the stream. Call this before you destroy the stream. Blocks that
+     * were allocated on it stay valid. Calling {@code close()} again, or on a stream that is not registered, does
+     * nothing.
      *
      * @throws IllegalStateException while a capture scope is open on the stream
      */

@@ -5,11 +5,13 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 
-/** Finds out what this machine offers, without creating a CUDA context. */
+/** Lists this machine's GPUs, without creating a CUDA context. */
 public final class Gpus {
     private Gpus() {}
 
-    /** {@return why no pool can be created on a GPU here, or nothing if one can} It never throws. */
+    /**
+     * {@return the reason why no pool can be created on a GPU here, or an empty result if one can} This never throws.
+     */
     public static Optional<String> whyUnavailable() {
         try {
             return list().isEmpty() ? Optional.of("the NVIDIA driver offers no GPU") : Optional.empty();

@@ -3,8 +3,8 @@ package io.lazyfree;
 import io.lazyfree.internal.buffers.Growable;
 
 /**
- * A buffer that grows and shrinks in place, such as a cache of keys and values. Its address never changes, so nothing
- * is copied and a captured graph stays valid.
+ * A buffer that grows and shrinks in place, such as a key-value cache. Its address never changes, so nothing is copied,
+ * and a captured graph stays valid for the bytes that the buffer still has. It is thread-safe.
  *
  * <pre>{@code
  * try (GrowableBuffer cache = pool.growable(64L << 30)) {
@@ -13,8 +13,9 @@ import io.lazyfree.internal.buffers.Growable;
  * }
  * }</pre>
  *
- * <p>Its maximum costs only addresses, and its size takes the pool's memory in steps of 2 MiB. It is thread-safe. As
- * with a {@link DeviceBuffer}, its memory is freed when it and all its slices have been closed.
+ * <p>The maximum size reserves only addresses. The buffer takes the pool's memory in whole units of 2 MiB, and at most
+ * a 32nd more than it needs, so use plain buffers for small things. In the counters, tags and traces it is one live
+ * block of its current size. Its memory is freed when it and all its slices have been closed.
  */
 public final class GrowableBuffer implements AutoCloseable {
     private final Growable buffer;
@@ -37,7 +38,7 @@ public final class GrowableBuffer implements AutoCloseable {
         return buffer.size();
     }
 
-    /** {@return the largest size that it can be given} */
+    /** {@return the largest size that the buffer can be given} */
     public long maxSize() {
         return buffer.maxSize();
     }
@@ -48,12 +49,17 @@ public final class GrowableBuffer implements AutoCloseable {
     }
 
     /**
-     * Sets the size, and keeps the bytes below both sizes. If it throws, nothing has changed. The buffer's stream must
-     * still exist.
+     * Changes the size, and keeps the bytes that lie below both the old and the new size. If this throws, nothing has
+     * changed. The buffer's stream must still exist.
      *
-     * <p>New bytes are not cleared, and can be used on that stream at once. Room for them is found as by
-     * {@link GpuPool#allocate(long, GpuStream, AllocationTag)}. The reuse of the bytes that it gives up follows the
-     * work queued so far on that stream, and on those {@linkplain #useOn declared} for the buffer.
+     * <p>New bytes are not cleared, and can be used on that stream at once. Growing spills, waits and overflows as
+     * {@link GpuPool#allocate(long, GpuStream, AllocationTag)} does, but takes from the host only what the device
+     * lacks.
+     *
+     * <p>Bytes that the buffer gives up are reused only after the work queued so far on its stream and on the streams
+     * {@linkplain #useOn declared} for it. Wait for your own work on other streams before the buffer grows into the
+     * same bytes again. Their pages stay in place until another request needs them, so growing back usually makes no
+     * driver call.
      *
      * @param bytes the new size
      * @throws GpuOutOfMemoryException if there is no room, even after spilling
@@ -65,20 +71,21 @@ public final class GrowableBuffer implements AutoCloseable {
     }
 
     /**
-     * Makes a buffer of a part of this one, for copies and fills. This one cannot shrink into it until it is closed.
+     * Returns a buffer for a range of this one, for copies and fills. This buffer cannot shrink into the range until
+     * the slice is closed.
      *
-     * @param offset where it starts, in bytes
-     * @param length its size in bytes
-     * @return a buffer that belongs to this one's scope, if that has one, and that the caller closes otherwise
-     * @throws IndexOutOfBoundsException if the range is not within the present size
+     * @param offset where the range starts, in bytes
+     * @param length the size of the range in bytes
+     * @return a slice that belongs to this buffer's scope; if there is no scope, the caller closes it
+     * @throws IndexOutOfBoundsException if the range is not within the current size
      */
     public DeviceBuffer slice(long offset, long length) {
         return new DeviceBuffer(buffer.whole().slice(offset, length));
     }
 
     /**
-     * Declares that the buffer is also used on another stream. The reuse of whatever it gives up later will wait for
-     * the work queued there by then.
+     * Declares that the buffer is also used on another stream. When the buffer later shrinks or is freed, the reuse of
+     * that memory also follows the work queued on the stream by then.
      *
      * @param other a raw stream, or one that is registered with any pool of this GPU
      */
@@ -86,7 +93,7 @@ public final class GrowableBuffer implements AutoCloseable {
         buffer.whole().useOn(other.ref());
     }
 
-    /** Frees the memory, once no slice is open. Calling it again does nothing. */
+    /** Closes the buffer. Its memory is freed once no slice is open. Calling {@code close()} again does nothing. */
     @Override
     public void close() {
         buffer.whole().close();

@@ -1,8 +1,9 @@
 package io.lazyfree;
 
 /**
- * What JMX shows of a pool that the Java agent has made. The agent holds back all other work on the GPU meanwhile, so
- * an operator can put such a pool to sleep at any moment. Methods may be added, so do not implement it.
+ * The JMX interface of a pool that the Java agent has created. The agent holds back all other work on the GPU while
+ * such a pool goes to sleep or wakes, so an operator can call these methods at any moment. Do not implement this
+ * interface, because methods may be added.
  */
 public interface GuardedPoolMXBean extends GpuPoolMXBean {
     /** {@return {@link GpuPool#isAsleep}} */

@@ -1,6 +1,6 @@
 package io.lazyfree;
 
-/** An address is not that of a live block of this pool. Nothing has changed. */
+/** Thrown when an address is not that of a live block of the pool. The call has changed nothing. */
 public final class InvalidPointerException extends RuntimeException {
     private static final long serialVersionUID = 1L;
 

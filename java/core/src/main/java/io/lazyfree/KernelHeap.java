@@ -4,8 +4,8 @@ import io.lazyfree.internal.jni.Native;
 import io.lazyfree.internal.jni.NativePool;
 
 /**
- * A part of a pool from which CUDA kernels allocate, with the {@code malloc} and {@code free} of
- * {@linkplain #header lazyfree.cuh}.
+ * A part of a pool from which CUDA kernels allocate, with the {@code malloc} and {@code free} of {@linkplain #header
+ * lazyfree.cuh}. It is thread-safe.
  *
  * <pre>{@code
  * try (KernelHeap heap = KernelHeap.create(pool, 64 << 20)) {
@@ -14,8 +14,13 @@ import io.lazyfree.internal.jni.NativePool;
  * }
  * }</pre>
  *
- * <p>It is thread-safe. Reading its counters and closing it wait for the whole device. Those and its creation use
- * the default stream, and so may throw {@link IllegalStateException} while a blocking stream is being captured.
+ * <p>In a kernel, {@code malloc} returns an uninitialised block that is aligned to at least 16 bytes, or null if there
+ * is no room. A request of up to 16 KiB is rounded up to one of 19 size classes, and a larger one takes adjacent pages
+ * of 32 KiB. A double or invalid {@code free} is counted and ignored, but a stale {@code free} of an address that has
+ * been handed out again is not detected.
+ *
+ * <p>Creating a heap and reading its counters use the default stream, so they may throw {@link IllegalStateException}
+ * while a blocking stream is being captured. Keep a heap open for as long as a graph that uses it may be launched.
  */
 public final class KernelHeap implements AutoCloseable {
     private final GpuPool pool;
@@ -30,11 +35,14 @@ public final class KernelHeap implements AutoCloseable {
     }
 
     /**
-     * Carves a heap out of a pool, ready for kernels on any stream. The pool counts it as one live
-     * block with the tag {@code kernel heap}.
+     * Creates a heap, and waits until kernels on any stream can use it. The pool counts the heap as one live block with
+     * the tag {@code kernel heap}.
      *
-     * @param pool where the memory comes from
-     * @param bytes 64 KiB to 512 GiB, the heap's own bookkeeping included
+     * <p>A heap does not grow. It has {@code (bytes - 8192) / 33060} pages, and each size class in use needs a page of
+     * its own, so give mixed sizes at least a few MiB.
+     *
+     * @param pool the pool that provides the memory
+     * @param bytes 64 KiB to 512 GiB, including the heap's own bookkeeping
      * @return a heap, which the caller closes
      * @throws GpuOutOfMemoryException if there is no room, even after spilling
      * @throws IllegalArgumentException if the size is out of range
@@ -53,7 +61,11 @@ public final class KernelHeap implements AutoCloseable {
         }
     }
 
-    /** {@return the text of {@code lazyfree.cuh}, to give to NVRTC under that name} It needs no GPU. */
+    /**
+     * {@return the text of {@code lazyfree.cuh}, to give to NVRTC under that name} This call needs no GPU. The header
+     * compiles under nvcc and NVRTC for compute capability 7.0 and later. A kernel that calls {@code malloc} can need
+     * 72 registers, so declare {@code __launch_bounds__(1024)} on one that is launched with 1,024 threads in a block.
+     */
     public static String header() {
         Native.load();
         return Native.heapHeader();
@@ -82,9 +94,9 @@ public final class KernelHeap implements AutoCloseable {
     }
 
     /**
-     * Returns the heap to the pool, with any blocks that kernels have left in it. Its reuse follows the
-     * kernels queued on every stream so far. It does nothing the second time, or once the pool is
-     * closed. If it throws, the heap is still open.
+     * Waits for the kernels queued on every stream, and returns the heap to the pool with any blocks that are still
+     * allocated in it. If this throws, the heap is still open. Calling {@code close()} again, or after the pool is
+     * closed, does nothing.
      */
     @Override
     public synchronized void close() {

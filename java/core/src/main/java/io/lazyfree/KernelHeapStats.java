@@ -20,7 +20,7 @@ public final class KernelHeapStats {
         return figures.get("allocations");
     }
 
-    /** {@return the number of calls of {@code free} that took one back} */
+    /** {@return the number of calls of {@code free} that freed a block} */
     public long frees() {
         return figures.get("frees");
     }

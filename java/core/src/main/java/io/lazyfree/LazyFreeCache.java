@@ -10,10 +10,11 @@ import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Remembers freed blocks by size, for an engine that allocates for itself. It is thread-safe, and
- * knows nothing of devices or streams: ordering reuse behind queued work is up to the engine.
+ * Remembers freed blocks by size, for an engine that allocates for itself. It is thread-safe.
  *
- * <p>Every call throws {@link IllegalStateException} once the cache is closed.
+ * <p>The cache knows nothing of devices or streams, so the engine must order a block's reuse behind the work queued on
+ * it. When sizes vary the cache reuses little, and a {@link GpuPool} is the better choice. Every call throws
+ * {@link IllegalStateException} once the cache is closed.
  */
 public final class LazyFreeCache implements AutoCloseable {
     /**
@@ -179,7 +180,7 @@ public final class LazyFreeCache implements AutoCloseable {
         return new CacheStats(new Figures("CacheStats", numbers));
     }
 
-    /** Releases every block, even if the releaser throws for some. It does nothing the second time. */
+    /** Releases every block, even if the releaser throws for some. Calling {@code close()} again does nothing. */
     @Override
     public void close() {
         Native.cacheClose(handle);

@@ -1,14 +1,18 @@
 package io.lazyfree;
 
-/** Where a pool's memory lives, and who can touch it. */
+/** Where a pool's memory lives, and who can access it. */
 public enum MemoryKind {
-    /** On the GPU, for the GPU. */
+    /** Memory on the GPU, which only the GPU can access. */
     DEVICE,
     /**
-     * Moved between host and GPU by the driver. A freed block is reused only after its work has finished, which an
-     * allocation may wait for. The pool is capped at the device's size unless it has a {@link GpuPoolBuilder#limit}.
+     * Memory that the driver moves between the host and the GPU. The host can write it at any time, so a freed block is
+     * reused only after its work has finished, and an allocation may wait for that. The pool is capped at the device's
+     * size less the headroom, unless it has a {@link GpuPoolBuilder#limit}.
      */
     MANAGED,
-    /** Page-locked on the host, and reachable from the GPU. Reused like {@link #MANAGED} memory. */
+    /**
+     * Page-locked host memory, which the GPU can access. Blocks are reused as for {@link #MANAGED} memory. The pool
+     * stays within what the host has available, and within the memory limit of the process's cgroup.
+     */
     PINNED_HOST
 }

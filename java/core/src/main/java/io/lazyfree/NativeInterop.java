@@ -3,13 +3,15 @@ package io.lazyfree;
 import io.lazyfree.internal.jni.Native;
 
 /**
- * Pointers that let native code draw from a pool, and so share its limit and counters.
+ * Pointers that let native code allocate from a pool, and so share its limit and counters.
  *
- * <p>Each is a host address that stays valid for the life of the process and needs no release. It does
- * not keep the pool open: once the {@link GpuPool} is closed or collected, allocating through it fails
- * and freeing is harmless. Native allocations carry the tag {@code native code} unless they name another.
- * One that finds no room asks the pool's {@link SpillHandler}s on its own thread, which is attached to the
- * JVM meanwhile. On the thread of a {@linkplain io.lazyfree.tasks.Budget task} it then waits like any other request.
+ * <p>Each pointer is a host address that stays valid for the life of the process, and needs no release. It does not
+ * keep the pool open. Once the {@link GpuPool} is closed or garbage-collected, allocating through the pointer fails and
+ * freeing does nothing.
+ *
+ * <p>Native allocations carry the tag {@code native code} unless they name another. A native allocation that finds no
+ * room calls the pool's {@link SpillHandler}s on its own thread, which is attached to the JVM meanwhile. On the thread
+ * of a {@linkplain io.lazyfree.tasks.Budget task}, it then waits like any other request.
  */
 public final class NativeInterop {
     private NativeInterop() {}

@@ -26,22 +26,29 @@ public final class PoolStats {
         return figures.get("reservedBytes");
     }
 
-    /** {@return the highest live bytes: exact on one stream, and close to it across several} */
+    /**
+     * {@return the peak of the live bytes} While several threads are in the pool at once, it is sampled and may miss a
+     * brief peak.
+     */
     public long peakLiveBytes() {
         return figures.get("peakLiveBytes");
     }
 
-    /** {@return the highest reserved bytes} */
+    /** {@return the peak of the reserved bytes} */
     public long peakReservedBytes() {
         return figures.get("peakReservedBytes");
     }
 
-    /** {@return the host memory that the pool holds, for overflow and during sleep} It is not in the reserved bytes. */
+    /**
+     * {@return the bytes of host pages that the pool holds, for its overflow and during sleep} They are not part of the
+     * reserved bytes. They are pinned, on the NUMA node nearest to the GPU. The pool takes them only within the memory
+     * limit of the process's cgroup, and leaves a sixteenth of the host's memory free, or 1 GiB if that is less.
+     */
     public long hostBytes() {
         return figures.get("hostBytes");
     }
 
-    /** {@return the highest host bytes} */
+    /** {@return the peak of the host bytes} */
     public long peakHostBytes() {
         return figures.get("peakHostBytes");
     }
@@ -76,7 +83,7 @@ public final class PoolStats {
         return figures.get("outOfMemoryErrors");
     }
 
-    /** {@return the number of requests whose lack of room reached the caller} It is 0 in a healthy job. */
+    /** {@return the number of requests whose out-of-memory error reached the caller} It is 0 in a healthy job. */
     public long failures() {
         return figures.get("failures");
     }
@@ -101,17 +108,17 @@ public final class PoolStats {
         return tasks.waiting();
     }
 
-    /** {@return the sum of the time that those have waited, the current waits included} */
+    /** {@return the total time that requests of tasks have waited for memory, including the current waits} */
     public Duration timeWaited() {
         return Duration.ofNanos(tasks.waitedNanos());
     }
 
-    /** {@return how often work was rolled back} */
+    /** {@return how often a task's work was rolled back} */
     public long rollbacks() {
         return tasks.rollbacks();
     }
 
-    /** {@return how often an input was split} */
+    /** {@return how often a task's input was split} */
     public long splits() {
         return tasks.splits();
     }
@@ -121,7 +128,7 @@ public final class PoolStats {
         return tasks.spilledBytes();
     }
 
-    /** {@return the bytes that they have read back, whole or as ranges} */
+    /** {@return the bytes that spill stores have read back, as whole buffers or as ranges} */
     public long restoredBytes() {
         return tasks.restoredBytes();
     }

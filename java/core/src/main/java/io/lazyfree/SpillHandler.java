@@ -1,18 +1,24 @@
 package io.lazyfree;
 
-/** An engine's way of freeing blocks when the pool has used up its own idle memory. */
+/** A callback that frees blocks when a pool has no room; see {@link GpuPool#addSpillHandler}. */
 @FunctionalInterface
 public interface SpillHandler {
     /**
      * Frees what the engine can spare.
      *
-     * <p>It runs on the thread that is allocating, perhaps on several at once, with no lock held. It
-     * may block and may call the pool, but an allocation made here does not spill in turn.
+     * <p>The pool calls this on the thread that is allocating, with no lock held, and possibly on several threads at
+     * once. The handler may block and may call the pool, but an allocation that it makes neither spills nor waits for
+     * tasks.
      *
-     * <p>If it returns true with nothing to show for it, the later handlers are asked too, and the allocation
-     * fails after 16 such rounds.
+     * <p>The pool tries the allocation again each time that a handler returns true. It keeps asking the same handler as
+     * long as that helps, which means that the handler frees more blocks than it allocates, or that fewer bytes are
+     * needed than before. Otherwise it asks the later handlers too. It gives up when all return false, or after 16
+     * rounds in which none helped and the live bytes reached no new low.
      *
-     * @param bytesNeeded how much must be freed at least
+     * <p>If the handler throws, the allocation throws the same exception, with the {@link GpuOutOfMemoryException} as a
+     * suppressed exception.
+     *
+     * @param bytesNeeded the least number of bytes that must be freed
      * @return whether anything was freed, so that the pool should try again
      */
     boolean spill(long bytesNeeded);

@@ -3,7 +3,7 @@ package io.lazyfree.tasks;
 import io.lazyfree.internal.tasks.Counters;
 import java.time.Duration;
 
-/** The counters of a {@link Budget} at one moment, its children's included. */
+/** The counters of a {@link Budget} at one moment. They include those of its children. */
 public final class BudgetStats {
     private final Counters.Reading tasks;
 
@@ -16,17 +16,17 @@ public final class BudgetStats {
         return tasks.waiting();
     }
 
-    /** {@return the sum of the time that those have waited, the current waits included} */
+    /** {@return the total time that requests of tasks have waited for memory, including the current waits} */
     public Duration timeWaited() {
         return Duration.ofNanos(tasks.waitedNanos());
     }
 
-    /** {@return how often work was rolled back} */
+    /** {@return how often a task's work was rolled back} */
     public long rollbacks() {
         return tasks.rollbacks();
     }
 
-    /** {@return how often an input was split} */
+    /** {@return how often a task's input was split} */
     public long splits() {
         return tasks.splits();
     }
@@ -36,7 +36,7 @@ public final class BudgetStats {
         return tasks.spilledBytes();
     }
 
-    /** {@return the bytes that they have read back, whole or as ranges} */
+    /** {@return the bytes that spill stores have read back, as whole buffers or as ranges} */
     public long restoredBytes() {
         return tasks.restoredBytes();
     }

@@ -32,35 +32,39 @@ public final class Spillable implements AutoCloseable {
     }
 
     /**
-     * Acquires the buffer for the stream that it was on when it was added, or for the default stream once that one's
-     * registration has ended.
-     *
-     * @return a view, which the caller closes
-     * @see #acquire(GpuStream)
+     * Same as {@link #acquire(GpuStream)}, for the stream that the buffer was on when it was added. Once that stream's
+     * registration is closed, the default stream is used instead.
      */
     public DeviceBuffer acquire() {
         return acquire(null, false);
     }
 
     /**
-     * Brings the buffer to the device if it is not there, and keeps it there until the view and its slices are closed.
-     * Several threads may hold it at once. What is written to it is kept, but its address may differ each time.
+     * Brings the buffer to the device if it is not there, and keeps it there until the returned view and its slices are
+     * closed. The call returns when the bytes are back. Several threads may hold views at once. What is written to a
+     * view is kept, but the address may differ each time.
      *
-     * <p>In a task, this waits for room like any other request of a {@link Budget}. If the stream is being captured,
-     * the buffer stays at this address for as long as the graph exists. It must be on the device by then.
+     * <p>In a task, this waits for room like any other request of a {@link Budget}. It does not queue if the buffer is
+     * already acquired.
      *
-     * @param stream where it will be used; work queued there from now on follows all earlier uses of the buffer
-     * @return a view on that stream, which the caller may close as soon as the work is queued
+     * <p>If the stream is being captured, the buffer keeps its address until the graph is gone. So does a buffer that
+     * is added, or whose view is closed, on a registered stream during its capture. A capture cannot wait for a copy or
+     * for another stream, so acquire the buffer once before the capture begins.
+     *
+     * @param stream the stream on which the view is used; work queued there from now on follows all earlier uses of the
+     *     buffer
+     * @return a view, which the caller may close as soon as its work is queued
      * @throws io.lazyfree.GpuOutOfMemoryException if there is no room, even after spilling
-     * @throws java.io.UncheckedIOException if its file is damaged or cannot be read; it may be tried again
-     * @throws IllegalStateException if this, its store or its pool is closed
+     * @throws java.io.UncheckedIOException if the buffer's file is damaged or cannot be read; other buffers are
+     *     unharmed, and the call may be repeated
+     * @throws IllegalStateException if this buffer, its store or its pool is closed
      */
     public DeviceBuffer acquire(GpuStream stream) {
         return acquire(Facades.unwrap(Objects.requireNonNull(stream, "stream")), false);
     }
 
     /**
-     * Like {@link #acquire()}, for reading. The store keeps the copy that it has on the host or on disk, so the buffer
+     * Same as {@link #acquire()}, but for reading only. The store keeps its copy on the host or on disk, so the buffer
      * need not be written out again. Copies and fills into the view throw {@link ReadOnlyBufferException}, and kernels
      * must not write to it.
      *
@@ -70,12 +74,7 @@ public final class Spillable implements AutoCloseable {
         return acquire(null, true);
     }
 
-    /**
-     * Like {@link #acquireReadOnly()}, for a stream as in {@link #acquire(GpuStream)}.
-     *
-     * @param stream where it will be read
-     * @return a view on that stream, which the caller closes
-     */
+    /** Same as {@link #acquireReadOnly()}, for a stream as in {@link #acquire(GpuStream)}. */
     public DeviceBuffer acquireReadOnly(GpuStream stream) {
         return acquire(Facades.unwrap(Objects.requireNonNull(stream, "stream")), true);
     }
@@ -85,13 +84,13 @@ public final class Spillable implements AutoCloseable {
     }
 
     /**
-     * Fills a buffer with a range of this one, from wherever that is now. It needs no room on the device, and returns
-     * when the bytes have arrived.
+     * Fills the target with a range of this buffer, from wherever this buffer is now. The call needs no room on the
+     * device, and returns when the bytes have arrived.
      *
-     * @param target device, pinned or managed memory of this GPU; to fill a part of a buffer, give a slice
+     * @param target device, pinned or managed memory of this GPU; to fill part of a buffer, pass a slice
      * @param offset where in this buffer the range starts
      * @throws IndexOutOfBoundsException if this buffer has too few bytes
-     * @throws java.io.UncheckedIOException if its file is damaged or cannot be read
+     * @throws java.io.UncheckedIOException if the buffer's file is damaged or cannot be read
      */
     public void copyTo(DeviceBuffer target, long offset) {
         openStore().read(entry, offset, Target.of(Facades.unwrap(target)));
@@ -130,7 +129,7 @@ public final class Spillable implements AutoCloseable {
         return open;
     }
 
-    /** Frees the buffer wherever it is. A view that is open stays valid. Calling it again does nothing. */
+    /** Frees the buffer wherever it is. An open view stays valid. Calling {@code close()} again does nothing. */
     @Override
     public void close() {
         Store open = store;
