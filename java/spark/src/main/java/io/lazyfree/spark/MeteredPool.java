@@ -51,10 +51,6 @@ final class MeteredPool {
     private final LongAdder reclaimedBytes = new LongAdder();
     private PoolStats latest;
 
-    MeteredPool(Gpu gpu, GpuPool pool) {
-        this(gpu, pool, Settings.NO_MAX_WAIT);
-    }
-
     MeteredPool(Gpu gpu, GpuPool pool, Duration maxWait) {
         this.gpu = gpu;
         this.pool = pool;

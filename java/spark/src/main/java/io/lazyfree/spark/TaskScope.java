@@ -12,8 +12,8 @@ import java.util.function.Supplier;
 import org.apache.spark.TaskContext;
 
 /**
- * A task's memory on one GPU. Buffers that are still open when the task ends, fails or is killed are
- * closed for it, each on the stream of its allocation.
+ * A Spark task's memory on one GPU. When the task ends, fails or is killed, the plugin closes the buffers that are
+ * still open. That happens after the task's own completion listeners, and before the next task gets the slot.
  *
  * <pre>{@code
  * rdd.mapPartitions(rows -> {
@@ -22,12 +22,17 @@ import org.apache.spark.TaskContext;
  * });
  * }</pre>
  *
- * <p>A request that finds no room spills, and then waits for the other tasks on the GPU. When they all wait, the
- * youngest that holds memory gets a {@link io.lazyfree.GpuOutOfMemoryException}, unless work that runs through
- * {@link #budget()} can be repeated or split instead.
+ * <p>A request that finds no room spills, and then waits for the other tasks on the GPU. When all of them hold memory
+ * and wait for more, the youngest gets a {@link io.lazyfree.GpuOutOfMemoryException}, and Spark tries it again. The
+ * plugin then admits only half as many of that stage's tasks as held memory, unless it is a barrier stage. To fail no
+ * task at all, run the allocating part through {@link #budget()}.
  *
- * <p>A scope is thread-safe, and may be passed to other threads of its task. They must have stopped
- * queuing work on its buffers by the time the task ends.
+ * <p>A task that is killed stops waiting within about 0.1 s, with or without an interrupt. A task of a barrier stage
+ * fails after a stall of 5 s if only its own stage holds memory.
+ *
+ * <p>A scope is thread-safe, and you may pass it to other threads of its task. Stop those threads before the task ends.
+ * The scope and its buffers throw {@link IllegalStateException} afterwards, but a saved address may then belong to
+ * another task.
  */
 public final class TaskScope {
     private final MeteredPool home;
@@ -37,10 +42,6 @@ public final class TaskScope {
     private final BufferScope scope;
     private final OpenBuffers open = new OpenBuffers();
     private volatile boolean ended;
-
-    TaskScope(MeteredPool home, long task) {
-        this(home, task, home.admission.ticket(-1, () -> false));
-    }
 
     /** To be called on the task's own thread. */
     TaskScope(MeteredPool home, long task, Admission.Ticket ticket) {
@@ -74,36 +75,24 @@ public final class TaskScope {
         return ExecutorPools.currentScopes();
     }
 
-    /**
-     * Allocates a buffer on the default stream.
-     *
-     * @param bytes the size
-     * @return a buffer, which may be closed before the task ends
-     * @throws IllegalStateException if the task has ended
-     */
+    /** Same as {@link #buffer(long, GpuStream, AllocationTag)}, on the default stream and with no tag. */
     public DeviceBuffer buffer(long bytes) {
         return buffer(bytes, GpuStream.DEFAULT);
     }
 
-    /**
-     * Allocates a buffer on a stream.
-     *
-     * @param bytes the size
-     * @param stream where the buffer is used, copied and freed
-     * @return a buffer, which may be closed before the task ends
-     * @throws IllegalStateException if the task has ended
-     */
+    /** Same as {@link #buffer(long, GpuStream, AllocationTag)}, with no tag. */
     public DeviceBuffer buffer(long bytes, GpuStream stream) {
         return track(() -> scope.buffer(bytes, stream));
     }
 
     /**
-     * Allocates a buffer on a stream, with a tag.
+     * Allocates a buffer that is closed when the task ends. Any thread may close it earlier. It is freed behind the
+     * work queued on its stream, so declare any other stream that uses it with {@link DeviceBuffer#useOn}.
      *
      * @param bytes the size
-     * @param stream where the buffer is used, copied and freed
-     * @param tag who the buffer is for
-     * @return a buffer, which may be closed before the task ends
+     * @param stream the stream on which the buffer is used, copied and freed
+     * @param tag the name under which reports list the buffer
+     * @throws io.lazyfree.GpuOutOfMemoryException if there is no room, even after spilling and waiting
      * @throws IllegalStateException if the task has ended
      */
     public DeviceBuffer buffer(long bytes, GpuStream stream, AllocationTag tag) {
@@ -111,23 +100,23 @@ public final class TaskScope {
     }
 
     /**
-     * {@return the executor's pool on this GPU, which the plugin closes} Blocks that are taken from it
-     * directly outlive the task.
+     * {@return the executor's pool on this GPU} Do not close it. Blocks that you take from it directly outlive the
+     * task.
      */
     public GpuPool pool() {
         return home.pool;
     }
 
     /**
-     * {@return the task's own budget on this GPU, which the plugin closes} It has no limit at first. Work given to its
-     * {@link Budget#run run} is rolled back or split where the task would otherwise fail. Buffers that such work keeps
-     * are the caller's to close.
+     * {@return the task's own budget on this GPU} Do not close it. It has no limit at first. Work that you pass to its
+     * {@link Budget#run run} is rolled back or split where the task would otherwise fail. The caller closes the buffers
+     * that such work keeps.
      */
     public Budget budget() {
         return budget;
     }
 
-    /** {@return the GPU's number in this process, as {@code cudaSetDevice} takes it} */
+    /** {@return the GPU's number for {@code cudaSetDevice}} The plugin does not make the device current. */
     public int deviceOrdinal() {
         return home.gpu.ordinal();
     }

@@ -15,8 +15,12 @@ import org.apache.spark.TaskKilledException;
 /** Ends the waits for one pool's memory that Spark has made pointless. */
 final class Watchdog {
     private static final long POLL_MILLIS = 100;
-    /** The tasks of a barrier stage wait for each other, so one that holds memory is unlikely to let go. */
-    private static final long BARRIER_STALL_NANOS = TimeUnit.SECONDS.toNanos(5);
+
+    /**
+     * The tasks of a barrier stage wait for each other, so one that holds memory is unlikely to let go. Only tests
+     * change this.
+     */
+    static volatile long barrierStallNanos = TimeUnit.SECONDS.toNanos(5);
 
     private final Map<Budget, TaskContext> tasks = new ConcurrentHashMap<>();
     private final ScheduledExecutorService timer = Executors.newSingleThreadScheduledExecutor(work -> {
@@ -43,7 +47,7 @@ final class Watchdog {
         if (task.isInterrupted()) {
             parts.tasks().cancelWaits(parts.account(), new TaskKilledException());
         } else if (task instanceof BarrierTaskContext) {
-            parts.account().setLongestStall(waitsOnlyForItsStage(task) ? BARRIER_STALL_NANOS : Long.MAX_VALUE);
+            parts.account().setLongestStall(waitsOnlyForItsStage(task) ? barrierStallNanos : Long.MAX_VALUE);
         }
     }
 

@@ -1,5 +1,6 @@
 package io.lazyfree.spark;
 
+import static io.lazyfree.spark.Tasks.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -7,6 +8,7 @@ import io.lazyfree.GpuPool;
 import java.io.Serializable;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 import org.apache.spark.BarrierTaskContext;
@@ -16,6 +18,7 @@ import org.apache.spark.api.java.JavaFutureAction;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -38,6 +41,7 @@ class SharingTest {
         SparkConf conf = Sparks.simulated("local[4,4]").set("spark.lazyfree.limit", "64m");
         spark = new JavaSparkContext(conf.set("spark.lazyfree.max-wait", "1h")
                 .set("spark.stage.maxConsecutiveAttempts", "1"));
+        tasks(1).foreach(task -> executorsPool = TaskScope.current().pool());
     }
 
     @AfterAll
@@ -48,6 +52,13 @@ class SharingTest {
     @BeforeEach
     void newMeeting() {
         two = new CountDownLatch(2);
+    }
+
+    /** Spark reports a failed job while the tasks that it kills are still running. */
+    @AfterEach
+    @Timeout(600)
+    void nothingIsLeft() throws InterruptedException {
+        awaitUntil(() -> executorsPool.stats().liveBytes() == 0 && executorsPool.stats().waiting() == 0);
     }
 
     private static JavaRDD<Integer> tasks(int count) {
@@ -68,9 +79,9 @@ class SharingTest {
         assertThat(tasks(12).map(task -> {
             TaskScope scope = TaskScope.current();
             scope.buffer(40 * MIB);
-            while (scope.pool().stats().outOfMemoryErrors() == 0) {
-                TimeUnit.MILLISECONDS.sleep(1);
-            }
+            // The first task keeps its memory until another waits for it.
+            awaitUntil(() -> two.getCount() < 2 || scope.pool().stats().waiting() > 0);
+            two.countDown();
             return TaskContext.get().attemptNumber();
         }).collect()).containsOnly(0);
     }
@@ -90,6 +101,7 @@ class SharingTest {
         assertThat(tasks(24).map(task -> {
             TaskScope.current().buffer(24 * MIB);
             meet();
+            // Stands for a kernel, so that tasks which are admitted together do run into each other.
             TimeUnit.MILLISECONDS.sleep(5);
             TaskScope.current().buffer(24 * MIB);
             return TaskContext.get().attemptNumber();
@@ -105,34 +117,32 @@ class SharingTest {
     }
 
     @Test
-    void aKilledTaskStopsWaitingWithoutAnInterrupt() throws InterruptedException {
+    void aKilledTaskStopsWaitingWithoutAnInterrupt() throws InterruptedException, ExecutionException {
         spark.sc().setInterruptOnCancel(false);
         JavaFutureAction<Void> holder = tasks(1).foreachAsync(task -> {
             TaskScope.current().buffer(48 * MIB);
-            executorsPool = TaskScope.current().pool();
             meet();
         });
-        while (two.getCount() == 2) {
-            Thread.sleep(1);
-        }
+        awaitUntil(() -> two.getCount() == 1);
         JavaFutureAction<Void> waiter = tasks(1).foreachAsync(task -> TaskScope.current().buffer(48 * MIB));
-        awaitWaiting(1);
+        awaitUntil(() -> executorsPool.stats().waiting() == 1);
         waiter.cancel(false);
-        awaitWaiting(0);
+        awaitUntil(() -> executorsPool.stats().waiting() == 0);
         assertThat(holder).isNotDone();
         two.countDown();
-    }
-
-    private static void awaitWaiting(int requests) throws InterruptedException {
-        while (executorsPool.stats().waiting() != requests) {
-            Thread.sleep(1);
-        }
+        holder.get();
     }
 
     @Test
     void aBarrierStageThatCannotFitFailsWithoutWaitingOutItsBound() {
-        assertThatThrownBy(() -> tasks(2).rdd().barrier().mapPartitions(new MeetAtBarrier(), false,
-                ClassTag.<Integer>apply(Integer.class)).count()).hasMessageContaining("timed out after a stall");
+        long usual = Watchdog.barrierStallNanos;
+        Watchdog.barrierStallNanos = TimeUnit.MILLISECONDS.toNanos(100);
+        try {
+            assertThatThrownBy(() -> tasks(2).rdd().barrier().mapPartitions(new MeetAtBarrier(), false,
+                    ClassTag.<Integer>apply(Integer.class)).count()).hasMessageContaining("timed out after a stall");
+        } finally {
+            Watchdog.barrierStallNanos = usual;
+        }
     }
 
     private static final class MeetAtBarrier extends AbstractFunction1<Iterator<Integer>, Iterator<Integer>>

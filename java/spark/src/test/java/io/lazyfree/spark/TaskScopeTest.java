@@ -27,9 +27,17 @@ import org.junit.jupiter.api.io.TempDir;
 
 class TaskScopeTest {
     private final GpuPool pool = GpuPool.builder().simulated(80L << 30).build();
-    private final MeteredPool home = new MeteredPool(new Gpu("0", 0), pool);
+    private final MeteredPool home = metered(pool);
     private final MetricRegistry metrics = new MetricRegistry();
-    private final TaskScope scope = new TaskScope(home, 7);
+    private final TaskScope scope = scopeOf(home, 7);
+
+    private static MeteredPool metered(GpuPool pool) {
+        return new MeteredPool(new Gpu("0", 0), pool, Settings.NO_MAX_WAIT);
+    }
+
+    private static TaskScope scopeOf(MeteredPool pool, long task) {
+        return new TaskScope(pool, task, pool.admission.ticket(0, () -> false));
+    }
 
     @BeforeEach
     void publish() {
@@ -46,7 +54,7 @@ class TaskScopeTest {
         DeviceBuffer early = scope.buffer(4096);
         long address = early.address();
         early.close();
-        try (DeviceBuffer other = new TaskScope(home, 8).buffer(4096)) {
+        try (DeviceBuffer other = scopeOf(home, 8).buffer(4096)) {
             scope.end();
             assertThat(other.address()).isEqualTo(address);
             assertThat(pool.sizeOf(address)).isEqualTo(4096);
@@ -82,7 +90,7 @@ class TaskScopeTest {
     void aBufferIsReclaimedOnItsOwnStream(@TempDir Path folder) throws IOException {
         Path trace = folder.resolve("trace.csv");
         try (GpuPool traced = GpuPool.builder().simulated(1L << 30).recordTrace(trace).build()) {
-            TaskScope task = new TaskScope(new MeteredPool(new Gpu("0", 0), traced), 1);
+            TaskScope task = scopeOf(metered(traced), 1);
             try (GpuStream stream = traced.register(0xa0)) {
                 task.buffer(512, stream);
             }

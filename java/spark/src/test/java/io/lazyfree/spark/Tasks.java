@@ -11,7 +11,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
-import java.util.stream.Stream;
+import java.util.function.BooleanSupplier;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
@@ -101,14 +101,14 @@ enum Tasks {
         awaitBoth(Path.of(meeting));
     }
 
-    static void awaitBoth(Path meeting) throws IOException, InterruptedException {
-        while (true) {
-            try (Stream<Path> arrived = Files.list(meeting)) {
-                if (arrived.count() == 2) {
-                    return;
-                }
-            }
-            Thread.sleep(20);
+    static void awaitBoth(Path meeting) throws InterruptedException {
+        awaitUntil(() -> meeting.toFile().list().length == 2);
+    }
+
+    /** Polls with no bound of its own, since each test has a timeout. */
+    static void awaitUntil(BooleanSupplier condition) throws InterruptedException {
+        while (!condition.getAsBoolean()) {
+            Thread.sleep(5);
         }
     }
 
