@@ -18,6 +18,8 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import javax.management.JMException;
 import javax.management.ObjectName;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.parallel.Execution;
+import org.junit.jupiter.api.parallel.ExecutionMode;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -62,12 +64,15 @@ class InterceptionTest {
                 .contains("WARNING", "another process", "exclude");
     }
 
+    /** This test and the next are idle for the 3 s that a call waits for Java, so the others run meanwhile. */
     @Test
+    @Execution(ExecutionMode.CONCURRENT)
     void aLibraryMayAllocateWhileItIsBeingLoaded() {
         assertThat(new Jvm().run(Job.class, "initialiser")).endsWith("serving first");
     }
 
     @Test
+    @Execution(ExecutionMode.CONCURRENT)
     void aThreadThatOutlastsTheJvmMayResetTheGpu() {
         assertThat(new Jvm().run(Job.class, "resetAtExit")).containsExactly("serving first");
     }

@@ -15,6 +15,7 @@ import java.lang.reflect.Method;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -43,7 +44,8 @@ class InstallTest {
                     case "badDirectory" -> System.setProperty("lazyfree.tmpdir", "/no/such/directory");
                     case "deploy" -> deploy();
                     case "closeDeployed" -> deployed.get().close();
-                    case "collect" -> collectDeployed();
+                    case "collectBriefly" -> collectDeployed(Duration.ofMillis(300));
+                    case "collect" -> collectDeployed(Duration.ofMinutes(1));
                     default -> StandIn.load(step);
                 }
                 System.out.println("ok");
@@ -71,9 +73,10 @@ class InstallTest {
         return pool;
     }
 
-    private static void collectDeployed() throws InterruptedException {
-        for (int attempt = 0; !deployed.refersTo(null); attempt++) {
-            if (attempt == 50) {
+    private static void collectDeployed(Duration timeout) throws InterruptedException {
+        long start = System.nanoTime();
+        while (!deployed.refersTo(null)) {
+            if (System.nanoTime() - start > timeout.toNanos()) {
                 throw new IllegalStateException("the pool is kept");
             }
             System.gc();
@@ -83,7 +86,8 @@ class InstallTest {
 
     private static List<String> run(String version, String... steps) throws IOException, InterruptedException {
         ProcessBuilder java = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-                "-Xcheck:jni", "-Dstand.ins=" + System.getProperty("stand.ins"),
+                "-Xcheck:jni", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
+                "-Dstand.ins=" + System.getProperty("stand.ins"),
                 "-cp", System.getProperty("java.class.path"), InstallTest.class.getName());
         java.command().addAll(List.of(steps));
         java.environment().put("STAND_IN_VERSION", version);
@@ -168,7 +172,7 @@ class InstallTest {
 
     @Test
     void aPoolOutlastsItsDeploymentUntilItIsClosed() throws Exception {
-        assertThat(run("2.7.1", LOAD, "deploy", "collect", "allocate", "closeDeployed", "collect", "free"))
+        assertThat(run("2.7.1", LOAD, "deploy", "collectBriefly", "allocate", "closeDeployed", "collect", "free"))
                 .containsExactly("ok", "ok", "java.lang.IllegalStateException: the pool is kept",
                         "ok", "ok", "ok", "ok");
     }
