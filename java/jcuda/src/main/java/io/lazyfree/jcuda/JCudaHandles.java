@@ -9,7 +9,7 @@ import jcuda.driver.CUstream;
 import jcuda.runtime.cudaStream_t;
 import org.jspecify.annotations.Nullable;
 
-/** Converts between JCuda's objects and lazyfree's addresses and streams. No result owns what it refers to. */
+/** Converts between JCuda's objects and lazyfree's addresses and streams. The results own no memory or stream. */
 public final class JCudaHandles {
     private JCudaHandles() {}
 

@@ -11,7 +11,7 @@ import jcuda.driver.CUstream;
 import jcuda.runtime.cudaStream_t;
 
 /**
- * A {@link GpuPool} that deals in JCuda's pointers.
+ * Allocates from a {@link GpuPool} into JCuda's pointers, for both the runtime and the driver API.
  *
  * <pre>{@code
  * JCudaPool memory = JCudaPool.of(pool);
@@ -21,8 +21,17 @@ import jcuda.runtime.cudaStream_t;
  * memory.free(b);
  * }</pre>
  *
- * <p>It keeps no state, so it is thread-safe and needs no closing. The pool's promises and exceptions
- * apply, whatever JCuda's {@code setExceptionsEnabled} says.
+ * <p>This object keeps no state, so it is thread-safe and needs no closing. It differs from JCuda's own calls in these
+ * ways:
+ * <ul>
+ *   <li>A failure is always one of the pool's exceptions, whatever JCuda's {@code setExceptionsEnabled} says.
+ *   <li>Reused memory holds old bytes, so clear a block if you need zeros.
+ *   <li>A block must be freed where it came from. {@code free} refuses a block from {@code cudaMalloc}, and you must
+ *       never pass one of the pool's to {@code cudaFree}.
+ *   <li>The pool lives in the device's primary context, and does not make it current. With the driver API, get that
+ *       context from {@code cuDevicePrimaryCtxRetain} instead of calling {@code cuCtxCreate}.
+ *   <li>A pointer to managed or pinned memory has no {@code getByteBuffer()}.
+ * </ul>
  */
 public final class JCudaPool {
     private final GpuPool pool;
@@ -31,12 +40,7 @@ public final class JCudaPool {
         this.pool = pool;
     }
 
-    /**
-     * Adapts a pool.
-     *
-     * @param pool which stays the caller's to close
-     * @return a view of it
-     */
+    /** {@return an adapter for a pool} The caller still closes the pool itself. */
     public static JCudaPool of(GpuPool pool) {
         return new JCudaPool(Objects.requireNonNull(pool, "pool"));
     }
@@ -91,8 +95,9 @@ public final class JCudaPool {
     }
 
     /**
-     * Fills a pointer with a tagged block, whose bytes are not cleared. That changes the pointer's hash
-     * code, and does not free what it pointed to. If the allocation fails, the pointer is left as it was.
+     * Allocates a block as {@link GpuPool#allocate(long, GpuStream, AllocationTag)} does, and stores its address in a
+     * pointer. That changes the pointer's hash code, and does not free what it pointed to before. If the allocation
+     * fails, the pointer is left as it was.
      *
      * @param <P> {@code Pointer} or {@code CUdeviceptr}
      * @param target the pointer to fill
@@ -108,8 +113,9 @@ public final class JCudaPool {
     }
 
     /**
-     * Frees a block on the stream that it was allocated on. Like {@code cudaFree} it leaves the pointer
-     * object unchanged; unlike it, it waits for the GPU only where {@link GpuPool#free(long)} does.
+     * Frees a block on the stream that it was allocated on, and leaves the pointer object unchanged. Unlike
+     * {@code cudaFree}, this normally does not wait for the GPU. So declare any other stream that uses the block with
+     * {@link GpuPool#useOn}.
      *
      * @param pointer the start of a live block; one that was never filled is ignored
      * @throws IllegalArgumentException if the pointer is from {@code Pointer.to}
@@ -130,7 +136,7 @@ public final class JCudaPool {
     }
 
     /**
-     * Registers a stream of the runtime API, which then allocates and frees without any driver call.
+     * Registers a stream of the runtime API, which makes frees on it several times as fast.
      *
      * @param stream one that {@code cudaStreamCreate} has filled
      * @return the registration, to be closed before the stream is destroyed
@@ -142,7 +148,7 @@ public final class JCudaPool {
     }
 
     /**
-     * Registers a stream of the driver API, which then allocates and frees without any driver call.
+     * Registers a stream of the driver API, which makes frees on it several times as fast.
      *
      * @param stream one that {@code cuStreamCreate} has filled, in the device's primary context
      * @return the registration, to be closed before the stream is destroyed

@@ -29,19 +29,21 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Shows a pool as the meters {@code lazyfree.pool.*}, or a cache as {@code lazyfree.cache.*}.
+ * Publishes a pool's counters as the meters {@code lazyfree.pool.*}, or a cache's as {@code lazyfree.cache.*}.
  *
  * <pre>{@code
  * LazyFreeMetrics.of(pool, "training").bindTo(registry);
  * }</pre>
  *
- * <p>Meters are read when the registry asks, and cost an allocation nothing. Once the pool or the cache is
- * closed, what it held reads 0, and counts and peaks stay as they were last read. The same goes for one that
- * is collected, which a registry does not prevent.
+ * <p>The meters are read when the registry asks for them, so they add no cost to an allocation. A registry does not
+ * keep the pool or the cache from being garbage-collected. Once that is closed or collected, the gauges of what it held
+ * read 0, and the counts and peaks keep their last values.
  *
- * <p>A pool has a gauge for each tag and each budget that holds memory. One scrape finds it, the next shows it, and it
- * is removed after five in which it was empty. Those of the tags cost each scrape one visit of every block. Past
- * the first eight budgets, one must be in use for ten minutes first, so that those of single requests get none.
+ * <p>A pool also has a gauge for each tag and each budget that holds memory. One scrape adds such a gauge, and the next
+ * shows it. It is removed once it has been empty for more than five scrapes in a row. The tags cost each scrape a visit
+ * of every block, which you can avoid by denying the meters that start with {@code lazyfree.pool.tag}. After the first
+ * eight budgets, a budget gets its gauge only when it has been in use for ten minutes, so that the budgets of single
+ * requests get none.
  */
 public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     /** Longer than a request or a task is likely to take. */
@@ -62,7 +64,7 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     }
 
     /**
-     * Describes a pool's meters.
+     * Creates the binder of a pool's meters.
      *
      * @param pool an open pool
      * @param name the value of the tag {@code name}, which tells pools apart
@@ -130,7 +132,7 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     }
 
     /**
-     * Describes a cache's meters.
+     * Creates the binder of a cache's meters.
      *
      * @param cache an open cache
      * @param name the value of the tag {@code name}, which tells caches apart

@@ -29,11 +29,11 @@ public final class LazyFreeOnnx {
     private LazyFreeOnnx() {}
 
     /**
-     * Gives the process's {@link OrtEnvironment} a pool for each GPU. It creates the environment if there is none, so
-     * one that needs options must be created first.
+     * Gives the process's {@link OrtEnvironment} a pool for each GPU. This creates the environment if there is none, so
+     * if yours needs options, create it first.
      *
-     * <p>Sessions that exist already keep the memory that they have. Installing a pool again does nothing. Close a
-     * pool's sessions before the pool, after which another may take its place.
+     * <p>Existing sessions keep the memory that they have. Installing the same pool again does nothing. Close a pool's
+     * sessions before you close the pool. You can then install another pool for that GPU.
      *
      * @param pools one for each GPU that sessions are to use, in any order
      * @throws IllegalArgumentException if there is no pool, two are on one GPU, or one is simulated
