@@ -39,8 +39,8 @@ class RecordedTraceTest {
 
     /** The other threads went on freeing and moving pages while the request failed. */
     @Test
-    void aDumpOfFourThreadsOnAGpuFailsAgainWithNoOptions() {
-        Fixtures.Run run = run("replay", Fixtures.RECORDED.resolve("format-2-h100.csv.gz"));
+    void aDumpOfFourThreadsOnAGpuFailsAgainWithTheRecordedSettings() {
+        Fixtures.Run run = run("replay", Fixtures.RECORDED.resolve("format-2-h100.csv.gz"), "--no-find-limit");
         assertThat(run.code()).isEqualTo(Main.OUT_OF_MEMORY);
         assertThat(run.out()).contains("32,938 rows", "4 streams", "serving on NVIDIA H100", "simulated device",
                 "reproduced 1 of 1 real failure", "152 blocks  cache", "24 blocks  decoder");

@@ -202,7 +202,7 @@ class ReplayCommandTest {
         assumeTrue(Files.exists(Path.of("/dev/stdin")));
         Path page = directory.resolve("page.html");
         Process process = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-                "-Djava.io.tmpdir=" + directory, "-jar", System.getProperty("tools.jar"),
+                "-XX:TieredStopAtLevel=1", "-Djava.io.tmpdir=" + directory, "-jar", System.getProperty("tools.jar"),
                 "replay", "/dev/stdin", "--simulated", "80g", "--json", "--html", page.toString())
                 .redirectError(ProcessBuilder.Redirect.INHERIT).start();
         try (OutputStream in = process.getOutputStream()) {
