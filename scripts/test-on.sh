@@ -24,6 +24,8 @@ else
 fi
 
 if (($# == 0)); then
+    # An emulator is slow, and the random programs are the same on every platform.
+    export LAZYFREE_SEEDS=${LAZYFREE_SEEDS:-2}
     cargo-zigbuild test --locked --package lazyfree --lib --tests --target "$(zig_target "$platform")" \
         --target-dir "${CARGO_TARGET_DIR:-target}/portable" --config "target.$target.runner='$RUNNER'"
     set -- --select-package io.lazyfree

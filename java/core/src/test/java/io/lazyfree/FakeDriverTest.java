@@ -102,7 +102,8 @@ class FakeDriverTest {
 
     @Test
     void exitingWithALivePoolCallsNoDriverFromADestructor() {
-        IntStream.range(0, 10).parallel().forEach(round -> assertThat(run("exit", null))
+        boolean checksRelease = Boolean.getBoolean("core.portable") && System.getProperty("core.emulator") == null;
+        IntStream.range(0, checksRelease ? 100 : 10).parallel().forEach(round -> assertThat(run("exit", null))
                 .containsExactly("driver: context on device 0", "driver: allocate on device 0"));
     }
 
