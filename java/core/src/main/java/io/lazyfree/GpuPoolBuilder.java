@@ -278,7 +278,8 @@ public final class GpuPoolBuilder extends Facade<Map<String, Object>> {
     /**
      * Keeps the latest 32,768 operations in memory. When an out-of-memory error reaches the caller, the pool dumps them
      * to a file together with the live blocks, and the {@code replay} tool can reproduce the failure from that file.
-     * The pool keeps its first dump and its latest four.
+     * The pool keeps its first dump and its latest four. Dumps and traces outlast a killed process, but are not synced
+     * against a loss of power.
      *
      * @param file a file or a directory, which pools may share: each dump is a new file beside the others
      * @return this builder

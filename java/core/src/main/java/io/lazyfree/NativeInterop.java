@@ -6,8 +6,8 @@ import io.lazyfree.internal.jni.Native;
  * Pointers that let native code allocate from a pool, and so share its limit and counters.
  *
  * <p>Each pointer is a host address that stays valid for the life of the process, and needs no release. It does not
- * keep the pool open. Once the {@link GpuPool} is closed or garbage-collected, allocating through the pointer fails and
- * freeing does nothing.
+ * keep the pool open. Once the {@link GpuPool} is closed or garbage-collected, allocating through the pointer fails.
+ * Closing frees every block, but after a collection the live blocks stay valid, and can still be freed.
  *
  * <p>Native allocations carry the tag {@code native code} unless they name another. A native allocation that finds no
  * room calls the pool's {@link SpillHandler}s on its own thread, which is attached to the JVM meanwhile. On the thread
@@ -43,6 +43,7 @@ public final class NativeInterop {
     /**
      * Returns a memory handler like {@link #handlerPointer}, for a GPU's default stream-ordered pool.
      * From then on that pool keeps its idle memory instead of releasing it at each synchronisation.
+     * The memory goes back once no block has come or gone through the handler for 60 s.
      *
      * @param ordinal the GPU's number, counted from 0
      * @return the address of the handler, which must not be written to

@@ -132,7 +132,9 @@ public final class LazyFreeMetrics implements MeterBinder, AutoCloseable {
     }
 
     /**
-     * Creates the binder of a cache's meters.
+     * Creates the binder of a cache's meters. Their names are {@code lazyfree.cache.} followed by {@code held},
+     * {@code blocks}, {@code exact.hits}, {@code min.size.hits}, {@code misses}, {@code evictions} and
+     * {@code double.frees}.
      *
      * @param cache an open cache
      * @param name the value of the tag {@code name}, which tells caches apart

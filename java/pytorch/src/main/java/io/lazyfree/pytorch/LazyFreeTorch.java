@@ -19,7 +19,8 @@ public final class LazyFreeTorch {
     private LazyFreeTorch() {}
 
     /**
-     * Installs pools for the rest of the process's life. A call that throws changes nothing.
+     * Installs pools for the rest of the process's life. A call that throws changes nothing. Several pools need
+     * peer access, because libtorch's kernels read across GPUs.
      *
      * <p>No other thread may be using libtorch on a GPU during the call. Once a pool is closed, its tensors can only
      * be freed, and allocating on its GPU throws the framework's exception.

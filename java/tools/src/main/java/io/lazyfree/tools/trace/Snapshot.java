@@ -17,7 +17,10 @@ import java.util.SortedSet;
 import java.util.TreeSet;
 import org.jspecify.annotations.Nullable;
 
-/** One device of a PyTorch memory snapshot as rows: the blocks from before its history, and then the history. */
+/**
+ * One device of a PyTorch memory snapshot as rows: the blocks from before its history, and then the history. A block
+ * lives from {@code alloc} to {@code free_completed}, and an {@code oom} is a failure that reached the caller.
+ */
 final class Snapshot implements Rows {
     private static final int MOST_DEVICES = 256;
 
