@@ -23,6 +23,11 @@ pub struct FlightRecorder {
 impl FlightRecorder {
     /// Tries the place now, since a failure is a bad time to learn that it cannot be written.
     pub fn new(path: &Path, clock: &Clock) -> io::Result<Self> {
+        // Java's paths drop a last slash, so it sends `job/.` for `job/`.
+        let text = path.to_string_lossy();
+        if text.strip_suffix('.').unwrap_or(&text).ends_with(std::path::is_separator) {
+            fs::create_dir_all(path.components().as_path())?;
+        }
         let path = std::path::absolute(in_directory(path))?;
         let (file, trial) = create_beside(&path)?;
         drop(file);

@@ -176,6 +176,16 @@ fn a_place_that_cannot_be_written_is_refused_at_once_and_a_lost_one_costs_only_t
 }
 
 #[test]
+fn a_missing_directory_that_is_written_as_one_is_made() {
+    let folder = Folder::new("made");
+    for (written, made) in [("job/", "job"), ("logs/job/.", "logs/job")] {
+        let pool = Pool::builder().simulated(GIB).flight_recorder(folder.0.join(written)).build().unwrap();
+        out_of_memory(pool.allocate(2 * GIB));
+        assert!(folder.0.join(made).join("lazyfree.csv").is_file());
+    }
+}
+
+#[test]
 fn failures_leave_the_first_dump_and_the_latest_four() {
     let folder = Folder::new("retention");
     let rig = Rig::new(Pool::builder().limit(4 * MIB).flight_recorder(&folder.0));

@@ -52,8 +52,8 @@ import org.jspecify.annotations.Nullable;
  *       count against it, and a handler that frees something else is skipped until the next attempt.
  *   <li><b>Wait.</b> The oldest task is served first. Newer tasks that hold nothing queue behind it, but may pass after
  *       a stall of 1 s. A request that an open {@link io.lazyfree.CaptureScope} holds up waits for the capture to end.
- *   <li><b>Roll back.</b> When every holder is waiting, even in another pool, or after a stall of 2 s, the work of a
- *       {@code run} is rolled back. The youngest tasks go first, and keep their age when they run again.
+ *   <li><b>Roll back.</b> When every holder is waiting, even in another pool, the work of the youngest calls of
+ *       {@code run} is rolled back. After a stall of 2 s, all waiting work is. A task keeps its age when it runs again.
  *   <li><b>Split.</b> An input is split if rollbacks cannot make room, or after a stall of 2 s if half the request
  *       would fit.
  *   <li><b>Fail.</b> The request throws {@link GpuOutOfMemoryException} if waiting cannot help, or when its

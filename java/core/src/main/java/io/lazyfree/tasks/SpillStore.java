@@ -36,6 +36,7 @@ import java.util.Objects;
  * <p>Buffers on disk share up to four files, which no other user can open. The files have no name, except on Windows,
  * and the system deletes them however the process ends. Each 64 KiB is checked by a CRC-32C. A buffer's space goes back
  * to the file system when the buffer leaves the disk, so {@code df} shows the use, and {@code du} does not.
+ * Without sparse files, only the end of a file goes back. If the directory is removed, the store makes it again.
  *
  * <p>A store that is garbage-collected together with all its open {@link Spillable}s is closed, and logs a warning.
  */
