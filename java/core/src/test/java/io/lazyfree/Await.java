@@ -43,11 +43,13 @@ public final class Await {
     private static boolean holdsWithin(Duration timeout, BooleanSupplier condition) {
         long start = System.nanoTime();
         long pause = SHORTEST_PAUSE_NANOS;
-        while (!condition.getAsBoolean()) {
-            if (System.nanoTime() - start > timeout.toNanos()) {
+        for (long asked = start; !condition.getAsBoolean(); asked = System.nanoTime()) {
+            long now = System.nanoTime();
+            if (now - start > timeout.toNanos()) {
                 return false;
             }
-            LockSupport.parkNanos(pause);
+            // A garbage collection stops the threads that are being waited for, so they get twice its time.
+            LockSupport.parkNanos(Math.max(pause, 2 * (now - asked)));
             pause = Math.min(2 * pause, LONGEST_PAUSE_NANOS);
         }
         return true;
