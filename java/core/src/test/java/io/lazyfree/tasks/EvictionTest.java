@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -50,7 +51,7 @@ class EvictionTest extends OnSmallPool {
     @ValueSource(longs = {16 << 20, 32 << 20})
     void aFullDiskTakesSpareCopiesOnlyIfTheyAreEnough(long dirtyBytes) throws IOException, InterruptedException {
         open(0);
-        assumeTrue(Files.isExecutable(Path.of("/usr/bin/prlimit")), "it needs prlimit");
+        assumeTrue(OS.LINUX.isCurrentOs() && Files.isExecutable(Path.of("/usr/bin/prlimit")), "it needs prlimit");
         Budget tenant = all.child("tenant", 16 * MIB + dirtyBytes);
         Spillable clean = tenant.run(scope -> store.add(marked(scope.buffer(16 * MIB), 1)));
         pool.buffer(64 * MIB).close();
