@@ -15,7 +15,13 @@ test_kernel_header() {
     fi
 }
 
-cargo test --workspace --locked
+# Gradle spends much of its start on one core, or on downloads.
+run_gradle --quiet -Pquick :lazyfree:testClasses &
+gradle=$!
+status=0
+cargo test --workspace --locked || status=$?
+wait "$gradle"
+((status == 0)) || exit "$status"
 test_java -Pquick :lazyfree:nativeLibrary
 test_c java/core/build/native/liblazyfree.so
 test_kernel_header
