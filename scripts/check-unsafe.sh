@@ -23,6 +23,7 @@ MIRIFLAGS="$flags -Zmiri-preemption-rate=0.05" cargo +nightly miri test "${core[
 MIRIFLAGS="$flags -Zmiri-disable-stacked-borrows -Zmiri-disable-isolation" \
     cargo +nightly miri test "${core[@]}" -- --quiet tests::lock_free arenas::directory
 # A simulated device that never takes its memory back is kept by the cleanup that waits for it, so leaks do not count.
+export CARGO_PROFILE_TEST_DEBUG=line-tables-only
 LAZYFREE_SEEDS=${LAZYFREE_SEEDS:-2} ASAN_OPTIONS=detect_leaks=0 RUSTFLAGS=-Zsanitizer=address \
     cargo +nightly test "${core[@]}" -- --quiet
 echo "dev: Miri and the address sanitizer found nothing"
