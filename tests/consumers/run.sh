@@ -137,7 +137,7 @@ check_crate() {
 check_java_snippets() {
     local sources
     sources=$(extract_snippets java "$scratch/snippets")
-    [[ ! -e README.md || $sources == */snippets/readme_md_* ]] || fail "README.md has no java snippet"
+    [[ $sources == */snippets/docs_pool_md_* ]] || fail "docs/pool.md has no java snippet"
     publish
     "${JAVA_HOME:+$JAVA_HOME/bin/}javac" --release 17 -encoding UTF-8 -Xlint:all,-try -Werror -d "$scratch/snippets" \
         -cp "$scratch/repository/io/lazyfree/lazyfree/$version/lazyfree-$version.jar" "$scratch"/snippets/*.java
