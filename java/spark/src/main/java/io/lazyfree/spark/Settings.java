@@ -4,6 +4,8 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.internal.adapters.SharedPools;
 import io.lazyfree.internal.options.PoolOption;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -117,7 +119,15 @@ final class Settings {
 
     private static Path dumpFile(String fileOrDirectory) {
         Path path = Path.of(fileOrDirectory);
-        return fileOrDirectory.endsWith("/") || Files.isDirectory(path) ? path.resolve("lazyfree.csv") : path;
+        if (fileOrDirectory.endsWith("/")) {
+            // The pool would make it, but is given a file with the executor's name.
+            try {
+                Files.createDirectories(path);
+            } catch (IOException e) {
+                throw new UncheckedIOException(PREFIX + "flightRecorder: cannot make the directory " + path, e);
+            }
+        }
+        return Files.isDirectory(path) ? path.resolve("lazyfree.csv") : path;
     }
 
     private static Path withSuffix(Path file, String suffix) {

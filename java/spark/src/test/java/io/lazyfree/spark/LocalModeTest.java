@@ -18,6 +18,8 @@ import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.util.TaskCompletionListener;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class LocalModeTest {
     private static final AtomicReference<TaskScope> ESCAPED = new AtomicReference<>();
@@ -70,9 +72,11 @@ class LocalModeTest {
         assertThat(folder).isDirectoryContaining("regex:.*/run-local-\\d+-driver-gpu3");
     }
 
-    @Test
-    void aFailureIsCountedAndDumpedUnderTheExecutorsName(@TempDir Path folder) {
-        conf.set("spark.lazyfree.flight-recorder", folder.toString());
+    @ParameterizedTest
+    @ValueSource(strings = {"", "/missing/"})
+    void aFailureIsCountedAndDumpedUnderTheExecutorsName(String below, @TempDir Path parent) {
+        Path folder = Path.of(parent + below);
+        conf.set("spark.lazyfree.flight-recorder", parent + below);
         try (JavaSparkContext spark = new JavaSparkContext(conf)) {
             assertThatThrownBy(() -> spark.parallelize(List.of(0), 1).foreach(row -> {
                 ESCAPED.set(TaskScope.current());
