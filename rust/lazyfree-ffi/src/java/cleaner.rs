@@ -31,7 +31,7 @@ pub extern "system" fn define_apart<'a>(
         if is_cleaner_thread {
             let methods = methods![
                 c"dispose" c"(Ljava/lang/String;JZ)Z" dispose,
-                c"dismissHelpers" c"()V" transfer::dismiss_helpers,
+                c"stopIdleHelpers" c"()V" transfer::stop_idle_helpers,
             ];
             // SAFETY: the environment is this thread's, and each function has the signature beside it.
             unsafe { lazyfree_resident::register(env.get_raw(), class.as_raw(), &methods) };
@@ -69,7 +69,7 @@ extern "system" fn dispose(
 
 pub extern "system" fn dispose_view(env: EnvUnowned, _: JClass, lease: jlong) {
     quickly(env, || {
-        // SAFETY: Java has revoked the lease's will, which succeeds once.
+        // SAFETY: Java has revoked the lease's cleanup, which succeeds once.
         unsafe { transfer::dispose_view(lease) };
         Ok(())
     });

@@ -34,7 +34,7 @@ pub unsafe fn dispose(handle: jlong) {
 }
 
 pub extern "system" fn close(_: EnvUnowned, _: JClass, handle: jlong) {
-    // SAFETY: Java has revoked the file's will, which succeeds once, and makes no other call from then on.
+    // SAFETY: Java has revoked the file's cleanup, which succeeds once, and makes no other call from then on.
     unsafe { dispose(handle) }
 }
 

@@ -12,28 +12,28 @@ use std::time::Duration;
 use jni::sys::{JNI_OK, JNI_VERSION_1_2, JNIEnv, JavaVM, JavaVMAttachArgs};
 use parking_lot::{Condvar, Mutex};
 
-pub const MOST_HELPERS: usize = 7;
+pub const MAX_HELPERS: usize = 7;
 
-/// A helper that has had no errand for this long ends.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A helper that has had no task for this long ends.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// So that copies at the same time do not crowd the processors.
-static POSTS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(0, |all| all.get() - 1).min(MOST_HELPERS));
+static CAPACITY: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(0, |all| all.get() - 1).min(MAX_HELPERS));
 
-static BOARD: Mutex<Board> =
-    Mutex::new(Board { errands: VecDeque::new(), hired: 0, threads: 0, dismissals: 0 });
-static POSTED: Condvar = Condvar::new();
+static STATE: Mutex<State> =
+    Mutex::new(State { queue: VecDeque::new(), reserved: 0, threads: 0, stop_requests: 0 });
+static QUEUED: Condvar = Condvar::new();
 
 /// Takes the helper's environment. It must not panic.
-pub type Errand = Arc<dyn Fn(*mut JNIEnv) + Send + Sync>;
+pub type Task = Arc<dyn Fn(*mut JNIEnv) + Send + Sync>;
 
-struct Board {
-    /// One for each helper that is hired and has yet to come.
-    errands: VecDeque<Errand>,
-    hired: usize,
+struct State {
+    /// One for each helper that is reserved and has not started.
+    queue: VecDeque<Task>,
+    reserved: usize,
     threads: usize,
-    dismissals: u64,
+    stop_requests: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl Jvm {
         (unsafe { ((**env).v1_1.GetJavaVM)(env, &mut vm) } == JNI_OK).then_some(Self(vm))
     }
 
-    /// The life of a helper. It is a daemon, so the JVM does not wait for it to exit.
+    /// Runs tasks on this thread until none comes. It is a daemon, so the JVM does not wait for it to exit.
     fn help(self) {
         let mut env = null_mut();
         let mut arguments = JavaVMAttachArgs {
@@ -65,58 +65,58 @@ impl Jvm {
             if (functions.AttachCurrentThreadAsDaemon)(self.0, &mut env, (&raw mut arguments).cast())
                 != JNI_OK
             {
-                BOARD.lock().threads -= 1;
+                STATE.lock().threads -= 1;
                 return;
             }
-            while let Some(errand) = next_errand() {
-                errand(env.cast());
+            while let Some(task) = next_task() {
+                task(env.cast());
             }
             (functions.DetachCurrentThread)(self.0);
         }
     }
 }
 
-/// Ends the helpers that are waiting for an errand.
-pub fn dismiss() {
-    BOARD.lock().dismissals += 1;
-    POSTED.notify_all();
+/// Ends the helpers that are waiting for a task.
+pub fn stop_idle() {
+    STATE.lock().stop_requests += 1;
+    QUEUED.notify_all();
 }
 
-/// Counts the thread out if none comes.
-fn next_errand() -> Option<Errand> {
-    let mut board = BOARD.lock();
-    let before = board.dismissals;
-    POSTED.wait_while_for(&mut board, |it| it.errands.is_empty() && it.dismissals == before, PATIENCE);
-    let errand = board.errands.pop_front();
-    board.threads -= usize::from(errand.is_none());
-    errand
+/// Takes this thread off the count if no task comes.
+fn next_task() -> Option<Task> {
+    let mut state = STATE.lock();
+    let before = state.stop_requests;
+    QUEUED.wait_while_for(&mut state, |it| it.queue.is_empty() && it.stop_requests == before, KEEP_ALIVE);
+    let task = state.queue.pop_front();
+    state.threads -= usize::from(task.is_none());
+    task
 }
 
-/// Helpers that each run an errand once. One may come late or never, and may still be on it when this is dropped.
-pub struct Hired {
+/// Helpers that each run a task once. One may come late or never, and may still be on it when this is dropped.
+pub struct Reservation {
     count: usize,
-    errand: Errand,
+    task: Task,
 }
 
-impl Hired {
+impl Reservation {
     /// Gets as many as are free, which may be none.
-    pub fn new(jvm: Jvm, wanted: usize, errand: Errand) -> Self {
-        let (posts, mut board) = (*POSTS, BOARD.lock());
-        let count = wanted.min(posts - board.hired);
-        board.hired += count;
-        board.errands.extend(std::iter::repeat_n(&errand, count).cloned());
-        let missing = board.hired.saturating_sub(board.threads);
-        board.threads += missing;
-        drop(board);
+    pub fn new(jvm: Jvm, wanted: usize, task: Task) -> Self {
+        let (capacity, mut state) = (*CAPACITY, STATE.lock());
+        let count = wanted.min(capacity - state.reserved);
+        state.reserved += count;
+        state.queue.extend(std::iter::repeat_n(&task, count).cloned());
+        let missing = state.reserved.saturating_sub(state.threads);
+        state.threads += missing;
+        drop(state);
         for _ in 0..count {
-            POSTED.notify_one();
+            QUEUED.notify_one();
         }
         for _ in 0..missing {
             if thread::Builder::new().name("lazyfree-copy".to_owned()).spawn(move || jvm.help()).is_err() {
-                BOARD.lock().threads -= 1;
+                STATE.lock().threads -= 1;
             }
         }
-        Self { count, errand }
+        Self { count, task }
     }
 
     pub fn count(&self) -> usize {
@@ -124,10 +124,10 @@ impl Hired {
     }
 }
 
-impl Drop for Hired {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut board = BOARD.lock();
-        board.errands.retain(|errand| !Arc::ptr_eq(errand, &self.errand));
-        board.hired -= self.count;
+        let mut state = STATE.lock();
+        state.queue.retain(|task| !Arc::ptr_eq(task, &self.task));
+        state.reserved -= self.count;
     }
 }

@@ -73,8 +73,8 @@ pub unsafe fn dispose(handle: jlong) {
     drop(unsafe { Box::from_raw(handle as *mut Link) });
 }
 
-pub extern "system" fn dismiss_helpers(_: EnvUnowned, _: JClass) {
-    helpers::dismiss();
+pub extern "system" fn stop_idle_helpers(_: EnvUnowned, _: JClass) {
+    helpers::stop_idle();
 }
 
 pub extern "system" fn fill(env: EnvUnowned, _: JClass, handle: jlong, address: jlong, value: jbyte) {

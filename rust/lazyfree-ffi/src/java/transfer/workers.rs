@@ -7,10 +7,10 @@ use jni::sys::JNIEnv;
 use lazyfree::transfer::HostSide;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::helpers::{Hired, Jvm, MOST_HELPERS};
+use super::helpers::{Jvm, MAX_HELPERS, Reservation};
 
 /// For copies from each size on, the helpers that save more time than waking them takes.
-const HELPERS_BY_SIZE: [(u64, usize); 2] = [(32 << 20, MOST_HELPERS), (3 << 20, 3)];
+const HELPERS_BY_SIZE: [(u64, usize); 2] = [(32 << 20, MAX_HELPERS), (3 << 20, 3)];
 
 /// What a thread takes at a time. It splits no element.
 const PART: usize = 128 << 10;
@@ -24,24 +24,24 @@ struct Job {
     position: u64,
     address: usize,
     length: usize,
-    parts_in_hand: usize,
-    dismissed: bool,
+    parts_in_progress: usize,
+    done: bool,
 }
 
 #[derive(Default)]
 pub struct CopyWorkers {
     job: Mutex<Job>,
-    posted: Condvar,
+    has_work: Condvar,
     finished: Condvar,
 }
 
-/// Sends the helpers home even if the copy panics.
-struct Dismissal<'a>(&'a CopyWorkers);
+/// Tells the helpers that the copy is over, even if it panics.
+struct DoneGuard<'a>(&'a CopyWorkers);
 
-impl Drop for Dismissal<'_> {
+impl Drop for DoneGuard<'_> {
     fn drop(&mut self) {
-        self.0.job.lock().dismissed = true;
-        self.0.posted.notify_all();
+        self.0.job.lock().done = true;
+        self.0.has_work.notify_all();
     }
 }
 
@@ -63,10 +63,10 @@ impl CopyWorkers {
     ) -> T {
         let workers = Arc::new(Self::default());
         let joined = Arc::clone(&workers);
-        let errand = move |env| joined.serve(&|position, part| theirs(env, position, part));
-        let hired = Hired::new(jvm, wanted, Arc::new(errand));
-        let _dismissal = Dismissal(&workers);
-        copy(hired.count() + 1, &mut |position, piece| {
+        let task = move |env| joined.serve(&|position, part| theirs(env, position, part));
+        let helpers = Reservation::new(jvm, wanted, Arc::new(task));
+        let _guard = DoneGuard(&workers);
+        copy(helpers.count() + 1, &mut |position, piece| {
             workers.share(position, piece, own);
             ControlFlow::Continue(())
         })
@@ -75,9 +75,9 @@ impl CopyWorkers {
     /// Takes parts until the copy is over.
     fn serve(&self, work: Move<'_>) {
         let mut job = self.job.lock();
-        while !job.dismissed {
+        while !job.done {
             if job.length == 0 {
-                self.posted.wait(&mut job);
+                self.has_work.wait(&mut job);
             }
             self.take_parts(&mut job, work);
         }
@@ -87,9 +87,9 @@ impl CopyWorkers {
     fn share(&self, position: u64, piece: *mut [u8], work: Move<'_>) {
         let mut job = self.job.lock();
         (job.position, job.address, job.length) = (position, piece.cast::<u8>() as usize, piece.len());
-        self.posted.notify_all();
+        self.has_work.notify_all();
         self.take_parts(&mut job, work);
-        self.finished.wait_while(&mut job, |job| job.parts_in_hand > 0);
+        self.finished.wait_while(&mut job, |job| job.parts_in_progress > 0);
     }
 
     fn take_parts(&self, job: &mut MutexGuard<'_, Job>, work: Move<'_>) {
@@ -99,9 +99,9 @@ impl CopyWorkers {
             job.position += length as u64;
             job.address += length;
             job.length -= length;
-            job.parts_in_hand += 1;
+            job.parts_in_progress += 1;
             MutexGuard::unlocked(job, || work(position, part));
-            job.parts_in_hand -= 1;
+            job.parts_in_progress -= 1;
         }
         self.finished.notify_one();
     }

@@ -41,13 +41,13 @@ public final class CaptureScope implements AutoCloseable {
     private static final Set<CaptureScope> OPEN = ConcurrentHashMap.newKeySet();
 
     private final GpuPool pool;
-    private final Reference<?> will;
+    private final Reference<?> cleanup;
     private long scope;
 
     CaptureScope(GpuPool pool, long scope) {
         this.pool = pool;
         this.scope = scope;
-        this.will = NativeCleaner.dispose(this, NativeCleaner.Kind.SCOPE, scope);
+        this.cleanup = NativeCleaner.dispose(this, NativeCleaner.Kind.SCOPE, scope);
         OPEN.add(this);
         pool.buffers.captureBegan(this);
     }
@@ -76,7 +76,7 @@ public final class CaptureScope implements AutoCloseable {
         long released = scope;
         scope = 0;
         if (released != 0) {
-            NativeCleaner.revoke(will);
+            NativeCleaner.revoke(cleanup);
             OPEN.remove(this);
             pool.buffers.core().releaseCapture(released);
             pool.buffers.captureEnded(this);

@@ -68,13 +68,13 @@ final class HostViews {
         private final AtomicBoolean hasShare = new AtomicBoolean(true);
         private final long handle;
         /** It ends the lease even if this class loader has gone by then. */
-        private final Reference<?> will;
+        private final Reference<?> cleanup;
 
         Lease(ByteBuffer view, Block block, long handle) {
             super(view);
             this.block = block;
             this.handle = handle;
-            this.will = NativeCleaner.dispose(view, NativeCleaner.Kind.VIEW, handle);
+            this.cleanup = NativeCleaner.dispose(view, NativeCleaner.Kind.VIEW, handle);
         }
 
         boolean giveUpShare(@Nullable BufferPool pool, NativePool core) {
@@ -88,7 +88,7 @@ final class HostViews {
 
         @Override
         void collected(@Nullable BufferPool pool, NativePool core) {
-            if (NativeCleaner.revoke(will)) {
+            if (NativeCleaner.revoke(cleanup)) {
                 Native.viewDispose(handle);
             }
             giveUpShare(pool, core);

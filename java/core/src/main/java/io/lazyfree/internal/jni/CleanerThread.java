@@ -13,7 +13,7 @@ import java.util.concurrent.FutureTask;
 
 /**
  * The thread of {@link NativeCleaner}, which defines this class apart. It ends when the class loader that it serves has
- * been collected, and the last will carried out.
+ * been collected, and the last cleanup has run.
  */
 public final class CleanerThread implements PrivilegedAction<Thread>, Callable<Boolean> {
     /** From this release on, a new thread no longer remembers the classes on its creator's stack. */
@@ -21,17 +21,17 @@ public final class CleanerThread implements PrivilegedAction<Thread>, Callable<B
 
     private final ReferenceQueue<Object> queue;
     /** Each is an action, or the name of a kind with a handle. */
-    private final Map<Reference<?>, Object> wills;
+    private final Map<Reference<?>, Object> cleanups;
     private final Reference<Object> served;
     private final Reference<Runnable> afterDisposal;
     /** Pools that were collected with live blocks. They go with the class loader. */
     private final List<Object> postponed = new ArrayList<>();
 
     @SuppressWarnings("removal")
-    public CleanerThread(
-            Class<?> served, ReferenceQueue<Object> queue, Map<Reference<?>, Object> wills, Runnable afterDisposal) {
+    public CleanerThread(Class<?> served, ReferenceQueue<Object> queue, Map<Reference<?>, Object> cleanups,
+            Runnable afterDisposal) {
         this.queue = queue;
-        this.wills = wills;
+        this.cleanups = cleanups;
         this.served = new PhantomReference<>(served, queue);
         this.afterDisposal = new WeakReference<>(afterDisposal);
         boolean remembers = Runtime.version().feature() < WITHOUT_ACCESS_CONTROL;
@@ -51,10 +51,10 @@ public final class CleanerThread implements PrivilegedAction<Thread>, Callable<B
         return thread;
     }
 
-    /** The life of the thread. */
+    /** Runs each cleanup as it comes due. */
     @Override
     public Boolean call() {
-        while (!served.refersTo(null) || !wills.isEmpty() || !postponed.isEmpty()) {
+        while (!served.refersTo(null) || !cleanups.isEmpty() || !postponed.isEmpty()) {
             try {
                 takeNext();
             } catch (Throwable e) {
@@ -62,39 +62,39 @@ public final class CleanerThread implements PrivilegedAction<Thread>, Callable<B
                 continue;
             }
         }
-        dismissHelpers();
+        stopIdleHelpers();
         return true;
     }
 
     /** A method of its own, so that no variable holds the last reference while the thread waits. */
     private void takeNext() throws InterruptedException {
         if (served.refersTo(null) && !postponed.isEmpty()) {
-            carryOut(postponed.remove(postponed.size() - 1));
+            clean(postponed.remove(postponed.size() - 1));
             return;
         }
         Reference<?> due = queue.remove();
-        Object will = due instanceof Runnable ? due : wills.remove(due);
-        if (will != null) {
-            carryOut(will);
+        Object cleanup = due instanceof Runnable ? due : cleanups.remove(due);
+        if (cleanup != null) {
+            clean(cleanup);
         }
     }
 
-    private void carryOut(Object will) {
-        if (will instanceof Map.Entry<?, ?> handle) {
+    private void clean(Object cleanup) {
+        if (cleanup instanceof Map.Entry<?, ?> handle) {
             if (!dispose((String) handle.getKey(), (Long) handle.getValue(), served.refersTo(null))) {
-                postponed.add(will);
+                postponed.add(cleanup);
             }
             Runnable next = afterDisposal.get();
             if (next != null) {
                 next.run();
             }
         } else {
-            ((Runnable) will).run();
+            ((Runnable) cleanup).run();
         }
     }
 
     private static native boolean dispose(String kind, long handle, boolean loaderIsGone);
 
     /** Ends the threads that help with copies, if they are idle. */
-    private static native void dismissHelpers();
+    private static native void stopIdleHelpers();
 }

@@ -24,7 +24,7 @@ public final class NativeCleaner {
     public enum Kind { POOL, SCOPE, LOAN, TRANSFERS, VIEW, CACHE, FILE }
 
     private static final ReferenceQueue<Object> QUEUE = new ReferenceQueue<>();
-    private static final Map<Reference<?>, Object> WILLS = new ConcurrentHashMap<>();
+    private static final Map<Reference<?>, Object> CLEANUPS = new ConcurrentHashMap<>();
 
     /** The thread has it only weakly. */
     private static @Nullable Runnable afterDisposal;
@@ -34,39 +34,42 @@ public final class NativeCleaner {
     /** Starts the thread, which runs the argument after it has given up a handle. */
     public static void start(Runnable passOnLog) {
         afterDisposal = passOnLog;
-        apart(CleanerThread.class, NativeCleaner.class, QUEUE, WILLS, afterDisposal);
+        apart(CleanerThread.class, NativeCleaner.class, QUEUE, CLEANUPS, afterDisposal);
     }
 
-    /** Gives up a handle once its owner is unreachable. Returns the will. */
+    /** Gives up a handle once its owner is unreachable. Returns a key for {@link #revoke}. */
     public static Reference<?> dispose(Object owner, Kind kind, long handle) {
-        return will(owner, Map.entry(kind.name(), handle));
+        return register(owner, Map.entry(kind.name(), handle));
     }
 
-    /** Runs an action once an object is unreachable. Its class is {@link #apart} or never dropped. Returns the will. */
+    /**
+     * Runs an action once an object is unreachable. Its class is {@link #apart} or never dropped. Returns a key for
+     * {@link #revoke}.
+     */
     public static Reference<?> run(Object owner, Runnable action) {
-        return will(owner, action);
+        return register(owner, action);
     }
 
     /** Keeps a condition, with all that it refers to, until it is found false after a garbage collection. */
     public static void keepWhile(BooleanSupplier needed) {
-        // The thread holds every will, and this one's class is not apart.
-        will(new Object(), (Runnable) () -> {
+        // The thread holds every cleanup, and this one's class is not apart.
+        register(new Object(), (Runnable) () -> {
             if (needed.getAsBoolean()) {
                 keepWhile(needed);
             }
         });
     }
 
-    private static Reference<?> will(Object owner, Object content) {
-        Reference<?> will = new PhantomReference<>(owner, QUEUE);
-        WILLS.put(will, content);
+    private static Reference<?> register(Object owner, Object cleanup) {
+        Reference<?> key = new PhantomReference<>(owner, QUEUE);
+        CLEANUPS.put(key, cleanup);
         Reference.reachabilityFence(owner);
-        return will;
+        return key;
     }
 
     /** Returns false if it is too late, or was done before. */
-    public static boolean revoke(Reference<?> will) {
-        return WILLS.remove(will) != null;
+    public static boolean revoke(Reference<?> key) {
+        return CLEANUPS.remove(key) != null;
     }
 
     /** Runs once an object is unreachable, provided that it is itself still reachable. */

@@ -12,11 +12,11 @@ import java.nio.file.Path;
  */
 public final class NativeFile {
     private final long handle;
-    private final Reference<?> will;
+    private final Reference<?> cleanup;
 
     public NativeFile(Path directory) throws IOException {
         handle = Native.fileCreate(directory.toFile().getPath());
-        will = NativeCleaner.dispose(this, NativeCleaner.Kind.FILE, handle);
+        cleanup = NativeCleaner.dispose(this, NativeCleaner.Kind.FILE, handle);
     }
 
     /** Writes the start of an array. */
@@ -45,7 +45,7 @@ public final class NativeFile {
 
     /** No other call may be in progress, or follow. */
     public void close() {
-        if (NativeCleaner.revoke(will)) {
+        if (NativeCleaner.revoke(cleanup)) {
             Native.fileClose(handle);
         }
         Reference.reachabilityFence(this);

@@ -32,9 +32,9 @@ public final class Beans {
                 ? new BeanStandIn(held, SERVER, name)
                 : (Runnable) NativeCleaner.apart(BeanStandIn.class, held, SERVER, name);
         SERVER.registerMBean(standIn, name);
-        Reference<?> will = NativeCleaner.run(held, standIn);
+        Reference<?> cleanup = NativeCleaner.run(held, standIn);
         return () -> {
-            NativeCleaner.revoke(will);
+            NativeCleaner.revoke(cleanup);
             standIn.run();
             Reference.reachabilityFence(held);
         };
