@@ -3,11 +3,8 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Code, Failure, Outcome};
 use crate::library::Library;
-
-/// A `CUresult`.
-pub type Code = u32;
 
 /// Turns the driver's code into a result.
 pub fn check(code: Code) -> Outcome<()> {

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::driver::Code;
+/// A `CUresult`.
+pub type Code = u32;
 
 /// Why a call failed, in the words that its caller will read.
 pub enum Failure {

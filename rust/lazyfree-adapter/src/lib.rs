@@ -15,8 +15,8 @@ mod pools;
 mod segment;
 
 pub use context::Context;
-pub use driver::{Code, Driver, check};
-pub use failure::{Failure, Outcome, without_panic};
+pub use driver::{Driver, check};
+pub use failure::{Code, Failure, Outcome, without_panic};
 pub use jni::{or_throw_in_java, pools_from_java};
 pub use library::Library;
 pub use plain::PlainMemory;

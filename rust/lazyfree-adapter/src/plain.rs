@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_uint};
 
 use crate::context::Context;
-use crate::driver::{Code, Driver, check};
-use crate::failure::{Failure, Outcome};
+use crate::driver::{Driver, check};
+use crate::failure::{Code, Failure, Outcome};
 use crate::pool::{Handle, Pool};
 
 const NON_BLOCKING: c_uint = 1;

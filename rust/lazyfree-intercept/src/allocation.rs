@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use lazyfree_adapter::{Code, Driver, Failure, Handle, Outcome, check};
 use parking_lot::Mutex;
 
-use crate::blocks::{self, Block};
+use crate::call::{Call, INVALID_VALUE, OUT_OF_MEMORY, SUCCESS};
 use crate::callers::{self, Caller, Kind};
-use crate::gpu::{ALIGNMENT, Gpu};
-use crate::hooks::{Call, INVALID_VALUE, OUT_OF_MEMORY, SUCCESS};
-use crate::{captures, driver_pools, gpus};
+use crate::gpu::{ALIGNMENT, Block, Gpu};
+use crate::{blocks, captures, driver_pools, gpus};
 
 /// The driver's allocations that lazyfree holds.
 static SEGMENTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());

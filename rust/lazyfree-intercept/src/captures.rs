@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use lazyfree_adapter::{Code, Driver, Handle};
 use parking_lot::RwLock;
 
-use crate::hooks::{Call, SUCCESS};
+use crate::call::{Call, SUCCESS};
 use crate::launches;
 
 /// It errs on the high side: a capture whose stream is destroyed counts for good.

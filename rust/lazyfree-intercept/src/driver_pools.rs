@@ -6,8 +6,8 @@ use std::ffi::{c_int, c_uint};
 use lazyfree_adapter::{Code, Driver, check};
 use parking_lot::RwLock;
 
+use crate::call::{Call, SUCCESS};
 use crate::gpu::Gpu;
-use crate::hooks::{Call, SUCCESS};
 
 /// The start of a `CUmemPoolProps`.
 #[repr(C)]

@@ -3,16 +3,35 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lazyfree_adapter::{Context, Failure, Handle, Outcome, PlainMemory, Pool, Tag};
 use parking_lot::RwLock;
 
-use crate::blocks::{self, Block};
 use crate::callers::Caller;
 use crate::{captures, launches};
 
 /// That of the driver's blocks and pitches, which textures need. The pool's is half of it.
 pub const ALIGNMENT: usize = 512;
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub gpu: &'static Gpu,
+    /// As the library knows it.
+    pub address: usize,
+    pub bytes: usize,
+    /// As the pool knows it, which is lower if the address had to be aligned.
+    pub start: usize,
+    /// The driver's pool that a stream-ordered block was asked of. A plain one has none.
+    pub driver_pool: Option<usize>,
+    /// Unique in the process, beside the driver's own buffer ids.
+    pub id: u64,
+}
+
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
+    NEXT.fetch_add(1, Relaxed)
+}
 
 pub struct Gpu {
     pub device: c_int,
@@ -56,7 +75,7 @@ impl Gpu {
             start = pool.allocate(padded + ALIGNMENT, stream, tag)?;
         }
         let address = start.next_multiple_of(ALIGNMENT);
-        Ok(Block { gpu: self, address, bytes, start, driver_pool: None, id: blocks::next_id() })
+        Ok(Block { gpu: self, address, bytes, start, driver_pool: None, id: next_id() })
     }
 
     /// The block is cleared, and ready on every stream.

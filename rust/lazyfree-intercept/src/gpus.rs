@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use lazyfree_adapter::{Code, Context, Driver, Handle, Outcome, Pool, check};
 use parking_lot::RwLock;
 
+use crate::call::{Call, SUCCESS};
 use crate::gpu::Gpu;
-use crate::hooks::{Call, SUCCESS};
 use crate::java::{self, Request};
 use crate::{blocks, say};
 
 /// How long a call waits for Java before the driver serves it. Java may be waiting for the caller, which can be in a
 /// library's initialiser, in a critical region of JNI, or on the way out of the process.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Primary {
     device: c_int,
@@ -51,7 +51,7 @@ pub fn current() -> Option<&'static Gpu> {
                 let warn = |why: &_| say(format_args!("WARNING: GPU {device} is left to the driver: {why}"));
                 open(device).inspect_err(warn).ok().flatten()
             });
-            primaries.push(Primary { device, context, gpu, deadline: Instant::now() + PATIENCE });
+            primaries.push(Primary { device, context, gpu, deadline: Instant::now() + TIMEOUT });
         }
         primaries.iter().find(|it| it.context == context).map(|it| (Arc::clone(&it.gpu), it.deadline))?
     };
@@ -122,6 +122,6 @@ pub fn reset(call: &Call) -> Code {
         gpu.pool().trim();
         is_in_use = blocks::has_any(gpu);
     }
-    Request::make(move || java::retire(device, is_in_use)).wait_until(Instant::now() + PATIENCE);
+    Request::make(move || java::retire(device, is_in_use)).wait_until(Instant::now() + TIMEOUT);
     call.forward()
 }

@@ -1,7 +1,6 @@
 //! The entry points that are replaced.
 //!
-//! Every argument of theirs fits a register, so one signature of six words serves all. The first versions of
-//! `cuMemAlloc` and its like are left alone: their addresses have 32 bits, so no pool could serve them.
+//! The first versions of `cuMemAlloc` and its like are left alone: their addresses have 32 bits, so no pool could serve them.
 //!
 //! The driver's symbol table is rewritten in memory, and its file is untouched. Unlike a library that takes the driver's
 //! name, this also catches a caller that opens the driver by another name or by its path.
@@ -10,57 +9,10 @@ use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use lazyfree_adapter::{Code, Driver, Handle, Outcome, without_panic};
+use lazyfree_adapter::{Code, Driver, Outcome, without_panic};
 
+use crate::call::{Call, Function, SUCCESS, UNKNOWN};
 use crate::{allocation, captures, driver_pools, gpus, launches, queries};
-
-pub const SUCCESS: Code = 0;
-pub const INVALID_VALUE: Code = 1;
-pub const OUT_OF_MEMORY: Code = 2;
-const UNKNOWN: Code = 999;
-
-const PER_THREAD: Handle = 2;
-
-type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> Code;
-
-/// A call that a library has made. The upper half of a word that holds an `int` is undefined.
-pub struct Call {
-    pub words: [usize; 6],
-    hook: &'static Hook,
-}
-
-impl Call {
-    /// Makes the call on the driver.
-    pub fn forward(&self) -> Code {
-        let [a, b, c, d, e, f] = self.words;
-        // SAFETY: the arguments are those of the library, and `install` has set the address.
-        unsafe { std::mem::transmute::<usize, Function>(self.hook.original.load(SeqCst))(a, b, c, d, e, f) }
-    }
-
-    /// Where the call will return to. A hook with six arguments does not know.
-    pub fn return_address(&self) -> usize {
-        self.words[5]
-    }
-
-    /// A stream argument. In the entry points whose names end in `_ptsz`, 0 stands for the per-thread stream.
-    pub fn stream(&self, index: usize) -> Handle {
-        match self.words[index] {
-            0 if self.hook.name.to_bytes().ends_with(b"_ptsz") => PER_THREAD,
-            handle => handle,
-        }
-    }
-
-    /// Writes through a pointer argument, unless that is null.
-    ///
-    /// # Safety
-    /// The entry point has a pointer to a `T` there.
-    pub unsafe fn set<T>(&self, index: usize, value: T) {
-        if self.words[index] != 0 {
-            // SAFETY: the caller's condition.
-            unsafe { (self.words[index] as *mut T).write_unaligned(value) };
-        }
-    }
-}
 
 struct Hook {
     name: &'static CStr,
@@ -77,8 +29,10 @@ macro_rules! hook {
     };
     ($name:literal, $handler:path, $replacement:ident) => {{
         extern "C" fn enter(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> Code {
-            // SAFETY: a library has called the entry point that the handler is for.
-            let handle = || Ok(unsafe { (HOOK.handler)(&Call { words: [a, b, c, d, e, f], hook: &HOOK }) });
+            // SAFETY: a library has called the entry point that the handler is for, whose address `install` has set.
+            let handle = || unsafe {
+                Ok((HOOK.handler)(&Call::new(HOOK.name, HOOK.original.load(SeqCst), [a, b, c, d, e, f])))
+            };
             without_panic(handle).unwrap_or(UNKNOWN)
         }
         hook!(@define $replacement, enter);

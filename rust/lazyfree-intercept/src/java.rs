@@ -1,86 +1,26 @@
-//! The native methods of the agent's class `Interception`, and the calls back to its static methods.
+//! Calls to the static methods of the agent's class `Interception`.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use jni_sys::{JNI_OK, JNIEnv, JavaVM, jboolean, jbyteArray, jclass, jlong, jvalue};
-use lazyfree_adapter::{Driver, FindPool, Handler, Library, or_throw_in_java};
+use jni_sys::{JNI_OK, JNIEnv, JavaVM, jclass, jlong, jvalue};
+use lazyfree_adapter::Handler;
 use parking_lot::{Condvar, Mutex};
-
-use crate::{callers, captures, hooks, launches};
-
-lazyfree_resident::entry_points!(&[
-    (c"connect", c"()J", connect as *mut _),
-    (c"isLoaded", c"([B)Z", is_loaded as *mut _),
-    (c"intercept", c"([BZ)Z", intercept as *mut _),
-    (c"holdLaunches", c"()V", hold_launches as *mut _),
-    (c"releaseLaunches", c"()V", release_launches as *mut _),
-]);
 
 /// The JVM, and a global reference to the class.
 static AGENT: OnceLock<(usize, usize)> = OnceLock::new();
 
-/// Returns the function that the adapters get their pools from.
-unsafe extern "system" fn connect(env: *mut JNIEnv, class: jclass) -> jlong {
-    // SAFETY: the JVM passes its environment and the class.
+/// # Safety
+/// `env` is this thread's, and `class` refers to `Interception`.
+pub unsafe fn connect(env: *mut JNIEnv, class: jclass) {
+    // SAFETY: the caller's conditions.
     AGENT.get_or_init(|| unsafe {
         let (jni, mut vm) = (&(**env).v1_1, null_mut());
         (jni.GetJavaVM)(env, &mut vm);
         (vm as usize, (jni.NewGlobalRef)(env, class) as usize)
     });
-    find_pool as FindPool as usize as jlong
-}
-
-/// # Safety
-/// `env` is this thread's, and `array` refers to an array.
-unsafe fn bytes(env: *mut JNIEnv, array: jbyteArray) -> Vec<u8> {
-    // SAFETY: the caller's conditions.
-    unsafe {
-        let jni = &(**env).v1_1;
-        let mut bytes = vec![0u8; (jni.GetArrayLength)(env, array) as usize];
-        (jni.GetByteArrayRegion)(env, array, 0, bytes.len() as _, bytes.as_mut_ptr().cast());
-        bytes
-    }
-}
-
-unsafe extern "system" fn is_loaded(env: *mut JNIEnv, _: jclass, soname: jbyteArray) -> jboolean {
-    // SAFETY: the JVM passes its environment, and `Interception` an array.
-    CString::new(unsafe { bytes(env, soname) }).is_ok_and(|soname| Library::loaded(&soname).is_some())
-}
-
-/// Returns false if there is no driver. The excluded names are lines of UTF-8.
-unsafe extern "system" fn intercept(
-    env: *mut JNIEnv,
-    _: jclass,
-    excluded: jbyteArray,
-    is_late: jboolean,
-) -> jboolean {
-    // SAFETY: the JVM passes its environment, and `Interception` an array.
-    unsafe {
-        or_throw_in_java(env, || {
-            callers::exclude(
-                String::from_utf8_lossy(&bytes(env, excluded)).lines().map(str::to_owned).collect(),
-            );
-            if is_late {
-                captures::assume_open();
-            }
-            match Driver::library() {
-                Ok(_) => hooks::install().map(|()| true),
-                Err(_) => Ok(false),
-            }
-        })
-    }
-}
-
-extern "system" fn hold_launches(_: *mut JNIEnv, _: jclass) {
-    launches::hold();
-}
-
-unsafe extern "system" fn release_launches(_: *mut JNIEnv, _: jclass) {
-    // SAFETY: `Interception` calls it once after each `hold_launches`.
-    unsafe { launches::release() };
 }
 
 /// Work that calls Java, on a thread of its own. The thread that asks may have a small stack or a pending exception,
@@ -116,10 +56,10 @@ impl<T: Copy + Send + Sync + 'static> Request<T> {
 }
 
 /// An adapter has no other source of memory, so it waits for as long as a pool can take to make.
-extern "C" fn find_pool(ordinal: c_int) -> *const Handler {
-    const PATIENCE: Duration = Duration::from_secs(120);
+pub extern "C" fn find_pool(ordinal: c_int) -> *const Handler {
+    const TIMEOUT: Duration = Duration::from_secs(120);
     let request = Request::make(move || handler(ordinal) as usize);
-    request.wait_until(Instant::now() + PATIENCE).unwrap_or(0) as *const Handler
+    request.wait_until(Instant::now() + TIMEOUT).unwrap_or(0) as *const Handler
 }
 
 /// Makes a GPU's pool if need be, and gives null if it gets none. Like the next two, it is work for a [`Request`].

@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `hooks` | Which entry points are replaced, and the way in and out of each |
+//! | `hooks`, `call` | Which entry points are replaced, and the way in and out of each |
 //! | `allocation`, `queries` | What the hooks do |
 //! | `callers` | Which library is calling, and whether it is served |
 //! | `gpus`, `gpu` | Which GPU a call is for, and its pool |
@@ -13,11 +13,12 @@
 //! | `driver_pools` | Which of the driver's stream-ordered pools lazyfree can stand in for |
 //! | `captures` | Whether a graph capture is open, which decides how a free waits |
 //! | `launches` | Holding back launches and copies while a pool goes to sleep or wakes |
-//! | `java` | Calls from the agent and to it |
+//! | `natives`, `java` | Calls from the agent and to it |
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 mod allocation;
 mod blocks;
+mod call;
 mod callers;
 mod captures;
 mod driver_pools;
@@ -26,6 +27,7 @@ mod gpus;
 mod hooks;
 mod java;
 mod launches;
+mod natives;
 mod queries;
 
 /// Writes a line to stderr. A hook may run where Java cannot be called, and stderr may be closed.

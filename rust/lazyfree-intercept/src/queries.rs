@@ -6,9 +6,10 @@ use std::sync::Once;
 
 use lazyfree_adapter::Code;
 
-use crate::blocks::{self, Block};
+use crate::blocks;
+use crate::call::{Call, INVALID_VALUE, SUCCESS};
 use crate::callers::{self, Kind};
-use crate::hooks::{Call, INVALID_VALUE, SUCCESS};
+use crate::gpu::Block;
 use crate::{gpus, say};
 
 /// `cuMemGetInfo`. A limit counts as the size of the device, since programs reckon in shares of that.

@@ -20,9 +20,14 @@ mod cache;
 mod device;
 mod error;
 mod order;
+#[allow(unsafe_code)]
+mod os;
 mod placement;
 mod pool;
+#[doc(hidden)]
+pub mod repeats;
 mod report;
+mod runs;
 mod settings;
 mod stats;
 mod supply;
@@ -38,11 +43,9 @@ pub mod transfer;
 mod units;
 
 pub use cache::{Block, LazyFreeCache};
-pub use device::{DeviceInfo, DriverError, MemoryKind, Stream, devices};
+pub use device::{DeviceInfo, DriverError, MemoryKind, Stream};
 pub use error::{Error, Failure, OutOfMemory, Result, Shortage, Verdict};
-pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Scene};
-#[doc(hidden)]
-pub use report::repeats;
+pub use pool::{CaptureScope, KernelHeap, KernelHeapStats, Pool, PoolBuilder, Request, Scene, devices};
 pub use settings::Strategy;
 pub use stats::{CacheStats, Holder, PoolEvent, PoolStats};
 pub use tag::Tag;

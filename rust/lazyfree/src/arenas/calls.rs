@@ -61,7 +61,7 @@ impl Calls {
     }
 
     /// Waits for a pause between the calls, and holds none of them up.
-    pub fn exclude_within(&self, patience: Duration) -> Option<Alone<'_>> {
-        self.in_flight.try_write_for(patience)
+    pub fn exclude_within(&self, timeout: Duration) -> Option<Alone<'_>> {
+        self.in_flight.try_write_for(timeout)
     }
 }

@@ -145,8 +145,8 @@ impl Arenas {
     /// Like `keep_open`, but first runs `work` while no other call keeps the pool open. If they do not pause
     /// for a moment, it runs beside them.
     pub fn keep_open_after<T>(&self, work: impl FnOnce() -> T) -> Result<(Open<'_>, T)> {
-        const PATIENCE: Duration = Duration::from_millis(100);
-        let Some(alone) = self.calls.exclude_within(PATIENCE) else {
+        const TIMEOUT: Duration = Duration::from_millis(100);
+        let Some(alone) = self.calls.exclude_within(TIMEOUT) else {
             return Ok((self.keep_open()?, work()));
         };
         let outcome = self.require_open().map(|()| work())?;
@@ -319,12 +319,12 @@ impl Arenas {
     /// Locks them all at once. Only the holder of the shared state may do so. It gives up on one that stays busy,
     /// since the calls of those that it has are waiting.
     pub fn all(&self) -> Option<Vec<Locked<'_>>> {
-        const PATIENCE: Duration = Duration::from_millis(5);
+        const TIMEOUT: Duration = Duration::from_millis(5);
         let lock = |arena| {
             let began = Instant::now();
             let tries = std::iter::repeat_with(|| Arena::try_lock(arena).ok_or_else(std::thread::yield_now));
             tries
-                .take_while(|tried| tried.is_ok() || began.elapsed() < PATIENCE)
+                .take_while(|tried| tried.is_ok() || began.elapsed() < TIMEOUT)
                 .find_map(std::result::Result::ok)
         };
         self.demand.lock_all(self.slots.occupied().map(lock))

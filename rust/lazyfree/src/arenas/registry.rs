@@ -8,7 +8,7 @@ use crate::sync::ThreadKey;
 
 /// Nothing tells the pool when an unregistered stream is destroyed. Beyond this many, each new one
 /// sends away others that have not called for a while.
-const PATIENCE: usize = 64;
+const UNREGISTERED_KEPT: usize = 64;
 
 /// A handle, and the thread if it means another stream on each.
 type Name = (u64, u64);
@@ -34,11 +34,12 @@ impl Registry {
     /// Notes a stream that is given an arena, with its id if the driver has told it. Returns whether there are too many.
     pub fn arrive(&mut self, id: Option<u64>) -> bool {
         if let Some(id) = id {
-            self.returns +=
-                usize::from(id < self.newest_id && self.unregistered.len() >= PATIENCE + self.returns);
+            self.returns += usize::from(
+                id < self.newest_id && self.unregistered.len() >= UNREGISTERED_KEPT + self.returns,
+            );
             self.newest_id = self.newest_id.max(id);
         }
-        self.unregistered.len() >= PATIENCE + self.returns
+        self.unregistered.len() >= UNREGISTERED_KEPT + self.returns
     }
 
     /// Notes that a stream of the calling thread has an arena.

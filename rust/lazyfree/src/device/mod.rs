@@ -4,14 +4,13 @@ mod cgroup;
 pub mod cuda;
 pub mod device_shared;
 pub mod gate;
-pub mod host;
+mod host;
 pub mod host_memory;
 pub mod simulated;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use cuda::devices;
 use device_shared::DeviceShared;
 use host_memory::HostMemory;
 

@@ -1,7 +1,5 @@
 //! The work whose order a graph keeps: that of one stream in one capture.
 
-use super::Hold;
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CapturedStream {
     /// The number of the hold that keeps its memory.
@@ -17,12 +15,12 @@ impl CapturedStream {
     /// For a shared scope, whose graphs never run at the same time.
     pub const ANY_CAPTURE: u64 = u64::MAX;
 
-    pub fn new(hold: &Hold, capture: u64, stream_id: u64) -> Self {
-        Self { hold: hold.graph_number(), capture, stream: stream_id }
+    pub(super) fn new(hold: u64, capture: u64, stream: u64) -> Self {
+        Self { hold, capture, stream }
     }
 
-    pub fn is_held_by(&self, hold: &Hold) -> bool {
-        self.hold == hold.graph_number()
+    pub(super) fn hold(&self) -> u64 {
+        self.hold
     }
 
     pub fn is_on(&self, stream_id: u64) -> bool {

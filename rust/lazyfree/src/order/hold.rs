@@ -113,8 +113,13 @@ impl Hold {
         self.graph_number != 0
     }
 
-    pub(super) fn graph_number(&self) -> u64 {
-        self.graph_number
+    /// One stream in one of the captures that this hold stands for.
+    pub fn on_stream(&self, capture: u64, stream_id: u64) -> CapturedStream {
+        CapturedStream::new(self.graph_number, capture, stream_id)
+    }
+
+    pub fn keeps(&self, captured: CapturedStream) -> bool {
+        captured.hold() == self.graph_number
     }
 
     pub fn is_active(&self) -> bool {

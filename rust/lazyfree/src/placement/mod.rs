@@ -2,10 +2,8 @@
 
 mod blocks;
 mod heap;
-mod runs;
 mod table;
 
 pub use blocks::{Blocks, Class, Found, Record, State, flag, padded};
 pub use heap::{Cut, Heap, NodeId, Scratch};
-pub use runs::{Run, Runs, bytes_in, length};
 pub use table::Table;

@@ -199,7 +199,7 @@ impl<V: Copy + Default> Table<V> {
         self.crowded_at = 0;
         let moving = self.moving.get_or_insert_with(|| {
             let mut entries = Vec::with_capacity(capacity);
-            crate::device::host::prefer_huge_pages(entries.spare_capacity_mut());
+            crate::os::prefer_huge_pages(entries.spare_capacity_mut());
             Box::new(Move::Clearing { entries, capacity })
         });
         if let Move::Clearing { entries, capacity } = &mut **moving {

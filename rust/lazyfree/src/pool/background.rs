@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, process};
 
-use crate::device::host;
+use crate::os;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -95,8 +95,8 @@ impl Background {
         // The hooks that were added last run first, so these are added again once the driver has added its own.
         static HOOKS: [Once; 2] = [Once::new(), Once::new()];
         HOOKS[usize::from(uses_driver)].call_once(|| {
-            host::at_exit(pause_for_good);
-            host::at_fork(pause, resume, resume_in_child);
+            os::at_exit(pause_for_good);
+            os::at_fork(pause, resume, resume_in_child);
         });
         let (stop, stopped) = channel();
         let thread = thread::Builder::new().name(name.to_owned()).spawn(move || work(stopped))?;

@@ -6,15 +6,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{Pool, Request, Scene};
-use crate::device::cuda::CudaDevice;
+use crate::device::cuda::{self, CudaDevice};
 use crate::device::simulated::SimulatedDevice;
-use crate::device::{Device, MemoryKind};
+use crate::device::{Device, DeviceInfo, MemoryKind};
 use crate::report::Destinations;
 use crate::settings::{Settings, Strategy};
 use crate::supply::RECORDED_FREES;
 use crate::text::Name;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, Bytes, GRANULE, MIB, round_down};
 use crate::{Error, Result};
+
+/// Lists the GPUs in the order of their ordinals. It fails if the driver is missing or cannot be used.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    Ok(cuda::devices()?)
+}
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 

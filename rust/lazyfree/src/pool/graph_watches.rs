@@ -4,8 +4,9 @@ use parking_lot::Mutex;
 
 use super::Pool;
 use crate::order::Hold;
-use crate::placement::{Class, flag, length, padded};
+use crate::placement::{Class, flag, padded};
 use crate::report::Action;
+use crate::runs::length;
 use crate::{Result, Stream};
 
 /// Numbers for the sets of holds that a caller wants to see end. Blocks with the same holds share a number.

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use background::Background;
-pub use builder::PoolBuilder;
+pub use builder::{PoolBuilder, devices};
 pub use capture::CaptureScope;
 use graph_watches::GraphWatches;
 pub use kernel_heap::{KernelHeap, KernelHeapStats};

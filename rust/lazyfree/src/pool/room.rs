@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::Pool;
-use crate::placement::{State, length, padded};
+use crate::placement::{State, padded};
+use crate::runs::length;
 use crate::units::{GRANULE, round_down};
 use crate::{MemoryKind, Result};
 

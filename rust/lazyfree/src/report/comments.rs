@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::Failure;
 use super::row::thread_number;
 use crate::device::Memory;
-use crate::placement::length;
+use crate::runs::length;
 use crate::settings::Settings;
 use crate::{MemoryKind, Strategy, Tag, Verdict};
 

@@ -21,7 +21,7 @@ const BATCH_ROWS: usize = 4096;
 const WAITING_BATCHES: usize = 4;
 
 /// After this long without a batch, the writer fetches the rows that there are.
-const PATIENCE: Duration = Duration::from_millis(100);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Batch {
@@ -76,7 +76,7 @@ fn finish_at_exit(queue: &Arc<Shared>) {
         own.filter_map(|(_, queue)| queue.upgrade()).for_each(|queue| queue.lock().finish());
     }
     static HOOK: Once = Once::new();
-    HOOK.call_once(|| crate::device::host::at_exit(finish_all));
+    HOOK.call_once(|| crate::os::at_exit(finish_all));
     let mut open = OPEN.lock();
     open.retain(|(_, queue)| queue.strong_count() > 0);
     open.push((process::id(), Arc::downgrade(queue)));
@@ -163,7 +163,7 @@ fn write(
         Some(batches.try_recv().unwrap_or_else(rest))
     };
     loop {
-        let batch = match batches.recv_timeout(PATIENCE) {
+        let batch = match batches.recv_timeout(FLUSH_INTERVAL) {
             Ok(batch) => Some(batch),
             Err(RecvTimeoutError::Timeout) => fetch(),
             Err(RecvTimeoutError::Disconnected) => return,

@@ -2,6 +2,7 @@
 
 mod claim;
 mod exchange;
+mod pinned_stream;
 mod queue;
 mod staging;
 mod tickets;
@@ -20,7 +21,8 @@ use crate::arenas::Arenas;
 pub use crate::device::host_memory::HostMemory;
 use crate::device::{Device, DriverResult, LEGACY};
 use crate::order::{Next, StreamRef};
-use crate::placement::{Class, length};
+use crate::placement::Class;
+use crate::runs::length;
 use crate::supply::Supply;
 use crate::{Error, MemoryKind, Result, Stream};
 

@@ -1,10 +1,9 @@
 //! Fills and copies between blocks that are only queued, on a stream of the caller's choice.
 
+use super::pinned_stream::PinnedStream;
 use super::{Claim, Place, Ticket, Tickets, Transfers, Work, overlapping, would_break_capture};
-use crate::arena::Pin;
-use crate::arenas::Open;
 use crate::device::DriverResult;
-use crate::order::{Fences, Hold, Next, StreamRef};
+use crate::order::{Fences, Next, StreamRef};
 use crate::units::GRANULE;
 use crate::{Error, Result, Stream};
 
@@ -12,30 +11,6 @@ use crate::{Error, Result, Stream};
 pub enum Source<'a> {
     Byte(u8),
     Block(Place<'a>),
-}
-
-/// A stream as one pool knows it, which stays so for the length of a call.
-pub struct Visit<'a> {
-    pin: Pin<'a>,
-    /// The hold of the graph that it is being captured into, or of its scope.
-    graph: Option<Hold>,
-    _open: Open<'a>,
-}
-
-impl<'a> Visit<'a> {
-    pub fn new(pool: Transfers<'a>, stream: Stream) -> Result<Self> {
-        let open = pool.arenas.keep_open()?;
-        pool.arenas.release_graphs();
-        let (arena, stream_ref) = pool.arenas.for_stream(stream)?;
-        if arena.binding().scope().is_some_and(|scope| !scope.was_opened_here()) {
-            return Err(would_break_capture());
-        }
-        Ok(Self { pin: arena.pin(stream_ref), graph: arena.hold(), _open: open })
-    }
-
-    pub fn stream_ref(&self) -> StreamRef {
-        self.pin.stream_ref
-    }
 }
 
 impl<'a> Transfers<'a> {
@@ -49,7 +24,7 @@ impl<'a> Transfers<'a> {
         size: u64,
         tickets: &Tickets,
     ) -> Result<Ticket> {
-        let visit = Visit::new(*self, stream)?;
+        let pinned = PinnedStream::new(*self, stream)?;
         let claim = |place: Place<'a>| {
             self.require_reach(&place.pool)?;
             Claim::new(place, size)
@@ -62,12 +37,12 @@ impl<'a> Transfers<'a> {
         if from.as_ref().is_some_and(|from| overlap(&to, from, size)) {
             return Err(overlapping());
         }
-        let (stream_ref, claims) = (visit.stream_ref(), || std::iter::once(&to).chain(&from));
+        let (stream_ref, claims) = (pinned.stream_ref(), || std::iter::once(&to).chain(&from));
         let is_captured = self.device().is_capturing(stream_ref.handle)?;
-        if is_captured && visit.graph.is_none() {
+        if is_captured && pinned.graph().is_none() {
             return Err(would_break_capture());
         }
-        let _visits =
+        let _pinned =
             claims().map(|claim| prepare(claim, stream_ref, is_captured)).collect::<Result<Vec<_>>>()?;
 
         let pool = target.pool;
@@ -89,17 +64,18 @@ impl<'a> Transfers<'a> {
 
     /// Puts a stream, which it declares, or else the host behind all work that is known to use a block.
     pub fn follow_uses(&self, address: u64, stream: Option<Stream>) -> Result<()> {
-        let visit = stream.map(|stream| Visit::new(*self, stream)).transpose()?;
+        let pinned = stream.map(|stream| PinnedStream::new(*self, stream)).transpose()?;
         let Some(claim) = Claim::of_block(*self, address)? else { return Ok(()) };
         let work_so_far = || {
             claim.work_so_far().map_or_else(|| self.device().synchronize().map(|()| Fences::default()), Ok)
         };
-        let Some(visit) = visit else { return Ok(self.arenas.order().wait_on_host(&work_so_far()?)?) };
+        let Some(pinned) = pinned else { return Ok(self.arenas.order().wait_on_host(&work_so_far()?)?) };
         // A graph cannot wait for work outside it.
-        let is_captured = visit.graph.is_some() && self.device().is_capturing(visit.stream_ref().handle)?;
+        let is_captured =
+            pinned.graph().is_some() && self.device().is_capturing(pinned.stream_ref().handle)?;
         let work = (!is_captured).then(work_so_far).transpose()?;
-        claim.declare(visit.stream_ref(), visit.graph.as_ref());
-        work.map_or(Ok(()), |work| self.put_behind(visit.stream_ref(), &work))
+        claim.declare(pinned.stream_ref(), pinned.graph());
+        work.map_or(Ok(()), |work| self.put_behind(pinned.stream_ref(), &work))
     }
 
     /// Every simulated pool has a device of its own, and all of them count as one GPU.
@@ -122,9 +98,9 @@ fn overlap(to: &Claim<'_>, from: &Claim<'_>, size: u64) -> bool {
 }
 
 /// Makes it safe to queue work on a block, and to free the block right after.
-fn prepare<'a>(claim: &Claim<'a>, stream_ref: StreamRef, is_captured: bool) -> Result<Visit<'a>> {
+fn prepare<'a>(claim: &Claim<'a>, stream_ref: StreamRef, is_captured: bool) -> Result<PinnedStream<'a>> {
     let pool = claim.pool();
-    let visit = Visit::new(pool, Stream(stream_ref.handle))?;
+    let pinned = PinnedStream::new(pool, Stream(stream_ref.handle))?;
     // A graph cannot wait for work outside it, and is launched by someone who knows what it needs.
     if !is_captured && !claim.belongs_to(stream_ref) {
         let order = pool.arenas.order();
@@ -137,8 +113,8 @@ fn prepare<'a>(claim: &Claim<'a>, stream_ref: StreamRef, is_captured: bool) -> R
             None => pool.device().synchronize()?,
         }
     }
-    claim.declare(stream_ref, visit.graph.as_ref());
-    Ok(visit)
+    claim.declare(stream_ref, pinned.graph());
+    Ok(pinned)
 }
 
 fn copy(to: &Claim<'_>, from: &Claim<'_>, size: u64, stream: u64) -> DriverResult<()> {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::Transfers;
-use super::queue::Visit;
+use super::pinned_stream::PinnedStream;
 use crate::order::Fence;
 use crate::{Result, Stream};
 
@@ -75,10 +75,10 @@ impl Tickets {
         owner: Transfers<'_>,
         stream: Stream,
     ) -> Result<()> {
-        let visit = Visit::new(owner, stream)?;
+        let pinned = PinnedStream::new(owner, stream)?;
         match self.fence(number) {
             Some(fence) if owner.shares_gpu_with(&pool) => {
-                owner.put_behind(visit.stream_ref(), &fence.into())
+                owner.put_behind(pinned.stream_ref(), &fence.into())
             }
             _ => self.wait(pool, number),
         }

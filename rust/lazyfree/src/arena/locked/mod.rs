@@ -35,15 +35,17 @@ mod block_users;
 mod capture;
 mod lifecycle;
 mod memory;
+mod pin;
 mod reuse;
 mod stream_order;
 
 use std::ops::Range;
 
 pub use backlog::{RECLAIMED_AT_ONCE, Reach};
+pub use pin::Pin;
 
 use super::parking::Weight;
-use super::{Arena, Binding, Context, Gates, LOCK_MARK, List, Pin, State, Users};
+use super::{Arena, Binding, Context, Gates, LOCK_MARK, List, State, Users};
 use crate::device::LEGACY;
 use crate::order::{Fences, Order, StreamRef};
 use crate::placement::{self, Blocks, Class, Found, Record, flag};

@@ -28,7 +28,7 @@ impl Locked<'_> {
             },
             None => CapturedStream::THE_GRAPHS_CAPTURE,
         };
-        (settings.strategy == Strategy::Pool).then(|| CapturedStream::new(&hold, capture, stream_ref.id))
+        (settings.strategy == Strategy::Pool).then(|| hold.on_stream(capture, stream_ref.id))
     }
 
     /// Places a block in what the stream's capture has freed.
@@ -52,7 +52,7 @@ impl Locked<'_> {
         let stream = self.binding().stream_ref().id;
         let is_only_user = owner.is_on(stream)
             && users.streams.iter().all(|&id| id == stream)
-            && users.holds.iter().all(|hold| owner.is_held_by(hold))
+            && users.holds.iter().all(|hold| hold.keeps(owner))
             && !(users.any_stream || users.unknown_work);
         let is_in_time = match self.is_captured() {
             true => self.captured_stream() == Some(owner),

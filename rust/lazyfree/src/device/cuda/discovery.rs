@@ -3,12 +3,10 @@
 use std::ffi::{c_char, c_int, c_uint};
 
 use cudarc::driver::sys::{
-    CUdevice_attribute, CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType, CUmemLocation,
-    CUmemLocationType,
+    CUdevice_attribute, CUmemAllocationHandleType, CUmemAllocationType, CUmemLocation, CUmemLocationType,
 };
 
-use super::driver::{Driver, call};
-use crate::Result;
+use super::driver::{Driver, PageProperties, call};
 use crate::device::{DeviceInfo, DriverResult};
 use crate::units::GRANULE;
 
@@ -17,25 +15,9 @@ const ATTRIBUTE_HOST_NUMA_ID: c_uint = 134;
 const ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY: c_uint = 141;
 const LOCATION_HOST_NUMA: c_int = 3;
 
-/// `CUmemAllocationProp`, with plain numbers, since cudarc's closed enum of locations lacks the host.
-#[repr(C)]
-pub struct PageProperties {
-    allocation_type: CUmemAllocationType,
-    handle_types: CUmemAllocationHandleType,
-    /// A type, and the ordinal of a device or the number of a node.
-    location: [c_int; 2],
-    windows_metadata: u64,
-    compression: u8,
-    rdma: u8,
-    usage_and_reserved: [u8; 6],
-}
-
-const _: () = assert!(size_of::<PageProperties>() == size_of::<CUmemAllocationProp>());
-
-/// Lists the GPUs in the order of their ordinals. It fails if the driver is missing or cannot be used.
-pub fn devices() -> Result<Vec<DeviceInfo>> {
+pub fn devices() -> DriverResult<Vec<DeviceInfo>> {
     let driver = Driver::get()?;
-    (0..count(driver)?).map(|ordinal| Ok(describe(driver, ordinal)?)).collect()
+    (0..count(driver)?).map(|ordinal| describe(driver, ordinal)).collect()
 }
 
 pub(super) fn count(driver: &Driver) -> DriverResult<u32> {

@@ -7,10 +7,11 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::CUmemAccessDesc;
+use cudarc::driver::sys::{
+    CUmemAccessDesc, CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
+};
 use libloading::Library;
 
-use super::discovery::PageProperties;
 use crate::device::{DriverError, DriverResult};
 
 const _: () = assert!(size_of::<usize>() == 8, "handles and sizes are passed as u64");
@@ -18,6 +19,21 @@ const _: () = assert!(size_of::<usize>() == 8, "handles and sizes are passed as 
 const NO_DEVICE: u32 = 100;
 /// `CUDA_ERROR_NOT_FOUND`, which also stands for an entry point that the driver lacks.
 const NOT_FOUND: u32 = 500;
+
+/// `CUmemAllocationProp`, with plain numbers, since cudarc's closed enum of locations lacks the host.
+#[repr(C)]
+pub struct PageProperties {
+    pub allocation_type: CUmemAllocationType,
+    pub handle_types: CUmemAllocationHandleType,
+    /// A type, and the ordinal of a device or the number of a node.
+    pub location: [c_int; 2],
+    pub windows_metadata: u64,
+    pub compression: u8,
+    pub rdma: u8,
+    pub usage_and_reserved: [u8; 6],
+}
+
+const _: () = assert!(size_of::<PageProperties>() == size_of::<CUmemAllocationProp>());
 
 macro_rules! entry_points {
     ($(fn $name:ident($($argument:ty),*);)*) => {

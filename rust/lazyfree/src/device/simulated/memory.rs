@@ -10,7 +10,7 @@ use super::real::RealMemory;
 use super::{require, violation};
 use crate::device::host_memory::HostMemory;
 use crate::device::{DriverError, DriverResult, MemoryKind};
-use crate::placement::Runs;
+use crate::runs::Runs;
 use crate::units::{ADDRESS_LIMIT, ALIGNMENT, GRANULE};
 
 /// A range of one physical allocation.

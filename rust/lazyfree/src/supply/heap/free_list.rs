@@ -7,7 +7,8 @@ use super::pages::{Pages, Purpose};
 use super::tuning::{BUSY_STREAMS_POLLED, PIECES_TRIED, RANGES_TRIED};
 use crate::arena::FreeRanges;
 use crate::order::{Fence, Fences};
-use crate::placement::{Class, Run, Runs, bytes_in, length};
+use crate::placement::Class;
+use crate::runs::{Run, Runs, bytes_in, length};
 use crate::units::{GRANULE, round_down};
 
 /// Which idle memory a request takes, by the work that is pending on it.

@@ -4,128 +4,18 @@
 //! idle memory to that list in a tick. A busy one is only told its surplus, and moves that at its next allocation.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::tuning::{ALLOWANCE, TOLERATED_PART};
 use super::{HeapSupply, SharedState, overflow};
 use crate::Result;
 use crate::arena::{Locked, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::order::StreamRef;
-use crate::placement::{Class, Cut, NodeId, Runs, length};
-use crate::supply::{Inactivity, SlowRequest, TICKS_PER_TIMEOUT};
+use crate::placement::{Class, Cut, NodeId};
+use crate::runs::{Runs, length};
+use crate::supply::SlowRequest;
 use crate::units::{GRANULE, round_down};
-
-/// The readings of the ticks of one timeout.
-#[derive(Default)]
-struct Window([u64; TICKS_PER_TIMEOUT]);
-
-impl Window {
-    fn add(&mut self, reading: u64) {
-        self.0.rotate_right(1);
-        self.0[0] = reading;
-    }
-
-    fn highest(&self) -> u64 {
-        self.0.into_iter().fold(0, u64::max)
-    }
-}
-
-/// What one stream has needed.
-#[derive(Default)]
-struct Usage {
-    inactivity: Inactivity<u64>,
-    /// The peaks of its live bytes.
-    recent: Window,
-    /// The peak for which it has its memory.
-    peak: u64,
-}
-
-impl Usage {
-    /// Counts a tick, and returns the bytes that a busy arena can spare. A job that repeats itself spares none.
-    fn surplus(&mut self, arena: &Locked<'_>, graph_bytes: u64) -> Option<u64> {
-        self.recent.add(arena.arena().counters().take_recent_peak());
-        let recent = self.recent.highest();
-        self.peak = self.peak.max(recent);
-        if self.inactivity.count(calls(arena)) >= TICKS_PER_TIMEOUT {
-            return None;
-        }
-        let capacity: u64 = Class::BOTH.iter().map(|&class| arena.blocks().heap(class).capacity()).sum();
-        let in_proportion = u128::from(capacity) * u128::from(recent) / u128::from(self.peak.max(1));
-        let kept = (in_proportion as u64).min(2 * recent + ALLOWANCE) + graph_bytes;
-        let surplus = round_down(capacity.saturating_sub(kept), GRANULE);
-        Some(if surplus > capacity / TOLERATED_PART { surplus } else { 0 })
-    }
-}
-
-fn calls(arena: &Locked<'_>) -> u64 {
-    arena.arena().counters().allocations() + arena.arena().counters().frees()
-}
-
-/// What the latest ticks have seen.
-#[derive(Default)]
-pub struct IdleHistory {
-    /// By the stream's id.
-    usage: HashMap<u64, Usage>,
-    graph_bytes: Window,
-    /// The pages of the shared free list by their start, each with its end and the ticks for which it has been idle.
-    ages: BTreeMap<u64, (u64, usize)>,
-    inactivity: Inactivity<[u64; 3]>,
-}
-
-impl IdleHistory {
-    /// Follows when ranges leave the shared free list.
-    pub fn note_taken(&mut self, ranges: &[Range<u64>]) {
-        for range in ranges {
-            while let Some((&start, &(end, _))) = self.ages.range(..range.end).next_back()
-                && end > range.start
-            {
-                self.ages.remove(&start);
-            }
-        }
-    }
-
-    /// Counts a tick, tells the busy arenas their surplus if the pool `may_shrink`, and leaves the quiet ones in
-    /// `arenas`. Calls `record` while it has them all, unless nothing has changed for a timeout. Returns whether it did.
-    fn count(
-        &mut self,
-        arenas: &mut Vec<Locked<'_>>,
-        graph_bytes: u64,
-        may_shrink: bool,
-        record: &dyn Fn(),
-    ) -> bool {
-        let reading = [arenas.iter().map(calls).sum(), graph_bytes, self.ages.len() as u64];
-        let is_recorded = (self.inactivity.count(reading) <= TICKS_PER_TIMEOUT).then(record).is_some();
-        self.graph_bytes.add(graph_bytes);
-        let mut earlier = std::mem::take(&mut self.usage);
-        arenas.retain_mut(|arena| {
-            let id = arena.binding().stream_ref().id;
-            let usage = self.usage.entry(id).or_insert(earlier.remove(&id).unwrap_or_default());
-            let surplus = usage.surplus(arena, self.graph_bytes.highest());
-            *arena.memory().surplus_mut() = surplus.filter(|_| may_shrink).unwrap_or(0);
-            surplus.is_none()
-        });
-        is_recorded
-    }
-
-    /// Counts a tick for the pages that the shared free list has. Returns whether any is new to it.
-    fn age(&mut self, pages: Vec<Range<u64>>) -> bool {
-        let known = self.ages.len();
-        for page in pages {
-            let older = |(_, ticks): &mut (u64, usize)| *ticks = ticks.saturating_add(1);
-            self.ages.entry(page.start).and_modify(older).or_insert((page.end, 0));
-        }
-        self.ages.len() > known
-    }
-
-    /// The pages that have been idle for the timeout, from the top down.
-    fn due(&self) -> Vec<Range<u64>> {
-        let due = self.ages.iter().rev().filter(|(_, (_, ticks))| *ticks >= TICKS_PER_TIMEOUT);
-        due.map(|(&start, &(end, _))| start..end).collect()
-    }
-}
 
 /// Returns the bytes that went back to the driver. `record` is called unless leaving the tick out changes nothing.
 pub fn tick(supply: &HeapSupply, arenas: &Arenas, record: &dyn Fn()) -> Result<u64> {
@@ -257,13 +147,11 @@ fn move_surplus(
         for range in ranges {
             let run = shared.free_list().run_at(range.start).map_or(0..0, |run| run.range.clone());
             let pages = shared.pages().within(run).filter(|it| it.start < range.end && range.start < it.end);
-            let ages: Vec<_> = pages.map(|page| (page.start, (page.end, TICKS_PER_TIMEOUT))).collect();
-            shared.idle_mut().ages.extend(ages);
+            let pages = pages.collect();
+            shared.idle_mut().note_due(pages);
         }
     }
-    if let Some(usage) = shared.idle_mut().usage.get_mut(&arena.binding().stream_ref().id) {
-        usage.peak = usage.recent.highest();
-    }
+    shared.idle_mut().note_shrunk(arena.binding().stream_ref().id);
     Ok(())
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::free_list::{Usable, up_to};
 use super::shared::SharedState;
-use crate::placement::{Blocks, Class, Cut, Runs};
+use crate::placement::{Blocks, Class, Cut};
+use crate::runs::Runs;
 use crate::units::GRANULE;
 
 pub struct IdleMap<'a> {

@@ -11,7 +11,8 @@ use super::backing::Mobility;
 use super::shared::SharedState;
 use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
-use crate::placement::{Class, Record, length, padded};
+use crate::placement::{Class, Record, padded};
+use crate::runs::length;
 use crate::units::{ALIGNMENT, Bytes, GRANULE, round_down};
 use crate::{Error, Result, Stream};
 

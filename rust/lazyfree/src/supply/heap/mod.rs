@@ -14,10 +14,12 @@ mod free_list;
 mod growables;
 mod history;
 mod idle;
+mod idle_history;
 mod idle_map;
 mod in_flight;
 mod layout;
 pub mod overflow;
+mod overflow_state;
 mod pages;
 mod plan;
 mod resize;
@@ -315,7 +317,8 @@ impl HeapSupply {
     /// it returns.
     #[cfg(test)]
     pub fn check(&self, arenas: &Arenas) -> Vec<Range<u64>> {
-        use crate::placement::{Class, Runs, bytes_in};
+        use crate::placement::Class;
+        use crate::runs::{Runs, bytes_in};
 
         let shared = self.shared.lock();
         assert!(!shared.in_flight().any(|_| true) && !shared.in_flight().any_starving());

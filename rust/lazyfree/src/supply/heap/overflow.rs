@@ -16,50 +16,12 @@ use crate::Result;
 use crate::arena::FreeRanges;
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
-use crate::placement::{Record, bytes_in, flag, length};
+use crate::placement::{Record, flag};
+use crate::runs::{bytes_in, length};
 use crate::supply::{Location, SlowRequest};
 use crate::units::{Bytes, GRANULE};
 
 type Shared<'a> = MutexGuard<'a, SharedState>;
-
-/// What the shared state remembers of the overflow.
-#[derive(Default)]
-pub struct Overflow {
-    /// Where its memory for blocks last grew.
-    frontier: u64,
-    is_growing: bool,
-    has_warned: bool,
-    /// Since it last paused: the bytes that it has given back and not created again, and those that it has.
-    returned: u64,
-    recreated: u64,
-    /// Whether it has served a request since the last tick.
-    is_active: bool,
-}
-
-impl Overflow {
-    fn note_growth(&mut self, bytes: u64) {
-        let again = bytes.min(self.returned);
-        (self.returned, self.recreated, self.is_active) =
-            (self.returned - again, self.recreated + again, true);
-    }
-
-    /// What goes back in a pause says nothing about the job's steps.
-    fn note_return(&mut self, bytes: u64) {
-        self.returned += if self.is_active { bytes } else { 0 };
-    }
-
-    /// Whether the job overflows again and again, and so would spend its time on creating pages.
-    fn keeps_pages(&self) -> bool {
-        self.recreated >= tuning::RECREATED_HOST_BYTES
-    }
-
-    /// Counts a tick of the idle timeout.
-    pub fn tick(&mut self) {
-        if !std::mem::take(&mut self.is_active) {
-            (self.returned, self.recreated) = (0, 0);
-        }
-    }
-}
 
 /// Places and counts a block on host pages, unless the overflow or the host lacks room. The caller holds no lock.
 pub fn place(supply: &HeapSupply, request: &SlowRequest<'_>) -> Result<Option<u64>> {
@@ -99,15 +61,15 @@ fn take(
     };
     let mut shared = supply.shared.lock();
     // One growth at a time, since each may continue the last.
-    supply.progress.wait_while(&mut shared, |it| it.overflow_mut().is_growing);
+    supply.progress.wait_while(&mut shared, |it| it.overflow_mut().is_growing());
     shared.poll();
     let first = |range: Range<u64>| std::iter::once(range.start..range.start + size).collect();
     let idle = shared.host_list().candidates(size, usable).next();
     if let Some(range) = idle {
-        shared.overflow_mut().is_active = true;
+        shared.overflow_mut().note_reuse();
         return Ok(Some(shared.take(first(range))));
     }
-    let frontier = shared.overflow_mut().frontier;
+    let frontier = shared.overflow_mut().frontier();
     let tail = shared.host_list().part_at(frontier.wrapping_sub(1), usable).filter(|it| it.end == frontier);
     let missing = |tail: &Range<u64>| size.saturating_sub(length(tail)).max(1).next_multiple_of(GRANULE);
     let tail = tail.filter(|tail| shared.pages().can_continue(Purpose::Overflow, frontier, missing(tail)));
@@ -119,7 +81,7 @@ fn take(
     shared.put(continued);
     let Some(addresses) = grown? else { return Ok(None) };
     supply.source.count_growth(true, false);
-    shared.overflow_mut().frontier = addresses.end;
+    shared.overflow_mut().set_frontier(addresses.end);
     let range = start.unwrap_or(addresses.start)..addresses.end;
     shared.put(FreeRanges { ranges: vec![addresses], ..FreeRanges::default() });
     Ok(Some(shared.take(first(range))))
@@ -134,7 +96,7 @@ pub fn extend(supply: &HeapSupply, arenas: &Arenas, missing: Range<u64>, below: 
         return Ok(false);
     }
     let mut shared = supply.shared.lock();
-    supply.progress.wait_while(&mut shared, |it| it.overflow_mut().is_growing);
+    supply.progress.wait_while(&mut shared, |it| it.overflow_mut().is_growing());
     Ok(grow(supply, &mut shared, Some(missing.start), fresh)?.is_some())
 }
 
@@ -201,22 +163,19 @@ fn grow(
     if !allows(supply, fresh.bytes) {
         return Ok(None);
     }
-    shared.overflow_mut().is_growing = true;
+    shared.overflow_mut().set_growing(true);
     let grown = create(supply, shared, start, fresh);
-    shared.overflow_mut().is_growing = false;
+    shared.overflow_mut().set_growing(false);
     supply.progress.notify_all();
     let grown = match grown {
         Err(error) if error.is_out_of_memory() => None,
         grown => grown?,
     };
-    if grown.is_some() {
-        shared.overflow_mut().note_growth(fresh.bytes);
-        if !std::mem::replace(&mut shared.overflow_mut().has_warned, true) {
-            let (name, most) = (&supply.settings.name, Bytes(supply.settings.overflow));
-            log::warn!(
-                "{name}: out of GPU memory, so requests overflow to the host, up to {most}; work on them is slow"
-            );
-        }
+    if grown.is_some() && shared.overflow_mut().note_growth(fresh.bytes) {
+        let (name, most) = (&supply.settings.name, Bytes(supply.settings.overflow));
+        log::warn!(
+            "{name}: out of GPU memory, so requests overflow to the host, up to {most}; work on them is slow"
+        );
     }
     Ok(grown)
 }

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use super::tuning::LARGEST_PAGE;
 use crate::order::Fences;
-use crate::placement::{Runs, bytes_in, length};
+use crate::runs::{Runs, bytes_in, length};
 use crate::supply::Location;
 use crate::units::GRANULE;
 

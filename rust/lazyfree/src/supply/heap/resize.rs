@@ -13,7 +13,7 @@ use super::{HeapSupply, overflow, tuning};
 use crate::arena::Users;
 use crate::arenas::Arenas;
 use crate::order::{Parked, StreamRef};
-use crate::placement::length;
+use crate::runs::length;
 use crate::supply::{Attempt, SlowRequest};
 use crate::units::GRANULE;
 use crate::{Error, Result};

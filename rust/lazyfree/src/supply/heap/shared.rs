@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::free_list::SharedFreeList;
 use super::growables::Growables;
 use super::history::History;
-use super::idle::IdleHistory;
+use super::idle_history::IdleHistory;
 use super::in_flight::{Claim, InFlight};
-use super::overflow::Overflow;
+use super::overflow_state::OverflowState;
 use super::pages::{Fresh, Growth, Page, Pages, PendingUnmaps, Purpose};
 use crate::arena::FreeRanges;
 use crate::order::{Fences, Parked};
@@ -21,7 +21,7 @@ pub struct SharedState {
     /// The idle memory of the overflow, which no heap may have.
     host_list: SharedFreeList,
     growables: Growables,
-    overflow: Overflow,
+    overflow: OverflowState,
     in_flight: InFlight,
     history: History,
     idle: IdleHistory,
@@ -55,7 +55,7 @@ impl SharedState {
         &mut self.growables
     }
 
-    pub fn overflow_mut(&mut self) -> &mut Overflow {
+    pub fn overflow_mut(&mut self) -> &mut OverflowState {
         &mut self.overflow
     }
 

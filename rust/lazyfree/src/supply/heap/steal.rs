@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use super::plan::Pressure;
 use super::shared::SharedState;
-use super::tuning::{PATIENCE, SMALL_IDLE, STREAMS_VISITED};
+use super::tuning::{ARENAS_SKIPPED, SMALL_IDLE, STREAMS_VISITED};
 use crate::Result;
 use crate::arena::{List, Locked, Pin, RECLAIMED_AT_ONCE, Reach};
 use crate::arenas::Arenas;
 use crate::device::DriverResult;
 use crate::order::StreamRef;
-use crate::placement::{Class, Cut, bytes_in};
+use crate::placement::{Class, Cut};
+use crate::runs::bytes_in;
 use crate::units::{SLIVER, round_down};
 
 /// Moves what the asking stream's own heaps have of some idle ranges to the shared free list. Returns false if the
@@ -176,7 +177,7 @@ impl<'a> Stealer<'a> {
                     return Ok(());
                 }
                 stayed += usize::from(!done);
-                if stayed == PATIENCE && !full {
+                if stayed == ARENAS_SKIPPED && !full {
                     break;
                 }
             }

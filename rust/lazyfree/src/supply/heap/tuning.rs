@@ -172,7 +172,7 @@ pub const STREAMS_VISITED: usize = 16;
 pub const BUSY_STREAMS_POLLED: usize = 16;
 
 /// Short of the last resort, a request gives up on a list after this many arenas that have to stay on it.
-pub const PATIENCE: usize = 8;
+pub const ARENAS_SKIPPED: usize = 8;
 
 /// How often a request gives segments back. Another thread may use one before it has gone.
 pub const EXCHANGES: u32 = 16;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Backing, Mobility, beyond_reach};
 use crate::device::DriverResult;
 use crate::order::Fences;
-use crate::placement::length;
+use crate::runs::length;
 use crate::settings::Settings;
 use crate::supply::heap::pages::{Growth, Page, Retired};
 use crate::supply::heap::tuning;

@@ -34,7 +34,7 @@ class ManyStreamsTest {
     private final boolean registered;
     private GpuPool pool;
 
-    private record Lane(CUstream handle, GpuStream stream) {}
+    private record TestStream(CUstream handle, GpuStream inPool) {}
 
     ManyStreamsTest(boolean registered) {
         this.registered = registered;
@@ -47,36 +47,37 @@ class ManyStreamsTest {
         assertThat(gpu.wrongWords()).isZero();
     }
 
-    private Lane lane() {
+    private TestStream newStream() {
         CUstream handle = gpu.stream();
-        return new Lane(handle, registered ? pool.register(Gpu.handle(handle)) : GpuStream.of(Gpu.handle(handle)));
+        long raw = Gpu.handle(handle);
+        return new TestStream(handle, registered ? pool.register(raw) : GpuStream.of(raw));
     }
 
-    private List<Lane> open(GpuPoolBuilder builder, int streams) {
+    private List<TestStream> open(GpuPoolBuilder builder, int streams) {
         pool = builder.build();
-        List<Lane> lanes = Stream.generate(this::lane).limit(streams).toList();
-        lanes.forEach(lane -> created.add(lane.handle()));
-        return lanes;
+        List<TestStream> opened = Stream.generate(this::newStream).limit(streams).toList();
+        opened.forEach(stream -> created.add(stream.handle()));
+        return opened;
     }
 
     /** The check comes late, so that a next owner who did not wait would have overwritten the words. */
-    private void use(Lane lane, long address, long bytes) {
+    private void use(TestStream stream, long address, long bytes) {
         long seed = random.nextInt(Integer.MAX_VALUE);
-        gpu.fill(lane.handle(), address, bytes, seed);
-        gpu.spin(lane.handle(), random.nextInt(200));
-        gpu.check(lane.handle(), address, bytes, seed);
+        gpu.fill(stream.handle(), address, bytes, seed);
+        gpu.spin(stream.handle(), random.nextInt(200));
+        gpu.check(stream.handle(), address, bytes, seed);
     }
 
     @ParameterizedTest
     @ValueSource(ints = {8, 32, 64})
     void aLargeBlockOnEveryStreamInTurnStaysWithinTheBound(int streams) {
-        List<Lane> lanes = open(GpuPool.builder(), streams);
+        List<TestStream> opened = open(GpuPool.builder(), streams);
         for (int round = 0; round < 300; round++) {
-            Lane lane = lanes.get(random.nextInt(streams));
-            long block = pool.allocate(GIB, lane.stream());
-            use(lane, block, MIB);
-            use(lane, block + GIB - MIB, MIB);
-            pool.free(block, lane.stream());
+            TestStream stream = opened.get(random.nextInt(streams));
+            long block = pool.allocate(GIB, stream.inPool());
+            use(stream, block, MIB);
+            use(stream, block + GIB - MIB, MIB);
+            pool.free(block, stream.inPool());
         }
         assertThat(pool.stats().peakReservedBytes()).isLessThanOrEqualTo(3 * GIB);
         assertThat(pool.stats().peakLiveBytes()).isBetween(GIB, GIB * 9 / 8);
@@ -84,57 +85,57 @@ class ManyStreamsTest {
 
     @Test
     void kernelsOverlapAlthoughNoTwoOfTheirBlocksAreLiveAtOnce() {
-        List<Lane> lanes = open(GpuPool.builder(), 4);
-        Lane slow = lanes.get(0);
-        long held = pool.allocate(64 * MIB, slow.stream());
+        List<TestStream> opened = open(GpuPool.builder(), 4);
+        TestStream slow = opened.get(0);
+        long held = pool.allocate(64 * MIB, slow.inPool());
         gpu.spin(slow.handle(), 500_000);
         use(slow, held, MIB);
-        pool.free(held, slow.stream());
+        pool.free(held, slow.inPool());
         for (int round = 0; round < 60; round++) {
-            Lane lane = lanes.get(1 + round % 3);
+            TestStream stream = opened.get(1 + round % 3);
             long bytes = random.nextLong(1, 64) * MIB;
-            long block = pool.allocate(bytes, lane.stream());
-            use(lane, block, MIB);
-            pool.free(block, lane.stream());
+            long block = pool.allocate(bytes, stream.inPool());
+            use(stream, block, MIB);
+            pool.free(block, stream.inPool());
         }
-        lanes.stream().skip(1).map(Lane::handle).forEach(JCudaDriver::cuStreamSynchronize);
+        opened.stream().skip(1).map(TestStream::handle).forEach(JCudaDriver::cuStreamSynchronize);
         assertThat(gpu.isBusy(slow.handle())).as("no stream has waited for the slow one").isTrue();
     }
 
     @Test
     void aStreamReusesWhatAnotherHasFinishedWith() {
-        List<Lane> lanes = open(GpuPool.builder(), 8);
+        List<TestStream> opened = open(GpuPool.builder(), 8);
         for (int round = 0; round < 100; round++) {
-            Lane lane = lanes.get(round % 8);
-            long block = pool.allocate(GIB, lane.stream());
-            use(lane, block, MIB);
-            pool.free(block, lane.stream());
-            cuStreamSynchronize(lane.handle());
+            TestStream stream = opened.get(round % 8);
+            long block = pool.allocate(GIB, stream.inPool());
+            use(stream, block, MIB);
+            pool.free(block, stream.inPool());
+            cuStreamSynchronize(stream.handle());
         }
         assertThat(pool.stats().peakReservedBytes()).isEqualTo(GIB);
     }
 
     @Test
     void aThousandStreamsSharePagesForTheirSmallBlocks() {
-        List<Lane> lanes = open(GpuPool.builder().limit(64 * MIB), 1024);
-        long[] blocks = lanes.stream().mapToLong(lane -> pool.allocate(256, lane.stream())).toArray();
+        List<TestStream> opened = open(GpuPool.builder().limit(64 * MIB), 1024);
+        long[] blocks = opened.stream().mapToLong(stream -> pool.allocate(256, stream.inPool())).toArray();
         for (int i = 0; i < blocks.length; i++) {
-            use(lanes.get(i), blocks[i], 256);
-            pool.free(blocks[i], lanes.get(i).stream());
+            use(opened.get(i), blocks[i], 256);
+            pool.free(blocks[i], opened.get(i).inPool());
         }
-        Lane last = lanes.get(0);
-        use(last, pool.allocate(64 * MIB, last.stream()), 64 * MIB);
+        TestStream last = opened.get(0);
+        use(last, pool.allocate(64 * MIB, last.inPool()), 64 * MIB);
     }
 
     @Test
     void blocksOfEverySizePassBetweenStreamsInAFullPool() {
-        List<Lane> lanes = open(GpuPool.builder().limit(16 * MIB), 48);
+        List<TestStream> opened = open(GpuPool.builder().limit(16 * MIB), 48);
         for (int round = 0; round < 2000; round++) {
-            Lane lane = lanes.get(random.nextInt(lanes.size()));
+            TestStream stream = opened.get(random.nextInt(opened.size()));
             long bytes = Long.BYTES * random.nextLong(1, 1L << random.nextInt(5, 22));
-            long block = pool.allocate(bytes, lane.stream());
-            use(lane, block, bytes);
-            pool.free(block, lane.stream());
+            long block = pool.allocate(bytes, stream.inPool());
+            use(stream, block, bytes);
+            pool.free(block, stream.inPool());
         }
     }
 
@@ -142,13 +143,13 @@ class ManyStreamsTest {
     void streamsThatAreDestroyedWithWorkPendingLeaveNothingBehind() {
         open(GpuPool.builder().limit(64 * MIB), 0);
         for (int request = 0; request < 1000; request++) {
-            Lane lane = lane();
+            TestStream stream = newStream();
             long bytes = request % 2 == 0 ? 4096 : 4 * MIB;
-            long block = pool.allocate(bytes, lane.stream());
-            use(lane, block, bytes);
-            pool.free(block, lane.stream());
-            lane.stream().close();
-            cuStreamDestroy(lane.handle());
+            long block = pool.allocate(bytes, stream.inPool());
+            use(stream, block, bytes);
+            pool.free(block, stream.inPool());
+            stream.inPool().close();
+            cuStreamDestroy(stream.handle());
         }
         pool.trim();
         assertThat(pool.stats().reservedBytes()).isZero();
@@ -156,32 +157,32 @@ class ManyStreamsTest {
 
     @Test
     void blocksThatWaitForASlowReaderComeBack() {
-        List<Lane> lanes = open(GpuPool.builder().limit(64 * MIB), 2);
-        Lane writer = lanes.get(0);
-        Lane reader = lanes.get(1);
+        List<TestStream> opened = open(GpuPool.builder().limit(64 * MIB), 2);
+        TestStream writer = opened.get(0);
+        TestStream reader = opened.get(1);
         for (int round = 0; round < 2000; round++) {
-            long block = pool.allocate(MIB / 4, writer.stream());
+            long block = pool.allocate(MIB / 4, writer.inPool());
             gpu.fill(writer.handle(), block, MIB / 4, round);
             cuStreamSynchronize(writer.handle());
-            pool.useOn(block, reader.stream());
+            pool.useOn(block, reader.inPool());
             gpu.spin(reader.handle(), round % 50 == 0 ? 2000 : 0);
             gpu.check(reader.handle(), block, MIB / 4, round);
-            pool.free(block, writer.stream());
+            pool.free(block, writer.inPool());
         }
         assertThat(pool.stats().outOfMemoryErrors()).isZero();
     }
 
     @Test
     void pagesBeyondTheIdleCapGoOnlyAfterTheirKernels() {
-        List<Lane> lanes = open(GpuPool.builder().maxIdle(16 * MIB), 8);
+        List<TestStream> opened = open(GpuPool.builder().maxIdle(16 * MIB), 8);
         long[] blocks = new long[200];
         for (int i = 0; i < blocks.length; i++) {
-            blocks[i] = pool.allocate(i % 2 == 0 ? 256 : 900 << 10, lanes.get(i / 25).stream());
+            blocks[i] = pool.allocate(i % 2 == 0 ? 256 : 900 << 10, opened.get(i / 25).inPool());
         }
         for (int first : new int[] {1, 0}) {
             for (int i = first; i < blocks.length; i += 2) {
-                use(lanes.get(i / 25), blocks[i], pool.sizeOf(blocks[i]));
-                pool.free(blocks[i], lanes.get(i / 25).stream());
+                use(opened.get(i / 25), blocks[i], pool.sizeOf(blocks[i]));
+                pool.free(blocks[i], opened.get(i / 25).inPool());
             }
         }
         assertThat(pool.stats().reservedBytes()).isLessThanOrEqualTo(16 * MIB);

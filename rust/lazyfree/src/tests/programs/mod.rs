@@ -3,6 +3,8 @@
 //! The simulated device fails a launch that could race with an earlier block's pending work, and an
 //! unmapping under any. It also fails an event on a stream that the step does not name.
 
+mod settings;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,14 +16,14 @@ use crate::device::simulated::SimulatedDevice;
 use crate::placement::padded;
 use crate::supply::RECORDED_FREES;
 use crate::units::{GIB, GRANULE, MIB};
-use crate::{CaptureScope, Error, MemoryKind, Pool, PoolBuilder, Request, Strategy, Stream};
+use crate::{CaptureScope, Error, Pool, PoolBuilder, Request, Stream};
 
 const LIMIT: u64 = 64 * MIB;
-const LANES: usize = 5;
+const STREAMS: usize = 5;
 
 /// A stream of the program. `life` counts how often its handle has been issued.
 #[derive(Clone, Copy)]
-struct Lane {
+struct ProgramStream {
     handle: u64,
     stream: Stream,
     life: u32,
@@ -31,7 +33,7 @@ struct Lane {
 struct Live {
     size: u64,
     owner: u64,
-    lane: usize,
+    stream_index: usize,
     life: u32,
     /// The graph in whose capture it was allocated, until that is gone.
     graph: Option<u64>,
@@ -56,11 +58,11 @@ struct Graph {
 struct Program {
     rig: Rig,
     rng: Rng,
-    lanes: [Lane; LANES],
+    streams: [ProgramStream; STREAMS],
     live: BTreeMap<u64, Live>,
     graphs: Vec<Graph>,
     held: Vec<Held>,
-    /// The lane that is being captured, and its graph.
+    /// The stream that is being captured, and its graph.
     capturing: Option<(usize, u64)>,
     allocations: u64,
     frees: u64,
@@ -94,15 +96,18 @@ impl Program {
     }
 
     fn limited(gpu: SimulatedDevice, builder: PoolBuilder, seed: u64, limit: u64) -> Self {
-        let lanes =
-            [0, 0x1000, 0x2000, 0x3000, 2].map(|handle| Lane { handle, stream: Stream(handle), life: 0 });
+        let streams = [0, 0x1000, 0x2000, 0x3000, 2].map(|handle| ProgramStream {
+            handle,
+            stream: Stream(handle),
+            life: 0,
+        });
         Self {
             rig: Rig::on(
                 gpu,
                 builder.clone().limit(limit).recorded_frees([1, 3, RECORDED_FREES][seed as usize / 2 % 3]),
             ),
             rng: Rng::with_seed(seed),
-            lanes,
+            streams,
             live: BTreeMap::new(),
             graphs: Vec::new(),
             held: Vec::new(),
@@ -126,17 +131,17 @@ impl Program {
         result.inspect_err(|error| assert!(self.faulty && matches!(error, Error::Driver(_)), "{error}")).ok()
     }
 
-    /// Makes calls that may record events on this lane alone.
-    fn on<T>(&self, lane: usize, calls: impl FnOnce() -> T) -> T {
-        self.rig.gpu.using(&[self.lanes[lane].handle], calls)
+    /// Makes calls that may record events on this stream alone.
+    fn on<T>(&self, index: usize, calls: impl FnOnce() -> T) -> T {
+        self.rig.gpu.using(&[self.streams[index].handle], calls)
     }
 
-    fn allocate(&mut self, lane: usize) -> Option<u64> {
+    fn allocate(&mut self, index: usize) -> Option<u64> {
         let bits = *self.rng.choice(&[9, 14, 20, 21, 22, 23, 25]).unwrap();
         let scale = *self.rng.choice(self.scales).unwrap();
         let (size, reserved) = (self.rng.u64(1..=1 << (bits + scale)), self.rig.stats().reserved_bytes);
-        let request = Request::new(size).on(self.lanes[lane].stream);
-        let address = match self.on(lane, || self.rig.allocate_with(request)) {
+        let request = Request::new(size).on(self.streams[index].stream);
+        let address = match self.on(index, || self.rig.allocate_with(request)) {
             Err(Error::OutOfMemory(report)) => {
                 assert!(
                     !self.keeps_page_promise || size.next_multiple_of(GRANULE) + self.pinned() > self.limit,
@@ -147,7 +152,7 @@ impl Program {
             other => self.accept(other)?,
         };
         assert_eq!(address % 256, 0);
-        let graph = self.capturing.filter(|&(captured, _)| captured == lane).map(|(_, graph)| graph);
+        let graph = self.capturing.filter(|&(captured, _)| captured == index).map(|(_, graph)| graph);
         if let Some(graph) = graph.filter(|_| !self.host_visible) {
             self.reuse_scratch(graph, address..address + padded(size));
         }
@@ -161,8 +166,8 @@ impl Program {
             Live {
                 size,
                 owner: self.allocations,
-                lane,
-                life: self.lanes[lane].life,
+                stream_index: index,
+                life: self.streams[index].life,
                 graph,
                 is_growable: false,
             },
@@ -195,34 +200,34 @@ impl Program {
         pinned.map(|page| page.end - page.start).sum()
     }
 
-    fn launch(&self, lane: usize, address: u64, block: Live) {
-        self.rig.gpu.launch(self.lanes[lane].handle, address, block.size, block.owner);
+    fn launch(&self, index: usize, address: u64, block: Live) {
+        self.rig.gpu.launch(self.streams[index].handle, address, block.size, block.owner);
     }
 
-    /// Orders a lane after the block's allocation, as a correct engine does before using it there.
-    fn follow(&self, lane: usize, block: Live) -> bool {
-        let home = self.lanes[block.lane];
-        self.rig.gpu.order_after(self.lanes[lane].handle, home.handle);
+    /// Orders a stream after the block's allocation, as a correct engine does before using it there.
+    fn follow(&self, index: usize, block: Live) -> bool {
+        let home = self.streams[block.stream_index];
+        self.rig.gpu.order_after(self.streams[index].handle, home.handle);
         home.life == block.life
     }
 
-    fn free(&mut self, address: u64, lane: usize) {
+    fn free(&mut self, address: u64, index: usize) {
         let block = self.live.remove(&address).unwrap();
         self.frees += 1;
         self.held.extend(block.graph.map(|graph| Held { address, block, graph, is_scratch: false }));
         if block.is_growable && self.rng.bool() {
-            self.on(lane, || self.rig.close_growable(address, self.lanes[lane].stream)).unwrap();
+            self.on(index, || self.rig.close_growable(address, self.streams[index].stream)).unwrap();
         } else if block.is_growable {
-            self.on(block.lane, || self.rig.free_guarded(address)).unwrap();
-        } else if self.rng.bool() && self.follow(lane, block) {
-            self.launch(lane, address, block);
-            self.on(lane, || self.rig.free_on(address, self.lanes[lane].stream)).unwrap();
+            self.on(block.stream_index, || self.rig.free_guarded(address)).unwrap();
+        } else if self.rng.bool() && self.follow(index, block) {
+            self.launch(index, address, block);
+            self.on(index, || self.rig.free_on(address, self.streams[index].stream)).unwrap();
         } else if self.frees.is_multiple_of(4) && !self.frees_use_the_stream {
             // On a thread that knows nothing of the block's stream.
             let free = || std::thread::scope(|scope| scope.spawn(|| self.rig.free(address)).join());
             self.rig.gpu.using(&[], free).unwrap().unwrap();
         } else {
-            self.on(block.lane, || self.rig.free(address)).unwrap();
+            self.on(block.stream_index, || self.rig.free(address)).unwrap();
         }
         let stats = self.rig.stats();
         let capped = |cap| {
@@ -233,8 +238,8 @@ impl Program {
     }
 
     /// Captures a graph that allocates and frees a few blocks, older ones too, while another stream allocates.
-    fn capture(&mut self, lane: usize) {
-        let Lane { handle, stream, life } = self.lanes[lane];
+    fn capture(&mut self, index: usize) {
+        let ProgramStream { handle, stream, life } = self.streams[index];
         // Without a scope, a failed driver call could hide the capture.
         let has_scope = self.faulty || (stream.0 != handle && self.rng.bool());
         let Some(scope) = self.accept(has_scope.then(|| self.rig.begin_capture(&[stream])).transpose())
@@ -247,14 +252,16 @@ impl Program {
         let id = self.rig.gpu.begin_capture(handle);
         call(self);
         self.graphs.push(Graph { id, scope });
-        self.capturing = Some((lane, id));
+        self.capturing = Some((index, id));
         for _ in 0..self.rng.usize(1..12) {
-            let own =
-                self.live.iter().filter(|(_, it)| (it.lane, it.life) == (lane, life) && !it.is_growable);
+            let own = self
+                .live
+                .iter()
+                .filter(|(_, it)| (it.stream_index, it.life) == (index, life) && !it.is_growable);
             let own: Vec<_> =
                 own.filter(|(_, it)| it.graph.is_none_or(|it| it == id)).map(|(&at, _)| at).collect();
             match (self.rng.u8(0..10), self.rng.choice(own)) {
-                (0, _) => _ = self.allocate((lane + 1) % LANES),
+                (0, _) => _ = self.allocate((index + 1) % STREAMS),
                 (1..6, Some(address)) => {
                     let block = self.live.remove(&address).unwrap();
                     self.frees += 1;
@@ -262,7 +269,7 @@ impl Program {
                     if self.rng.bool() { self.rig.free(address) } else { self.rig.free_on(address, stream) }
                         .unwrap();
                 }
-                _ => _ = self.allocate(lane),
+                _ => _ = self.allocate(index),
             }
             self.rig.check();
         }
@@ -297,24 +304,24 @@ impl Program {
         graph.scope.iter().for_each(|scope| self.rig.release_capture(scope));
     }
 
-    /// Registers or unregisters a lane, or destroys it and gives its handle to a new stream.
-    fn change_lane(&mut self, index: usize) {
-        let Lane { handle, stream, life } = self.lanes[index];
+    /// Registers or unregisters a stream, or destroys it and gives its handle to a new stream.
+    fn change_stream(&mut self, index: usize) {
+        let ProgramStream { handle, stream, life } = self.streams[index];
         if stream.0 != handle {
             self.rig.unregister(stream).unwrap();
-            self.lanes[index].stream = Stream(handle);
+            self.streams[index].stream = Stream(handle);
         } else if self.rng.bool() {
-            self.lanes[index].stream = self.accept(self.rig.register(stream)).unwrap_or(stream);
+            self.streams[index].stream = self.accept(self.rig.register(stream)).unwrap_or(stream);
         } else {
             self.rig.gpu.destroy_stream(handle);
             self.rig.gpu.reissue_handle(handle);
-            self.lanes[index].life = life + 1;
+            self.streams[index].life = life + 1;
         }
     }
 
     fn step(&mut self) {
-        let (lane, gpu) = (self.rng.usize(..LANES), Arc::clone(&self.rig.gpu));
-        gpu.using(&[self.lanes[lane].handle], || self.act(lane));
+        let (index, gpu) = (self.rng.usize(..STREAMS), Arc::clone(&self.rig.gpu));
+        gpu.using(&[self.streams[index].handle], || self.act(index));
         self.rig.check();
         self.rig.gpu.assert_no_violation();
         let stats = self.rig.stats();
@@ -323,17 +330,23 @@ impl Program {
         assert!(stats.peak_live_bytes == self.peak && stats.reuses <= stats.allocations);
     }
 
-    /// Opens a growable buffer, or resizes one on any lane and uses it there.
-    fn resize(&mut self, lane: usize) {
-        let Lane { stream, life, .. } = self.lanes[lane];
+    /// Opens a growable buffer, or resizes one on any stream and uses it there.
+    fn resize(&mut self, index: usize) {
+        let ProgramStream { stream, life, .. } = self.streams[index];
         let growables: Vec<_> =
             self.live.iter().filter(|(_, it)| it.is_growable).map(|(&at, _)| at).collect();
         let Some(address) = self.rng.choice(growables).filter(|_| self.rng.u8(0..8) > 0) else {
             if let Some(address) = self.accept(self.rig.create_growable(Request::new(self.limit).on(stream)))
             {
                 self.allocations += 1;
-                let block =
-                    Live { size: 0, owner: self.allocations, lane, life, graph: None, is_growable: true };
+                let block = Live {
+                    size: 0,
+                    owner: self.allocations,
+                    stream_index: index,
+                    life,
+                    graph: None,
+                    is_growable: true,
+                };
                 self.live.insert(address, block);
             }
             return;
@@ -345,50 +358,50 @@ impl Program {
             outcome => self.accept(outcome),
         };
         if resized.is_some() {
-            // Whoever uses it next follows the lane on which it grew.
+            // Whoever uses it next follows the stream on which it grew.
             let block = Live { size, ..self.live[&address] };
             if size > self.live[&address].size {
-                self.rig.gpu.order_after(self.lanes[block.lane].handle, self.lanes[lane].handle);
+                self.rig.gpu.order_after(self.streams[block.stream_index].handle, self.streams[index].handle);
             }
-            self.follow(lane, block);
+            self.follow(index, block);
             self.live.insert(address, block);
-            if self.lanes[block.lane].life == block.life {
-                self.launch(lane, address, block);
+            if self.streams[block.stream_index].life == block.life {
+                self.launch(index, address, block);
             }
             self.peak = self.peak.max(self.live.values().map(|block| block.size).sum());
         }
     }
 
-    fn act(&mut self, lane: usize) {
+    fn act(&mut self, index: usize) {
         match self.changes_pages.then(|| self.rng.u8(0..100)) {
             Some(0) => {
                 let swap = if self.rig.is_asleep() { Pool::wake } else { Pool::sleep };
                 self.accept(self.rig.gpu.using(&[], || swap(&self.rig)));
                 return;
             }
-            Some(1..25) => return self.resize(lane),
+            Some(1..25) => return self.resize(index),
             _ => {}
         }
-        let Lane { handle, stream, .. } = self.lanes[lane];
+        let ProgramStream { handle, stream, .. } = self.streams[index];
         let some_block = self.rng.choice(&self.live).map(|(&address, &block)| (address, block));
         match (self.rng.u8(0..100), some_block) {
-            (0..36, Some((address, _))) => self.free(address, lane),
+            (0..36, Some((address, _))) => self.free(address, index),
             (36..42, Some((address, block))) => {
-                if self.follow(lane, block) && self.accept(self.rig.use_on(address, stream)).is_some() {
-                    self.launch(lane, address, block);
+                if self.follow(index, block) && self.accept(self.rig.use_on(address, stream)).is_some() {
+                    self.launch(index, address, block);
                 }
             }
             (42..45, _) => self.rig.gpu.complete(handle),
             (45, _) => drop(self.accept(self.rig.gpu.using(&[], || self.rig.trim()))),
-            (46..56, _) if (1..4).contains(&lane) => self.change_lane(lane),
-            (56..58, _) if stream.0 != handle || (lane > 0 && !self.faulty) => self.capture(lane),
+            (46..56, _) if (1..4).contains(&index) => self.change_stream(index),
+            (56..58, _) if stream.0 != handle || (index > 0 && !self.faulty) => self.capture(index),
             (58..60, _) if !self.graphs.is_empty() => {
                 let graph = self.graphs.swap_remove(0);
                 for Held { address, block, .. } in
                     self.held.extract_if(.., |it| it.graph == graph.id).collect::<Vec<_>>()
                 {
-                    if self.follow(lane, block) {
-                        self.launch(lane, address, block);
+                    if self.follow(index, block) {
+                        self.launch(index, address, block);
                     }
                 }
                 self.live.values_mut().for_each(|block| _ = block.graph.take_if(|it| *it == graph.id));
@@ -402,8 +415,8 @@ impl Program {
                 assert_eq!((self.rig.gpu.records(), self.rig.gpu.device_waits()), before);
             }
             _ => {
-                if let Some(address) = self.allocate(lane) {
-                    self.launch(lane, address, self.live[&address]);
+                if let Some(address) = self.allocate(index) {
+                    self.launch(index, address, self.live[&address]);
                 }
             }
         }
@@ -421,123 +434,5 @@ impl Program {
         assert_eq!((self.rig.stats().reserved_bytes, self.rig.gpu.used_bytes()), (0, 0));
         assert_eq!((self.rig.stats().host_bytes, self.rig.gpu.host_bytes()), (0, 0));
         self.rig.finish();
-    }
-}
-
-/// `LAZYFREE_SEEDS` makes a longer run.
-fn run(steps: usize, start: impl Fn(u64) -> Program) {
-    let seeds = std::env::var("LAZYFREE_SEEDS").map_or(12, |count| count.parse().unwrap());
-    for seed in 0..seeds {
-        println!("seed {seed}");
-        let mut program = start(seed);
-        (0..steps).for_each(|_| program.step());
-        program.finish();
-    }
-}
-
-fn gpu() -> SimulatedDevice {
-    SimulatedDevice::new(GIB)
-}
-
-#[test]
-fn with_virtual_memory_a_request_fails_only_when_its_pages_do_not_fit() {
-    run(2500, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), Pool::builder(), seed) });
-}
-
-#[test]
-fn with_delayed_reuse_an_idle_cap_or_initial_memory() {
-    for builder in [
-        Pool::builder().delay_reuse(true),
-        Pool::builder().max_idle(4 * MIB),
-        Pool::builder().initial_size(LIMIT),
-    ] {
-        run(500, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder.clone(), seed) });
-    }
-}
-
-#[test]
-fn with_pages_of_every_size_the_pool_grows_only_within_its_bound() {
-    run(1200, |seed| Program::large(Pool::builder(), seed, GIB));
-    run(400, |seed| Program::large(Pool::builder().delay_reuse(true), seed, GIB));
-}
-
-#[test]
-fn with_pages_of_every_size_no_free_leaves_one_idle_above_the_cap() {
-    run(600, |seed| {
-        let builder = Pool::builder().max_idle(seed % 4 * 8 * MIB).delay_reuse(seed % 5 == 0);
-        Program { max_idle: Some(seed % 4 * 8 * MIB), ..Program::large(builder, seed, GIB) }
-    });
-}
-
-#[test]
-fn when_frugal() {
-    run(500, |seed| Program::large(Pool::builder().frugal(true), seed, GIB));
-    run(300, |seed| Program::new(gpu().without_virtual_memory(false), Pool::builder().frugal(true), seed));
-}
-
-#[test]
-fn with_pages_that_peers_reach() {
-    let builder = || Pool::builder().peer_access(true);
-    run(400, |seed| Program { keeps_page_promise: true, ..Program::new(gpu(), builder(), seed) });
-    run(200, |seed| Program::large(builder(), seed, GIB));
-}
-
-#[test]
-fn with_growable_buffers_sleep_and_overflow() {
-    let builders = [Pool::builder(), Pool::builder().peer_access(true), Pool::builder().max_idle(4 * MIB)];
-    for builder in builders.into_iter().chain([Pool::builder().delay_reuse(true).poison(true)]) {
-        run(600, |seed| {
-            let builder = builder.clone().overflow(seed % 3 * 24 * MIB);
-            Program { changes_pages: true, ..Program::new(gpu(), builder, seed) }
-        });
-    }
-    run(400, |seed| {
-        let large = Program::large(Pool::builder().overflow(seed % 2 * 4 * GIB), seed, GIB);
-        Program { changes_pages: true, leeway: None, keeps_page_promise: false, ..large }
-    });
-}
-
-#[test]
-fn without_virtual_memory() {
-    run(1000, |seed| Program::new(gpu().without_virtual_memory(seed % 2 == 0), Pool::builder(), seed));
-}
-
-#[test]
-fn with_memory_that_the_host_can_write() {
-    for kind in [MemoryKind::PinnedHost, MemoryKind::Managed] {
-        run(600, |seed| Program {
-            host_visible: true,
-            ..Program::new(gpu(), Pool::builder().memory(kind), seed)
-        });
-    }
-}
-
-#[test]
-fn with_the_other_strategies() {
-    for strategy in [Strategy::DriverPool, Strategy::Eager] {
-        run(600, |seed| Program::new(gpu(), Pool::builder().strategy(strategy), seed));
-    }
-}
-
-#[test]
-fn with_every_driver_call_failed_in_turn() {
-    for builder in super::variants() {
-        for code in [2, 999] {
-            for call in 0.. {
-                let mut program = Program { faulty: true, ..Program::new(gpu(), builder.clone(), 3) };
-                let gpu = Arc::clone(&program.rig.gpu);
-                let first = gpu.calls();
-                gpu.fail_calls(call..call + 1, code);
-                // Each run goes a little past its failure, and the last one never reaches it.
-                let steps =
-                    (0..60).take_while(|_| gpu.calls() < first + call + 40).map(|_| program.step()).count();
-                let reached = gpu.calls() > first + call;
-                program.finish();
-                if !reached {
-                    assert!(steps == 60 && call > 200);
-                    break;
-                }
-            }
-        }
     }
 }

@@ -122,7 +122,7 @@ pub fn admit(owner: &str, kind: &str, burst: Option<u32>, text: &str, sink: Sink
     let admitted = repeats.admit((owner, kind), burst.unwrap_or(BURST), text, sink, now);
     if !admitted && !repeats.has_thread {
         static HOOK: Once = Once::new();
-        HOOK.call_once(|| crate::device::host::at_exit(flush_at_exit));
+        HOOK.call_once(|| crate::os::at_exit(flush_at_exit));
         // Without the thread, a summary comes with the next warning.
         repeats.has_thread = thread::Builder::new().name("lazyfree-log".to_owned()).spawn(summarise).is_ok();
     }
