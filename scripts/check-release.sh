@@ -7,7 +7,7 @@ source scripts/tools.sh
 # shellcheck source=scripts/suites.sh
 source scripts/suites.sh
 
-readonly CHECKS=(java c api consumers platforms unsafe)
+readonly CHECKS=(java c cuda api consumers platforms unsafe)
 
 # Every Java test runs on the default JDK, and the core's on the oldest and newest supported ones too.
 # With the task dist among them, Gradle gives the tests the jars that it ships.
@@ -28,6 +28,19 @@ check_java() {
 
 check_c() {
     test_c build/dist/liblazyfree.so
+}
+
+# Nothing else compiles these without a GPU. The programs that need RMM, PyTorch or cuStateVec are left out.
+check_cuda() {
+    local cuda strict=(-Wall -Wextra -Werror -fsyntax-only -I build/dist/include)
+    if [[ $(uname) != Linux ]] || ! command -v g++ >/dev/null || ! cuda=$(find_cuda); then
+        skip "compiling the GPU programs" "that needs Linux, g++, and Python 3 with its venv module"
+        return
+    fi
+    git ls-files -z '*.cu' | xargs -0 -n 1 -P "$(nproc)" "$cuda/bin/nvcc" -std=c++17 -arch=sm_90 --extended-lambda \
+        -Werror all-warnings -I build/dist/include --compile -o /dev/null
+    cc -std=c11 "${strict[@]}" -isystem "$cuda/include" tests/c/gpu_sharing.c
+    g++ -std=c++20 "${strict[@]}" -isystem "$cuda/include" benchmarks/peers/{async,lazyfree,rounds}.cpp
 }
 
 check_api() {

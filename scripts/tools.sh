@@ -87,6 +87,12 @@ use_zig() {
     use_python_tools cargo-zigbuild ziglang
 }
 
+# Prints the folder with the bin/ and include/ of a CUDA toolkit that compiles without a GPU.
+find_cuda() {
+    use_python_tools nvidia-cuda-{cccl,crt,nvcc,runtime} nvidia-nvvm >&2 &&
+        python -c 'import sysconfig; print(sysconfig.get_path("platlib") + "/nvidia/cu13")'
+}
+
 # Gradle fetches SystemDS, which its agent is compiled against, with pip.
 can_fetch_systemds() {
     use_python_tools pip

@@ -2,7 +2,7 @@
 # Runs the scenarios for libtorch on GPU 0: those through Python, and those through DJL.
 #
 # Needs Python with PyTorch for CUDA, and `./dev gradle :pytorch:bundle` run before.
-#   DJL_JNI  DJL's libdjl_torch.so, built for that PyTorch
+#   DJL_JNI  DJL's libdjl_torch.so, built for that PyTorch; without it, DJL's scenarios are skipped
 #   JAVA     the java to use
 #   BUNDLE   the folder of the jars and libraries, if it was moved
 set -euo pipefail
@@ -12,7 +12,10 @@ if ! nvidia-smi --list-gpus >/dev/null 2>&1; then
     echo "SKIPPED: the scenarios for libtorch: there is no GPU"
     exit
 fi
-: "${DJL_JNI:?must name a libdjl_torch.so that is built for the installed PyTorch}"
+if [[ -z ${DJL_JNI:-} ]]; then
+    echo "SKIPPED: the scenarios through DJL: set DJL_JNI"
+    exec python3 "$here/scenarios.py"
+fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 status=0
