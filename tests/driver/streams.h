@@ -47,10 +47,14 @@ void begin_capture(uint64_t stream, int refuses_objects) {
 
 /* Says whether the capture was broken. */
 int end_capture(void) { LOCKED; return leave(graph.id), graph.is_invalidated; }
-void destroy_graph(void) { if (graph.object) graph.object->destroy(graph.object->data); }
 
-/* For several captures at once, with ids that the test chooses. */
-void join_capture(uint64_t stream, uint64_t id) { LOCKED; stream_at(stream)->capture = id; }
+void destroy_graph(void) {
+  if (graph.object) graph.object->destroy(graph.object->data);
+  graph.object = NULL;
+}
+
+/* For several captures at once, with ids that the test chooses. The last to be joined is the latest. */
+void join_capture(uint64_t stream, uint64_t id) { LOCKED; graph.id = stream_at(stream)->capture = id; }
 void leave_capture(uint64_t id) { LOCKED; leave(id); }
 
 /* How often a stream's capture has been asked for its id, which can crash the real driver as the capture ends. */

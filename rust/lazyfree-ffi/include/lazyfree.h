@@ -337,8 +337,8 @@ lazyfree_status lazyfree_capture_begin(lazyfree_pool *pool, uint64_t *scope,
  *
  * Once a block that was allocated in the scope is freed, even after its own capture, the scope's later
  * captures on the same stream may reuse it. They do so even with LAZYFREE_FLAG_DELAY_REUSE, and in
- * pinned or managed memory. So order any other use of the block before their launches. While the scope
- * is open, allocate on its streams only for captured work. */
+ * pinned or managed memory. So order any other use of the block before their launches. A block that is
+ * allocated outside a capture while the scope is open is only held, and shares no memory. */
 lazyfree_status lazyfree_capture_share(lazyfree_pool *pool, uint64_t *scope,
                                        struct CUstream_st *stream);
 

@@ -1,7 +1,8 @@
 //! One GPU's pool, and the captures that are open on it.
 //!
 //! A capture opens its graph pool's scope on the stream where it begins. Other streams are added to the scope
-//! as they are seen to have joined.
+//! as they are seen to have joined. Until a branch is known to be of a capture, the pool holds its blocks as it
+//! does for any graph without a scope.
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -30,7 +31,7 @@ struct Capture {
     scope: Scope,
     /// Whether the capture has been seen under way.
     has_begun: bool,
-    /// The driver's id, once a captured call has needed it.
+    /// The driver's id, once a captured call has come on the origin or from the opener.
     id: Option<u64>,
     /// The other streams that the scope has.
     joined: Vec<Handle>,
@@ -41,17 +42,12 @@ impl Capture {
         self.opener == this_thread()
     }
 
-    /// libtorch announces a capture just before it begins, and the opener makes no call in between.
-    fn is_over(&mut self) -> bool {
+    /// libtorch announces a capture just before it begins. In between, the opener makes no call, and no call is
+    /// on the origin. `stream` is that of this call.
+    fn is_over(&mut self, stream: Option<Handle>) -> bool {
         let is_under_way = driver::is_capturing(self.origin.handle);
         self.has_begun |= is_under_way;
-        !is_under_way && (self.has_begun || self.was_opened_here())
-    }
-
-    /// Asks the driver only if no call has come on the origin yet.
-    fn id(&mut self) -> Option<u64> {
-        self.id = self.id.or_else(|| driver::capture_of(self.origin.handle));
-        self.id
+        !is_under_way && (self.has_begun || self.was_opened_here() || stream == Some(self.origin.handle))
     }
 }
 
@@ -65,18 +61,21 @@ struct State {
 impl State {
     /// The capture that the call's stream is in. The body of a conditional node has an id of its own.
     ///
-    /// That capture cannot end during the call, but any other can. So a call outside all captures asks for no id but
-    /// that of its own stream.
+    /// The driver can crash if it is asked for the id of a capture that is ending. So a call asks only about its own
+    /// stream, and about a capture that its own thread would end.
     fn capture_with(&mut self, stream: Handle) -> Option<&mut Capture> {
         if self.captures.is_empty() {
             return None;
         }
         let id = driver::capture_of(stream)?;
-        if let Some(own) = self.captures.iter_mut().find(|it| it.origin.handle == stream) {
-            own.id = Some(id);
+        for capture in &mut self.captures {
+            if capture.origin.handle == stream {
+                capture.id = Some(id);
+            } else if capture.id.is_none() && capture.was_opened_here() {
+                capture.id = driver::capture_of(capture.origin.handle);
+            }
         }
         let index = self.captures.iter().position(|it| it.id == Some(id));
-        let index = index.or_else(|| self.captures.iter_mut().position(|it| it.id() == Some(id)));
         index.or_else(|| self.opened_here()).map(|index| &mut self.captures[index])
     }
 
@@ -95,6 +94,23 @@ impl State {
             capture.joined.push(stream.handle);
         }
         Ok(Some(capture.scope))
+    }
+
+    /// The stream of a graph that may have used a block which is being freed, unless the block's own scope holds it
+    /// for that graph. What a capturing thread frees, its graph may have used.
+    fn captured_user(&mut self, scope: Option<Scope>, current: impl FnOnce() -> Handle) -> Option<Handle> {
+        let capture = match self.opened_here() {
+            Some(index) => &mut self.captures[index],
+            None if self.captures.is_empty() => return None,
+            None => {
+                let stream = current();
+                match self.capture_with(stream) {
+                    Some(capture) => capture,
+                    None => return driver::is_capturing(stream).then_some(stream),
+                }
+            }
+        };
+        (Some(capture.scope) != scope).then_some(capture.origin.handle)
     }
 
     fn end(&mut self, pool: &Pool, capture: &Capture) {
@@ -121,20 +137,22 @@ impl Gpu {
     }
 
     /// libtorch does not announce the end of a capture that has failed, so each call looks for those.
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self, stream: Option<Handle>) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        while let Some(index) = state.captures.iter_mut().position(Capture::is_over) {
+        while let Some(index) = state.captures.iter_mut().position(|it| it.is_over(stream)) {
             let capture = state.captures.remove(index);
             state.end(&self.pool, &capture);
             // Should it be about to begin after all, the pool will notice, and refuse.
-            state.streams.leave_unregistered(capture.origin);
+            if !capture.has_begun {
+                state.streams.leave_unregistered(capture.origin);
+            }
         }
         state
     }
 
     /// Also returns the scope that the block is allocated in.
     pub fn allocate(&self, bytes: usize, stream: Stream) -> Outcome<(usize, Option<Scope>)> {
-        let mut state = self.state();
+        let mut state = self.state(Some(stream.handle));
         let scope = state.enter(&self.pool, stream)?;
         // The block could lie on memory that the graph overwrites.
         if scope.is_none() && state.captures.iter().any(|capture| capture.joined.contains(&stream.handle)) {
@@ -147,26 +165,18 @@ impl Gpu {
 
     /// `scope` is that of the allocation, and `current` gives the stream of the calling thread.
     pub fn free(&self, block: usize, scope: Option<Scope>, current: impl FnOnce() -> Handle) {
-        let mut state = self.state();
-        if !state.captures.is_empty() {
-            // What a capturing thread frees, its graph may have used.
-            let capture = match state.opened_here() {
-                Some(index) => state.captures.get_mut(index),
-                None => state.capture_with(current()),
-            };
-            // A block that cannot be held is better lost than reused.
-            if let Some(capture) = capture.filter(|capture| Some(capture.scope) != scope)
-                && self.pool.use_on(block, capture.origin.handle).is_err()
-            {
-                return;
-            }
+        let mut state = self.state(None);
+        // A block that cannot be held is better lost than reused.
+        if state.captured_user(scope, current).is_some_and(|stream| self.pool.use_on(block, stream).is_err())
+        {
+            return;
         }
         drop(state);
         self.pool.free(block);
     }
 
     pub fn use_on(&self, block: usize, stream: Stream) -> Outcome<()> {
-        let mut state = self.state();
+        let mut state = self.state(Some(stream.handle));
         state.enter(&self.pool, stream)?;
         self.pool.use_on(block, stream.handle)
     }
@@ -176,7 +186,7 @@ impl Gpu {
         if !driver::is_loaded() {
             return refuse("cannot follow a capture, since libcuda.so.1 is not loaded");
         }
-        let mut guard = self.state();
+        let mut guard = self.state(Some(origin.handle));
         let state = &mut *guard;
         // libtorch ends and begins again around each conditional node, while the capture goes on.
         if state.capture_with(origin.handle).is_some_and(|capture| capture.graph_pool == graph_pool) {
@@ -218,7 +228,7 @@ impl Gpu {
     }
 
     pub fn release_graph(&self, graph_pool: GraphPoolId) {
-        let mut state = self.state();
+        let mut state = self.state(None);
         let Some(GraphPool { scope, graphs }) = state.graph_pools.get_mut(&graph_pool) else { return };
         *graphs -= 1;
         if *graphs == 0 {
@@ -232,7 +242,7 @@ impl Gpu {
     }
 
     pub fn trim(&self) {
-        drop(self.state());
+        drop(self.state(None));
         self.pool.trim();
     }
 

@@ -114,7 +114,7 @@ fn current_gpu() -> Ordinal {
 }
 
 fn free(allocator: &Allocator, address: usize) -> Outcome<()> {
-    allocator.free(address, |ordinal| installed().torch.current_stream(ordinal).handle)
+    allocator.free(address, |ordinal| installed().torch.freeing_stream(ordinal))
 }
 
 /// It runs in destructors, which cannot throw.

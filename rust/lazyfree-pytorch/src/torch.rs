@@ -2,6 +2,7 @@
 //!
 //! `tests/pytorch/symbols.py` looks for each mangled name of this crate in real releases.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::{MaybeUninit, transmute};
 use std::ops::RangeInclusive;
@@ -26,6 +27,21 @@ const ERROR_BYTES: usize = 1024;
 
 /// An object points this many words into its virtual table.
 pub const TABLE_HEADER: usize = 2;
+
+/// libtorch frees a thread's current streams in a destructor, and does not notice if it is asked for them later.
+/// This is made after them, and so is dropped before them.
+struct ThreadEnd;
+
+impl Drop for ThreadEnd {
+    fn drop(&mut self) {
+        HAS_ENDED.set(true);
+    }
+}
+
+thread_local! {
+    static THREAD_END: ThreadEnd = const { ThreadEnd };
+    static HAS_ENDED: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -239,7 +255,14 @@ impl Torch {
     /// It may throw, unless the thread or another has allocated on that GPU.
     pub fn current_stream(&self, ordinal: Ordinal) -> Stream {
         // SAFETY: libtorch checks the ordinal.
-        self.stream(unsafe { (self.current_stream)(ordinal) })
+        let stream = unsafe { (self.current_stream)(ordinal) };
+        let _ = THREAD_END.try_with(|_| ());
+        self.stream(stream)
+    }
+
+    /// Like `current_stream`, for a free. In a thread's last destructors it gives the default stream.
+    pub fn freeing_stream(&self, ordinal: Ordinal) -> Handle {
+        if HAS_ENDED.get() { 0 } else { self.current_stream(ordinal).handle }
     }
 
     /// It may throw.

@@ -11,14 +11,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Arenas;
+use super::registry::FIRST_PROVISIONAL_ID;
 use crate::arena::{List, Locked};
 use crate::device::DriverResult;
 use crate::order::{Fences, Hold, Next, Parked, Scope, StreamRef};
 use crate::{Error, Result, Stream};
 
-/// Stands in for the id of a stream that is first met in a capture. The driver's ids stay far below.
 static PROVISIONAL_ID: AtomicU64 = AtomicU64::new(FIRST_PROVISIONAL_ID);
-pub(super) const FIRST_PROVISIONAL_ID: u64 = 1 << 63;
 
 /// So many freed blocks may wait for the whole device before a request that needs memory waits for it.
 const MOST_UNFENCED: usize = 1024;
@@ -28,10 +27,11 @@ impl Arenas {
     ///
     /// The last stream that had the handle is this one, or else gone. Its arena will do in either case, since a
     /// capture takes memory only once its work has finished, and a stream that is gone never records again.
+    /// So will the arena that an earlier capture on the handle was given, which has that capture's scratch.
     pub(super) fn for_captured(&self, handle: u64) -> Result<(Locked<'_>, StreamRef)> {
         let last = self.registry.lock().last_with(handle);
         let is_usable = |it: &Locked<'_>| it.binding().registered().is_some() || !it.binding().is_stale();
-        let mut arena = match last.and_then(|id| self.for_id(id)).filter(is_usable) {
+        let mut arena = match last.into_iter().find_map(|id| self.for_id(id?).filter(is_usable)) {
             Some(arena) => arena,
             None => self.bind(StreamRef { id: PROVISIONAL_ID.fetch_add(1, Relaxed), handle })?,
         };

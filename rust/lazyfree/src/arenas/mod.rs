@@ -27,14 +27,13 @@ use std::time::{Duration, Instant};
 
 use calls::Calls;
 pub use calls::{Alone, Open};
-use capture::FIRST_PROVISIONAL_ID;
 use dashmap::DashMap;
 use demand::{Demand, Level};
 use directory::Directory;
 pub use freeing::{Ahead, Freeing};
 use hints::{Hint, Hints};
 use parking_lot::Mutex;
-use registry::Registry;
+use registry::{FIRST_PROVISIONAL_ID, Registry};
 use scopes::Scopes;
 pub use slots::Traffic;
 use slots::{MAX_ARENAS, Slots};
@@ -171,9 +170,11 @@ impl Arenas {
         arena
             .filter(|arena| arena.binding().registered().is_some() && arena.binding().token() == stream.0)
             .ok_or_else(|| {
+                // A token would mean nothing to its reader.
+                let name =
+                    if is_raw(stream) { format!("stream {:#x}", stream.0) } else { "the stream".to_owned() };
                 Error::InvalidState(format!(
-                    "stream {:#x} is not registered with this pool, or its registration is closed",
-                    stream.0
+                    "{name} is not registered with this pool, or its registration is closed"
                 ))
             })
     }

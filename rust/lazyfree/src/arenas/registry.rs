@@ -10,11 +10,14 @@ use crate::sync::ThreadKey;
 /// sends away others that have not called for a while.
 const UNREGISTERED_KEPT: usize = 64;
 
-/// A handle, and the thread if it means another stream on each.
-type Name = (u64, u64);
+/// From here up, ids stand in for those of streams that were first met in a capture. The driver's stay far below.
+pub const FIRST_PROVISIONAL_ID: u64 = 1 << 63;
 
-fn name_of(handle: u64) -> Name {
-    (handle, if handle == PER_THREAD { ThreadKey::current().number() } else { 0 })
+/// A handle, the thread if it means another stream on each, and whether the id is a provisional one.
+type Name = (u64, u64, bool);
+
+fn name_of(handle: u64, is_provisional: bool) -> Name {
+    (handle, if handle == PER_THREAD { ThreadKey::current().number() } else { 0 }, is_provisional)
 }
 
 #[derive(Default)]
@@ -44,8 +47,9 @@ impl Registry {
 
     /// Notes that a stream of the calling thread has an arena.
     pub fn add(&mut self, stream_ref: StreamRef) {
-        self.ids.insert(name_of(stream_ref.handle), stream_ref.id);
-        self.names.insert(stream_ref.id, name_of(stream_ref.handle));
+        let name = name_of(stream_ref.handle, stream_ref.id >= FIRST_PROVISIONAL_ID);
+        self.ids.insert(name, stream_ref.id);
+        self.names.insert(stream_ref.id, name);
     }
 
     pub fn remove(&mut self, id: u64) {
@@ -54,9 +58,9 @@ impl Registry {
         }
     }
 
-    /// The id of the last stream that came with this handle, if it still has an arena.
-    pub fn last_with(&self, handle: u64) -> Option<u64> {
-        self.ids.get(&name_of(handle)).copied()
+    /// The last true id that came with this handle and the last provisional one, if they still have arenas.
+    pub fn last_with(&self, handle: u64) -> [Option<u64>; 2] {
+        [false, true].map(|is_provisional| self.ids.get(&name_of(handle, is_provisional)).copied())
     }
 
     pub fn set_unregistered(&mut self, index: usize, unregistered: bool) {

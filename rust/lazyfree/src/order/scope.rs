@@ -13,7 +13,7 @@ pub struct Scope {
     opener: Caller,
     /// Whether one of its streams is a blocking one.
     blocking: bool,
-    /// Whether its graphs share what they free, and everything that its streams allocate is for one of them.
+    /// Whether its graphs share what they free.
     shared: bool,
     open: AtomicBool,
 }

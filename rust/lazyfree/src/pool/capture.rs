@@ -74,8 +74,7 @@ impl Pool {
         self.open_scope(streams, true, None)
     }
 
-    /// Like `join_capture`, for graphs that share their memory since they never run at the same time. Whatever
-    /// the scope's streams allocate must be for such a graph.
+    /// Like `join_capture`, for graphs that share their memory since they never run at the same time.
     #[doc(hidden)]
     pub fn begin_shared_capture(&self, stream: Stream) -> Result<(CaptureScope, bool)> {
         self.open_scope(&[stream], true, Some(Hold::for_graph()))

@@ -347,6 +347,48 @@ fn the_graphs_of_a_shared_scope_share_their_memory_stream_by_stream() {
 }
 
 #[test]
+fn a_side_stream_shares_its_scratch_though_it_is_warmed_up_between_the_captures() {
+    for registered in [false, true] {
+        let rig = Rig::new(Pool::builder());
+        let (origin, side) = (rig.stream(S1, true), Stream(S2));
+        let (mut scope, _) = rig.begin_shared_capture(origin).unwrap();
+        for _ in 0..6 {
+            let eager = rig.stream(S2, registered);
+            rig.free_on(rig.take(SIZE, eager), eager).unwrap();
+            registered.then(|| rig.unregister(eager).unwrap());
+            rig.trim().unwrap();
+            rig.share_capture(&mut scope, origin).unwrap();
+            rig.gpu.join_capture(S2, rig.gpu.begin_capture(S1));
+            rig.share_capture(&mut scope, side).unwrap();
+            rig.free(rig.take(SIZE, side)).unwrap();
+            [S1, S2].into_iter().for_each(|handle| rig.gpu.end_capture(handle));
+            rig.end_capture(&scope);
+            assert_eq!(reserved_after_a_trim(&rig), SIZE);
+        }
+        rig.release_capture(&scope);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_shared_scope_shares_nothing_with_work_outside_its_captures() {
+    let rig = Rig::new(Pool::builder());
+    let stream = rig.stream(S1, true);
+    let (scope, _) = rig.begin_shared_capture(stream).unwrap();
+    let temporary = |size| Some(rig.take(size, stream)).inspect(|&it| rig.free(it).unwrap());
+    let captured = |size| {
+        rig.gpu.begin_capture(S1);
+        temporary(size).inspect(|_| rig.gpu.end_capture(S1))
+    };
+    let scratch = captured(SIZE);
+    assert_ne!(temporary(SIZE), scratch);
+    let eager = temporary(2 * SIZE);
+    assert_ne!(captured(2 * SIZE), eager);
+    rig.release_capture(&scope);
+    rig.finish();
+}
+
+#[test]
 fn a_watch_lasts_as_long_as_the_graph_that_holds_a_freed_block() {
     for way in [Way::Scope, Way::Registered, Way::RawUnnamed] {
         let engine = Engine::new(Rig::new(Pool::builder()), way);

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <thread>
 
 #include "stand_in.h"
 
@@ -46,7 +47,12 @@ struct CUDAStream {
 
 CUstream_st *CUDAStream::stream() const { return reinterpret_cast<CUstream_st *>(id % 2 ? id << 12 : id); }
 
-static thread_local CUDAStream current{{DeviceType::CUDA, 0}, 0};
+// libtorch frees a thread's current streams as it ends, and then reads garbage. Here that is stream 999.
+static thread_local struct Current : CUDAStream {
+  Current() : CUDAStream{{DeviceType::CUDA, 0}, 0} {}
+  ~Current() { *static_cast<volatile int64_t *>(&id) = 999; }
+  using CUDAStream::operator=;
+} current;
 
 int GetDevice(int8_t *device) {
   *device = current.device.index;
@@ -152,7 +158,7 @@ static auto guarded(JNIEnv *env, Work work) {
   extern "C" result Java_io_lazyfree_pytorch_StandIn_##name([[maybe_unused]] JNIEnv *env, jclass, \
                                                             ##__VA_ARGS__)
 
-METHOD(void, select, jint device, jlong id) { current = {{c10::DeviceType::CUDA, int8_t(device)}, id}; }
+METHOD(void, select, jint device, jlong id) { current = c10::cuda::CUDAStream{{c10::DeviceType::CUDA, int8_t(device)}, id}; }
 METHOD(jlong, allocate, jlong bytes) {
   return guarded(env, [&] { return jlong(new c10::DataPtr(allocator().allocate(bytes))); });
 }
@@ -163,6 +169,12 @@ METHOD(jlong, address, jlong handle) { return jlong(tensor(handle)->data); }
 METHOD(jint, device, jlong handle) { return tensor(handle)->device.index; }
 METHOD(void, free, jlong handle) { delete tensor(handle); }
 METHOD(void, freeAtExit, jlong handle) { static std::unique_ptr<c10::DataPtr> kept(tensor(handle)); }
+METHOD(void, keepUntilThreadEnds, jlong bytes) {
+  std::thread([bytes] {
+    thread_local std::unique_ptr<c10::DataPtr> kept;
+    kept.reset(new c10::DataPtr(allocator().allocate(bytes)));
+  }).join();
+}
 METHOD(jlong, rawAllocate, jlong bytes) {
   return guarded(env, [&] { return jlong(allocator().raw_alloc(bytes)); });
 }
@@ -193,6 +205,7 @@ METHOD(void, announceEnd, jlong pool) {
   guarded(env, [&] { allocator().endAllocateToPool(current.device.index, graph_pool(pool)); });
 }
 METHOD(void, destroyGraph, jlong pool) {
+  destroy_graph();
   guarded(env, [&] { allocator().releasePool(current.device.index, graph_pool(pool)); });
 }
 METHOD(void, joinCapture, jlong id, jlong capture) { join_capture(stream(id).stream(), capture); }

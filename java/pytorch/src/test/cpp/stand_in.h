@@ -10,6 +10,7 @@ struct CUstream_st;
 // Of the stand-in driver.
 extern "C" void join_capture(CUstream_st *stream, uint64_t id);
 extern "C" void leave_capture(uint64_t id);
+extern "C" void destroy_graph();
 extern "C" int id_queries(CUstream_st *stream);
 
 namespace c10 {

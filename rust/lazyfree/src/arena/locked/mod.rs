@@ -227,7 +227,7 @@ impl<'a> Locked<'a> {
             self.users().add_user(&block, None, Some(&hold));
             // A capture has waited for the work on the free memory, unless no event marked that.
             let origin = (!self.binding().is_stale() && self.binding().scope().is_none()).then_some(hold);
-            let captured_on = self.captured_stream();
+            let captured_on = self.allocating_stream();
             let users = self.state.cold.users.entry(address).or_default();
             (users.origin, users.captured_on) = (origin, captured_on);
         }

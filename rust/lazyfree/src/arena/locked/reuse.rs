@@ -14,7 +14,7 @@ use crate::settings::Strategy;
 
 impl Locked<'_> {
     /// The capture that the stream is in, if that may reuse memory. The stream has just been asked.
-    pub(super) fn captured_stream(&self) -> Option<CapturedStream> {
+    fn captured_stream(&self) -> Option<CapturedStream> {
         let (settings, binding) = (&self.context().settings, self.binding());
         let (hold, stream_ref) = (self.hold().filter(Hold::is_active)?, binding.stream_ref());
         let capture = match binding.scope() {
@@ -31,12 +31,19 @@ impl Locked<'_> {
         (settings.strategy == Strategy::Pool).then(|| hold.on_stream(capture, stream_ref.id))
     }
 
+    /// Like `captured_stream`, for an allocation, whose call is on the stream. A shared scope can outlast a capture
+    /// that failed, and its memory is only for captured work.
+    pub(super) fn allocating_stream(&self) -> Option<CapturedStream> {
+        let handle = self.binding().stream_ref().handle;
+        self.captured_stream().filter(|it| !it.is_shared() || self.order().may_be_capturing(handle))
+    }
+
     /// Places a block in what the stream's capture has freed.
     pub(super) fn place_in_scratch(&mut self, record: Record) -> Option<u64> {
         if self.state.cold.graph_memory.is_empty() {
             return None;
         }
-        let (owner, order, state) = (self.captured_stream(), self.order(), &mut *self.state);
+        let (owner, order, state) = (self.allocating_stream(), self.order(), &mut *self.state);
         let mut freed = owner.and_then(|owner| state.cold.graph_memory.get(owner));
         let (address, reused) =
             state.blocks.place_in_scratch(freed.as_mut().map(|it| &mut it.scratch), record)?;

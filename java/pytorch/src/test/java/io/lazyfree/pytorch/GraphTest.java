@@ -3,6 +3,8 @@ package io.lazyfree.pytorch;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolBuilder;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -12,12 +14,19 @@ import org.junit.jupiter.api.Test;
 class GraphTest extends Installed {
     private static final long ORIGIN = 1;
     private static final long SIDE = 3;
+    private static final long GARBAGE = 999;
     private static final long GRAPHS = 77;
     private static final long CAPTURE = 5;
 
     @Override
     String generation() {
         return "newer";
+    }
+
+    /** The pool is on the stand-in driver, so that it sees the same captures as the adapter. */
+    @Override
+    GpuPoolBuilder builder() {
+        return GpuPool.builder();
     }
 
     private static void begin(long graphPool) {
@@ -147,11 +156,27 @@ class GraphTest extends Installed {
 
     @Test
     void aBranchOnAnotherThreadIsHeldEvenIfTheOriginHasMadeNoCall() {
+        long older = StandIn.allocate(4 * MIB);
+        long address = StandIn.address(older);
         begin(GRAPHS);
         StandIn.joinCapture(SIDE, CAPTURE);
-        long captured = onAnotherThread(SIDE, () -> StandIn.temporary(4 * MIB));
+        int queries = StandIn.idQueries(ORIGIN);
+        long captured = onAnotherThread(SIDE, () -> {
+            StandIn.free(older);
+            return StandIn.temporary(4 * MIB);
+        });
+        assertThat(StandIn.idQueries(ORIGIN)).as("the capture could be another, which is ending").isEqualTo(queries);
         end(GRAPHS);
-        assertHeldUntilDestroyed(GRAPHS, captured);
+        assertHeldUntilDestroyed(GRAPHS, address, captured);
+    }
+
+    @Test
+    void aThreadThatEndsDuringACaptureAsksLibtorchForNoStream() {
+        begin(GRAPHS);
+        StandIn.keepUntilThreadEnds(4 * MIB);
+        end(GRAPHS);
+        assertThat(StandIn.idQueries(GARBAGE)).isZero();
+        assertHeldUntilDestroyed(GRAPHS);
     }
 
     @Test
@@ -190,15 +215,17 @@ class GraphTest extends Installed {
     @Test
     void aStreamThatJoinsEachGraphOfAPoolSharesItsBlocksToo() {
         long[] addresses = new long[2];
+        long onOrigin = 0;
         for (int graph = 0; graph < 2; graph++) {
             begin(GRAPHS);
+            onOrigin = StandIn.temporary(4 * MIB);
             StandIn.joinCapture(SIDE, CAPTURE);
             addresses[graph] = onAnotherThread(SIDE, () -> StandIn.temporary(4 * MIB));
             end(GRAPHS);
         }
         assertThat(addresses[1]).isEqualTo(addresses[0]);
         StandIn.destroyGraph(GRAPHS);
-        assertHeldUntilDestroyed(GRAPHS, addresses[0]);
+        assertHeldUntilDestroyed(GRAPHS, onOrigin, addresses[0]);
     }
 
     @Test
@@ -246,6 +273,18 @@ class GraphTest extends Installed {
         StandIn.leaveCapture(CAPTURE);
         onAnotherThread(ORIGIN, () -> StandIn.temporary(4 * MIB));
         assertHeldUntilDestroyed(GRAPHS, captured);
+    }
+
+    @Test
+    void aCaptureThatFailsBeforeItsFirstTensorIsOverForEveryThread() {
+        begin(GRAPHS);
+        long scratch = StandIn.temporary(4 * MIB);
+        end(GRAPHS);
+        begin(GRAPHS);
+        StandIn.leaveCapture(CAPTURE);
+        assertThat(onAnotherThread(ORIGIN, () -> StandIn.temporary(4 * MIB))).isNotEqualTo(scratch);
+        StandIn.destroyGraph(GRAPHS);
+        assertHeldUntilDestroyed(GRAPHS, scratch);
     }
 
     @Test

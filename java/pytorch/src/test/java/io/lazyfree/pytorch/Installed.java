@@ -3,6 +3,7 @@ package io.lazyfree.pytorch;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lazyfree.GpuPool;
+import io.lazyfree.GpuPoolBuilder;
 import io.lazyfree.NativeInterop;
 import io.lazyfree.internal.adapters.AdapterPools;
 import io.lazyfree.pytorch.internal.TorchAdapter;
@@ -12,15 +13,20 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.TestInstance;
 
-/** A stand-in that allocates from simulated pools as GPUs 0 and 2. Each subclass runs in a JVM of its own. */
+/** A stand-in that allocates from pools as GPUs 0 and 2. Each subclass runs in a JVM of its own. */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 abstract class Installed {
     static final long MIB = 1 << 20;
 
-    final GpuPool pool = GpuPool.builder().simulated(1024 * MIB).limit(100 * MIB).build();
+    final GpuPool pool = builder().limit(100 * MIB).build();
     final GpuPool third = GpuPool.builder().simulated(1024 * MIB).build();
 
     abstract String generation();
+
+    /** For GPU 0. */
+    GpuPoolBuilder builder() {
+        return GpuPool.builder().simulated(1024 * MIB);
+    }
 
     @BeforeAll
     void install() {

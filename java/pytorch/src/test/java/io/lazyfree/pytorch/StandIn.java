@@ -33,6 +33,9 @@ final class StandIn {
 
     static native void freeAtExit(long tensor);
 
+    /** Allocates on a new thread, in a thread-local that outlasts libtorch's own, and waits for that thread to end. */
+    static native void keepUntilThreadEnds(long bytes);
+
     static native long rawAllocate(long bytes);
 
     static native long rawAllocateOn(long bytes, long stream);
