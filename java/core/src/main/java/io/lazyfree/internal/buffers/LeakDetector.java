@@ -29,7 +29,7 @@ final class LeakDetector {
     private static final int STRIPES = 64;
     private static final int SLOTS = 64;
     /** A sweep runs users' code, which might be waiting for the thread that wants the next one. */
-    private static final long PATIENCE_SECONDS = 2;
+    private static final long TIMEOUT_SECONDS = 2;
 
     /** Those that have had an entry, until their pool is collected. An entry runs only if it is reachable. */
     private static final Set<Farewell> IN_USE = ConcurrentHashMap.newKeySet();
@@ -221,7 +221,7 @@ final class LeakDetector {
     /** Deals with what has been collected so far. */
     void sweep() {
         try {
-            if (sweeping.tryLock() || sweeping.tryLock(PATIENCE_SECONDS, TimeUnit.SECONDS)) {
+            if (sweeping.tryLock() || sweeping.tryLock(TIMEOUT_SECONDS, TimeUnit.SECONDS)) {
                 sweepAndUnlock();
             }
         } catch (InterruptedException e) {

@@ -14,7 +14,7 @@ import javax.management.StandardMBean;
 /** Keeps a bean in the platform's MBean server until it is taken out, or collected with its pool. */
 public final class Beans {
     /** How long the cleaner's thread is given to take a collected pool's bean out. */
-    private static final long PATIENCE_NANOS = TimeUnit.SECONDS.toNanos(10);
+    private static final long TIMEOUT_NANOS = TimeUnit.SECONDS.toNanos(10);
     private static final long NAP_NANOS = TimeUnit.MILLISECONDS.toNanos(2);
 
     private static final MBeanServer SERVER = ManagementFactory.getPlatformMBeanServer();
@@ -44,7 +44,7 @@ public final class Beans {
     private static void awaitPredecessor(ObjectName name) {
         System.gc();
         long start = System.nanoTime();
-        while (isCollected(name) && System.nanoTime() - start < PATIENCE_NANOS) {
+        while (isCollected(name) && System.nanoTime() - start < TIMEOUT_NANOS) {
             LockSupport.parkNanos(NAP_NANOS);
         }
     }
