@@ -104,6 +104,16 @@ class DroppedOwnerTest {
         assertThat(log.messages()).noneMatch(text -> text.startsWith("both"));
     }
 
+    @Test
+    void soDoesOneThatFreesLeaksAndIsDroppedWithThem() {
+        Path trace = directory.resolve("trace.csv");
+        drop(simulated().freeLeaks(true).recordTrace(trace), pool -> {
+            List<DeviceBuffer> leaks = List.of(pool.buffer(8), pool.buffer(8).slice(0, 4));
+            pool.addSpillHandler(bytes -> leaks.isEmpty());
+        });
+        collectGarbageUntil(() -> hasEnded(trace));
+    }
+
     private static boolean hasEnded(Path trace) {
         try {
             return Files.readString(trace).endsWith("#lazyfree end\n");

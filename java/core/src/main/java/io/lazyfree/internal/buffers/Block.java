@@ -160,28 +160,29 @@ final class Block extends LeakDetector.Entry {
     }
 
     @Override
-    void collected(@Nullable BufferPool pool, NativePool core) {
-        if (isFirstOpen() && reportLeak(pool, core) && pool != null) {
-            closeFirst(pool);
+    void collected(@Nullable BufferPool pool, LeakDetector leaks) {
+        if (isFirstOpen() && reportLeak(pool, leaks)) {
+            // Giving up the first buffer's share sets its bit, and nobody else can close that buffer now.
+            release(pool, leaks.core, -FIRST_CLOSED);
         }
     }
 
     /** Logs a buffer or slice that was never closed, once for the block. Returns whether to close it now. */
-    boolean reportLeak(@Nullable BufferPool pool, NativePool core) {
-        boolean frees = pool != null && pool.freesLeaks();
+    boolean reportLeak(@Nullable BufferPool pool, LeakDetector leaks) {
         boolean isGrowable = extent() != null;
         if ((size > 0 || isGrowable) && !extras().leakReported) {
             extras().leakReported = true;
             String text = (isGrowable ? "a GrowableBuffer of " : "a DeviceBuffer of ")
                     + ByteSize.format(size) + " (" + tag.name() + ") was never closed";
-            Warnings.log(core.name(), Warnings.Kind.LEAK,
-                    frees && !pool.isClosed() ? text + ", and is freed now" : text, extras().origin);
+            boolean isFreed = leaks.freesLeaks && pool != null && !pool.isClosed();
+            Warnings.log(leaks.core.name(), Warnings.Kind.LEAK,
+                    isFreed ? text + ", and is freed now" : text, extras().origin);
         }
-        if (frees) {
+        if (leaks.freesLeaks) {
             // Nobody is left to say where it was used.
-            pool.transfers().useAnywhere(address);
+            leaks.transfers.useAnywhere(address);
         }
-        return frees;
+        return leaks.freesLeaks;
     }
 
     private Extras extras() {

@@ -31,7 +31,6 @@ public final class BufferPool {
     private final Overflow overflow;
     private final Sleep sleep = new Sleep(this);
     private final Failure.Editor editor;
-    private final boolean freesLeaks;
     private final AtomicBoolean closed = new AtomicBoolean();
     /** The id of the thread that opened each capture scope whose capture has not ended. */
     private final Map<Object, Long> captures = new ConcurrentHashMap<>();
@@ -45,13 +44,12 @@ public final class BufferPool {
         Warnings.start();
         this.core = new NativePool(settings);
         this.transfers = new NativeTransfers(core);
-        this.leaks = new LeakDetector(this, core);
+        this.leaks = new LeakDetector(this, core, transfers, freesLeaks);
         this.views = new HostViews(leaks);
         this.handlers = new SpillHandlers(this);
         this.listeners = new AllocationListeners(this, debug);
         this.overflow = new Overflow(core.setting("overflow"));
         this.editor = editor;
-        this.freesLeaks = freesLeaks;
         collectNews();
     }
 
@@ -266,7 +264,7 @@ public final class BufferPool {
 
     /** Frees what only the garbage collector can, and returns whether there may have been any. */
     public boolean collectLeaks() {
-        if (freesLeaks || views.anyLingers()) {
+        if (leaks.freesLeaks || views.anyLingers()) {
             leaks.collectNow();
         } else if (views.everUsed()) {
             // Another thread may be letting go of a view's block, or may have done so since the request failed.
@@ -468,9 +466,5 @@ public final class BufferPool {
 
     Failure.Editor editor() {
         return editor;
-    }
-
-    boolean freesLeaks() {
-        return freesLeaks;
     }
 }

@@ -87,11 +87,11 @@ final class HostViews {
         }
 
         @Override
-        void collected(@Nullable BufferPool pool, NativePool core) {
+        void collected(@Nullable BufferPool pool, LeakDetector leaks) {
             if (NativeCleaner.revoke(cleanup)) {
                 Native.viewDispose(handle);
             }
-            giveUpShare(pool, core);
+            giveUpShare(pool, leaks.core);
         }
     }
 }

@@ -2,6 +2,7 @@ package io.lazyfree.internal.buffers;
 
 import io.lazyfree.internal.jni.NativeCleaner;
 import io.lazyfree.internal.jni.NativePool;
+import io.lazyfree.internal.jni.NativeTransfers;
 import io.lazyfree.internal.observe.Warnings;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.WeakReference;
@@ -34,16 +35,21 @@ final class LeakDetector {
     /** Those that have had an entry, until their pool is collected. An entry runs only if it is reachable. */
     private static final Set<Farewell> IN_USE = ConcurrentHashMap.newKeySet();
 
+    /** These outlast the pool by one sweep, which frees what a spill store had, and the leaks that are to be freed. */
+    final NativePool core;
+    final NativeTransfers transfers;
+    final boolean freesLeaks;
+
     private final Stripe[] stripes = new Stripe[STRIPES];
     /** Weak, since a pool's spill handlers may refer to its buffers. */
     private final WeakReference<BufferPool> pool;
-    /** It outlasts the pool by one sweep, which frees what a spill store had. */
-    private final NativePool core;
     private final AtomicBoolean started = new AtomicBoolean();
     private final ReentrantLock sweeping = new ReentrantLock();
 
-    LeakDetector(BufferPool pool, NativePool core) {
+    LeakDetector(BufferPool pool, NativePool core, NativeTransfers transfers, boolean freesLeaks) {
         this.core = core;
+        this.transfers = transfers;
+        this.freesLeaks = freesLeaks;
         this.pool = new WeakReference<>(pool);
         for (int i = 0; i < STRIPES; i++) {
             stripes[i] = new Stripe();
@@ -60,7 +66,7 @@ final class LeakDetector {
         }
 
         /** Called once, with the pool unless that has been collected too. */
-        abstract void collected(@Nullable BufferPool pool, NativePool core);
+        abstract void collected(@Nullable BufferPool pool, LeakDetector leaks);
 
         @Override
         public final void run() {
@@ -252,7 +258,7 @@ final class LeakDetector {
         }
         entry.unlist();
         try {
-            entry.collected(pool.get(), core);
+            entry.collected(pool.get(), this);
         } catch (RuntimeException e) {
             Warnings.log(core.name(), Warnings.Kind.FAILED_FREE, "could not free a block that was collected", e);
         }

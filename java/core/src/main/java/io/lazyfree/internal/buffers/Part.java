@@ -1,7 +1,6 @@
 package io.lazyfree.internal.buffers;
 
 import io.lazyfree.GpuDriverException;
-import io.lazyfree.internal.jni.NativePool;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
@@ -112,10 +111,10 @@ final class Part {
         }
 
         @Override
-        void collected(@Nullable BufferPool pool, NativePool core) {
-            if (close() && (isStored || block.reportLeak(pool, core))) {
+        void collected(@Nullable BufferPool pool, LeakDetector leaks) {
+            if (close() && (isStored || block.reportLeak(pool, leaks))) {
                 block.leave(end);
-                block.release(pool, core, Block.SLICE);
+                block.release(pool, leaks.core, Block.SLICE);
             }
         }
     }
