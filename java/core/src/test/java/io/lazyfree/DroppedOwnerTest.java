@@ -114,6 +114,22 @@ class DroppedOwnerTest {
         collectGarbageUntil(() -> hasEnded(trace));
     }
 
+    @Test
+    void neitherTheSourceOfACopyNorItsTransferKeepsTheTargetsPool() {
+        Path trace = directory.resolve("trace.csv");
+        try (GpuPool lasting = simulated().build(); DeviceBuffer source = lasting.buffer(8)) {
+            Transfer[] transfer = new Transfer[1];
+            drop(simulated().recordTrace(trace), pool -> {
+                try (DeviceBuffer target = pool.buffer(8)) {
+                    transfer[0] = target.copyFrom(source);
+                }
+            });
+            collectGarbageUntil(() -> hasEnded(trace));
+            source.fill((byte) 1).await();
+            assertThat(transfer[0].isDone()).isTrue();
+        }
+    }
+
     private static boolean hasEnded(Path trace) {
         try {
             return Files.readString(trace).endsWith("#lazyfree end\n");

@@ -276,6 +276,8 @@ final class LeakDetector {
             IN_USE.remove(this);
             sweeping.lock();
             sweepAndUnlock();
+            // This waits for the transfers, which count as done once nothing keeps their pool's record of them.
+            transfers.close();
         }
     }
 }
