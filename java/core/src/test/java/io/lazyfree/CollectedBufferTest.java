@@ -92,6 +92,16 @@ class CollectedBufferTest {
         }
     }
 
+    @Test
+    void aLeakedSliceIsNotReportedAsTheBufferThatIsStillInUse() {
+        try (GpuPool pool = freeingLeaks(); DeviceBuffer whole = tagged(pool, MIB, "in use")) {
+            whole.slice(0, 8);
+            collectGarbageUntil(() -> reportsOf("in use") == 1);
+            assertThat(log.messages())
+                    .contains("a slice of a DeviceBuffer of 1 MiB (in use) was never closed, and is closed now");
+        }
+    }
+
     private static void leakOnlyASlice(GpuPool pool) {
         try (DeviceBuffer buffer = tagged(pool, 8, "sliced")) {
             buffer.slice(0, 4);

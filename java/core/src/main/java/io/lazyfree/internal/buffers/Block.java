@@ -161,22 +161,23 @@ final class Block extends LeakDetector.Entry {
 
     @Override
     void collected(@Nullable BufferPool pool, LeakDetector leaks) {
-        if (isFirstOpen() && reportLeak(pool, leaks)) {
+        if (isFirstOpen() && reportLeak(pool, leaks, false)) {
             // Giving up the first buffer's share sets its bit, and nobody else can close that buffer now.
             release(pool, leaks.core, -FIRST_CLOSED);
         }
     }
 
     /** Logs a buffer or slice that was never closed, once for the block. Returns whether to close it now. */
-    boolean reportLeak(@Nullable BufferPool pool, LeakDetector leaks) {
+    boolean reportLeak(@Nullable BufferPool pool, LeakDetector leaks, boolean isSlice) {
         boolean isGrowable = extent() != null;
         if ((size > 0 || isGrowable) && !extras().leakReported) {
             extras().leakReported = true;
-            String text = (isGrowable ? "a GrowableBuffer of " : "a DeviceBuffer of ")
+            String text = (isSlice ? "a slice of " : "") + (isGrowable ? "a GrowableBuffer of " : "a DeviceBuffer of ")
                     + ByteSize.format(size) + " (" + tag.name() + ") was never closed";
-            boolean isFreed = leaks.freesLeaks && pool != null && !pool.isClosed();
-            Warnings.log(leaks.core.name(), Warnings.Kind.LEAK,
-                    isFreed ? text + ", and is freed now" : text, extras().origin);
+            if (leaks.freesLeaks && pool != null && !pool.isClosed()) {
+                text += isSlice ? ", and is closed now" : ", and is freed now";
+            }
+            Warnings.log(leaks.core.name(), Warnings.Kind.LEAK, text, extras().origin);
         }
         if (leaks.freesLeaks) {
             // Nobody is left to say where it was used.

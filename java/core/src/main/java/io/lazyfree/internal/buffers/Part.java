@@ -112,7 +112,7 @@ final class Part {
 
         @Override
         void collected(@Nullable BufferPool pool, LeakDetector leaks) {
-            if (close() && (isStored || block.reportLeak(pool, leaks))) {
+            if (close() && (isStored || block.reportLeak(pool, leaks, true))) {
                 block.leave(end);
                 block.release(pool, leaks.core, Block.SLICE);
             }
