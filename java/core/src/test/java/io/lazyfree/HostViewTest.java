@@ -8,12 +8,16 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.tasks.SpillStore;
+import io.lazyfree.tasks.Spillable;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
+import java.nio.file.Path;
 import java.util.logging.Level;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
@@ -113,6 +117,17 @@ class HostViewTest {
                 buffer.hostView();
             }
             collectGarbageUntil(() -> pool.stats().liveBytes() == 0);
+        }
+    }
+
+    @Test
+    void aDiscardedViewDoesNotKeepATryFromSpilling(@TempDir Path directory) {
+        try (GpuPool pool = pinned().limit(4 * MIB).build(); SpillStore store = SpillStore.create(pool, 0, directory);
+                Spillable table = store.add(pool.buffer(4 * MIB)); BufferScope scope = pool.scope()) {
+            try (DeviceBuffer acquired = table.acquire()) {
+                acquired.hostView();
+            }
+            assertThat(scope.tryBuffer(4 * MIB)).isPresent();
         }
     }
 

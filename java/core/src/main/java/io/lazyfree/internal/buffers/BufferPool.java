@@ -224,6 +224,20 @@ public final class BufferPool {
         return overflow.tryLast(last, retry);
     }
 
+    /** Makes a try that counts no failure, and another if discarded host views may have been in the way. */
+    public @Nullable View tryBuffer(Supplier<@Nullable View> once) {
+        return NoRoom.nullIfRefused(() -> {
+            try {
+                return once.get();
+            } catch (NoRoom refusal) {
+                if (refusal.mayPass() && views.everUsed() && collectLeaks()) {
+                    return once.get();
+                }
+                throw refusal;
+            }
+        });
+    }
+
     /** Ends a request that the pool has refused, and that cannot wait. */
     <T> T retryOrFail(BlockRequest request, NoRoom refusal, Supplier<T> retry) {
         try {

@@ -38,7 +38,7 @@ public interface ScopeSource {
 
             @Override
             public @Nullable View tryAllocate(long bytes, StreamRef stream) {
-                return NoRoom.nullIfRefused(() -> pool.bufferOnce(bytes, stream, Tag.NONE, null));
+                return pool.tryBuffer(() -> pool.bufferOnce(bytes, stream, Tag.NONE, null));
             }
 
             @Override
