@@ -48,6 +48,9 @@ final class PoolChoice {
         } catch (IllegalArgumentException e) {
             throw new IllegalArgumentException(trace.name() + ": the recorded " + e.getMessage(), e);
         }
+        if (trace.recording().hasTooLargeOverflow()) {
+            builder.overflow(Recording.LARGEST_OVERFLOW);
+        }
         if (device != null && isSimulated()) {
             // A job that held more than was free at its start must have seen others leave.
             builder.simulated(trace.holdings().peakBytes() > device.freeBytes() || device.freeBytes() == 0

@@ -84,6 +84,15 @@ class SmallFilesTest {
         assertThat(run.out()).contains("simulates only 4 TiB");
     }
 
+    @ParameterizedTest
+    @ValueSource(strings = {"overflow=70368744177664", "Overflow=64t"})
+    void norAnOverflowOfAnySize(String option) throws IOException {
+        Path file = gzipped(OPENING.replace("headroom=0", option) + "1,,allocate,0x50000000," + TIB + ",0x0\n");
+        Run run = run("replay", file, "--json");
+        assertThat(run.number("pool", "peakHostBytes")).isZero();
+        assertThat(run.out()).contains("uses only 512 GiB");
+    }
+
     @Test
     void aLongTagIsCut() throws IOException {
         Path file = gzipped(OPENING + "#lazyfree tag " + "a".repeat(60_000) + "\n1,,allocate,0x50000000,256,0x0\n");

@@ -62,6 +62,10 @@ final class Notes {
             notes.add("Of the job's device, a replay simulates only " + Text.size(Recording.Device.LARGEST)
                     + " unless --simulated gives more.");
         }
+        if (trace.recording().hasTooLargeOverflow()) {
+            notes.add("Of the job's overflow, a replay uses only " + Text.size(Recording.LARGEST_OVERFLOW)
+                    + " unless --overflow gives more.");
+        }
         beyondDevice(report).ifPresent(notes::add);
         return notes;
     }

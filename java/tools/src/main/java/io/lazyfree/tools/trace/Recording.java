@@ -1,5 +1,6 @@
 package io.lazyfree.tools.trace;
 
+import io.lazyfree.ByteSize;
 import io.lazyfree.internal.options.PoolOption;
 import io.lazyfree.tools.text.Text;
 import java.util.ArrayList;
@@ -10,6 +11,9 @@ import org.jspecify.annotations.Nullable;
 
 /** What a trace says about the job and about itself. One of format 1 says nothing. */
 public final class Recording {
+    /** The host's pages may be the smallest, and the time limit cannot stop the one request that maps them all. */
+    public static final long LARGEST_OVERFLOW = 512L << 30;
+
     private static final long NEWEST_FORMAT = 2;
     private static final String HEADROOM = PoolOption.HEADROOM.toString();
 
@@ -70,6 +74,12 @@ public final class Recording {
     /** The pool's options by name, or none. */
     public Map<String, String> options() {
         return options;
+    }
+
+    /** Ask once a builder has accepted the options. */
+    public boolean hasTooLargeOverflow() {
+        return options.entrySet().stream().anyMatch(option -> PoolOption.isSpelling(option.getKey(),
+                PoolOption.OVERFLOW.name()) && ByteSize.parse(option.getValue()) > LARGEST_OVERFLOW);
     }
 
     public long headroomBytes() {
