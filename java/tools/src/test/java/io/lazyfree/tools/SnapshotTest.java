@@ -7,7 +7,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.params.provider.Arguments.arguments;
 
 import io.lazyfree.tools.Fixtures.Run;
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -16,6 +18,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.stream.Stream;
+import java.util.zip.GZIPOutputStream;
 import net.razorvine.pickle.Pickler;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -131,6 +134,18 @@ class SnapshotTest {
         Run run = replay(pickle);
         assertThat(run.code()).isEqualTo(Main.BAD_INPUT);
         assertThat(run.err().lines()).singleElement().asString().contains("snapshot.pickle: ", cause);
+    }
+
+    @Test
+    void aGzippedSnapshotWithAWrongChecksumIsRefused() throws IOException {
+        ByteArrayOutputStream packed = new ByteArrayOutputStream();
+        try (OutputStream out = new GZIPOutputStream(packed)) {
+            out.write(new Pickler().dumps(Map.of("segments", SEGMENTS, "padding", "p".repeat(100_000))));
+        }
+        byte[] archive = packed.toByteArray();
+        assertThat(replay(archive).code()).isZero();
+        archive[archive.length - 6] ^= 1;
+        assertThat(replay(archive).err()).contains("the gzip data is damaged");
     }
 
     @Test

@@ -48,7 +48,10 @@ final class PlainPickle extends Unpickler {
     static Loaded read(TraceFile file) throws IOException {
         try {
             PlainPickle pickle = new PlainPickle(file);
-            return new Loaded(pickle.load(file.bytes()), pickle.dictionaries);
+            Object root = pickle.load(file.bytes());
+            // gzip compares its checksum only when it is asked for more than it has.
+            file.bytes().read();
+            return new Loaded(root, pickle.dictionaries);
         } catch (TraceException | TimeLimit.Exceeded e) {
             throw e;
         } catch (IOException | RuntimeException e) {
