@@ -33,6 +33,9 @@ final class TraceFile implements Closeable {
         this.bytes = peek(stored).startsWith("\u001f\u008b")
                 ? new BufferedInputStream(new Unpacked(stored), BUFFER) : stored;
         this.head = peek(bytes);
+        if (head.isEmpty() && archiveIsCut) {
+            throw new EOFException();
+        }
     }
 
     static TraceFile open(Path path, TimeLimit timeLimit) throws IOException {

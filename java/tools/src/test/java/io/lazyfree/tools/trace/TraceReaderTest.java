@@ -215,6 +215,11 @@ class TraceReaderTest {
     }
 
     @Test
+    void anArchiveThatIsCutBeforeItsFirstByteIsNotCalledEmpty() {
+        assertThatThrownBy(() -> read(Arrays.copyOf(gzip(PLAIN), 11))).hasMessageContaining("it ends early");
+    }
+
+    @Test
     void refusesADamagedArchive() throws IOException {
         byte[] archive = gzip(PLAIN);
         archive[archive.length - 6] ^= 1;
