@@ -2,6 +2,7 @@ package io.lazyfree.tools;
 
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuPoolBuilder;
+import io.lazyfree.internal.jni.Native;
 import io.lazyfree.internal.options.PoolOption;
 import io.lazyfree.tools.replay.Replay;
 import io.lazyfree.tools.replay.Stage;
@@ -61,12 +62,20 @@ final class PoolChoice {
 
     GpuPool build() {
         GpuPoolBuilder builder = builder();
+        // Once the library is there, only the options can be what a simulated device does not support.
+        Native.load();
         try {
             return builder.build();
         } catch (IllegalArgumentException e) {
-            throw recorded.isEmpty() ? e : new IllegalArgumentException(
-                    e.getMessage() + " (options that no flag gives are those in " + trace.name() + ")", e);
+            throw wrongOptions(e);
+        } catch (UnsupportedOperationException e) {
+            throw isSimulated() ? wrongOptions(e) : e;
         }
+    }
+
+    private IllegalArgumentException wrongOptions(RuntimeException refusal) {
+        String origin = recorded.isEmpty() ? "" : " (options that no flag gives are those in " + trace.name() + ")";
+        return new IllegalArgumentException(refusal.getMessage() + origin, refusal);
     }
 
     /** How to replay on a pool from {@link #build}. */

@@ -60,6 +60,9 @@ class AddressesTest {
         assertThat(run("replay", file).out()).contains("Peak on the host", "80 MiB").doesNotContain("missing free");
         assertThat(run("replay", file, "--overflow=0").code()).isNotZero();
         assertThat(run("replay", file, "--overflow=0", "--limit=1g", "--plain-segments").code()).isZero();
+        Run withoutPages = run("replay", file, "--strategy=eager");
+        assertThat(withoutPages.code()).isEqualTo(Main.BAD_INPUT);
+        assertThat(withoutPages.err()).contains("overflow needs a pool of pages", "those in " + file);
     }
 
     @Test

@@ -67,6 +67,15 @@ class SmallFilesTest {
     }
 
     @Test
+    void aLayoutThatTheDeviceHasNoRoomForIsPassedOver() throws IOException {
+        String dump = Files.readString(Fixtures.RECORDED.resolve("format-2-dump.csv"));
+        String withAStrayBlock = dump.replace("0x40100200000", "0x80000000");
+        Run run = run("replay", gzipped(withAStrayBlock.replace("freeBytes=1059061760", "freeBytes=0")));
+        assertThat(run.code()).as(run.err()).isEqualTo(Main.OUT_OF_MEMORY);
+        assertThat(run.out()).contains("met the replay's own layout");
+    }
+
+    @Test
     void aHeldBlockThatIsRepeatedIsKeptOnce() throws IOException {
         Path file = gzipped(OPENING + failure("#lazyfree held 0x100 256\n".repeat(1000)));
         try (Trace trace = Trace.load(file, Progress.silent())) {

@@ -1,6 +1,7 @@
 package io.lazyfree.tools.replay;
 
 import io.lazyfree.AllocationTag;
+import io.lazyfree.GpuDriverException;
 import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.GpuPool;
 import io.lazyfree.GpuStream;
@@ -232,7 +233,7 @@ public final class Replay {
         try {
             return mode.stage() == null || failure.state() == null
                     ? null : mode.stage().retry(trace, failure, failure.state());
-        } catch (IllegalArgumentException e) {
+        } catch (IllegalArgumentException | GpuDriverException doesNotFit) {
             unstaged.add(failure.step().line());
             return null;
         }
