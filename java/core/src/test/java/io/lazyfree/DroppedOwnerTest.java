@@ -14,6 +14,7 @@ import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -128,6 +129,19 @@ class DroppedOwnerTest {
             source.fill((byte) 1).await();
             assertThat(transfer[0].isDone()).isTrue();
         }
+    }
+
+    @Test
+    void aHostViewKeepsOnlyItsOwnBytesOfADroppedPool() {
+        Path trace = directory.resolve("trace.csv");
+        ByteBuffer[] view = new ByteBuffer[1];
+        drop(simulated().memory(MemoryKind.PINNED_HOST).recordTrace(trace), pool -> {
+            try (DeviceBuffer buffer = pool.buffer(8)) {
+                view[0] = buffer.hostView().putLong(0, 7);
+            }
+        });
+        collectGarbageUntil(() -> hasEnded(trace));
+        assertThat(view[0].getLong(0)).isEqualTo(7);
     }
 
     private static boolean hasEnded(Path trace) {

@@ -409,7 +409,7 @@ public final class BufferPool {
     /** Returns whether this call closed it. */
     public boolean close() {
         boolean first = closed.compareAndSet(false, true);
-        views.giveUpShares(this);
+        HostViews.giveUpShares(this, leaks);
         core.close();
         transfers.close();
         collectNews();

@@ -55,11 +55,9 @@ final class HostViews {
         return everUsed && leaks.visitAll(entry -> entry instanceof Lease lease && lease.block.lingers());
     }
 
-    /** Lets go of the blocks, so that a closing pool does not report those whose buffers were closed. */
-    void giveUpShares(BufferPool pool) {
-        if (everUsed) {
-            leaks.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool, pool.core()));
-        }
+    /** Lets go of the blocks, so that a pool which is closing or collected does not take them for leaks. */
+    static void giveUpShares(@Nullable BufferPool pool, LeakDetector leaks) {
+        leaks.visitAll(entry -> entry instanceof Lease lease && lease.giveUpShare(pool, leaks.core));
     }
 
     /** Slices, duplicates and typed views of a direct buffer keep that buffer reachable. */

@@ -276,6 +276,7 @@ final class LeakDetector {
             IN_USE.remove(this);
             sweeping.lock();
             sweepAndUnlock();
+            HostViews.giveUpShares(null, LeakDetector.this);
             // This waits for the transfers, which count as done once nothing keeps their pool's record of them.
             transfers.close();
         }
