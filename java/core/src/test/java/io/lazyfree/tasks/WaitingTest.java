@@ -104,6 +104,26 @@ class WaitingTest extends OnSmallPool {
     }
 
     @Test
+    void aLoweredLimitFailsNoRequestThatDoesNotCountAgainstIt() {
+        Budget tenant = all.child("tenant", 32 * MIB);
+        Holder holder = hold(all, 64 * MIB);
+        Worker<Long> direct = new Worker<>(() -> tenant.run(scope -> pool.allocate(16 * MIB))).waiting();
+        tenant.setLimit(8 * MIB);
+        holder.finish();
+        pool.free(direct.result());
+    }
+
+    @Test
+    void aRequestThatIsTooLargeForAParentDoesNotWaitForTheChild() {
+        Budget job = all.child("tenant", 16 * MIB).child("job", 24 * MIB);
+        try (BufferScope holder = job.scope(); BufferScope scope = job.scope()) {
+            holder.buffer(8 * MIB);
+            CompletableFuture<DeviceBuffer> request = scope.bufferAsync(20 * MIB);
+            assertThatThrownBy(() -> request.getNow(null)).hasMessageContaining("reached (\"all/tenant\" 8 MiB");
+        }
+    }
+
+    @Test
     void smallNewcomersQueueBehindALargeOlderTask() {
         List<String> order = new CopyOnWriteArrayList<>();
         Holder holder = hold(all, 8 * MIB);

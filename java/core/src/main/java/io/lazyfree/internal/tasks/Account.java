@@ -106,14 +106,16 @@ public final class Account {
         return capacity - used;
     }
 
-    /** The innermost budget that has no room for so many more bytes. */
+    /** The innermost budget that is too small for so many bytes, or else the innermost that has no room for them. */
     @Nullable Account lacking(long bytes) {
+        Account full = null;
         for (Account at = this; at.parent != null; at = at.parent) {
-            if (bytes > at.room()) {
+            if (bytes > at.capacity) {
                 return at;
             }
+            full = full == null && bytes > at.room() ? at : full;
         }
-        return null;
+        return full;
     }
 
     /** Whether a request has room in every budget, and meets no queue, no injected fault and no closing. */

@@ -269,8 +269,8 @@ final class Arbiter {
 
     static void limitChanged(Account account, boolean lowered) {
         if (lowered) {
-            account.counters.waiting.stream().filter(request -> request.bytes > 0 && canNeverFit(request, account))
-                    .toList().forEach(request -> {
+            account.counters.waiting.stream().filter(request -> request.account.isWithin(account))
+                    .filter(request -> canNeverFit(request, account)).toList().forEach(request -> {
                         request.refusal = OverBudget.of(account, request.bytes);
                         giveUp(request, Verdict.NO_ROOM);
                     });
