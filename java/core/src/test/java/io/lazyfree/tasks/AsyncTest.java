@@ -99,6 +99,20 @@ class AsyncTest extends OnSmallPool {
     }
 
     @Test
+    void noneOfSeveralTimeOutsSplitsTheInput() {
+        tenant.setMaxWait(SOON);
+        try (BufferScope holder = holding(16 * MIB)) {
+            assertThatThrownBy(() -> tenant.run(64, OnSmallPool::halves, (scope, rows) -> {
+                CompletableFuture<DeviceBuffer> first = scope.bufferAsync(MIB);
+                first.exceptionally(error -> null).join();
+                return CompletableFuture.allOf(first, scope.bufferAsync(MIB)).join();
+            })).hasMessageContaining("timed out");
+            assertThat(holder.tryBuffer(1)).isEmpty();
+        }
+        assertThat(tenant.stats().splits()).isZero();
+    }
+
+    @Test
     void holdersThatAskAheadAreNotFailedForIt() {
         try (BufferScope first = tenant.scope(); BufferScope second = tenant.scope()) {
             List<DeviceBuffer> current = List.of(first.buffer(8 * MIB), second.buffer(8 * MIB));

@@ -163,7 +163,7 @@ final class Arbiter {
             request.waitingSince = now;
             Task work = request.work();
             long maxWait = request.task.account.maxWaitNanos();
-            long spent = work == null || work.run == null ? 0 : work.run.waitedNanos;
+            long spent = work == null || work.run == null ? 0 : work.run.beginWait(now);
             request.deadline = maxWait > Long.MAX_VALUE - now ? Long.MAX_VALUE : now + maxWait - spent;
             request.task.account.withAncestors().forEach(at -> at.counters.beginWait(request, now));
         }
@@ -218,7 +218,7 @@ final class Arbiter {
             request.task.account.withAncestors().forEach(at -> at.counters.endWait(request, now));
             Task work = request.work();
             if (work != null && work.run != null) {
-                work.run.waitedNanos += now - request.waitingSince;
+                work.run.endWait(now);
             }
         }
     }

@@ -4,8 +4,11 @@ import io.lazyfree.internal.buffers.Failure;
 import io.lazyfree.internal.buffers.NoRoom;
 import io.lazyfree.internal.buffers.Scope;
 import io.lazyfree.internal.jni.BlockRequest;
+import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
+import java.util.Set;
+import java.util.WeakHashMap;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
@@ -19,6 +22,8 @@ abstract class Request<T extends @Nullable Object> {
     static final BlockRequest ENTRY = new BlockRequest(0, 0, 0);
 
     private static final AtomicLong LAST_NUMBER = new AtomicLong();
+    private static final Set<Throwable> TIME_OUTS =
+            Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
 
     /** What the thread of a request does next. */
     enum Next { TRY, SLEEP, GIVE_UP }
@@ -79,6 +84,11 @@ abstract class Request<T extends @Nullable Object> {
         this.wanted = wanted;
         this.bytes = Account.occupied(wanted.bytes());
         this.once = once;
+    }
+
+    /** Whether a report is that of a wait which timed out, and so splits nothing. */
+    static boolean isTimeOut(Throwable report) {
+        return TIME_OUTS.contains(report);
     }
 
     /** Whether its tasks can free nothing while it waits. */
@@ -145,7 +155,7 @@ abstract class Request<T extends @Nullable Object> {
         }
         Failure failure = owner.explain(wanted, last, task.account, why.remark());
         if (why.isTimeOut()) {
-            blocked.forEach(each -> each.timeOut = failure.exception());
+            TIME_OUTS.add(failure.exception());
             failure.record();
         } else {
             HeldFailures.deliver(failure, blocked);

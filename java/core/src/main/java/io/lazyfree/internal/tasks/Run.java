@@ -105,7 +105,7 @@ public final class Run<T extends @Nullable Object, R extends @Nullable Object> {
     private boolean splitOrWait(Part<T> part, Task task, Throwable thrown) {
         GpuOutOfMemoryException inCauses = Failure.reportIn(thrown);
         GpuOutOfMemoryException report = inCauses == null ? task.nativeReport : inCauses;
-        if (report == null || report == task.timeOut || !state.maySplit || thrown instanceof VirtualMachineError) {
+        if (report == null || Request.isTimeOut(report) || !state.maySplit || thrown instanceof VirtualMachineError) {
             return false;
         }
         state.maySplit = false;

@@ -8,7 +8,6 @@ import org.jspecify.annotations.Nullable;
 final class RunState {
     /** Its place among the tasks, or 0 before the first. It keeps that through rollbacks and splits. */
     long age;
-    long waitedNanos;
     /** Whether a lack of room may still lead to smaller parts. */
     boolean maySplit;
     /** The function that splits is running, in place of the work. */
@@ -18,6 +17,11 @@ final class RunState {
     /** The stall that the part was given up for. It goes on when the work asks again. */
     @Nullable Stall stall;
     @Nullable Backoff backoff;
+
+    /** How many of its requests wait, since when any has, and for how long any had before that. */
+    private int waits;
+    private long waitingSince;
+    private long waitedBefore;
 
     /**
      * Work that was rolled back would only take the memory again, so it lets another task finish first.
@@ -29,6 +33,16 @@ final class RunState {
      * @param refusal what that met
      */
     record Backoff(Account account, long finished, long nanos, BlockRequest wanted, @Nullable NoRoom refusal) {}
+
+    /** Returns how long it has waited so far. Waits that overlap count once. */
+    long beginWait(long now) {
+        waitingSince = waits++ == 0 ? now : waitingSince;
+        return waitedBefore + now - waitingSince;
+    }
+
+    void endWait(long now) {
+        waitedBefore += --waits == 0 ? now - waitingSince : 0;
+    }
 
     void beginPart(boolean hasSplitFunction) {
         maySplit = hasSplitFunction;

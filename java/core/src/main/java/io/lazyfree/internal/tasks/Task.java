@@ -42,8 +42,6 @@ final class Task {
     volatile boolean rolledBack;
     /** It was thrown a report only to see whether its input can be split. */
     volatile boolean askedToSplit;
-    /** The report of a wait that timed out, which splits nothing. */
-    volatile @Nullable RuntimeException timeOut;
     /** The report that native code was given as text, and may have thrown in its own form. */
     volatile @Nullable GpuOutOfMemoryException nativeReport;
 

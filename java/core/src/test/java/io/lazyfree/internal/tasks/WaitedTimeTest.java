@@ -1,0 +1,18 @@
+package io.lazyfree.internal.tasks;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import org.junit.jupiter.api.Test;
+
+/** Which time counts towards a time-out. The clock is a number. */
+class WaitedTimeTest {
+    @Test
+    void waitsOfOneRunThatOverlapCountOnce() {
+        RunState run = new RunState();
+        assertThat(run.beginWait(100)).isZero();
+        assertThat(run.beginWait(102)).isEqualTo(2);
+        run.endWait(105);
+        run.endWait(110);
+        assertThat(run.beginWait(500)).isEqualTo(10);
+    }
+}
