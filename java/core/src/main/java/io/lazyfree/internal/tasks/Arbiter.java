@@ -128,6 +128,8 @@ final class Arbiter {
         if (run != null && run.stall != null && run.stall.account == where) {
             stall = run.stall;
             run.stall = null;
+            stall.resume(now);
+            where.queue.brokenAt = now;
         }
         beginWait(request, stall, Long.MAX_VALUE, now);
         if (ACTIVE.add(where) && where.isRoot()) {

@@ -141,6 +141,7 @@ final class GivingWay {
                 continue;
             }
             work.run.stall = request.stall();
+            work.run.stall.pause(now);
             if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
                 splitOrFail(request);
             } else {

@@ -2,7 +2,8 @@ package io.lazyfree.internal.tasks;
 
 /**
  * For how long the room for one request has reached no new high. Other traffic makes room and takes it again, so
- * that alone is no progress. It outlasts a rollback that the stall itself has caused.
+ * that alone is no progress. It outlasts a rollback that the stall itself has caused, but its clock stands still until
+ * the work waits again.
  */
 final class Stall {
     private static final long UNKNOWN = Long.MIN_VALUE;
@@ -12,6 +13,7 @@ final class Stall {
     private long since;
     private long lastTaskBefore = Task.lastNumber();
     private long behindTaskAt;
+    private long pausedAt;
     private long mostRoom = UNKNOWN;
     private boolean hasLed;
     private boolean letsPass;
@@ -35,6 +37,15 @@ final class Stall {
     long behindTaskAt(boolean isBehindTask, long now) {
         behindTaskAt = isBehindTask ? now : behindTaskAt;
         return behindTaskAt;
+    }
+
+    void pause(long now) {
+        pausedAt = now;
+    }
+
+    void resume(long now) {
+        since += now - pausedAt;
+        behindTaskAt += now - pausedAt;
     }
 
     /** The request is the oldest now. It shares the stall of those that were before it. */

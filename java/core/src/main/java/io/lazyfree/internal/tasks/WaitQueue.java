@@ -25,7 +25,7 @@ final class WaitQueue {
     long finished;
     /** A holder has been failed since the queue was last empty, so the next deadlock needs no proof by a stall. */
     boolean hasFailedHolder;
-    /** When a stall was last broken. */
+    /** When a stall was last broken, or went on after that. */
     long brokenAt;
     /** When a request here was last refused. */
     long refusedAt;

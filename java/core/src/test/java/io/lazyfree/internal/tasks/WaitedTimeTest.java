@@ -15,4 +15,14 @@ class WaitedTimeTest {
         run.endWait(110);
         assertThat(run.beginWait(500)).isEqualTo(10);
     }
+
+    @Test
+    void theTimeThatRepeatedWorkRunsIsNoPartOfItsStall() {
+        Stall stall = new Stall(new Account(null, "", 0), 100);
+        stall.behindTaskAt(true, 101);
+        stall.pause(102);
+        stall.resume(500);
+        assertThat(500 - stall.since()).isEqualTo(2);
+        assertThat(500 - stall.behindTaskAt(false, 500)).isOne();
+    }
 }
