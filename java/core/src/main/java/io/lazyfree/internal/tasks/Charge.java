@@ -20,9 +20,7 @@ final class Charge implements Payer {
         this.bytes = bytes;
         this.holder = holder;
         account.addUsed(bytes, number);
-        if (holder != null) {
-            holder.addHeld(bytes);
-        }
+        countInHolder(1);
     }
 
     static long lastNumber() {
@@ -44,9 +42,16 @@ final class Charge implements Payer {
 
     /** The block leaves its scope, for the caller of {@code keep} or for a store. */
     void handOver() {
-        if (holder != null) {
-            holder.addHeld(-bytes);
-            holder = null;
+        countInHolder(-1);
+        holder = null;
+    }
+
+    /** Only the room for a spillable buffer is of another account than its task. Its number stands for its address. */
+    private void countInHolder(int change) {
+        if (holder != null && holder.account == account) {
+            holder.addHeld(change * bytes);
+        } else if (holder != null) {
+            holder.countAcquired(-number, account, bytes, change);
         }
     }
 

@@ -7,9 +7,11 @@ import io.lazyfree.internal.jni.Figures;
 import io.lazyfree.internal.observe.Warnings;
 import io.lazyfree.internal.tasks.Policy.Decision;
 import io.lazyfree.internal.tasks.Request.Verdict;
+import java.util.HashSet;
 import java.util.List;
 import java.util.NavigableSet;
 import java.util.Objects;
+import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
@@ -74,10 +76,15 @@ final class GivingWay {
 
     /** It is read only as far as is needed, so a decision costs no more than its victims. */
     private Iterable<Policy.Holder<Task>> rivals(NavigableSet<Task> holders) {
-        return () -> holders.descendingSet().stream().filter(task -> !head.blocked.contains(task))
-                .map(task -> new Policy.Holder<>(task,
-                        task.tookFromPool && account.isRoot() ? Long.MAX_VALUE : Task.heldBy(List.of(task), account)))
-                .iterator();
+        return () -> {
+            // A buffer that the request's own tasks have acquired too stays, whoever gives way.
+            Set<Long> counted = new HashSet<>();
+            head.blocked.forEach(task -> task.heldBesides(counted, account));
+            return holders.descendingSet().stream().filter(task -> !head.blocked.contains(task))
+                    .map(task -> new Policy.Holder<>(task, task.tookFromPool && account.isRoot() ? Long.MAX_VALUE
+                            : task.heldBesides(counted, account)))
+                    .iterator();
+        };
     }
 
     /** The outer work counts too, since inner work begins afresh whenever that is repeated. */

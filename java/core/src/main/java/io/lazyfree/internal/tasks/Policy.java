@@ -103,11 +103,13 @@ final class Policy {
         return new Decision<>(deadlock.isHopeless() ? Step.FAIL : Step.WAIT);
     }
 
-    /** Adds holders until they would free enough, and returns whether they would. */
+    /** Adds holders that free anything until they would free enough, and returns whether they would. */
     private static <T> boolean takeYoungest(Iterable<Holder<T>> holders, long neededBytes, List<T> victims) {
         long lacking = neededBytes;
         for (Holder<T> holder : holders) {
-            victims.add(holder.task());
+            if (holder.bytes() > 0) {
+                victims.add(holder.task());
+            }
             lacking -= holder.bytes();
             if (lacking <= 0) {
                 return true;

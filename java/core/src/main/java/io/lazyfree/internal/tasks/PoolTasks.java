@@ -268,7 +268,7 @@ public final class PoolTasks implements TaskHooks {
         return asCurrent(current -> {
             Task task = bytes == 0 ? null : current;
             Account account = owner.nearestOpen();
-            Tries room = new Tries(this, account, null, bytes, stream, tag);
+            Tries room = new Tries(this, account, task, bytes, stream, tag);
             return obtain(task, account, room.wanted(), null, isAcquired, () -> heldBy(task, once.apply(room)));
         });
     }
@@ -280,6 +280,8 @@ public final class PoolTasks implements TaskHooks {
             long block = acquired.blockAddress();
             long size = acquired.blockSize();
             countAcquired(task, block, payer, size, 1);
+            // Until now, it held the room to which the buffer was brought back.
+            handOver(acquired);
             acquired.onClose(() -> countAcquired(task, block, payer, size, -1));
         }
         return acquired;

@@ -48,8 +48,8 @@ final class Task {
     private final String threadName = Thread.currentThread().getName();
     /** Native code may take blocks on its thread, of which Java does not hear. */
     private final boolean mayTakeUnseen;
-    /** The spillable buffers that it keeps on the device, by their blocks' addresses. */
-    private final Map<Long, Acquired> acquired = new HashMap<>();
+    /** The spillable buffers that it keeps on the device, by their accounts and their blocks' addresses. */
+    private final Map<Account, Map<Long, Acquired>> acquired = new HashMap<>();
     /** The waiting requests that keep it from going on. */
     private final Set<Request<?>> blockers = new LinkedHashSet<>();
     private long held;
@@ -57,7 +57,7 @@ final class Task {
     private boolean hasChanged;
     private Status listed = Status.NOTHING;
 
-    private record Acquired(Account account, long bytes, int views) {}
+    private record Acquired(long bytes, int views) {}
 
     /** What keeps a task from going on. */
     enum Wait { NONE, BLOCKING, ASYNC }
@@ -123,13 +123,17 @@ final class Task {
 
     /** The bytes that some tasks are known to hold of an account. */
     static long heldBy(List<Task> tasks, Account account) {
-        long bytes = 0;
         Set<Long> counted = new HashSet<>();
-        for (Task task : tasks) {
-            bytes += task.account.isWithin(account) ? task.held : 0;
-            for (Map.Entry<Long, Acquired> block : task.acquired.entrySet()) {
-                if (block.getValue().account().isWithin(account) && counted.add(block.getKey())) {
-                    bytes += block.getValue().bytes();
+        return tasks.stream().mapToLong(task -> task.heldBesides(counted, account)).sum();
+    }
+
+    /** The bytes that it holds of an account, without some acquired blocks. It adds its own to those. */
+    long heldBesides(Set<Long> counted, Account in) {
+        long bytes = account.isWithin(in) ? held : 0;
+        for (Map.Entry<Account, Map<Long, Acquired>> owner : acquired.entrySet()) {
+            if (owner.getKey().isWithin(in)) {
+                for (Map.Entry<Long, Acquired> block : owner.getValue().entrySet()) {
+                    bytes += counted.add(block.getKey()) ? block.getValue().bytes() : 0;
                 }
             }
         }
@@ -165,8 +169,12 @@ final class Task {
 
     /** Counts a view of a spillable buffer in (1) or out (-1). */
     void countAcquired(long block, Account owner, long bytes, int change) {
-        acquired.merge(block, new Acquired(owner, bytes, change), (before, unused) ->
-                before.views() + change == 0 ? null : new Acquired(owner, bytes, before.views() + change));
+        Map<Long, Acquired> blocks = acquired.computeIfAbsent(owner, unused -> new HashMap<>());
+        blocks.merge(block, new Acquired(bytes, change), (before, unused) ->
+                before.views() + change == 0 ? null : new Acquired(bytes, before.views() + change));
+        if (blocks.isEmpty()) {
+            acquired.remove(owner);
+        }
         noteChange();
     }
 
@@ -193,7 +201,7 @@ final class Task {
 
     private Status status() {
         Set<Account> accounts = new HashSet<>(held > 0 ? account.withAncestors() : List.of());
-        acquired.values().forEach(block -> accounts.addAll(block.account().withAncestors()));
+        acquired.keySet().forEach(owner -> accounts.addAll(owner.withAncestors()));
         if (tookFromPool || mayTakeUnseen && blockers.isEmpty()) {
             accounts.add(account.root);
         }
