@@ -50,8 +50,9 @@ import org.jspecify.annotations.Nullable;
  * <ol>
  *   <li><b>Spill.</b> Spill stores and spill handlers are asked. For a full budget, a store spills only buffers that
  *       count against it, and a handler that frees something else is skipped until the next attempt.
- *   <li><b>Wait.</b> The oldest task is served first. Newer tasks that hold nothing queue behind it, but may pass after
- *       a stall of 1 s. A request that an open {@link io.lazyfree.CaptureScope} holds up waits for the capture to end.
+ *   <li><b>Wait.</b> The oldest task is served first. Newer tasks that have taken nothing under that limit queue behind
+ *       it, but may pass after a stall of 1 s. Acquiring a buffer that is acquired already takes nothing. A request
+ *       that an open {@link io.lazyfree.CaptureScope} holds up waits for the capture to end.
  *   <li><b>Roll back.</b> When every holder is waiting, even in another pool, the work of the youngest calls of
  *       {@code run} is rolled back. After a stall of 2 s, all waiting work is. A task keeps its age when it runs again.
  *   <li><b>Split.</b> An input is split if rollbacks cannot make room, or after a stall of 2 s if half the request

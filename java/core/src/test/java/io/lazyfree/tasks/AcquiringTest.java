@@ -68,6 +68,32 @@ class AcquiringTest extends OnSmallPool {
 
     @ParameterizedTest
     @ValueSource(booleans = {true, false})
+    void tasksThatShareWeightsQueueBehindALargeOlderOne(boolean isBudgetFull) {
+        Budget budget = isBudgetFull ? tenant : all;
+        Spillable weights = store.add(pool.buffer(isBudgetFull ? 32 * MIB : 48 * MIB));
+        try (DeviceBuffer resident = weights.acquire()) {
+            Holder holder = hold(budget, 4 * MIB);
+            Worker<Long> large = reader(budget, weights, 16 * MIB, new CountDownLatch(1)).waiting();
+            Worker<Long> small = reader(budget, weights, 4 * MIB, new CountDownLatch(1)).waiting();
+            holder.finish();
+            assertThat(List.of(large.result(), small.result())).allMatch(bytes -> bytes > resident.size());
+        }
+    }
+
+    @Test
+    void aTaskThatSharesWhatAnOlderOneWaitsForPassesItInTheEnd() {
+        Spillable weights = store.add(pool.buffer(32 * MIB));
+        DeviceBuffer resident = weights.acquire();
+        Holder holder = hold(all, 4 * MIB);
+        Worker<Long> large = new Worker<>(() -> all.run(scope -> scope.buffer(48 * MIB).size())).waiting();
+        Worker<Long> small = reader(all, weights, 4 * MIB, new CountDownLatch(1)).waiting();
+        resident.close();
+        holder.finish();
+        assertThat(List.of(large.result(), small.result())).containsExactly(48 * MIB, 36 * MIB);
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {true, false})
     void aTaskHoldsABufferWhileItBringsItBack(boolean isInTheBuffersBudget) {
         Spillable table = tenant.run(scope -> store.add(scope.buffer(8 * MIB)));
         pool.buffer(64 * MIB).close();

@@ -137,6 +137,17 @@ class WaitingTest extends OnSmallPool {
     }
 
     @Test
+    void memoryOfAnotherBudgetLetsNoTaskPass() {
+        Budget tenant = all.child("tenant", 16 * MIB);
+        Holder holder = hold(tenant, 4 * MIB);
+        Worker<Long> large = ask(tenant, 16 * MIB).waiting();
+        Worker<Long> small = new Worker<>(() -> all.run(outer ->
+                outer.buffer(MIB).size() + tenant.run(inner -> inner.buffer(MIB).size()))).waiting();
+        holder.finish();
+        assertThat(List.of(large.result(), small.result())).containsExactly(16 * MIB, 2 * MIB);
+    }
+
+    @Test
     void workThatTakesStraightFromThePoolQueuesBeforeItBegins() {
         pool.free(all.run(scope -> pool.allocate(256)));
         Holder holder = hold(all, 8 * MIB);

@@ -69,7 +69,7 @@ final class Arbiter {
 
     /** The queue in which a newcomer must wait for an older request. One that can never fit learns that at once. */
     static @Nullable Account gateFor(Request<?> request) {
-        if (waiting == 0 || !request.isNewcomer() || request.needsNoRoom.getAsBoolean()) {
+        if (waiting == 0 || request.needsNoRoom.getAsBoolean()) {
             return null;
         }
         List<Account> limits = request.account.withAncestors();
@@ -375,7 +375,8 @@ final class Arbiter {
         List<Account> stale = cycle.stream().filter(account -> account.queue.isStale()).toList();
         // Nobody gives way for a request that has not tried since the last change.
         stale.forEach(Arbiter::allowTries);
-        if (!stale.isEmpty() || cycle.stream().anyMatch(account -> new GivingWay(account, now).apply(true))) {
+        if (!stale.isEmpty() || letHoldersPass(cycle)
+                || cycle.stream().anyMatch(account -> new GivingWay(account, now).apply(true))) {
             return;
         }
         for (Account account : cycle) {
@@ -386,6 +387,16 @@ final class Arbiter {
                 allowTries(account);
             }
         }
+    }
+
+    /** Nor does anyone give way while a newcomer could finish, and free what it shares or holds elsewhere. */
+    private static boolean letHoldersPass(List<Account> cycle) {
+        List<Request<?>> passers = cycle.stream().flatMap(at -> at.queue.newcomersThatHold.stream()).toList();
+        for (Request<?> request : passers) {
+            request.mayPass = true;
+            wake(request);
+        }
+        return !passers.isEmpty();
     }
 
     /** Does what is due by the clock, and returns how long the timer may pause. It leaves warnings to the caller. */

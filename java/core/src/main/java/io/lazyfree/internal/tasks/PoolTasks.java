@@ -269,19 +269,23 @@ public final class PoolTasks implements TaskHooks {
             Task task = bytes == 0 ? null : current;
             Account account = owner.nearestOpen();
             Tries room = new Tries(this, account, task, bytes, stream, tag);
-            return obtain(task, account, room.wanted(), null, isAcquired, () -> heldBy(task, once.apply(room)));
+            return obtain(task, account, room.wanted(), null, isAcquired,
+                    () -> heldBy(task, !isAcquired.getAsBoolean(), once.apply(room)));
         });
     }
 
     /** It must come before the request ends, or the next one would find that no task holds the buffer. */
-    private View heldBy(@Nullable Task task, View acquired) {
+    private View heldBy(@Nullable Task task, boolean isFirst, View acquired) {
         if (task != null) {
             Account payer = accountOf(acquired);
             long block = acquired.blockAddress();
             long size = acquired.blockSize();
-            countAcquired(task, block, payer, size, 1);
-            // Until now, it held the room to which the buffer was brought back.
-            handOver(acquired);
+            synchronized (Arbiter.LOCK) {
+                task.hasAcquiredFirst |= isFirst;
+                countAcquired(task, block, payer, size, 1);
+                // Until now, it held the room to which the buffer was brought back.
+                handOver(acquired);
+            }
             acquired.onClose(() -> countAcquired(task, block, payer, size, -1));
         }
         return acquired;

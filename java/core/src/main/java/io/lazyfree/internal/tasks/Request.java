@@ -63,6 +63,8 @@ abstract class Request<T extends @Nullable Object> {
     /** When its time is up, and when the timer must next look at it. */
     long deadline = Long.MAX_VALUE;
     long dueAt = Long.MAX_VALUE;
+    /** A deadlock has let it pass in every queue. */
+    boolean mayPass;
     /** Garbage is collected once for it, when only that can help. */
     boolean hasAskedToCollect;
     volatile boolean shouldCollect;
@@ -183,8 +185,13 @@ abstract class Request<T extends @Nullable Object> {
         }
     }
 
-    final boolean isNewcomer() {
-        return blocked.stream().noneMatch(Task::holdsAnything);
+    /** Whether it must wait behind older requests for an account. Passing them would let its tasks free nothing. */
+    final boolean isNewcomerIn(Account in) {
+        return !mayPass && (bytes == 0 ? !holdsAnything() : blocked.stream().noneMatch(each -> each.hasTakenFrom(in)));
+    }
+
+    final boolean holdsAnything() {
+        return blocked.stream().anyMatch(Task::holdsAnything);
     }
 
     /** The innermost work that it holds up, which a rollback would repeat. */

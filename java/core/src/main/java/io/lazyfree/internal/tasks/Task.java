@@ -39,6 +39,8 @@ final class Task {
     @Nullable Task newerOnThread;
     /** It has taken an unknown amount straight from the pool. */
     volatile boolean tookFromPool;
+    /** Since it last had no spillable buffer, it has acquired one that nobody else had. */
+    boolean hasAcquiredFirst;
     volatile boolean rolledBack;
     /** It was thrown a report only to see whether its input can be split. */
     volatile boolean askedToSplit;
@@ -157,6 +159,12 @@ final class Task {
         return held > 0 || tookFromPool || !acquired.isEmpty();
     }
 
+    /** Whether it has taken room in an account. Acquiring a buffer that another had acquired already takes none. */
+    boolean hasTakenFrom(Account in) {
+        return held > 0 && account.isWithin(in) || tookFromPool && account.root == in
+                || hasAcquiredFirst && acquired.keySet().stream().anyMatch(owner -> owner.isWithin(in));
+    }
+
     /** It answers as of the last {@link #listChanged}. */
     boolean holds(Account other) {
         return listed.accounts().contains(other);
@@ -174,6 +182,7 @@ final class Task {
                 before.views() + change == 0 ? null : new Acquired(bytes, before.views() + change));
         if (blocks.isEmpty()) {
             acquired.remove(owner);
+            hasAcquiredFirst &= !acquired.isEmpty();
         }
         noteChange();
     }

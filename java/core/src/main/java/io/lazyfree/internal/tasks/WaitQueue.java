@@ -21,6 +21,8 @@ final class WaitQueue {
 
     /** The entries of work that was rolled back here. They are in no other set. */
     final Set<Request<?>> backingOff = new LinkedHashSet<>();
+    /** The newcomers that are asleep, and whose tasks share a spillable buffer or hold memory of another account. */
+    final Set<Request<?>> newcomersThatHold = new LinkedHashSet<>();
     /** How many tasks have ended here other than by giving way. */
     long finished;
     /** A holder has been failed since the queue was last empty, so the next deadlock needs no proof by a stall. */
@@ -34,7 +36,7 @@ final class WaitQueue {
 
     private final Account account;
     private final NavigableSet<Request<?>> byAge = new TreeSet<>(BY_AGE);
-    /** Those that are asleep, by whether their tasks hold memory. A holder may pass, since it frees by finishing. */
+    /** Those that are asleep, by whether their tasks took memory here. A holder may pass: it frees by finishing. */
     private final NavigableSet<Request<?>> holders = new TreeSet<>(BY_SIZE);
     private final NavigableSet<Request<?>> newcomers = new TreeSet<>(BY_SIZE);
     /** Rises whenever another try may be worth while. */
@@ -76,11 +78,16 @@ final class WaitQueue {
     }
 
     void noteAsleep(Request<?> request) {
-        (request.isNewcomer() ? newcomers : holders).add(request);
+        boolean isNewcomer = request.isNewcomerIn(account);
+        (isNewcomer ? newcomers : holders).add(request);
+        if (isNewcomer && request.holdsAnything()) {
+            newcomersThatHold.add(request);
+        }
     }
 
     void noteAwake(Request<?> request) {
         newcomers.remove(request);
+        newcomersThatHold.remove(request);
         holders.remove(request);
     }
 
@@ -107,9 +114,10 @@ final class WaitQueue {
         isHinted = false;
     }
 
-    /** Whether a request of a task that holds nothing must wait here, so that many such cannot starve an older one. */
-    boolean holdsBack(Request<?> newcomer) {
-        return !isEmpty() && BY_AGE.compare(head(), newcomer) < 0 && !head().stall().letsPass();
+    /** Whether a request must wait here as a newcomer, so that many such cannot starve an older one. */
+    boolean holdsBack(Request<?> request) {
+        return !isEmpty() && BY_AGE.compare(head(), request) < 0 && !head().stall().letsPass()
+                && request.isNewcomerIn(account);
     }
 
     /** The bytes that a request could have now. For the pool, they are an estimate from the last refusal. */
