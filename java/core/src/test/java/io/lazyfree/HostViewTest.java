@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.lazyfree.tasks.Budget;
 import io.lazyfree.tasks.SpillStore;
 import io.lazyfree.tasks.Spillable;
 import java.nio.Buffer;
@@ -20,6 +21,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class HostViewTest {
     private static GpuPoolBuilder pinned() {
@@ -120,10 +122,12 @@ class HostViewTest {
         }
     }
 
-    @Test
-    void aDiscardedViewDoesNotKeepATryFromSpilling(@TempDir Path directory) {
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void aDiscardedViewDoesNotKeepATryFromSpilling(boolean inBudget, @TempDir Path directory) {
         try (GpuPool pool = pinned().limit(4 * MIB).build(); SpillStore store = SpillStore.create(pool, 0, directory);
-                Spillable table = store.add(pool.buffer(4 * MIB)); BufferScope scope = pool.scope()) {
+                Spillable table = store.add(pool.buffer(4 * MIB));
+                BufferScope scope = inBudget ? Budget.of(pool, "jobs", 8 * MIB).scope() : pool.scope()) {
             try (DeviceBuffer acquired = table.acquire()) {
                 acquired.hostView();
             }

@@ -39,7 +39,7 @@ final class TaskSource implements ScopeSource {
 
     @Override
     public @Nullable View tryAllocate(long bytes, StreamRef stream) {
-        return NoRoom.nullIfRefused(() -> {
+        return tasks.pool().tryBuffer(() -> {
             View buffer = allocateIfClear(bytes, stream, Tag.NONE);
             return buffer != null ? buffer : tryInTurn(new Tries(tasks, task.account, task, bytes, stream, Tag.NONE));
         });
