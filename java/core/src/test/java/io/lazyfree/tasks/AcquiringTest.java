@@ -144,4 +144,33 @@ class AcquiringTest extends OnSmallPool {
         long few = workOfLettingGo(200);
         assertThat(workOfLettingGo(2000)).isLessThan(30 * few);
     }
+
+    /** Each cancellation has the pool look for someone to give way to the oldest request. */
+    private long workOfCancellingBehindAHolderOf(int count) {
+        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+        List<Spillable> pages = tenant.run(scope ->
+                Stream.generate(() -> store.add(scope.buffer(256))).limit(count).toList());
+        try (DeviceBuffer outside = tenant.run(scope -> scope.keep(scope.buffer(12 * MIB)));
+                BufferScope oldest = tenant.scope()) {
+            List<DeviceBuffer> views = pages.stream().map(Spillable::acquire).toList();
+            oldest.bufferAsync(outside.size());
+            long before = threads.getCurrentThreadAllocatedBytes();
+            for (int i = 0; i < 2000; i++) {
+                try (BufferScope newer = tenant.scope()) {
+                    newer.bufferAsync(MIB).cancel(false);
+                }
+            }
+            long work = threads.getCurrentThreadAllocatedBytes() - before;
+            views.forEach(DeviceBuffer::close);
+            return work;
+        } finally {
+            pages.forEach(Spillable::close);
+        }
+    }
+
+    @Test
+    void aDecisionCostsTheSameHoweverManyBuffersTheOldestTaskHas() {
+        long few = workOfCancellingBehindAHolderOf(1);
+        assertThat(workOfCancellingBehindAHolderOf(2000)).isLessThan(3 * few);
+    }
 }

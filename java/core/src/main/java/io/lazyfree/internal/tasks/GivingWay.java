@@ -77,12 +77,11 @@ final class GivingWay {
     /** It is read only as far as is needed, so a decision costs no more than its victims. */
     private Iterable<Policy.Holder<Task>> rivals(NavigableSet<Task> holders) {
         return () -> {
-            // A buffer that the request's own tasks have acquired too stays, whoever gives way.
             Set<Long> counted = new HashSet<>();
-            head.blocked.forEach(task -> task.heldBesides(counted, account));
+            // A buffer that the request's own tasks have acquired too stays, whoever gives way.
             return holders.descendingSet().stream().filter(task -> !head.blocked.contains(task))
                     .map(task -> new Policy.Holder<>(task, task.tookFromPool && account.isRoot() ? Long.MAX_VALUE
-                            : task.heldBesides(counted, account)))
+                            : task.heldBesides(head.blocked, counted, account)))
                     .iterator();
         };
     }

@@ -126,16 +126,21 @@ final class Task {
     /** The bytes that some tasks are known to hold of an account. */
     static long heldBy(List<Task> tasks, Account account) {
         Set<Long> counted = new HashSet<>();
-        return tasks.stream().mapToLong(task -> task.heldBesides(counted, account)).sum();
+        return tasks.stream().mapToLong(task -> task.heldBesides(List.of(), counted, account)).sum();
     }
 
-    /** The bytes that it holds of an account, without some acquired blocks. It adds its own to those. */
-    long heldBesides(Set<Long> counted, Account in) {
+    /**
+     * The bytes that it holds of an account, without the blocks that some other tasks have acquired too, or that have
+     * been counted. It adds its own to the counted ones.
+     */
+    long heldBesides(List<Task> others, Set<Long> counted, Account in) {
         long bytes = account.isWithin(in) ? held : 0;
         for (Map.Entry<Account, Map<Long, Acquired>> owner : acquired.entrySet()) {
             if (owner.getKey().isWithin(in)) {
                 for (Map.Entry<Long, Acquired> block : owner.getValue().entrySet()) {
-                    bytes += counted.add(block.getKey()) ? block.getValue().bytes() : 0;
+                    boolean isShared = others.stream().anyMatch(other ->
+                            other.acquired.getOrDefault(owner.getKey(), Map.of()).containsKey(block.getKey()));
+                    bytes += !isShared && counted.add(block.getKey()) ? block.getValue().bytes() : 0;
                 }
             }
         }
