@@ -28,7 +28,7 @@ final class Stall {
         return since;
     }
 
-    /** The number of the youngest task when the stall began. */
+    /** The number of the youngest task when the stall began, or went on after a long pause. */
     long lastTaskBefore() {
         return lastTaskBefore;
     }
@@ -43,7 +43,11 @@ final class Stall {
         pausedAt = now;
     }
 
+    /** Work that ran for longer than it had stalled was probably served, so newer tasks may be the cause now. */
     void resume(long now) {
+        if (now - pausedAt > pausedAt - since) {
+            lastTaskBefore = Task.lastNumber();
+        }
         since += now - pausedAt;
         behindTaskAt += now - pausedAt;
     }

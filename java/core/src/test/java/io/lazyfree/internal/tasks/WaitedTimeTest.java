@@ -25,4 +25,18 @@ class WaitedTimeTest {
         assertThat(500 - stall.since()).isEqualTo(2);
         assertThat(500 - stall.behindTaskAt(false, 500)).isOne();
     }
+
+    @Test
+    void aTaskThatBeganWhileRepeatedWorkRanForLongMayCauseItsStall() {
+        synchronized (Arbiter.LOCK) {
+            Stall stall = new Stall(new Account(null, "", 0), 100);
+            stall.pause(110);
+            Task later = new Task(stall.account, null, false, false);
+            stall.resume(111);
+            assertThat(stall.lastTaskBefore()).isLessThan(later.number);
+            stall.pause(120);
+            stall.resume(500);
+            assertThat(stall.lastTaskBefore()).isEqualTo(later.number);
+        }
+    }
 }
