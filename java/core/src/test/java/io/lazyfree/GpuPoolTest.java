@@ -8,8 +8,6 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import com.sun.management.ThreadMXBean;
-import java.lang.management.ManagementFactory;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
@@ -127,17 +125,16 @@ class GpuPoolTest {
 
     @Test
     void aWarmPairMakesNoGarbage() {
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         AllocationTag tag = AllocationTag.of("warm");
         try (GpuPool pool = simulated().build(); GpuStream stream = pool.register(0x1000)) {
             long garbage = -1;
             for (int round = 0; round < 3; round++) {
-                long before = threads.getCurrentThreadAllocatedBytes();
+                long before = Heap.allocatedBytes();
                 for (int i = 1; i < 10_000; i++) {
                     pool.free(pool.allocate(i * 1000L));
                     pool.free(pool.allocate(i, stream, tag), stream);
                 }
-                garbage = threads.getCurrentThreadAllocatedBytes() - before;
+                garbage = Heap.allocatedBytes() - before;
             }
             assertThat(garbage).as("bytes for 20,000 pairs").isLessThan(1000);
         }

@@ -9,7 +9,6 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatIndexOutOfBoundsException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import com.sun.management.ThreadMXBean;
 import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.lang.management.ManagementFactory;
@@ -148,17 +147,16 @@ class HostCopyTest {
 
     @Test
     void arrayCopiesMakeNoGarbage() {
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         DeviceBuffer buffer = scope.buffer(2 * MIB);
         float[] array = new float[(int) (MIB / 2)];
         buffer.fill((byte) 0);
         long before = 0;
         for (int round = -2; round < 100; round++) {
-            before = round == 0 ? threads.getCurrentThreadAllocatedBytes() : before;
+            before = round == 0 ? Heap.allocatedBytes() : before;
             buffer.copyFrom(array);
             buffer.copyTo(array, 1, 8, 4);
         }
-        assertThat((threads.getCurrentThreadAllocatedBytes() - before) / 100).isLessThan(16);
+        assertThat((Heap.allocatedBytes() - before) / 100).isLessThan(16);
     }
 
     /** Each new thread would take an allocation buffer from the Java heap, which no counter of bytes shows. */

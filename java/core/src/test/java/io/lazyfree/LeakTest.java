@@ -6,10 +6,8 @@ import static io.lazyfree.Fixtures.simulated;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import com.sun.management.ThreadMXBean;
 import io.lazyfree.internal.jni.NativePool;
 import io.lazyfree.internal.observe.DebugTracker;
-import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
 import java.nio.file.Path;
@@ -130,14 +128,13 @@ class LeakTest {
 
     @Test
     void debugModeMakesNoGarbageOnceAJobRepeatsItself() {
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         try (GpuPool pool = simulated().debug(true).build()) {
             long before = 0;
             for (int pair = -5000; pair < 10_000; pair++) {
-                before = pair == 0 ? threads.getCurrentThreadAllocatedBytes() : before;
+                before = pair == 0 ? Heap.allocatedBytes() : before;
                 pool.free(pool.allocate(256));
             }
-            assertThat((threads.getCurrentThreadAllocatedBytes() - before) / 10_000).isLessThan(16);
+            assertThat((Heap.allocatedBytes() - before) / 10_000).isLessThan(16);
         }
     }
 

@@ -3,10 +3,9 @@ package io.lazyfree.tasks;
 import static io.lazyfree.Await.awaitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import com.sun.management.ThreadMXBean;
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
-import java.lang.management.ManagementFactory;
+import io.lazyfree.Heap;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
@@ -125,15 +124,14 @@ class AcquiringTest extends OnSmallPool {
 
     /** The work is counted as the bytes that the thread takes from the heap. */
     private long workOfLettingGo(int count) {
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         List<Spillable> pages = Stream.generate(() -> store.add(pool.buffer(256))).limit(count).toList();
         try (BufferScope waiter = tenant.scope(); BufferScope holder = all.scope()) {
             List<DeviceBuffer> views = pages.stream().map(Spillable::acquire).toList();
             holder.buffer(56 * MIB);
             waiter.bufferAsync(16 * MIB);
-            long before = threads.getCurrentThreadAllocatedBytes();
+            long before = Heap.allocatedBytes();
             views.forEach(DeviceBuffer::close);
-            return threads.getCurrentThreadAllocatedBytes() - before;
+            return Heap.allocatedBytes() - before;
         } finally {
             pages.forEach(Spillable::close);
         }
@@ -147,20 +145,19 @@ class AcquiringTest extends OnSmallPool {
 
     /** Each cancellation has the pool look for someone to give way to the oldest request. */
     private long workOfCancellingBehindAHolderOf(int count) {
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         List<Spillable> pages = tenant.run(scope ->
                 Stream.generate(() -> store.add(scope.buffer(256))).limit(count).toList());
         try (DeviceBuffer outside = tenant.run(scope -> scope.keep(scope.buffer(12 * MIB)));
                 BufferScope oldest = tenant.scope()) {
             List<DeviceBuffer> views = pages.stream().map(Spillable::acquire).toList();
             oldest.bufferAsync(outside.size());
-            long before = threads.getCurrentThreadAllocatedBytes();
+            long before = Heap.allocatedBytes();
             for (int i = 0; i < 2000; i++) {
                 try (BufferScope newer = tenant.scope()) {
                     newer.bufferAsync(MIB).cancel(false);
                 }
             }
-            long work = threads.getCurrentThreadAllocatedBytes() - before;
+            long work = Heap.allocatedBytes() - before;
             views.forEach(DeviceBuffer::close);
             return work;
         } finally {

@@ -3,11 +3,10 @@ package io.lazyfree.tasks;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import com.sun.management.ThreadMXBean;
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
+import io.lazyfree.Heap;
 import java.io.IOException;
-import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -72,11 +71,10 @@ class EvictionTest extends OnSmallPool {
 
     /** The work is counted as the bytes that the thread takes from the heap. */
     private long workOfLargeSpills() {
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         List<Spillable> tables = IntStream.range(0, 20).mapToObj(i -> add(4 * MIB)).toList();
-        long before = threads.getCurrentThreadAllocatedBytes();
+        long before = Heap.allocatedBytes();
         tables.forEach(table -> table.acquireReadOnly().close());
-        long work = threads.getCurrentThreadAllocatedBytes() - before;
+        long work = Heap.allocatedBytes() - before;
         tables.forEach(Spillable::close);
         return work;
     }
