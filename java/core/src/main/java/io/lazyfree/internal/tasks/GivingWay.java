@@ -13,6 +13,7 @@ import java.util.NavigableSet;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
+import java.util.function.BiPredicate;
 import org.jspecify.annotations.Nullable;
 
 /** Shows one queue to the {@link Policy}, and carries out what that decides. The arbiter's lock is held. */
@@ -79,9 +80,11 @@ final class GivingWay {
         return () -> {
             Set<Long> counted = new HashSet<>();
             // A buffer that the request's own tasks have acquired too stays, whoever gives way.
+            BiPredicate<Account, Long> counts = (owner, block) ->
+                    head.blocked.stream().noneMatch(own -> own.hasAcquired(owner, block)) && counted.add(block);
             return holders.descendingSet().stream().filter(task -> !head.blocked.contains(task))
                     .map(task -> new Policy.Holder<>(task, task.tookFromPool && account.isRoot() ? Long.MAX_VALUE
-                            : task.heldBesides(head.blocked, counted, account)))
+                            : task.heldIn(account, counts)))
                     .iterator();
         };
     }

@@ -9,6 +9,7 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.BiPredicate;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -126,25 +127,24 @@ final class Task {
     /** The bytes that some tasks are known to hold of an account. */
     static long heldBy(List<Task> tasks, Account account) {
         Set<Long> counted = new HashSet<>();
-        return tasks.stream().mapToLong(task -> task.heldBesides(List.of(), counted, account)).sum();
+        return tasks.stream().mapToLong(task -> task.heldIn(account, (owner, block) -> counted.add(block))).sum();
     }
 
-    /**
-     * The bytes that it holds of an account, without the blocks that some other tasks have acquired too, or that have
-     * been counted. It adds its own to the counted ones.
-     */
-    long heldBesides(List<Task> others, Set<Long> counted, Account in) {
+    /** The bytes that it holds of an account. An acquired block counts if its account and address pass the test. */
+    long heldIn(Account in, BiPredicate<Account, Long> counts) {
         long bytes = account.isWithin(in) ? held : 0;
         for (Map.Entry<Account, Map<Long, Acquired>> owner : acquired.entrySet()) {
             if (owner.getKey().isWithin(in)) {
                 for (Map.Entry<Long, Acquired> block : owner.getValue().entrySet()) {
-                    boolean isShared = others.stream().anyMatch(other ->
-                            other.acquired.getOrDefault(owner.getKey(), Map.of()).containsKey(block.getKey()));
-                    bytes += !isShared && counted.add(block.getKey()) ? block.getValue().bytes() : 0;
+                    bytes += counts.test(owner.getKey(), block.getKey()) ? block.getValue().bytes() : 0;
                 }
             }
         }
         return bytes;
+    }
+
+    boolean hasAcquired(Account owner, long block) {
+        return acquired.getOrDefault(owner, Map.of()).containsKey(block);
     }
 
     boolean hasEnded() {
