@@ -1,8 +1,10 @@
-//! The public face of a pool. It checks arguments, tries the two warm paths, and delegates the rest.
+//! The public face of a pool. This file has its state, its opening and closing, and the calls that only delegate.
 
+mod allocate;
 mod background;
 mod builder;
 mod capture;
+mod free;
 mod graph_watches;
 mod growable;
 mod kernel_heap;
@@ -25,18 +27,15 @@ use parking_lot::Mutex;
 pub use request::Request;
 pub use scene::Scene;
 
-use crate::arena::{Locked, Noted};
-use crate::arenas::{Ahead, Arenas, Freeing};
+use crate::arena::Noted;
+use crate::arenas::Arenas;
 use crate::device::{Device, DeviceInfo};
-use crate::placement::{Found, flag};
 use crate::report::{Action, Census, Destinations, Observer};
 use crate::settings::Settings;
 use crate::stats::list_holders;
-use crate::supply::{SlowRequest, Supply};
+use crate::supply::Supply;
 use crate::transfer::Transfers;
-use crate::{
-    DriverError, Error, Failure, Holder, OutOfMemory, PoolEvent, PoolStats, Result, Shortage, Stream,
-};
+use crate::{Holder, PoolEvent, PoolStats, Result, Stream};
 
 /// A thread-safe, stream-ordered pool of GPU memory on one device.
 ///
@@ -104,255 +103,6 @@ impl Pool {
     /// The bytes that are free on the device now, or on the host for pinned memory.
     pub fn device_free_bytes(&self) -> Result<u64> {
         Ok(self.arenas.order().device().memory(self.settings.kind)?.free)
-    }
-
-    /// Allocates a block on the default stream, and returns its address. A size of 0 gives address 0.
-    #[inline]
-    pub fn allocate(&self, size: u64) -> Result<u64> {
-        self.allocate_with(Request::new(size))
-    }
-
-    /// Allocates a block with the request's size, stream and tag, and returns its address. The bytes are not
-    /// cleared.
-    #[inline(always)]
-    pub fn allocate_with(&self, request: Request) -> Result<u64> {
-        match self.allocate_quickly(&request) {
-            Some(address) => Ok(address),
-            None => self.allocate_slowly(request, true)?.or_else(|it| self.overflow_or_fail(request, it)),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn overflow_or_fail(&self, request: Request, shortage: Shortage) -> Result<u64> {
-        let on_host = if shortage.injected { None } else { self.allocate_on_host(request)? };
-        on_host.ok_or_else(|| self.fail(request, shortage))
-    }
-
-    /// The last resort of a request that has found no room. `None` if the pool has no overflow, or that is full too.
-    #[doc(hidden)]
-    pub fn allocate_on_host(&self, request: Request) -> Result<Option<u64>> {
-        let (arenas, record) = (&self.arenas, request.record());
-        if !(1..=self.settings.overflow).contains(&record.size) {
-            return Ok(None);
-        }
-        let pin = arenas.for_stream(request.stream()).map(|(arena, stream_ref)| arena.pin(stream_ref))?;
-        let (arena, size, tag, stream) = (pin.index(), record.size, record.tag, pin.stream_ref.handle);
-        let placed =
-            &|address| self.observer.record(Action::Allocate, Noted { arena, address, size, tag, stream });
-        let slow = SlowRequest { arenas, pin: &pin, record, may_grow: true, note: &|_| (), placed };
-        self.supply
-            .overflow(&slow)?
-            .map(|address| self.poison(address, &request).map(|()| address))
-            .transpose()
-    }
-
-    /// Like `allocate_with`, but a lack of room costs no report, and takes no host pages.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn try_allocate(&self, request: Request) -> Result<std::result::Result<u64, Shortage>> {
-        match self.allocate_quickly(&request) {
-            Some(address) => Ok(Ok(address)),
-            None => self.allocate_slowly(request, true),
-        }
-    }
-
-    /// The report on a shortage, which may yet be rescued. It visits every block.
-    #[doc(hidden)]
-    #[cold]
-    pub fn explain(&self, requested_bytes: u64, shortage: Shortage) -> Error {
-        self.observer.explain(&self.arenas, &self.supply, requested_bytes, shortage)
-    }
-
-    /// The error for a shortage that reaches the caller. The thread that made the attempt calls it, once.
-    #[doc(hidden)]
-    #[cold]
-    pub fn fail(&self, request: Request, shortage: Shortage) -> Error {
-        let mut error = self.explain(request.record().size, shortage);
-        if let Error::OutOfMemory(report) = &mut error {
-            let OutOfMemory { verdict, live_bytes, idle_bytes, device_free_bytes, .. } = **report;
-            let message = &report.to_string();
-            let failure =
-                Failure { verdict, live_bytes, idle_bytes, device_free_bytes, budget: None, message };
-            report.dump = self.fail_as_explained(request, &failure);
-        }
-        error
-    }
-
-    /// Counts, logs and records a failure that reaches the caller. Returns the flight recorder's file.
-    #[doc(hidden)]
-    #[cold]
-    pub fn fail_as_explained(&self, request: Request, failure: &Failure<'_>) -> Option<PathBuf> {
-        let request = (request.record().size, self.arenas.handle_of(request.stream()), request.record().tag);
-        self.observer.note_failure(&self.arenas, &self.supply, request, failure)
-    }
-
-    /// Allocates only from idle memory that belongs to the request's stream or to no stream. Returns `None`
-    /// if none of that fits. It never grows the pool.
-    pub fn try_reuse(&self, request: Request) -> Result<Option<u64>> {
-        match self.allocate_quickly(&request) {
-            Some(address) => Ok(Some(address)),
-            None => Ok(self.allocate_slowly(request, false)?.ok().filter(|&address| address != 0)),
-        }
-    }
-
-    /// Makes the next `count` allocations fail as out of memory, to test an engine's recovery.
-    pub fn inject_out_of_memory(&self, count: u32) {
-        self.injected_failures.store(count, Relaxed);
-    }
-
-    /// Counts an attempt, if it is one that has to fail.
-    fn injects_failure(&self) -> bool {
-        self.injected_failures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
-    }
-
-    #[inline]
-    fn is_servable(&self, size: u64) -> bool {
-        size.wrapping_sub(1) < self.settings.ceiling
-    }
-
-    /// The warm path alone. `None` leaves everything as it was, for `try_allocate`.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn allocate_quickly(&self, request: &Request) -> Option<u64> {
-        if !self.is_servable(request.record().size) || self.injected_failures.load(Relaxed) != 0 {
-            return None;
-        }
-        let note = |block| self.observer.record(Action::Allocate, block);
-        self.arenas.try_place(request.stream(), request.record(), note)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn allocate_slowly(
-        &self,
-        request: Request,
-        may_grow: bool,
-    ) -> Result<std::result::Result<u64, Shortage>> {
-        let (arenas, record) = (&self.arenas, request.record());
-        let (mut arena, stream_ref) = arenas.for_stream(request.stream())?;
-        // Pages outlast a reset of the GPU, and plain allocations do not.
-        if !self.settings.has_pages && arenas.order().device().was_reset() {
-            return Err(DriverError::reset().into());
-        }
-        let (index, began) = (arena.arena().index(), self.observer.moment());
-        let noted =
-            Noted { arena: index, address: 0, size: record.size, tag: record.tag, stream: stream_ref.handle };
-        let placed = &|address| self.observer.record(Action::Allocate, Noted { address, ..noted });
-        let injected = may_grow && self.is_servable(record.size) && self.injects_failure();
-        let attempt = if record.size == 0 {
-            return Ok(Ok(0));
-        } else if injected || !self.is_servable(record.size) {
-            drop(arena);
-            Err(if injected { record.size } else { 0 })
-        } else if let Some(address) = self.supply.reuse(arenas, &mut arena, stream_ref, record)? {
-            placed(address);
-            drop(arena);
-            Ok(address)
-        } else {
-            let pin = arena.pin(stream_ref);
-            drop(arena);
-            self.supply.obtain(&SlowRequest {
-                arenas,
-                pin: &pin,
-                record,
-                may_grow,
-                note: &|it| self.observer.note(it),
-                placed,
-            })?
-        };
-        match attempt {
-            Ok(address) => self.poison(address, &request).map(|()| Ok(address)),
-            Err(needed_bytes) => {
-                may_grow.then(|| self.observer.note_shortage(noted, began));
-                Ok(Err(Shortage { needed_bytes, injected }))
-            }
-        }
-    }
-
-    /// Applies the `poison` setting to a new block, which is freed again if that fails.
-    fn poison(&self, address: u64, request: &Request) -> Result<()> {
-        if !self.settings.poison {
-            return Ok(());
-        }
-        let record = request.record();
-        let (block, host_visible) = ((address, record.class()), self.settings.host_visible());
-        let outcome = self.transfers().poison(block, 0..record.size, request.stream(), host_visible);
-        // The failure of the fill is the one to report.
-        outcome.inspect_err(|_| drop(self.free_block(address, None, record.flags)))
-    }
-
-    /// Frees a block on the stream that it was allocated on. Address 0 is ignored.
-    #[inline]
-    pub fn free(&self, address: u64) -> Result<()> {
-        self.free_block(address, None, 0)
-    }
-
-    /// Frees a block whose last use was queued on this stream.
-    #[inline]
-    pub fn free_on(&self, address: u64, stream: Stream) -> Result<()> {
-        self.free_block(address, Some(stream), 0)
-    }
-
-    /// Frees a block from a [guarded](crate::Request::guarded) request, on the stream of its allocation.
-    #[inline]
-    pub fn free_guarded(&self, address: u64) -> Result<()> {
-        self.free_block(address, None, flag::GUARDED)
-    }
-
-    /// The warm path alone. `None` leaves everything as it was, for `free` or `free_on`.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn free_quickly(&self, address: u64, stream: Option<Stream>) -> Option<()> {
-        let note = |block| self.observer.record(Action::Free, block);
-        self.arenas.try_release(address, stream, 0, note)
-    }
-
-    #[inline(always)]
-    fn free_block(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
-        let note = |block| self.observer.record(Action::Free, block);
-        match self.arenas.try_release(address, stream, guard, note) {
-            Some(()) => Ok(()),
-            None => self.free_slowly(address, stream, guard),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn free_slowly(&self, address: u64, stream: Option<Stream>, guard: u8) -> Result<()> {
-        let (freeing, ahead) = self.arenas.freeing(address, stream)?;
-        if address == 0 {
-            return self.arenas.require_open();
-        }
-        let found = self.supply.find(&self.arenas, address).and_then(|(arena, block)| {
-            let reason = match (block.record.flags & flag::GUARDED, guard) {
-                (0, flag::GUARDED) => "the block does not belong to a buffer",
-                (flag::GUARDED, 0) => {
-                    "the block is a buffer or a kernel heap, and only closing that frees it"
-                }
-                _ => return Ok((arena, block)),
-            };
-            Err(Error::InvalidPointer { address, reason: reason.to_owned() })
-        });
-        let (arena, block) = found.inspect_err(|error| self.observer.note_refused_free(error))?;
-        if block.record.is_growable() {
-            drop(arena);
-            return self.free_growable(address, stream);
-        }
-        self.take_back(arena, &block, freeing, ahead);
-        Ok(())
-    }
-
-    /// Records and frees a live block.
-    fn take_back(&self, arena: Locked<'_>, block: &Found, freeing: Freeing, ahead: Option<Ahead>) {
-        let stream = freeing.stream_ref().unwrap_or(arena.binding().stream_ref()).handle;
-        let (address, size, tag) = (block.address, block.record.size, block.record.tag);
-        // A trace knows nothing of an empty growable buffer.
-        if size > 0 {
-            self.observer
-                .record(Action::Free, Noted { arena: arena.arena().index(), address, size, tag, stream });
-        }
-        self.supply.take_back(&self.arenas, arena, block, freeing, ahead);
     }
 
     /// Declares that a live block is also used on another stream. When the block is freed, its reuse
