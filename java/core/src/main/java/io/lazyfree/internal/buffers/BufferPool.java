@@ -224,18 +224,24 @@ public final class BufferPool {
         return overflow.tryLast(last, retry);
     }
 
-    /** Makes a try that counts no failure, and another if discarded host views may have been in the way. */
-    public @Nullable View tryBuffer(Supplier<@Nullable View> once) {
-        return NoRoom.nullIfRefused(() -> {
-            try {
-                return once.get();
-            } catch (NoRoom refusal) {
-                if (refusal.mayPass() && views.everUsed() && collectLeaks()) {
-                    return once.get();
-                }
-                throw refusal;
+    /**
+     * Ends a try that counts no failure, after another if discarded host views may have been in the way. The error of a
+     * spill is thrown all the same.
+     */
+    public @Nullable View retryOrNull(NoRoom refusal, Supplier<@Nullable View> retry) {
+        NoRoom last = refusal;
+        try {
+            if (refusal.mayPass() && views.everUsed() && collectLeaks()) {
+                return retry.get();
             }
-        });
+        } catch (NoRoom again) {
+            last = again;
+        }
+        RuntimeException spillError = last.spillError();
+        if (spillError != null) {
+            throw spillError;
+        }
+        return null;
     }
 
     /** Ends a request that the pool has refused, and that cannot wait. */

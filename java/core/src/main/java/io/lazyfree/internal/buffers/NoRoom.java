@@ -1,7 +1,6 @@
 package io.lazyfree.internal.buffers;
 
 import io.lazyfree.internal.jni.Native;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** One try to allocate has failed. Unlike the report it costs next to nothing, and it never reaches a user. */
@@ -18,18 +17,6 @@ public class NoRoom extends RuntimeException {
         super(null, null, false, false);
         this.neededBytes = neededBytes;
         this.injected = injected;
-    }
-
-    /** Makes a try that counts no failure. The error of a spill is thrown all the same. */
-    public static <T> @Nullable T nullIfRefused(Supplier<@Nullable T> once) {
-        try {
-            return once.get();
-        } catch (NoRoom refusal) {
-            if (refusal.spillError != null) {
-                throw refusal.spillError;
-            }
-            return null;
-        }
     }
 
     /** Reads the negative number that native code gives in place of an address. */

@@ -74,11 +74,17 @@ public final class Scope implements AutoCloseable {
     /** However the result is completed or cancelled, the request ends, and a buffer that nobody gets is closed. */
     public <T> CompletableFuture<T> bufferAsync(long bytes, Function<View, T> wrap) {
         requireOpen();
-        CompletableFuture<View> request = source.allocateAsync(bytes, stream);
-        if (request.isDone() && !request.isCompletedExceptionally()) {
-            return CompletableFuture.completedFuture(wrap.apply(adopt(request.join())));
+        View buffer = null;
+        NoRoom refusal = null;
+        try {
+            buffer = source.allocateIfClear(bytes, stream, Tag.NONE);
+        } catch (NoRoom e) {
+            refusal = e;
+        } catch (RuntimeException e) {
+            return CompletableFuture.failedFuture(e);
         }
-        return follow(request, wrap);
+        return buffer != null ? CompletableFuture.completedFuture(wrap.apply(adopt(buffer)))
+                : follow(source.allocateAsync(bytes, stream, refusal), wrap);
     }
 
     private <T> CompletableFuture<T> follow(CompletableFuture<View> request, Function<View, T> wrap) {

@@ -1,8 +1,8 @@
 package io.lazyfree.internal.buffers;
 
 import io.lazyfree.internal.jni.BlockRequest;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** Makes the buffers of a {@link Scope}, which belong to no scope yet. It is called with no lock held. */
@@ -12,8 +12,11 @@ public interface ScopeSource {
     /** It spills, but returns null where {@link #allocate} would wait or give a report. */
     @Nullable View tryAllocate(long bytes, StreamRef stream);
 
-    /** It never throws. Cancelling the result ends the request. */
-    CompletableFuture<View> allocateAsync(long bytes, StreamRef stream);
+    /** Makes one try, which throws {@link NoRoom}, unless an older request waits or a budget is full. */
+    @Nullable View allocateIfClear(long bytes, StreamRef stream, Tag tag);
+
+    /** Follows {@link #allocateIfClear}, with its refusal if it tried. Cancelling the result ends the request. */
+    CompletableFuture<View> allocateAsync(long bytes, StreamRef stream, @Nullable NoRoom refusal);
 
     Growable growable(long maxBytes, StreamRef stream, Tag tag);
 
@@ -38,19 +41,23 @@ public interface ScopeSource {
 
             @Override
             public @Nullable View tryAllocate(long bytes, StreamRef stream) {
-                return pool.tryBuffer(() -> pool.bufferOnce(bytes, stream, Tag.NONE, null));
+                try {
+                    return allocateIfClear(bytes, stream, Tag.NONE);
+                } catch (NoRoom refusal) {
+                    return pool.retryOrNull(refusal, () -> allocateIfClear(bytes, stream, Tag.NONE));
+                }
             }
 
             @Override
-            public CompletableFuture<View> allocateAsync(long bytes, StreamRef stream) {
-                Supplier<View> once = () -> pool.bufferOnce(bytes, stream, Tag.NONE, null);
-                return new CompletableFuture<View>().completeAsync(() -> {
-                    try {
-                        return once.get();
-                    } catch (NoRoom refusal) {
-                        return pool.retryOrFail(new BlockRequest(bytes, stream.token, 0), refusal, once);
-                    }
-                }, Runnable::run);
+            public View allocateIfClear(long bytes, StreamRef stream, Tag tag) {
+                return pool.bufferOnce(bytes, stream, tag, null);
+            }
+
+            @Override
+            public CompletableFuture<View> allocateAsync(long bytes, StreamRef stream, @Nullable NoRoom refusal) {
+                BlockRequest request = new BlockRequest(bytes, stream.token, 0);
+                return CompletableFuture.supplyAsync(() -> pool.retryOrFail(request, Objects.requireNonNull(refusal),
+                        () -> allocateIfClear(bytes, stream, Tag.NONE)), Runnable::run);
             }
         };
     }

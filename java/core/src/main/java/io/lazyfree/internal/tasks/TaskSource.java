@@ -39,13 +39,19 @@ final class TaskSource implements ScopeSource {
 
     @Override
     public @Nullable View tryAllocate(long bytes, StreamRef stream) {
-        return tasks.pool().tryBuffer(() -> {
-            View buffer = allocateIfClear(bytes, stream, Tag.NONE);
-            return buffer != null ? buffer : tryInTurn(new Tries(tasks, task.account, task, bytes, stream, Tag.NONE));
-        });
+        try {
+            return tryInTurn(bytes, stream);
+        } catch (NoRoom refusal) {
+            return tasks.pool().retryOrNull(refusal, () -> tryInTurn(bytes, stream));
+        }
     }
 
-    private @Nullable View tryInTurn(Tries tries) {
+    private @Nullable View tryInTurn(long bytes, StreamRef stream) {
+        View buffer = allocateIfClear(bytes, stream, Tag.NONE);
+        if (buffer != null) {
+            return buffer;
+        }
+        Tries tries = new Tries(tasks, task.account, task, bytes, stream, Tag.NONE);
         Request<View> request = new BlockingRequest<>(tasks, task, task.account, tries.wanted(), tries);
         synchronized (Arbiter.LOCK) {
             request.requireWanted();
@@ -57,24 +63,13 @@ final class TaskSource implements ScopeSource {
     }
 
     @Override
-    public CompletableFuture<View> allocateAsync(long bytes, StreamRef stream) {
-        NoRoom refusal = null;
-        try {
-            View buffer = allocateIfClear(bytes, stream, Tag.NONE);
-            if (buffer != null) {
-                return CompletableFuture.completedFuture(buffer);
-            }
-        } catch (NoRoom e) {
-            refusal = e;
-        } catch (RuntimeException e) {
-            return CompletableFuture.failedFuture(e);
-        }
+    public CompletableFuture<View> allocateAsync(long bytes, StreamRef stream, @Nullable NoRoom refusal) {
         Tries tries = new Tries(tasks, task.account, task, bytes, stream, Tag.NONE);
         return new AsyncRequest(tasks, task, tries).start(refusal);
     }
 
-    /** Makes one try, unless an older request waits or a budget has no room. Then it returns null. */
-    private @Nullable View allocateIfClear(long bytes, StreamRef stream, Tag tag) {
+    @Override
+    public @Nullable View allocateIfClear(long bytes, StreamRef stream, Tag tag) {
         if (bytes == 0) {
             tasks.requireOpen(task.account);
             return tasks.pool().buffer(0, stream, tag);
