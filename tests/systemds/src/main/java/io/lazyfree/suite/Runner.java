@@ -19,6 +19,7 @@ import java.util.stream.Collectors;
 record Runner(Path agent, Path logs, Class<?> worker) {
     private static final int SECONDS_TO_START = 60;
     private static final int SECONDS_FOR_A_SCRIPT = 10;
+    private static final int SECONDS_FOR_A_LARGE_SCRIPT = 120;
     private static final int MOST_FAILED_STARTS = 5;
 
     /** Returns an outcome for each script. If a JVM ends early, a new one goes on. */
@@ -86,7 +87,8 @@ record Runner(Path agent, Path logs, Class<?> worker) {
         Process jvm = new ProcessBuilder(command).directory(folder.toFile()).redirectErrorStream(true)
                 .redirectOutput(log.toFile()).start();
         try {
-            jvm.waitFor(SECONDS_TO_START + (long) SECONDS_FOR_A_SCRIPT * scripts.size(), TimeUnit.SECONDS);
+            long each = scripts.get(0).isLarge() ? SECONDS_FOR_A_LARGE_SCRIPT : SECONDS_FOR_A_SCRIPT;
+            jvm.waitFor(SECONDS_TO_START + each * scripts.size(), TimeUnit.SECONDS);
         } finally {
             jvm.destroyForcibly().waitFor();
         }
