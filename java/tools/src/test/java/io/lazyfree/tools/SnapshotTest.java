@@ -86,7 +86,9 @@ class SnapshotTest {
     void takesTheDeviceThatHoldsMemory() throws IOException {
         // PyTorch notes each snapshot in the history of every device.
         List<Object> marks = List.of(entry("snapshot", 0, 0), entry("snapshot", 0, 0));
-        for (List<Object> other : List.of(marks, List.<Object>of(entry("alloc", 1, 1), entry("free", 1, 1)))) {
+        List<Object> churn = Stream.generate(() -> Stream.<Object>of(entry("alloc", 1, 1), entry("free", 1, 1)))
+                .limit(20).flatMap(pair -> pair).toList();
+        for (List<Object> other : List.of(marks, churn)) {
             byte[] pickle = new Pickler().dumps(
                     Map.of("segments", SEGMENTS, "device_traces", List.of(other, marks.subList(0, 1), other)));
             assertThat(replay(pickle).out()).contains("This is device 1").containsPattern("Peak live +9 MiB");

@@ -96,24 +96,28 @@ final class Snapshot implements Rows {
         return device >= 0 && device < histories.size() ? list(histories.get((int) device)) : List.of();
     }
 
-    /** The device that ran out of memory, or else the one with the most bytes, allocated in its history or live. */
+    /** The device that ran out of memory, or else the one that held the most, during its history or at the end. */
     private static long likeliest(SortedSet<Long> devices, List<?> histories, List<?> segments) {
         Set<Long> failed = new HashSet<>();
         Map<Long, Double> bytes = new HashMap<>();
+        for (Object segment : segments) {
+            double live = list(map(segment).get("blocks")).stream().map(Snapshot::map).filter(Snapshot::isLive)
+                    .mapToDouble(Snapshot::claimedSize).sum();
+            bytes.merge(number(map(segment), "device", 0), live, Double::sum);
+        }
         for (long device : devices) {
+            double live = 0;
             for (Object each : historyOf(histories, device)) {
                 Object action = map(each).get("action");
                 if ("oom".equals(action)) {
                     failed.add(device);
                 } else if ("alloc".equals(action)) {
-                    bytes.merge(device, claimedSize(map(each)), Double::sum);
+                    live += claimedSize(map(each));
+                    bytes.merge(device, live, Math::max);
+                } else if ("free_completed".equals(action) || "free".equals(action)) {
+                    live = Math.max(0, live - claimedSize(map(each)));
                 }
             }
-        }
-        for (Object segment : segments) {
-            double live = list(map(segment).get("blocks")).stream().map(Snapshot::map).filter(Snapshot::isLive)
-                    .mapToDouble(Snapshot::claimedSize).sum();
-            bytes.merge(number(map(segment), "device", 0), live, Double::sum);
         }
         return devices.stream().max(Comparator.<Long, Boolean>comparing(failed::contains)
                 .thenComparingDouble(device -> bytes.getOrDefault(device, 0.0))
