@@ -63,7 +63,7 @@ public final class BufferScope implements AutoCloseable {
 
     /**
      * Creates an empty buffer as {@link GpuPool#growable(long, GpuStream, AllocationTag)} does. The scope closes it. In
-     * a task, the buffer's current size counts against the budget.
+     * a task, the buffer's current size counts against the budget, in the whole units of 2 MiB that it takes.
      */
     public GrowableBuffer growable(long maxBytes, GpuStream stream, AllocationTag tag) {
         Arguments.requireSize(maxBytes, "the maximum");

@@ -10,13 +10,14 @@ import io.lazyfree.GpuPool;
 import io.lazyfree.GrowableBuffer;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Growable buffers and the overflow, in tasks. */
 class GrowingTest extends OnSmallPool {
     @Test
-    void itsSizeCountsAgainstTheBudgetToTheByte() {
+    void itCountsAgainstTheBudgetInTheGranulesThatItTakes() {
         Budget tenant = all.child("tenant", 16 * MIB);
         try (BufferScope scope = tenant.scope()) {
             GrowableBuffer buffer = scope.growable(1L << 40);
@@ -26,7 +27,11 @@ class GrowingTest extends OnSmallPool {
                     .hasMessageContaining("tenant");
             assertThat(List.of(buffer.size(), tenant.usedBytes())).containsOnly(16 * MIB);
             buffer.resize(MIB);
-            assertThat(tenant.usedBytes()).isEqualTo(MIB);
+            assertThat(tenant.usedBytes()).isEqualTo(2 * MIB);
+            IntStream.range(0, 7).forEach(i -> scope.growable(MIB).resize(4096));
+            assertThatThrownBy(() -> scope.growable(MIB).resize(1)).isInstanceOf(GpuOutOfMemoryException.class);
+            buffer.resize(2 * MIB);
+            assertThat(List.of(tenant.usedBytes(), pool.stats().reservedBytes())).containsOnly(16 * MIB);
         }
     }
 

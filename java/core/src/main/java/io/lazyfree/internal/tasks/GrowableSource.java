@@ -1,10 +1,12 @@
 package io.lazyfree.internal.tasks;
 
+import io.lazyfree.internal.buffers.BufferPool;
 import io.lazyfree.internal.buffers.Growable;
 import io.lazyfree.internal.buffers.StreamRef;
 import io.lazyfree.internal.buffers.Tag;
+import io.lazyfree.internal.jni.BlockRequest;
 
-/** Makes each growth of a buffer a request of its task, and keeps its charge at its size. */
+/** Makes each growth of a buffer a request of its task, and keeps its charge at the whole granules that it takes. */
 final class GrowableSource implements Growable.Source {
     private final PoolTasks tasks;
     private final Task task;
@@ -30,9 +32,11 @@ final class GrowableSource implements Growable.Source {
 
     @Override
     public boolean grow(Growable.Growth growth) {
-        long more = Account.occupied(growth.to) - Account.occupied(growth.from);
+        long more = BufferPool.inGranules(growth.to) - BufferPool.inGranules(growth.from);
         Tries room = new Tries(tasks, task.account, task, more, stream, tag);
-        return tasks.obtain(task, task.account, growth.wanted(), null, () -> once(growth, room.chargeForGrowth()));
+        // To a queue, a request for no bytes is work that wants to begin.
+        BlockRequest wanted = more > 0 ? room.wanted() : growth.wanted();
+        return tasks.obtain(task, task.account, wanted, null, () -> once(growth, room.chargeForGrowth()));
     }
 
     /** The extra charge holds the room during the try. */
@@ -40,7 +44,7 @@ final class GrowableSource implements Growable.Source {
         try {
             return growth.once(() -> {
                 synchronized (Arbiter.LOCK) {
-                    charge.resize(Account.occupied(growth.to));
+                    charge.resize(BufferPool.inGranules(growth.to));
                     extra.resize(0);
                 }
             });
@@ -51,7 +55,7 @@ final class GrowableSource implements Growable.Source {
 
     @Override
     public void shrunk(long bytes) {
-        shrink(charge, Account.occupied(bytes));
+        shrink(charge, BufferPool.inGranules(bytes));
     }
 
     private static void shrink(Charge charge, long bytes) {
