@@ -408,6 +408,9 @@ public final class DeviceBuffer extends Facade<View> implements AutoCloseable {
      * Closes this buffer. If no other buffer of the block is open, the block is freed on the stream of its allocation,
      * after any copy in progress has returned. Calling {@code close()} again, or after the pool is closed, does
      * nothing.
+     *
+     * <p>This call cannot tell whether a raw stream is being captured, since the stream may be gone. If a graph on such
+     * a stream uses a buffer from before the capture, call {@link #useOn} in the capture.
      */
     @Override
     public void close() {

@@ -44,8 +44,8 @@ public final class Spillable implements AutoCloseable {
      * closed. The call returns when the bytes are back. Several threads may hold views at once. What is written to a
      * view is kept, but the address may differ each time.
      *
-     * <p>In a task, this waits for room like any other request of a {@link Budget}. It does not queue if the buffer is
-     * already acquired.
+     * <p>In a task of the same pool, this waits for room like any other request of a {@link Budget}. It does not queue
+     * if the buffer is already acquired.
      *
      * <p>If the stream is being captured, the buffer keeps its address until the graph is gone. So does a buffer that
      * is added, or whose view is closed, on a registered stream during its capture. A capture cannot wait for a copy or
