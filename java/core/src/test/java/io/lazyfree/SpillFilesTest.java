@@ -137,6 +137,15 @@ class SpillFilesTest {
         }
     }
 
+    @Test
+    @EnabledOnOs(OS.LINUX)
+    void soIsOneThatALinkLeadsTo(@TempDir Path root) throws IOException {
+        store.close();
+        store = SpillStore.create(pool, 0, Files.createSymbolicLink(root.resolve("link"), directory));
+        Files.delete(directory);
+        assertHolds(spilled(MIB, 1), 1);
+    }
+
     @ParameterizedTest
     @EnabledOnOs(OS.LINUX)
     @ValueSource(strings = {"flipped", "truncated", "swapped"})

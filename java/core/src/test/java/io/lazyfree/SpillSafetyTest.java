@@ -147,6 +147,33 @@ class SpillSafetyTest {
     }
 
     @Test
+    void aDiscardedHostViewBlocksNoSpillBesideABusyTask(@TempDir Path directory) {
+        try (GpuPool plain = simulated().memory(MemoryKind.MANAGED).build();
+                SpillStore own = SpillStore.create(plain, 0, directory);
+                Budget budget = Budget.of(plain, "all", 7 * MIB);
+                BufferScope busy = budget.scope(); BufferScope waiting = budget.scope()) {
+            PoolTasks.of(plain.buffers).root().setTimeouts(new Timeouts(0, NEVER, NEVER, NEVER, NEVER));
+            Spillable table = own.add(busy.buffer(SIZE));
+            busy.buffer(256);
+            try (DeviceBuffer view = table.acquire()) {
+                view.hostView().put(0, (byte) 42);
+            }
+            assertThat(waiting.bufferAsync(SIZE)).succeedsWithin(Duration.ofMinutes(1));
+        }
+    }
+
+    @Test
+    void droppedStoresKeepNoOpenOneFromSpilling(@TempDir Path directory) {
+        store.add(pool.buffer(SIZE));
+        for (int i = 0; i < 200; i++) {
+            SpillStore.create(pool, 2 * MIB, directory);
+        }
+        System.gc();
+        pool.buffer(SIZE).close();
+        assertThat(store.hostBytes()).isEqualTo(SIZE);
+    }
+
+    @Test
     void aHostViewThatIsCollectedJustAfterTheStoreWasAskedBlocksNoSpill(@TempDir Path directory) {
         try (GpuPool plain = simulated().memory(MemoryKind.MANAGED).limit(8 * MIB).build();
                 SpillStore own = SpillStore.create(plain, 0, directory)) {

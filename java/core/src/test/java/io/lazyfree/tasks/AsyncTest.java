@@ -9,6 +9,7 @@ import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
 import io.lazyfree.GpuOutOfMemoryException;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.List;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
@@ -133,6 +134,28 @@ class AsyncTest extends OnSmallPool {
             assertThat(older.bufferAsync(8 * MIB).join().size()).isEqualTo(8 * MIB);
         }
         assertThat(pool.stats().failures()).isOne();
+    }
+
+    @Test
+    void aFailureLongAgoIsNoReasonToFailHoldersThatAskAhead() {
+        setTimeouts(SOON, NEVER, NEVER);
+        try (BufferScope older = holding(4 * MIB); BufferScope other = tenant.scope();
+                BufferScope backlog = tenant.scope()) {
+            BufferScope younger = holding(12 * MIB);
+            CompletableFuture<DeviceBuffer> first = older.bufferAsync(4 * MIB);
+            backlog.bufferAsync(16 * MIB);
+            younger.bufferAsync(4 * MIB).whenComplete((buffer, error) -> younger.close());
+            first.join();
+            DeviceBuffer done = other.buffer(8 * MIB);
+            Duration waited = tenant.stats().timeWaited();
+            awaitUntil(() -> tenant.stats().timeWaited().compareTo(waited.plus(SOON)) > 0);
+
+            setTimeouts(NEVER, NEVER, NEVER);
+            List<CompletableFuture<DeviceBuffer>> next = List.of(older.bufferAsync(MIB), other.bufferAsync(MIB));
+            awaitUntil(() -> tenant.stats().timeWaited().compareTo(waited.plus(SOON.multipliedBy(4))) > 0);
+            done.close();
+            assertThat(next).extracting(request -> request.join().size()).containsOnly(MIB);
+        }
     }
 
     @Test

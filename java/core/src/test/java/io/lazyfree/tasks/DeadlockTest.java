@@ -17,6 +17,7 @@ import java.nio.ByteBuffer;
 import java.nio.channels.Pipe;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -24,6 +25,8 @@ import java.util.function.Function;
 import java.util.logging.Logger;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** Who gives way. In each test two tasks take some memory, meet, and ask for more. */
 class DeadlockTest extends OnSmallPool {
@@ -139,6 +142,23 @@ class DeadlockTest extends OnSmallPool {
             }).toList();
             assertThat(tasks).extracting(Worker::result).containsExactly(true, true, false, false);
             assertThat(idle.tryBuffer(32 * MIB)).isPresent();
+        }
+    }
+
+    /** The pool's limit and a budget's are each 48 MiB above the weights. */
+    @ParameterizedTest
+    @CsvSource({"false, 0", "false, 4", "true, 0", "true, 4"})
+    void anOlderRequestThatWaitsForTheWeightsLeavesTheOthersToGiveWayToEachOther(boolean inBudget, int oldestHolds) {
+        setTimeouts(SOON, NEVER, NEVER);
+        Budget budget = inBudget ? all.child("tenant", 56 * MIB) : all;
+        DeviceBuffer weights = budget.run(scope -> scope.keep(scope.buffer((inBudget ? 8 : 16) * MIB)));
+        try (BufferScope oldest = budget.scope()) {
+            oldest.buffer(oldestHolds * MIB);
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(50 * MIB);
+            assertThat(race(() -> whole(budget, twice(20)), () -> whole(budget, twice(20))))
+                    .extracting(Worker::result).containsExactly(1, 2);
+            weights.close();
+            assertThat(large.join().size()).isEqualTo(50 * MIB);
         }
     }
 

@@ -9,13 +9,21 @@ import io.lazyfree.Heap;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.Comparator;
 import java.util.List;
+import java.util.Optional;
+import java.util.Random;
+import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** What a spill gives up, and what its choice costs. */
@@ -46,22 +54,69 @@ class EvictionTest extends OnSmallPool {
         return new String(process.getInputStream().readAllBytes()).strip();
     }
 
+    private static void withDiskOf(long bytes, Runnable work) throws IOException, InterruptedException {
+        assumeTrue(OS.LINUX.isCurrentOs() && Files.isExecutable(Path.of("/usr/bin/prlimit")), "it needs prlimit");
+        String before = prlimit("--fsize");
+        prlimit("--fsize=" + bytes + ":");
+        try {
+            work.run();
+        } finally {
+            prlimit("--fsize=" + before + ":");
+        }
+    }
+
+    @Test
+    void aDiskThatIsTooFullForTheOldestStillTakesSmallerVictims() throws IOException, InterruptedException {
+        open(0);
+        List.of(56, 4, 4).forEach(mebibytes -> add(mebibytes * MIB));
+        withDiskOf(20 * MIB, () -> pool.buffer(4 * MIB).close());
+        assertThat(store.diskBytes()).isEqualTo(4 * MIB);
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void nothingIsSpilledForARequestThatMemoryOutsideTasksKeepsFromFitting(boolean inBudget) {
+        open(0);
+        Budget budget = inBudget ? all.child("tenant", 56 * MIB) : all;
+        try (BufferScope scope = budget.scope()) {
+            DeviceBuffer weights = budget.run(own -> own.keep(own.buffer(32 * MIB)));
+            IntStream.range(0, 4).forEach(i -> store.add(scope.buffer(4 * MIB)));
+            CompletableFuture<DeviceBuffer> large = scope.bufferAsync(52 * MIB);
+            assertThat(store.diskBytes()).isZero();
+            weights.close();
+            assertThat(large.join().size()).isEqualTo(52 * MIB);
+        }
+    }
+
+    /** Every 32nd of the smaller buffers cannot be spilled, and the others were used in no order. */
+    @ParameterizedTest
+    @CsvSource({"64, 256, 1280", "64, 1024, 5120", "300, 1000, 6000", "1025, 64, 4100", "1536, 64, 4608"})
+    void aSmallRequestSpillsNeighbours(long bufferKib, long requestKib, long mostKib) {
+        open(128 * MIB);
+        try (BufferScope scope = pool.scope()) {
+            List<DeviceBuffer> buffers = Stream.generate(() -> scope.tryBuffer(bufferKib << 10))
+                    .takeWhile(Optional::isPresent).map(Optional::get)
+                    .sorted(Comparator.comparingLong(DeviceBuffer::address)).toList();
+            List<DeviceBuffer> idle = new ArrayList<>(IntStream.range(0, buffers.size())
+                    .filter(i -> i % 32 != 0).mapToObj(buffers::get).toList());
+            Collections.shuffle(idle, new Random(1));
+            idle.forEach(store::add);
+            assertThat(scope.tryBuffer(requestKib << 10)).isPresent();
+            assertThat(pool.stats().spilledBytes()).isLessThanOrEqualTo(mostKib << 10);
+        }
+    }
+
     @ParameterizedTest
     @ValueSource(longs = {16 << 20, 32 << 20})
     void aFullDiskTakesSpareCopiesOnlyIfTheyAreEnough(long dirtyBytes) throws IOException, InterruptedException {
         open(0);
-        assumeTrue(OS.LINUX.isCurrentOs() && Files.isExecutable(Path.of("/usr/bin/prlimit")), "it needs prlimit");
         Budget tenant = all.child("tenant", 16 * MIB + dirtyBytes);
         Spillable clean = tenant.run(scope -> store.add(marked(scope.buffer(16 * MIB), 1)));
         pool.buffer(64 * MIB).close();
         Spillable dirty = tenant.run(scope -> store.add(marked(scope.buffer(dirtyBytes), 2)));
         clean.acquireReadOnly().close();
-        String before = prlimit("--fsize");
-        prlimit("--fsize=" + 20 * MIB + ":");
         try (BufferScope scope = tenant.scope()) {
-            assertThat(scope.tryBuffer(16 * MIB)).isPresent();
-        } finally {
-            prlimit("--fsize=" + before + ":");
+            withDiskOf(20 * MIB, () -> assertThat(scope.tryBuffer(16 * MIB)).isPresent());
         }
         assertThat(pool.stats().spilledBytes()).isEqualTo(dirtyBytes > clean.size() ? 16 * MIB : 32 * MIB);
         try (DeviceBuffer first = clean.acquire(); DeviceBuffer second = dirty.acquire()) {

@@ -9,6 +9,7 @@ import io.lazyfree.internal.tasks.Account;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -145,6 +146,18 @@ final class Catalog {
 
     int countIdleOnDevice(Account account) {
         return locked(() -> idleOnDevice.getOrDefault(account, Set.of()).size());
+    }
+
+    /** The bytes that spilling could free in an account. It stops counting once they are enough. */
+    long idleBytes(Account account, long enough) {
+        return locked(() -> {
+            long bytes = 0;
+            Iterator<Entry> idle = idleOnDevice.getOrDefault(account, Set.of()).iterator();
+            while (bytes < enough && idle.hasNext()) {
+                bytes += Account.occupied(Objects.requireNonNull(idle.next().home).buffer().blockSize());
+            }
+            return bytes;
+        });
     }
 
     List<Entry> idleOnDevice(Account account) {

@@ -3,11 +3,15 @@ package io.lazyfree.internal.spill;
 import io.lazyfree.internal.buffers.BufferPool;
 import io.lazyfree.internal.buffers.NoRoom;
 import io.lazyfree.internal.buffers.View;
+import io.lazyfree.internal.jni.Figures;
 import io.lazyfree.internal.tasks.Account;
+import io.lazyfree.internal.tasks.PoolTasks;
 import java.io.UncheckedIOException;
 import java.util.Comparator;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicLong;
@@ -37,8 +41,8 @@ final class Eviction {
     private final AtomicLong spillsSincePlan;
     /** Those that were in use, or that a graph holds. */
     private final Set<Entry> skipped = new HashSet<>();
-    /** The stores that could not write a file. They may still have victims that need none. */
-    private final Set<Store> full = new HashSet<>();
+    /** The least that each store has failed to write. It may still have victims that are smaller, or need no file. */
+    private final Map<Store, Long> tooLarge = new HashMap<>();
     private @Nullable UncheckedIOException error;
     private long spilled;
 
@@ -63,6 +67,37 @@ final class Eviction {
     /** Returns whether there may be more room now. If only a failed write is in the way, it throws that. */
     boolean spill(List<Store> stores, long bytesNeeded) {
         long before = spilled;
+        if (!isInVain(stores, bytesNeeded)) {
+            makeRoom(stores, bytesNeeded);
+        }
+        if (spilled > before || stores.stream().anyMatch(store -> store.catalog.awaitDeparture(account))) {
+            return true;
+        }
+        if (error != null) {
+            throw new NoRoom(bytesNeeded, false).after(error);
+        }
+        return false;
+    }
+
+    /** Whether the request would lack room with every idle buffer spilled, and every task's memory freed too. */
+    private boolean isInVain(List<Store> stores, long bytesNeeded) {
+        long idle = stores.stream().mapToLong(store -> store.catalog.idleBytes(account, bytesNeeded)).sum();
+        if (idle == 0 || idle >= bytesNeeded) {
+            return idle == 0;
+        }
+        PoolTasks tasks = PoolTasks.of(pool);
+        if (!account.isRoot()) {
+            return !tasks.mayFree(account, bytesNeeded - idle);
+        }
+        // The pool asks for whole pages, which a few bytes may empty, so only its live bytes tell for certain.
+        Figures stats = pool.core().stats();
+        long lacking = stats.get("liveBytes") - stats.get("hostBytes") + bytes - pool.core().capacity() - idle;
+        // By now the request's task has been charged for it.
+        return lacking > 0 && !tasks.mayFree(account, lacking + bytes);
+    }
+
+    private void makeRoom(List<Store> stores, long bytesNeeded) {
+        long before = spilled;
         // The pool counts in pages, but a hole of the request's size will do too.
         long goal = before + Math.min(bytesNeeded, bytes);
         skipped.clear();
@@ -75,18 +110,11 @@ final class Eviction {
                 spillByPlan(stores, bytesNeeded, goal);
             }
         }
-        if (spilled > before || stores.stream().anyMatch(store -> store.catalog.awaitDeparture(account))) {
-            return true;
-        }
-        if (error != null) {
-            throw new NoRoom(bytesNeeded, false).after(error);
-        }
-        return false;
     }
 
     /** Whether a victim is worth spilling with no look at its neighbours. */
     private boolean helps(Victim victim) {
-        return !account.isRoot() || victim.size() >= bytes
+        return !account.isRoot() || VictimPlan.isEnough(victim.size(), bytes)
                 || (bytes <= SMALL ? spilled < SMALL_WASTE * bytes : victim.size() > SMALL && spilled < bytes);
     }
 
@@ -110,11 +138,12 @@ final class Eviction {
             plan = new VictimPlan<Victim>(pages, pool.core().occupied()).choose(candidates, bytes, bytesNeeded);
             plan.forEach(this::evict);
         } while (spilled == before && !plan.isEmpty());
-        if (spilled == before) {
-            // No page can be emptied, but holes among blocks of the request's own kind may still merge.
-            boolean anyWillDo = pages.length == 0 || bytes <= SMALL;
-            evictOldest(stores, goal, anyWillDo ? this::oldestIn : store -> oldestLargeIn(store, victim -> true),
-                    victim -> true);
+        if (spilled == before && pages.length == 0) {
+            // The driver places the blocks, so any victim may help.
+            evictOldest(stores, goal, this::oldestIn, victim -> true);
+        } else if (spilled == before && bytes > SMALL) {
+            // No page can be emptied, but holes among large blocks may still merge.
+            evictOldest(stores, goal, store -> oldestLargeIn(store, victim -> true), victim -> true);
         }
     }
 
@@ -147,7 +176,8 @@ final class Eviction {
     }
 
     private boolean isEligible(Store store, Entry entry) {
-        return !skipped.contains(entry) && (!full.contains(store) || store.needsNoFile(entry));
+        return !skipped.contains(entry)
+                && (entry.size < tooLarge.getOrDefault(store, Long.MAX_VALUE) || store.needsNoFile(entry));
     }
 
     private void evict(Victim victim) {
@@ -156,7 +186,7 @@ final class Eviction {
             freed = isEligible(victim.store(), victim.entry()) ? victim.store().evict(victim.entry()) : 0;
         } catch (UncheckedIOException e) {
             error = e;
-            full.add(victim.store());
+            tooLarge.merge(victim.store(), victim.entry().size, Math::min);
         }
         spilled += freed;
         if (freed == 0) {

@@ -59,16 +59,18 @@ public final class PoolStores implements SpillHandlers.PerRequest, BudgetSpiller
 
     private boolean spill(Eviction eviction, long bytesNeeded) {
         List<Store> stores = new ArrayList<>();
+        boolean anyWasDropped = false;
         for (Member member : members) {
             Store store = member.store.get();
             if (store == null) {
                 member.run();
-                return true;
+                anyWasDropped = true;
+            } else {
+                stores.add(store);
             }
-            stores.add(store);
         }
         try {
-            return eviction.spill(stores, bytesNeeded);
+            return anyWasDropped || eviction.spill(stores, bytesNeeded);
         } finally {
             Reference.reachabilityFence(stores);
         }

@@ -24,9 +24,11 @@ final class SpillFiles {
     /** Tries the directory now, since a lack of room is a bad time to learn that it cannot be written. */
     SpillFiles(Path place) {
         directory = place.toAbsolutePath();
-        files = Stream.generate(() -> new SpillFile(directory)).limit(FILES).toList();
         try {
             SpillFile.create(directory).close();
+            // What a link leads to may be wiped too, and cannot be made again through the link.
+            Path real = directory.toRealPath();
+            files = Stream.generate(() -> new SpillFile(real)).limit(FILES).toList();
         } catch (IOException e) {
             throw new UncheckedIOException("cannot make a folder or a file for spills at " + directory + ": " + e, e);
         }

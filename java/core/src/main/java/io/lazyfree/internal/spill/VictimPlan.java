@@ -27,9 +27,11 @@ final class VictimPlan<T> {
     private final int[] busyGranules;
     /** At each end of a run of empty granules, its length. It is 0 in a granule that is not empty. */
     private final int[] runLength;
+    private final long[] occupied;
 
     /** Both arrays hold the start and the end of each range, in order of address. */
     VictimPlan(long[] pages, long[] occupied) {
+        this.occupied = occupied;
         int count = pages.length / 2;
         pageStarts = IntStream.range(0, count).mapToLong(page -> pages[2 * page]).toArray();
         pageEnds = IntStream.range(0, count).mapToLong(page -> pages[2 * page + 1]).toArray();
@@ -58,6 +60,12 @@ final class VictimPlan<T> {
         }
     }
 
+    /** Whether one block's hole serves a request. A small request can use a large block's only as a whole granule. */
+    static boolean isEnough(long blockSize, long bytes) {
+        boolean isSameKind = blockSize <= Eviction.SMALL == bytes <= Eviction.SMALL;
+        return blockSize >= (isSameKind ? bytes : 2 * BufferPool.GRANULE);
+    }
+
     /**
      * If no choice is enough, it gives those that empty any page. It may be called once.
      *
@@ -69,10 +77,17 @@ final class VictimPlan<T> {
         int span = granulesIn(bytes);
         Set<Integer> emptied = new HashSet<>();
         long emptiedBytes = 0;
+        SmallBlocks small = bytes <= Eviction.SMALL ? new SmallBlocks(occupied) : null;
         for (int i = 0; i < candidates.size() && emptiedBytes < neededBytes; i++) {
             Candidate<T> next = candidates.get(i);
-            if (next.size() >= bytes) {
+            if (isEnough(next.size(), bytes)) {
                 return List.of(next.victim());
+            }
+            long hole = small == null ? -1 : small.free(next.address(), next.size(), bytes);
+            if (hole >= 0) {
+                return candidates.subList(0, i + 1).stream()
+                        .filter(each -> each.address() < hole + bytes && hole < each.address() + each.size())
+                        .map(Candidate::victim).toList();
             }
             for (int granule : granulesUnder(next).toArray()) {
                 if (--blocks[granule] != 0) {

@@ -379,13 +379,16 @@ final class Arbiter {
                 || cycle.stream().anyMatch(account -> new GivingWay(account, now).apply(true))) {
             return;
         }
-        for (Account account : cycle) {
-            Request<?> head = account.queue.head();
-            if (!head.hasAskedToCollect) {
-                head.hasAskedToCollect = true;
-                head.shouldCollect = true;
-                allowTries(account);
-            }
+        cycle.forEach(Arbiter::askToCollect);
+    }
+
+    /** Has the oldest request's next try free what only the garbage collector can, once. */
+    private static void askToCollect(Account account) {
+        Request<?> head = account.queue.head();
+        if (!head.hasAskedToCollect) {
+            head.hasAskedToCollect = true;
+            head.shouldCollect = true;
+            allowTries(account);
         }
     }
 
@@ -442,6 +445,7 @@ final class Arbiter {
         Task.listChanged(account.root);
         account.queue.measureStall(!account.isRoot(), now);
         if (head.stall().letsPass()) {
+            askToCollect(account);
             touch(account);
         }
         if (head.bytes > 0 && head.refusal != null) {

@@ -39,16 +39,17 @@ final class GivingWay {
     /** Takes whether every holder waits, and returns whether anyone gave way. */
     boolean apply(boolean isDeadlock) {
         Stall stall = head.stall();
+        Request<?> favoured = isDeadlock ? favoured() : head;
         Policy.Snapshot<Task> snapshot = new Policy.Snapshot<>(stall.since(), queue.brokenAt,
                 stall.behindTaskAt(isBehindTask(), now), head.deadline != Long.MAX_VALUE,
-                head.task.account.longestStall(), isDeadlock ? deadlock() : null);
+                head.task.account.longestStall(), isDeadlock ? deadlock(favoured) : null);
         Decision<Task> decision = Policy.decide(snapshot, now, account.timeouts());
         switch (decision.step()) {
-            case ROLL_BACK -> decision.victims().forEach(this::rollBackHolder);
-            case YIELD -> rollBackHolder(Objects.requireNonNull(yielder()));
-            case SPLIT, FAIL -> splitOrFail(head);
+            case ROLL_BACK -> decision.victims().forEach(victim -> rollBackHolder(victim, favoured));
+            case YIELD -> rollBackHolder(Objects.requireNonNull(yielder(favoured)), favoured);
+            case SPLIT, FAIL -> splitOrFail(favoured);
             case FAIL_VICTIMS -> {
-                queue.hasFailedHolder = true;
+                queue.failsHoldersUntil = now + account.timeouts().pass();
                 decision.victims().stream().flatMap(task -> task.blockers().stream().limit(1)).distinct().toList()
                         .forEach(this::splitOrFail);
             }
@@ -69,52 +70,78 @@ final class GivingWay {
                 || holders.awaited().stream().anyMatch(other -> other != account) || head.awaitsCapture();
     }
 
-    private Policy.Deadlock<Task> deadlock() {
-        return new Policy.Deadlock<>(queue.neededBytes(), rivals(account.holders.repeatable),
-                rivals(account.holders.unrepeatable), yielder() != null, head.splittable(account) != null,
-                queue.hasFailedHolder || !account.holders.anyWaitsAsynchronously(), isHopeless());
+    /**
+     * The request that holders give way for. That is the oldest, unless it cannot be split and needs more than all the
+     * others have. It then waits for memory outside tasks, and the holders' deadlock is among themselves.
+     */
+    private Request<?> favoured() {
+        long lacking = queue.neededBytes(head);
+        long held = 0;
+        for (NavigableSet<Task> holders : List.of(account.holders.repeatable, account.holders.unrepeatable)) {
+            for (Policy.Holder<Task> rival : rivals(holders, head)) {
+                if (rival.bytes() >= lacking - held) {
+                    return head;
+                }
+                held += rival.bytes();
+            }
+        }
+        List<Request<?>> others = queue.sleepingHolders()
+                .filter(other -> other != head && other.bytes > 0 && other.refusal != null).toList();
+        if (others.isEmpty() || head.splittable(account) != null) {
+            return head;
+        }
+        long all = held + Task.heldBy(head.blocked, account);
+        return others.stream().filter(other -> queue.neededBytes(other) <= all - Task.heldBy(other.blocked, account))
+                .min(WaitQueue.BY_AGE).orElse(head);
+    }
+
+    private Policy.Deadlock<Task> deadlock(Request<?> request) {
+        // An older holder that is passed over frees its memory when it times out, so nobody has to fail before.
+        boolean mayFail = request == head || head.isNewcomerIn(account);
+        return new Policy.Deadlock<>(queue.neededBytes(request), rivals(account.holders.repeatable, request),
+                mayFail ? rivals(account.holders.unrepeatable, request) : List.of(), yielder(request) != null,
+                request.splittable(account) != null,
+                now < queue.failsHoldersUntil || !account.holders.anyWaitsAsynchronously(), isHopeless(request));
     }
 
     /** It is read only as far as is needed, so a decision costs no more than its victims. */
-    private Iterable<Policy.Holder<Task>> rivals(NavigableSet<Task> holders) {
+    private Iterable<Policy.Holder<Task>> rivals(NavigableSet<Task> holders, Request<?> request) {
         return () -> {
             Set<Long> counted = new HashSet<>();
             // A buffer that the request's own tasks have acquired too stays, whoever gives way.
             BiPredicate<Account, Long> counts = (owner, block) ->
-                    head.blocked.stream().noneMatch(own -> own.hasAcquired(owner, block)) && counted.add(block);
-            return holders.descendingSet().stream().filter(task -> !head.blocked.contains(task))
-                    .map(task -> new Policy.Holder<>(task, task.tookFromPool && account.isRoot() ? Long.MAX_VALUE
-                            : task.heldIn(account, counts)))
-                    .iterator();
+                    request.blocked.stream().noneMatch(own -> own.hasAcquired(owner, block)) && counted.add(block);
+            return holders.descendingSet().stream().filter(task -> !request.blocked.contains(task))
+                    .map(task -> new Policy.Holder<>(task, task.mostHeldIn(account, counts))).iterator();
         };
     }
 
     /** The outer work counts too, since inner work begins afresh whenever that is repeated. */
-    private @Nullable Task yielder() {
-        List<Task> work = head.blocked.stream().filter(task -> task.run != null).toList();
+    private @Nullable Task yielder(Request<?> request) {
+        List<Task> work = request.blocked.stream().filter(task -> task.run != null).toList();
         return work.stream().anyMatch(task -> task.run.yields >= MOST_YIELDS) ? null
                 : work.stream().filter(task -> task.holds(account)).findFirst().orElse(null);
     }
 
     /** Either a spill has failed, or the request's own tasks have all that is live, and the pool can take no more. */
-    private boolean isHopeless() {
-        NoRoom refusal = Objects.requireNonNull(head.refusal);
-        if (refusal.spillError() != null || !account.isRoot() || !head.isBlocking()) {
+    private boolean isHopeless(Request<?> request) {
+        NoRoom refusal = Objects.requireNonNull(request.refusal);
+        if (refusal.spillError() != null || !account.isRoot() || !request.isBlocking()) {
             return refusal.spillError() != null;
         }
-        Figures stats = head.owner.pool().core().stats();
-        long own = Task.heldBy(head.blocked, account);
+        Figures stats = request.owner.pool().core().stats();
+        long own = Task.heldBy(request.blocked, account);
         long reserved = stats.get("reservedBytes");
-        return stats.get("liveBytes") <= own && reserved - own < head.bytes
-                && BufferPool.inGranules(head.bytes) > account.capacity() - reserved;
+        return stats.get("liveBytes") <= own && reserved - own < request.bytes
+                && BufferPool.inGranules(request.bytes) > account.capacity() - reserved;
     }
 
-    private void rollBackHolder(Task holder) {
+    private void rollBackHolder(Task holder, Request<?> favoured) {
         Task work = Objects.requireNonNull(holder.run != null ? holder : holder.outer);
         // Two victims may be the same work and its scope.
         if (!work.rolledBack) {
-            Objects.requireNonNull(work.run).yields += work.age <= head.task.age ? 1 : 0;
-            rollBack(work, holder.blockers().stream().findFirst().orElse(head), BACKOFF);
+            Objects.requireNonNull(work.run).yields += work.age <= favoured.task.age ? 1 : 0;
+            rollBack(work, holder.blockers().stream().findFirst().orElse(favoured), BACKOFF);
         }
     }
 

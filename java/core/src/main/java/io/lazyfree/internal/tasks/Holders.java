@@ -2,7 +2,9 @@ package io.lazyfree.internal.tasks;
 
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.Iterator;
 import java.util.LinkedHashSet;
+import java.util.List;
 import java.util.Map;
 import java.util.NavigableSet;
 import java.util.Set;
@@ -53,6 +55,17 @@ final class Holders {
 
     private Set<Task> setFor(Task.Status status) {
         return status.kind() == Task.Wait.NONE ? running : status.isRepeatable() ? repeatable : unrepeatable;
+    }
+
+    /** Whether they may have so many bytes of their account between them. It stops as soon as it knows. */
+    boolean mayHold(Account account, long bytes) {
+        long lacking = bytes;
+        for (Set<Task> tasks : List.of(running, repeatable, unrepeatable)) {
+            for (Iterator<Task> each = tasks.iterator(); lacking > 0 && each.hasNext();) {
+                lacking -= each.next().mostHeldIn(account, (owner, block) -> true);
+            }
+        }
+        return lacking <= 0;
     }
 
     /** The oldest few, for a log. */

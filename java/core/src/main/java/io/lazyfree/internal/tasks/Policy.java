@@ -4,7 +4,10 @@ import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Chooses who gives way for the oldest request of a queue. It reads no clock, takes no lock and changes nothing. */
+/**
+ * Chooses who gives way for the oldest request of a queue. In a deadlock, that is the oldest for which the holders can
+ * make room. It reads no clock, takes no lock and changes nothing.
+ */
 final class Policy {
     private Policy() {}
 

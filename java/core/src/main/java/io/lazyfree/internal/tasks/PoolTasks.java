@@ -320,6 +320,14 @@ public final class PoolTasks implements TaskHooks {
         }
     }
 
+    /** Whether tasks may free so many bytes of an account, by finishing or by giving way. */
+    public boolean mayFree(Account account, long bytes) {
+        synchronized (Arbiter.LOCK) {
+            Task.listChanged(root);
+            return account.holders.mayHold(account, bytes);
+        }
+    }
+
     public void countMoved(Account account, long spilledBytes, long restoredBytes) {
         synchronized (Arbiter.LOCK) {
             for (Account at : account.withAncestors()) {

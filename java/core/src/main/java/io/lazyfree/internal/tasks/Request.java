@@ -65,7 +65,7 @@ abstract class Request<T extends @Nullable Object> {
     long dueAt = Long.MAX_VALUE;
     /** A deadlock has let it pass in every queue. */
     boolean mayPass;
-    /** Garbage is collected once for it, when only that can help. */
+    /** Garbage is collected once for it, when it stalls or only that can help. */
     boolean hasAskedToCollect;
     volatile boolean shouldCollect;
 

@@ -143,6 +143,11 @@ final class Task {
         return bytes;
     }
 
+    /** Likewise, but {@link Long#MAX_VALUE} if it also has an unknown amount there. */
+    long mostHeldIn(Account in, BiPredicate<Account, Long> counts) {
+        return tookFromPool && in.isRoot() ? Long.MAX_VALUE : heldIn(in, counts);
+    }
+
     boolean hasAcquired(Account owner, long block) {
         return acquired.getOrDefault(owner, Map.of()).containsKey(block);
     }

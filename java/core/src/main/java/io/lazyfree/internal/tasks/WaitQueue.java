@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.NavigableSet;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -25,8 +26,8 @@ final class WaitQueue {
     final Set<Request<?>> newcomersThatHold = new LinkedHashSet<>();
     /** How many tasks have ended here other than by giving way. */
     long finished;
-    /** A holder has been failed since the queue was last empty, so the next deadlock needs no proof by a stall. */
-    boolean hasFailedHolder;
+    /** A deadlock soon after one that failed a holder needs no proof by a stall. This is when that time ends. */
+    long failsHoldersUntil;
     /** When a stall was last broken, or went on after that. */
     long brokenAt;
     /** When a request here was last refused. */
@@ -63,6 +64,11 @@ final class WaitQueue {
         return List.copyOf(byAge);
     }
 
+    /** The requests that are asleep, and whose tasks took memory here. */
+    Stream<Request<?>> sleepingHolders() {
+        return holders.stream();
+    }
+
     void add(Request<?> request) {
         byAge.add(request);
         isEmpty = false;
@@ -73,7 +79,7 @@ final class WaitQueue {
     void remove(Request<?> request) {
         byAge.remove(request);
         isEmpty = byAge.isEmpty();
-        hasFailedHolder &= !isEmpty;
+        failsHoldersUntil = isEmpty ? 0 : failsHoldersUntil;
         noteAwake(request);
     }
 
@@ -120,16 +126,20 @@ final class WaitQueue {
                 && request.isNewcomerIn(account);
     }
 
-    /** The bytes that a request could have now. For the pool, they are an estimate from the last refusal. */
+    /** The bytes that the oldest request could have now. */
     long room() {
-        NoRoom refusal = head().refusal;
-        return account.isRoot() ? head().bytes - (refusal == null ? head().bytes : refusal.neededBytes())
-                : account.room();
+        return roomFor(head());
     }
 
-    /** What must be freed for the oldest request. The pool counts in pages, but a hole of that size will do too. */
-    long neededBytes() {
-        return head().bytes - (account.isRoot() ? Math.max(0, room()) : room());
+    /** For the pool, it is an estimate from the request's last refusal. */
+    private long roomFor(Request<?> request) {
+        NoRoom refusal = request.refusal;
+        return !account.isRoot() ? account.room() : refusal == null ? 0 : request.bytes - refusal.neededBytes();
+    }
+
+    /** What must be freed for a request. The pool counts in pages, but a hole of that size will do too. */
+    long neededBytes(Request<?> request) {
+        return request.bytes - (account.isRoot() ? Math.max(0, roomFor(request)) : roomFor(request));
     }
 
     /** Brings the oldest request's stall up to date. The pool's room is known only just after a refusal. */
