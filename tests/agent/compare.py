@@ -155,6 +155,12 @@ class Comparison:
             f"their live bytes peak at {peaks[0]:,} and {peaks[1]:,} MiB. Under a limit of {limit:,}: {both}"
         )
 
+    def parallel(self) -> str:
+        program, mode = ["OnnxServing", self.model("encoder.onnx"), "1"], "-Dmode=PARALLEL"
+        stock, served = self.run(program, mode), self.run(program, mode, self.agent())
+        require(stock.field("checksum") == served.field("checksum"), "the results differ")
+        return f"the results are the same, in {stock.peak_mib:,} and {served.peak_mib:,} MiB"
+
     def sleep(self) -> str:
         taker = [sys.executable, "-c", TAKE_ALL]
         program = ["OnnxSleep", self.model("encoder.onnx"), *taker]
@@ -189,6 +195,7 @@ class Comparison:
             "onnx-add-on": self.add_on,
             "onnx-1": lambda: onnx(1),
             "onnx-4": lambda: onnx(4),
+            "onnx-parallel": self.parallel,
             "cudf": lambda: self.compare(["CudfQueries", "0"], ["cudf"]),
             "cudf-async": lambda: self.compare(["CudfQueries", "8"], ["cudf"]),
             "xgboost": lambda: self.compare(["XgboostTraining"], ["xgboost"]),

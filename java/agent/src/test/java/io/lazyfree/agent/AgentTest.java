@@ -11,6 +11,7 @@ import ai.onnxruntime.OnnxTensor;
 import ai.onnxruntime.OrtEnvironment;
 import ai.onnxruntime.OrtException;
 import ai.onnxruntime.OrtSession;
+import ai.onnxruntime.OrtSession.SessionOptions.ExecutionMode;
 import io.lazyfree.GpuPool;
 import io.lazyfree.Gpus;
 import io.lazyfree.pytorch.LazyFreeTorch;
@@ -87,6 +88,11 @@ class AgentTest {
     }
 
     @Test
+    void aSessionInParallelModeKeepsItsArena() {
+        assertThat(new Jvm().run(Job.class, "onnxInParallelMode")).containsExactly("serving ONNX Runtime");
+    }
+
+    @Test
     void anExcludedLibraryGetsNoAdapter() {
         assertThat(new Jvm().flags(LIBTORCH).options("exclude=onnx,exclude=torch").run(Job.class, "excluded"))
                 .isEmpty();
@@ -110,7 +116,11 @@ class AgentTest {
     }
 
     /** Returns whether a session was given the environment's allocators. */
-    public record Session(boolean asksForGpu) implements Callable<Boolean> {
+    public record Session(boolean asksForGpu, ExecutionMode mode) implements Callable<Boolean> {
+        public Session(boolean asksForGpu) {
+            this(asksForGpu, ExecutionMode.SEQUENTIAL);
+        }
+
         @Override
         public Boolean call() throws OrtException {
             OrtEnvironment environment = OrtEnvironment.getEnvironment();
@@ -119,6 +129,7 @@ class AgentTest {
                     // This build is for the CPU.
                     assertThat(catchThrowable(() -> options.addCUDA(0))).isInstanceOf(OrtException.class);
                 }
+                options.setExecutionMode(mode);
                 String model = System.getProperty("project.root") + "/tests/models/negation.onnx";
                 try (OrtSession session = environment.createSession(model, options);
                         OnnxTensor x = OnnxTensor.createTensor(environment, new float[] {1, -2});
@@ -161,6 +172,11 @@ class AgentTest {
 
         static void onnxWithoutGpu() throws OrtException {
             assertThat(new Session(true).call()).isEqualTo(Gpus.whyUnavailable().isEmpty());
+        }
+
+        static void onnxInParallelMode() throws OrtException {
+            assertThat(new Session(true, ExecutionMode.PARALLEL).call()).isFalse();
+            assertThat(new Session(true).call()).isTrue();
         }
 
         private static Object inAClassLoaderOfItsOwn() throws Exception {

@@ -11,7 +11,10 @@ import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.ExecutionException;
 
-/** Four sessions of one encoder take turns with requests of any batch size and length: {@code MODEL THREADS}. */
+/**
+ * Four sessions of one encoder take turns with requests of any batch size and length: {@code MODEL THREADS}. The
+ * property {@code mode} may name their execution mode.
+ */
 public final class OnnxServing implements AutoCloseable {
     private static final int SESSIONS = 4;
     private static final int REQUESTS = 240;
@@ -25,6 +28,8 @@ public final class OnnxServing implements AutoCloseable {
         OrtEnvironment environment = OrtEnvironment.getEnvironment();
         try (OrtSession.SessionOptions options = new OrtSession.SessionOptions()) {
             options.addCUDA(0);
+            options.setExecutionMode(
+                    OrtSession.SessionOptions.ExecutionMode.valueOf(System.getProperty("mode", "SEQUENTIAL")));
             while (sessions.size() < SESSIONS) {
                 sessions.add(environment.createSession(model, options));
                 // The first run loads the kernels.

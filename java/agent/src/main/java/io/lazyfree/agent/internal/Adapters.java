@@ -26,6 +26,7 @@ public final class Adapters {
     private final Options options;
     private final long findPool;
     private final Set<Object> sessionOptionsWithGpu = Collections.newSetFromMap(new WeakHashMap<>());
+    private final Set<Object> parallelSessionOptions = Collections.newSetFromMap(new WeakHashMap<>());
     /** Whether each {@code OrtEnvironment} has taken the adapter. */
     private final Map<Object, Boolean> environments = new WeakHashMap<>();
     private final Set<String> said = new HashSet<>();
@@ -49,6 +50,21 @@ public final class Adapters {
         Adapters adapters = running();
         synchronized (adapters) {
             adapters.sessionOptionsWithGpu.add(arguments[0]);
+        }
+    }
+
+    /**
+     * Is given the {@code SessionOptions} and the mode. In parallel mode, operators run on threads whose streams and
+     * captures the adapter cannot follow, so such a session keeps its arena.
+     */
+    public static void beforeOnnxExecutionMode(Object[] arguments) {
+        Adapters adapters = running();
+        synchronized (adapters) {
+            if (arguments[1] instanceof Enum<?> mode && mode.name().equals("PARALLEL")) {
+                adapters.parallelSessionOptions.add(arguments[0]);
+            } else {
+                adapters.parallelSessionOptions.remove(arguments[0]);
+            }
         }
     }
 
@@ -84,6 +100,7 @@ public final class Adapters {
             Class<?> type = sessionOptions.getClass();
             Map<?, ?> entries = (Map<?, ?>) type.getMethod("getConfigEntries").invoke(sessionOptions);
             if (environments.computeIfAbsent(environment, this::installOnnx)
+                    && !parallelSessionOptions.contains(sessionOptions)
                     && !entries.containsKey(OnnxAdapter.USE_ENVIRONMENT_ALLOCATORS)) {
                 type.getMethod("addConfigEntry", String.class, String.class)
                         .invoke(sessionOptions, OnnxAdapter.USE_ENVIRONMENT_ALLOCATORS, "1");

@@ -30,27 +30,28 @@ final class HookTransformer implements ClassFileTransformer {
 
     private static final Hook JAVACPP = new Hook("<clinit>.*", "afterTorchLoads", List.of());
 
-    private static final Map<String, Hook> HOOKS = Map.of(
-            "ai/onnxruntime/OrtSession$SessionOptions",
-            new Hook("add(CUDA|Tensorrt)\\(.*", "beforeOnnxGpuProvider", List.of(0)),
+    private static final Map<String, List<Hook>> HOOKS = Map.of(
+            "ai/onnxruntime/OrtSession$SessionOptions", List.of(
+                    new Hook("add(CUDA|Tensorrt)\\(.*", "beforeOnnxGpuProvider", List.of(0)),
+                    new Hook("setExecutionMode\\(L.*", "beforeOnnxExecutionMode", List.of(0, 1))),
             "ai/onnxruntime/OrtSession$RunOptions",
-            new Hook("addRunConfigEntry\\(L.*", "beforeOnnxRunEntry", List.of(0, 1, 2), true),
+            List.of(new Hook("addRunConfigEntry\\(L.*", "beforeOnnxRunEntry", List.of(0, 1, 2), true)),
             "ai/onnxruntime/OrtEnvironment",
-            new Hook("createSession\\([^;]*;?Lai/onnxruntime/OrtAllocator;L[^;]*SessionOptions;\\).*",
-                    "beforeOnnxSession", List.of(0, 3)),
-            "ai/djl/pytorch/jni/LibUtils", new Hook("loadLibrary\\(\\)V", "afterTorchLoads", List.of()),
-            "org/bytedeco/pytorch/global/torch", JAVACPP,
-            "org/bytedeco/pytorch/global/torch_cuda", JAVACPP);
+            List.of(new Hook("createSession\\([^;]*;?Lai/onnxruntime/OrtAllocator;L[^;]*SessionOptions;\\).*",
+                    "beforeOnnxSession", List.of(0, 3))),
+            "ai/djl/pytorch/jni/LibUtils", List.of(new Hook("loadLibrary\\(\\)V", "afterTorchLoads", List.of())),
+            "org/bytedeco/pytorch/global/torch", List.of(JAVACPP),
+            "org/bytedeco/pytorch/global/torch_cuda", List.of(JAVACPP));
 
     @Override
     public byte @Nullable [] transform(@Nullable ClassLoader loader, @Nullable String name,
             @Nullable Class<?> redefined, @Nullable ProtectionDomain domain, byte[] classFile) {
-        Hook hook = name == null ? null : HOOKS.get(name);
-        if (hook == null) {
+        List<Hook> hooks = name == null ? null : HOOKS.get(name);
+        if (hooks == null) {
             return null;
         }
         try {
-            return withCalls(classFile, hook);
+            return withCalls(classFile, hooks);
         } catch (RuntimeException e) {
             Messages.warn(name + " is left as it is, and keeps its own allocator: " + e);
             return null;
@@ -58,7 +59,7 @@ final class HookTransformer implements ClassFileTransformer {
     }
 
     /** No branch is added, so the stack maps stay valid. */
-    private static byte[] withCalls(byte[] classFile, Hook hook) {
+    private static byte[] withCalls(byte[] classFile, List<Hook> hooks) {
         ClassReader reader = new ClassReader(classFile);
         ClassWriter writer = new ClassWriter(reader, ClassWriter.COMPUTE_MAXS);
         reader.accept(new ClassVisitor(Opcodes.ASM9, writer) {
@@ -66,7 +67,8 @@ final class HookTransformer implements ClassFileTransformer {
             public MethodVisitor visitMethod(
                     int access, String name, String type, @Nullable String signature, String @Nullable [] exceptions) {
                 MethodVisitor output = super.visitMethod(access, name, type, signature, exceptions);
-                return !(name + type).matches(hook.methods()) ? output : new MethodVisitor(api, output) {
+                Hook hook = hooks.stream().filter(it -> (name + type).matches(it.methods())).findAny().orElse(null);
+                return hook == null ? output : new MethodVisitor(api, output) {
                     @Override
                     public void visitCode() {
                         super.visitCode();
