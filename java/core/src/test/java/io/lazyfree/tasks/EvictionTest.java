@@ -1,10 +1,12 @@
 package io.lazyfree.tasks;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.lazyfree.BufferScope;
 import io.lazyfree.DeviceBuffer;
+import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.Heap;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -85,6 +87,53 @@ class EvictionTest extends OnSmallPool {
             assertThat(store.diskBytes()).isZero();
             weights.close();
             assertThat(large.join().size()).isEqualTo(52 * MIB);
+        }
+    }
+
+    @Test
+    void anInputThatMustBeSplitFirstStillHasRoomMadeForIt() {
+        open(0);
+        setTimeouts(NEVER, SOON, NEVER);
+        try (DeviceBuffer weights = pool.buffer(40 * MIB); BufferScope busy = all.scope()) {
+            add(weights.size() / 2);
+            busy.buffer(2 * MIB);
+            List<Long> parts = all.run(32, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB).size());
+            assertThat(parts).containsExactly(16 * MIB, 16 * MIB);
+        }
+    }
+
+    @Test
+    void soDoesARequestStraightFromThePoolThatAnotherTaskMustGiveWayFor() {
+        open(0);
+        add(24 * MIB);
+        try (BufferScope older = all.scope()) {
+            older.buffer(18 * MIB);
+            Worker<Long> younger = new Worker<>(() -> {
+                try (BufferScope scope = all.scope()) {
+                    scope.buffer(18 * MIB);
+                    return pool.allocate(40 * MIB);
+                }
+            }).waiting();
+            pool.buffer(40 * MIB).close();
+            assertThatThrownBy(younger::result).isInstanceOf(GpuOutOfMemoryException.class);
+        }
+    }
+
+    @Test
+    void soDoesOneThatAnotherHandlerMustHelpWith() {
+        open(0);
+        add(16 * MIB);
+        try (DeviceBuffer weights = pool.buffer(32 * MIB)) {
+            DeviceBuffer spare = pool.buffer(16 * MIB);
+            pool.addSpillHandler(bytesNeeded -> {
+                boolean isEnough = bytesNeeded <= 16 * MIB;
+                if (isEnough) {
+                    spare.close();
+                }
+                return isEnough;
+            });
+            pool.buffer(weights.size() - 4 * MIB).close();
+            assertThat(store.diskBytes()).isEqualTo(16 * MIB);
         }
     }
 

@@ -79,21 +79,21 @@ final class Eviction {
         return false;
     }
 
-    /** Whether the request would lack room with every idle buffer spilled, and every task's memory freed too. */
+    /** Whether the request would lack room with every idle buffer spilled, whatever the tasks did. */
     private boolean isInVain(List<Store> stores, long bytesNeeded) {
         long idle = stores.stream().mapToLong(store -> store.catalog.idleBytes(account, bytesNeeded)).sum();
-        if (idle == 0 || idle >= bytesNeeded) {
+        // Nobody knows what another handler could add, and it may be waiting for the need to fall.
+        if (idle == 0 || idle >= bytesNeeded || pool.handlers().list().size() > 1) {
             return idle == 0;
         }
-        PoolTasks tasks = PoolTasks.of(pool);
-        if (!account.isRoot()) {
-            return !tasks.mayFree(account, bytesNeeded - idle);
-        }
-        // The pool asks for whole pages, which a few bytes may empty, so only its live bytes tell for certain.
+        long lacking = (account.isRoot() ? bytesOverCapacity() : bytesNeeded) - idle;
+        return !PoolTasks.of(pool).mayMakeUp(account, lacking);
+    }
+
+    /** The pool asks for whole pages, which a few bytes may empty, so only its live bytes tell what is certain. */
+    private long bytesOverCapacity() {
         Figures stats = pool.core().stats();
-        long lacking = stats.get("liveBytes") - stats.get("hostBytes") + bytes - pool.core().capacity() - idle;
-        // By now the request's task has been charged for it.
-        return lacking > 0 && !tasks.mayFree(account, lacking + bytes);
+        return stats.get("liveBytes") - stats.get("hostBytes") + bytes - pool.core().capacity();
     }
 
     private void makeRoom(List<Store> stores, long bytesNeeded) {

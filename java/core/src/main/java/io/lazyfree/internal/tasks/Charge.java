@@ -23,6 +23,21 @@ final class Charge implements Payer {
         countInHolder(1);
     }
 
+    /** A charge that comes before its block. The caller must call {@link #endTry}. */
+    static Charge forTry(Account account, long bytes, @Nullable Task holder) {
+        if (holder != null) {
+            holder.bytesInTry = bytes;
+        }
+        return new Charge(account, bytes, holder);
+    }
+
+    /** It needs no lock. */
+    void endTry() {
+        if (holder != null) {
+            holder.bytesInTry = 0;
+        }
+    }
+
     static long lastNumber() {
         return lastNumber;
     }

@@ -49,6 +49,7 @@ final class GrowableSource implements Growable.Source {
                 }
             });
         } finally {
+            extra.endTry();
             shrink(extra, 0);
         }
     }

@@ -33,6 +33,11 @@ final class Holders {
         return async > 0;
     }
 
+    boolean anyIsYoungerThan(Task task) {
+        return Stream.of(running, repeatable, unrepeatable)
+                .anyMatch(tasks -> !tasks.isEmpty() && tasks.last().age > task.age);
+    }
+
     Set<Account> awaited() {
         return awaited.keySet();
     }
@@ -62,7 +67,9 @@ final class Holders {
         long lacking = bytes;
         for (Set<Task> tasks : List.of(running, repeatable, unrepeatable)) {
             for (Iterator<Task> each = tasks.iterator(); lacking > 0 && each.hasNext();) {
-                lacking -= each.next().mostHeldIn(account, (owner, block) -> true);
+                Task task = each.next();
+                // The charge for a try that is under way fills a budget, but not the pool.
+                lacking -= task.mostHeldIn(account, (owner, block) -> true) - (account.isRoot() ? task.bytesInTry : 0);
             }
         }
         return lacking <= 0;

@@ -205,11 +205,13 @@ public final class PoolTasks implements TaskHooks {
             buffer = pool.bufferOnce(bytes, stream, tag, charge);
         } catch (Throwable e) {
             synchronized (Arbiter.LOCK) {
+                charge.endTry();
                 charge.refund();
                 Arbiter.roomMade(charge.account);
             }
             throw e;
         }
+        charge.endTry();
         graphs.reused(buffer.blockAddress(), charge.bytes);
         return buffer;
     }
@@ -320,11 +322,12 @@ public final class PoolTasks implements TaskHooks {
         }
     }
 
-    /** Whether tasks may free so many bytes of an account, by finishing or by giving way. */
-    public boolean mayFree(Account account, long bytes) {
+    /** Whether tasks may make up for so many bytes of an account: by ending, by giving way, or by a split. */
+    public boolean mayMakeUp(Account account, long bytes) {
         synchronized (Arbiter.LOCK) {
             Task.listChanged(root);
-            return account.holders.mayHold(account, bytes);
+            return Task.blockedWith(null, Task.innermostOnStack()).stream().anyMatch(Task::maySplit)
+                    || account.holders.mayHold(account, bytes);
         }
     }
 

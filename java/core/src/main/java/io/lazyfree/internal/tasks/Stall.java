@@ -1,5 +1,7 @@
 package io.lazyfree.internal.tasks;
 
+import org.jspecify.annotations.Nullable;
+
 /**
  * For how long the room for one request has reached no new high. Other traffic makes room and takes it again, so
  * that alone is no progress. It outlasts a rollback that the stall itself has caused, but its clock stands still until
@@ -18,6 +20,10 @@ final class Stall {
     private boolean hasLed;
     private boolean letsPass;
     private boolean warned;
+    /** The stall as it was when passing was last stopped, until those that had passed have gone. */
+    private @Nullable Earlier beforeStop;
+
+    private record Earlier(long since, long mostRoom, boolean warned) {}
 
     Stall(Account account, long now) {
         this.account = account;
@@ -67,7 +73,9 @@ final class Stall {
      * @param onlyPassersAreInTheWay the request would fit without those that have passed it, so no more may
      */
     boolean observe(long room, boolean onlyPassersAreInTheWay, long now) {
-        boolean progress = mostRoom != UNKNOWN && room > mostRoom || letsPass && onlyPassersAreInTheWay;
+        boolean stopsPassing = letsPass && onlyPassersAreInTheWay;
+        beforeStop = stopsPassing ? new Earlier(since, mostRoom, warned) : beforeStop;
+        boolean progress = mostRoom != UNKNOWN && room > mostRoom || stopsPassing;
         if (progress || mostRoom == UNKNOWN) {
             mostRoom = room;
         }
@@ -78,6 +86,20 @@ final class Stall {
             warned = false;
         }
         return progress;
+    }
+
+    boolean awaitsPassers() {
+        return beforeStop != null;
+    }
+
+    /** The pool's room is an estimate, which may have blamed them wrongly. Then the earlier stall goes on. */
+    void notePassersGone(long room) {
+        if (beforeStop != null && room <= beforeStop.mostRoom()) {
+            since = beforeStop.since();
+            mostRoom = beforeStop.mostRoom();
+            warned = beforeStop.warned();
+        }
+        beforeStop = null;
     }
 
     boolean letsPass() {

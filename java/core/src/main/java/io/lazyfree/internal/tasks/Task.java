@@ -42,6 +42,8 @@ final class Task {
     volatile boolean tookFromPool;
     /** Since it last had no spillable buffer, it has acquired one that nobody else had. */
     boolean hasAcquiredFirst;
+    /** What its latest try has been charged before it has a block. It is an estimate, and is cleared with no lock. */
+    long bytesInTry;
     volatile boolean rolledBack;
     /** It was thrown a report only to see whether its input can be split. */
     volatile boolean askedToSplit;

@@ -80,7 +80,7 @@ final class TaskSource implements ScopeSource {
             if (task.rolledBack || !task.account.isClearFor(occupied)) {
                 return null;
             }
-            charge = new Charge(task.account, occupied, task);
+            charge = Charge.forTry(task.account, occupied, task);
         }
         return tasks.allocate(charge, bytes, stream, tag);
     }

@@ -90,7 +90,7 @@ final class Tries implements Supplier<View> {
         if (request != null) {
             request.requireWanted();
         }
-        return new Charge(account, bytes, holder);
+        return Charge.forTry(account, bytes, holder);
     }
 
     private Charge spill(OverBudget first) {

@@ -146,12 +146,20 @@ final class WaitQueue {
     void measureStall(boolean isRoomKnown, long now) {
         Stall stall = head().stall();
         stall.lead(progressAt);
+        if (isRoomKnown && stall.awaitsPassers() && havePassersGone()) {
+            stall.notePassersGone(room());
+        }
         if (isRoomKnown && stall.observe(room(), head().bytes - room() <= account.recent(), now)) {
             noteProgress(now);
         }
         if (stall.beginPassing(now, account.timeouts())) {
             account.beginRecent(Charge.lastNumber());
         }
+    }
+
+    private boolean havePassersGone() {
+        Task.listChanged(account.root);
+        return !account.holders.anyIsYoungerThan(head().task);
     }
 
     /** The request to wake next, if any. */

@@ -1,0 +1,37 @@
+package io.lazyfree.internal.tasks;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+
+/** A stall that began at 0 with a room of 40, and that has stopped the newcomers from passing at 20. */
+class StallTest {
+    private static final Timeouts TIMEOUTS = new Timeouts(10, 20, 100, 300, 3000);
+
+    private final Stall stall = new Stall(new Account(null, "", 96), 0);
+
+    @BeforeEach
+    void stopThePassers() {
+        stall.observe(40, false, 0);
+        assertThat(stall.beginPassing(10, TIMEOUTS)).isTrue();
+        stall.observe(8, true, 20);
+        stall.observe(24, false, 21);
+        assertThat(stall.beginPassing(22, TIMEOUTS)).isFalse();
+    }
+
+    @Test
+    void itGoesOnIfTheirLeavingMakesNoNewRoom() {
+        stall.notePassersGone(40);
+        assertThat(stall.observe(40, false, 23)).isFalse();
+        assertThat(stall.since()).isZero();
+        assertThat(stall.beginPassing(23, TIMEOUTS)).isTrue();
+    }
+
+    @Test
+    void itBeginsAnewIfThereIsMoreRoomThanEver() {
+        stall.notePassersGone(42);
+        assertThat(stall.observe(42, false, 23)).isTrue();
+        assertThat(stall.beginPassing(32, TIMEOUTS)).isFalse();
+    }
+}
