@@ -163,6 +163,27 @@ class DeadlockTest extends OnSmallPool {
     }
 
     @Test
+    void behindSuchARequestNoScopeFailsBeforeAStall() {
+        Budget tenant = all.child("tenant", 64 * MIB);
+        DeviceBuffer result = tenant.run(scope -> scope.keep(scope.buffer(40 * MIB)));
+        try (BufferScope oldest = tenant.scope()) {
+            CountDownLatch oldestWaits = new CountDownLatch(1);
+            Callable<Long> holder = () -> once(tenant, scope -> {
+                holdAndMeet(scope, 10);
+                await(oldestWaits);
+                return scope.buffer(10 * MIB).size();
+            });
+            List<Worker<Long>> holders = race(holder, holder);
+            await(bothHold);
+            oldest.bufferAsync(30 * MIB).thenAccept(DeviceBuffer::close);
+            oldestWaits.countDown();
+            holders.forEach(Worker::waiting);
+            result.close();
+            assertThat(holders).extracting(Worker::result).containsOnly(10 * MIB);
+        }
+    }
+
+    @Test
     void tasksThatTakeFromTwoPoolsInOppositeOrdersFinish() {
         try (GpuPool second = GpuPool.builder().simulated(1L << 30).memory(MemoryKind.PINNED_HOST).build()) {
             Budget device = all.child("device", 8 * MIB);

@@ -90,14 +90,16 @@ class EvictionTest extends OnSmallPool {
         }
     }
 
-    @Test
-    void anInputThatMustBeSplitFirstStillHasRoomMadeForIt() {
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void anInputThatMustBeSplitFirstStillHasRoomMadeForIt(boolean onHelperThread) {
         open(0);
         setTimeouts(NEVER, SOON, NEVER);
         try (DeviceBuffer weights = pool.buffer(40 * MIB); BufferScope busy = all.scope()) {
             add(weights.size() / 2);
             busy.buffer(2 * MIB);
-            List<Long> parts = all.run(32, OnSmallPool::halves, (scope, size) -> scope.buffer(size * MIB).size());
+            List<Long> parts = all.run(32, OnSmallPool::halves, (scope, size) -> onHelperThread
+                    ? new Worker<>(() -> scope.buffer(size * MIB).size()).result() : scope.buffer(size * MIB).size());
             assertThat(parts).containsExactly(16 * MIB, 16 * MIB);
         }
     }

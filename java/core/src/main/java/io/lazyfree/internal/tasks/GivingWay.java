@@ -96,8 +96,8 @@ final class GivingWay {
     }
 
     private Policy.Deadlock<Task> deadlock(Request<?> request) {
-        // An older holder that is passed over frees its memory when it times out, so nobody has to fail before.
-        boolean mayFail = request == head || head.isNewcomerIn(account);
+        // The memory that the oldest waits for may be about to come. And if it holds any, its time-out frees that.
+        boolean mayFail = request == head || head.stall().letsPass() && head.isNewcomerIn(account);
         return new Policy.Deadlock<>(queue.neededBytes(request), rivals(account.holders.repeatable, request),
                 mayFail ? rivals(account.holders.unrepeatable, request) : List.of(), yielder(request) != null,
                 request.splittable(account) != null,

@@ -33,11 +33,6 @@ final class Holders {
         return async > 0;
     }
 
-    boolean anyIsYoungerThan(Task task) {
-        return Stream.of(running, repeatable, unrepeatable)
-                .anyMatch(tasks -> !tasks.isEmpty() && tasks.last().age > task.age);
-    }
-
     Set<Account> awaited() {
         return awaited.keySet();
     }

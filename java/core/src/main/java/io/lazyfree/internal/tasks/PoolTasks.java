@@ -326,8 +326,7 @@ public final class PoolTasks implements TaskHooks {
     public boolean mayMakeUp(Account account, long bytes) {
         synchronized (Arbiter.LOCK) {
             Task.listChanged(root);
-            return Task.blockedWith(null, Task.innermostOnStack()).stream().anyMatch(Task::maySplit)
-                    || account.holders.mayHold(account, bytes);
+            return account.holders.mayHold(account, bytes) || account.queue.anyMaySplit();
         }
     }
 

@@ -88,11 +88,7 @@ final class Stall {
         return progress;
     }
 
-    boolean awaitsPassers() {
-        return beforeStop != null;
-    }
-
-    /** The pool's room is an estimate, which may have blamed them wrongly. Then the earlier stall goes on. */
+    /** Their memory is back. If the pool's estimate had blamed them wrongly, the earlier stall goes on. */
     void notePassersGone(long room) {
         if (beforeStop != null && room <= beforeStop.mostRoom()) {
             since = beforeStop.since();

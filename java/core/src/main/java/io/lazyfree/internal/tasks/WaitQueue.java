@@ -64,6 +64,10 @@ final class WaitQueue {
         return List.copyOf(byAge);
     }
 
+    boolean anyMaySplit() {
+        return byAge.stream().anyMatch(request -> request.splittable(account) != null);
+    }
+
     /** The requests that are asleep, and whose tasks took memory here. */
     Stream<Request<?>> sleepingHolders() {
         return holders.stream();
@@ -146,7 +150,7 @@ final class WaitQueue {
     void measureStall(boolean isRoomKnown, long now) {
         Stall stall = head().stall();
         stall.lead(progressAt);
-        if (isRoomKnown && stall.awaitsPassers() && havePassersGone()) {
+        if (isRoomKnown && account.recent() <= 0) {
             stall.notePassersGone(room());
         }
         if (isRoomKnown && stall.observe(room(), head().bytes - room() <= account.recent(), now)) {
@@ -155,11 +159,6 @@ final class WaitQueue {
         if (stall.beginPassing(now, account.timeouts())) {
             account.beginRecent(Charge.lastNumber());
         }
-    }
-
-    private boolean havePassersGone() {
-        Task.listChanged(account.root);
-        return !account.holders.anyIsYoungerThan(head().task);
     }
 
     /** The request to wake next, if any. */
