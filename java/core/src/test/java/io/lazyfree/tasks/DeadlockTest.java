@@ -22,6 +22,7 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
+import java.util.function.IntFunction;
 import java.util.logging.Logger;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -180,6 +181,22 @@ class DeadlockTest extends OnSmallPool {
             holders.forEach(Worker::waiting);
             result.close();
             assertThat(holders).extracting(Worker::result).containsOnly(10 * MIB);
+        }
+    }
+
+    /** Each is rolled back for the other's earlier requests, which are then served. */
+    @Test
+    void workThatCannotFitBesideTheWeightsTimesOutHoweverOftenItIsRepeated() {
+        setTimeouts(SOON, SOON, SOON.multipliedBy(5));
+        Budget tenant = all.child("tenant", 64 * MIB);
+        try (DeviceBuffer weights = tenant.run(scope -> scope.keep(scope.buffer(40 * MIB)))) {
+            IntFunction<Callable<DeviceBuffer>> work = more -> () -> tenant.run(scope -> {
+                holdAndMeet(scope, 10);
+                scope.buffer(more * MIB);
+                return scope.buffer(weights.size() - 10 * MIB);
+            });
+            race(work.apply(0), work.apply(10)).forEach(task ->
+                    assertThatThrownBy(task::result).isInstanceOf(GpuOutOfMemoryException.class));
         }
     }
 

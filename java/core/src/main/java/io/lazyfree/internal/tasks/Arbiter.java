@@ -125,7 +125,7 @@ final class Arbiter {
         Task work = request.work();
         RunState run = work == null || request.bytes == 0 ? null : work.run;
         Stall stall = new Stall(where, now);
-        if (run != null && run.stall != null && run.stall.account == where) {
+        if (run != null && run.stall != null && run.stall.account == where && request.totalIn(where) >= run.stalledAt) {
             stall = run.stall;
             run.stall = null;
             stall.resume(now);

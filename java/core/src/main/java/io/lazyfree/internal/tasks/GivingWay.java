@@ -141,6 +141,9 @@ final class GivingWay {
         // Two victims may be the same work and its scope.
         if (!work.rolledBack) {
             Objects.requireNonNull(work.run).yields += work.age <= favoured.task.age ? 1 : 0;
+            if (favoured != head && head.work() == work) {
+                keepStall(work.run, head);
+            }
             rollBack(work, holder.blockers().stream().findFirst().orElse(favoured), BACKOFF);
         }
     }
@@ -176,13 +179,22 @@ final class GivingWay {
             if (work == null || work.run == null || request.bytes == 0 || !request.isAsleep()) {
                 continue;
             }
-            work.run.stall = request.stall();
-            work.run.stall.pause(now);
+            keepStall(work.run, request);
             if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
                 splitOrFail(request);
             } else {
                 rollBack(work, request, BRIEF_BACKOFF);
             }
+        }
+    }
+
+    /** The stall goes on when the work has come as far again, and not at an earlier request that is then served. */
+    private void keepStall(RunState run, Request<?> request) {
+        long total = request.totalIn(account);
+        if (run.stall == null || run.stall.account != account || total >= run.stalledAt) {
+            run.stall = request.stall();
+            run.stall.pause(now);
+            run.stalledAt = total;
         }
     }
 

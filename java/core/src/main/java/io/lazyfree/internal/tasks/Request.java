@@ -194,6 +194,11 @@ abstract class Request<T extends @Nullable Object> {
         return blocked.stream().anyMatch(Task::holdsAnything);
     }
 
+    /** What its tasks would hold of an account once it is served. */
+    final long totalIn(Account in) {
+        return Task.heldBy(blocked, in) + Math.min(bytes, Long.MAX_VALUE / 2);
+    }
+
     /** The innermost work that it holds up, which a rollback would repeat. */
     final @Nullable Task work() {
         return blocked.stream().filter(each -> each.run != null).findFirst().orElse(null);

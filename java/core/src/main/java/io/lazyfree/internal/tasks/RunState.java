@@ -14,8 +14,10 @@ final class RunState {
     boolean isSplitting;
     /** How often the part has given way although it was the older. */
     int yields;
-    /** The stall that the part was given up for. It goes on when the work asks again. */
+    /** The stall that the part was given up for. It goes on when the work asks for as much again. */
     @Nullable Stall stall;
+    /** What the work would have held, had the request with that stall been served. */
+    long stalledAt;
     @Nullable Backoff backoff;
 
     /** How many of its requests wait, since when any has, and for how long any had before that. */
