@@ -187,7 +187,8 @@ class DeadlockTest extends OnSmallPool {
     /** Each is rolled back for the other's earlier requests, which are then served. */
     @Test
     void workThatCannotFitBesideTheWeightsTimesOutHoweverOftenItIsRepeated() {
-        setTimeouts(SOON, SOON, SOON.multipliedBy(5));
+        // It must be longer than the second for which work that was rolled back stays away.
+        setTimeouts(SOON, SOON, SOON.multipliedBy(50));
         Budget tenant = all.child("tenant", 64 * MIB);
         try (DeviceBuffer weights = tenant.run(scope -> scope.keep(scope.buffer(40 * MIB)))) {
             IntFunction<Callable<DeviceBuffer>> work = more -> () -> tenant.run(scope -> {
