@@ -82,9 +82,12 @@ final class Eviction {
     /** Whether the request would lack room with every idle buffer spilled, whatever the tasks did. */
     private boolean isInVain(List<Store> stores, long bytesNeeded) {
         long idle = stores.stream().mapToLong(store -> store.catalog.idleBytes(account, bytesNeeded)).sum();
-        // Nobody knows what another handler could add, and it may be waiting for the need to fall.
-        if (idle == 0 || idle >= bytesNeeded || pool.handlers().list().size() > 1) {
-            return idle == 0;
+        if (idle == 0) {
+            return true;
+        }
+        // Another handler may free the rest, and some do so only once the need is small enough.
+        if (idle >= bytesNeeded || pool.handlers().list().size() > 1) {
+            return false;
         }
         long lacking = (account.isRoot() ? bytesOverCapacity() : bytesNeeded) - idle;
         return !PoolTasks.of(pool).mayMakeUp(account, lacking);

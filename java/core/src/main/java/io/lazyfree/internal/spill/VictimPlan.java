@@ -62,7 +62,7 @@ final class VictimPlan<T> {
 
     /** Whether one block's hole serves a request. A small request can use a large block's only as a whole granule. */
     static boolean isEnough(long blockSize, long bytes) {
-        boolean isSameKind = blockSize <= Eviction.SMALL == bytes <= Eviction.SMALL;
+        boolean isSameKind = (blockSize <= Eviction.SMALL) == (bytes <= Eviction.SMALL);
         return blockSize >= (isSameKind ? bytes : 2 * BufferPool.GRANULE);
     }
 

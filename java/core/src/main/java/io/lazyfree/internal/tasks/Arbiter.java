@@ -124,14 +124,11 @@ final class Arbiter {
     private static void enqueue(Request<?> request, Account where, long now) {
         Task work = request.work();
         RunState run = work == null || request.bytes == 0 ? null : work.run;
-        Stall stall = new Stall(where, now);
-        if (run != null && run.stall != null && run.stall.account == where && request.totalIn(where) >= run.stalledAt) {
-            stall = run.stall;
-            run.stall = null;
-            stall.resume(now);
+        Stall resumed = run == null ? null : run.resumeStall(request, where, now);
+        if (resumed != null) {
             where.queue.brokenAt = now;
         }
-        beginWait(request, stall, Long.MAX_VALUE, now);
+        beginWait(request, resumed != null ? resumed : new Stall(where, now), Long.MAX_VALUE, now);
         if (ACTIVE.add(where) && where.isRoot()) {
             request.owner.pool().listeners().watchFrees(1);
         }

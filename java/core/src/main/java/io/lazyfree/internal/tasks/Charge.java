@@ -31,7 +31,7 @@ final class Charge implements Payer {
         return new Charge(account, bytes, holder);
     }
 
-    /** It needs no lock. */
+    /** Notes that the block has come, or never will. It needs no lock. */
     void endTry() {
         if (holder != null) {
             holder.bytesInTry = 0;

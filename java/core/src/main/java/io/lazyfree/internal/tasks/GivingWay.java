@@ -75,6 +75,9 @@ final class GivingWay {
      * others have. It then waits for memory outside tasks, and the holders' deadlock is among themselves.
      */
     private Request<?> favoured() {
+        if (head.splittable(account) != null) {
+            return head;
+        }
         long lacking = queue.neededBytes(head);
         long held = 0;
         for (NavigableSet<Task> holders : List.of(account.holders.repeatable, account.holders.unrepeatable)) {
@@ -87,7 +90,7 @@ final class GivingWay {
         }
         List<Request<?>> others = queue.sleepingHolders()
                 .filter(other -> other != head && other.bytes > 0 && other.refusal != null).toList();
-        if (others.isEmpty() || head.splittable(account) != null) {
+        if (others.isEmpty()) {
             return head;
         }
         long all = held + Task.heldBy(head.blocked, account);
@@ -96,7 +99,7 @@ final class GivingWay {
     }
 
     private Policy.Deadlock<Task> deadlock(Request<?> request) {
-        // The memory that the oldest waits for may be about to come. And if it holds any, its time-out frees that.
+        // Nobody fails for a younger request until the oldest has stalled, nor while its time-out would free memory.
         boolean mayFail = request == head || head.stall().letsPass() && head.isNewcomerIn(account);
         return new Policy.Deadlock<>(queue.neededBytes(request), rivals(account.holders.repeatable, request),
                 mayFail ? rivals(account.holders.unrepeatable, request) : List.of(), yielder(request) != null,
@@ -142,7 +145,7 @@ final class GivingWay {
         if (!work.rolledBack) {
             Objects.requireNonNull(work.run).yields += work.age <= favoured.task.age ? 1 : 0;
             if (favoured != head && head.work() == work) {
-                keepStall(work.run, head);
+                work.run.pauseStall(head, now);
             }
             rollBack(work, holder.blockers().stream().findFirst().orElse(favoured), BACKOFF);
         }
@@ -179,22 +182,12 @@ final class GivingWay {
             if (work == null || work.run == null || request.bytes == 0 || !request.isAsleep()) {
                 continue;
             }
-            keepStall(work.run, request);
+            work.run.pauseStall(request, now);
             if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
                 splitOrFail(request);
             } else {
                 rollBack(work, request, BRIEF_BACKOFF);
             }
-        }
-    }
-
-    /** The stall goes on when the work has come as far again, and not at an earlier request that is then served. */
-    private void keepStall(RunState run, Request<?> request) {
-        long total = request.totalIn(account);
-        if (run.stall == null || run.stall.account != account || total >= run.stalledAt) {
-            run.stall = request.stall();
-            run.stall.pause(now);
-            run.stalledAt = total;
         }
     }
 

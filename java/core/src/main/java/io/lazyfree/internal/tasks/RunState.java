@@ -14,12 +14,11 @@ final class RunState {
     boolean isSplitting;
     /** How often the part has given way although it was the older. */
     int yields;
-    /** The stall that the part was given up for. It goes on when the work asks for as much again. */
-    @Nullable Stall stall;
-    /** What the work would have held, had the request with that stall been served. */
-    long stalledAt;
     @Nullable Backoff backoff;
 
+    /** The stall that the part was given up for, and what the work would have held had that request been served. */
+    private @Nullable Stall stall;
+    private long stalledBytes;
     /** How many of its requests wait, since when any has, and for how long any had before that. */
     private int waits;
     private long waitingSince;
@@ -44,6 +43,28 @@ final class RunState {
 
     void endWait(long now) {
         waitedBefore += --waits == 0 ? now - waitingSince : 0;
+    }
+
+    /** Keeps a request's stall through a rollback, unless the work has stalled at a later point before. */
+    void pauseStall(Request<?> request, long now) {
+        Account account = request.stall().account;
+        long bytes = request.totalIn(account);
+        if (stall == null || stall.account != account || bytes >= stalledBytes) {
+            stall = request.stall();
+            stall.pause(now);
+            stalledBytes = bytes;
+        }
+    }
+
+    /** Null until the work has come as far again. An earlier request would be served, and so end the stall. */
+    @Nullable Stall resumeStall(Request<?> request, Account account, long now) {
+        Stall paused = stall;
+        if (paused == null || paused.account != account || request.totalIn(account) < stalledBytes) {
+            return null;
+        }
+        stall = null;
+        paused.resume(now);
+        return paused;
     }
 
     void beginPart(boolean hasSplitFunction) {
