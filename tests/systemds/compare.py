@@ -61,7 +61,8 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        return float(self.find(r"Total execution time:\s+([\d.]+)") or "nan")
+        """SystemDS starts CUDA while it compiles or while it executes, depending on the plan, so both count."""
+        return float(self.find(r"Total elapsed time:\s+([\d.]+)") or "nan")
 
     @property
     def allocator_seconds(self) -> float:

@@ -22,7 +22,8 @@ final class LazyFreeMagnitudes {
     private static final Map<MatrixObject, Magnitudes> KNOWN = Collections.synchronizedMap(new WeakHashMap<>());
     private static final int THREADS = 256;
     private static final int MOST_BLOCKS = 1024;
-    private static final long CELLS_FOR_PARALLEL_SCAN = 1 << 20;
+    /** One thread takes about 0.1 s for these. Many threads that begin in code not yet compiled take as long. */
+    private static final long CELLS_FOR_PARALLEL_SCAN = 1 << 26;
 
     private LazyFreeMagnitudes() {}
 

@@ -139,6 +139,12 @@ class FallbackTest {
         assertThat(LazyFreeMagnitudes.known(product)).isEqualTo(Magnitudes.of(0));
     }
 
+    @Test
+    void theBoundOfAProductCountsTheTermsOfOneCell() {
+        choose("ba+* A B C 2", "40x5", "5x30");
+        assertThat(LazyFreeMagnitudes.known(variables.getMatrixObject("C"))).isEqualTo(Magnitudes.atMost(5 * 2 * 3));
+    }
+
     /** Each operand is sparse, with its first row full. */
     @ParameterizedTest
     @CsvSource({
