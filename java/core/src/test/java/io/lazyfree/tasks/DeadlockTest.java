@@ -163,6 +163,28 @@ class DeadlockTest extends OnSmallPool {
         }
     }
 
+    /** Its scope is the first victim, which ends the request before the inner work gives way too. */
+    @Test
+    void suchARequestMayGiveWayWithTwoLevelsOfWorkAtOnce() {
+        Budget tenant = all.child("tenant", 64 * MIB);
+        DeviceBuffer weights = tenant.run(scope -> scope.keep(scope.buffer(32 * MIB)));
+        CountDownLatch oldestWaits = new CountDownLatch(1);
+        List<Worker<Long>> tasks = race(() -> tenant.run(outer -> once(tenant, own -> tenant.run(inner -> {
+            own.buffer(8 * MIB);
+            holdAndMeet(inner, 8);
+            return own.buffer(40 * MIB).size();
+        }))), () -> tenant.run(scope -> {
+            holdAndMeet(scope, 8);
+            await(oldestWaits);
+            return scope.buffer(24 * MIB).size();
+        }));
+        tasks.get(0).waiting();
+        oldestWaits.countDown();
+        assertThat(tasks.get(1).result()).isEqualTo(24 * MIB);
+        weights.close();
+        assertThat(tasks.get(0).result()).isEqualTo(40 * MIB);
+    }
+
     @Test
     void behindSuchARequestNoScopeFailsBeforeAStall() {
         Budget tenant = all.child("tenant", 64 * MIB);

@@ -139,6 +139,21 @@ class EvictionTest extends OnSmallPool {
         }
     }
 
+    /** The oldest two lie apart, and none empties a page. */
+    @Test
+    void aSmallSliceOfALargeBlockIsALargeVictim() {
+        open(MIB);
+        try (BufferScope scope = pool.scope()) {
+            List<DeviceBuffer> blocks = Stream.generate(() -> scope.buffer(5 * MIB / 4)).limit(7).toList();
+            scope.buffer(64 * MIB - 35 * MIB / 4);
+            for (int index : new int[] {1, 3, 5, 6}) {
+                store.add(blocks.get(index).slice(0, 64));
+                blocks.get(index).close();
+            }
+            assertThat(scope.tryBuffer(5 * MIB / 2)).isPresent();
+        }
+    }
+
     /** Every 32nd of the smaller buffers cannot be spilled, and the others were used in no order. */
     @ParameterizedTest
     @CsvSource({"64, 256, 1280", "64, 1024, 5120", "300, 1000, 6000", "1025, 64, 4100", "1536, 64, 4608"})

@@ -24,6 +24,7 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -272,6 +273,49 @@ class WaitingTest extends OnSmallPool {
         }
         passer.finish();
         assertThat(large.result()).isEqualTo(16 * MIB);
+    }
+
+    @Test
+    void norDoTheResultsThatTheyKeep() {
+        setTimeouts(SOON, NEVER, NEVER);
+        Budget tenant = all.child("tenant", 16 * MIB);
+        Holder first = hold(tenant, 8 * MIB);
+        try (BufferScope oldest = tenant.scope(); BufferScope late = tenant.scope()) {
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(16 * MIB);
+            DeviceBuffer result = tenant.run(scope -> scope.keep(scope.buffer(8 * MIB)));
+            setTimeouts(NEVER, NEVER, NEVER);
+            first.finish();
+            assertThat(late.tryBuffer(MIB)).isEmpty();
+            result.close();
+            assertThat(large.join().size()).isEqualTo(16 * MIB);
+        }
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void spillsForThoseThatPassAreNoProgressForARequestThatCannotFit(boolean inBudget, @TempDir Path directory) {
+        setTimeouts(SOON, NEVER, NEVER);
+        Budget budget = inBudget ? all.child("tenant", 62 * MIB) : all;
+        DeviceBuffer weights = budget.run(scope -> scope.keep(scope.buffer(40 * MIB)));
+        try (SpillStore store = SpillStore.create(pool, 32 * MIB, directory); BufferScope oldest = budget.scope()) {
+            List<Spillable> cache = Stream.generate(() -> budget.run(scope -> store.add(scope.buffer(4 * MIB))))
+                    .limit(4).toList();
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(50 * MIB);
+            budget.run(scope -> scope.buffer(2 * MIB));
+            setTimeouts(NEVER, NEVER, NEVER);
+            for (int round = 0; round < 3; round++) {
+                try (BufferScope passer = budget.scope()) {
+                    assertThat(passer.tryBuffer(16 * MIB)).isPresent();
+                }
+                try (BufferScope passer = budget.scope()) {
+                    assertThat(passer.tryBuffer(2 * MIB)).isPresent();
+                    cache.forEach(each -> each.acquireReadOnly().close());
+                }
+            }
+            assertThat(pool.stats().spilledBytes()).isPositive();
+            weights.close();
+            assertThat(large.join().size()).isEqualTo(50 * MIB);
+        }
     }
 
     @Test

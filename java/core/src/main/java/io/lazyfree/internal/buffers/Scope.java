@@ -152,14 +152,17 @@ public final class Scope implements AutoCloseable {
             if (closed) {
                 return false;
             }
+            buffer.member = new Member(self, buffer);
+            int last = members.size() - 1;
             // Scratch is closed in the reverse order of its allocation, and so needs no search.
-            if (!members.isEmpty() && members.get(members.size() - 1).hasLeft()) {
-                members.remove(members.size() - 1);
-            } else if (members.size() >= nextSearch) {
+            if (last >= 0 && members.get(last).hasLeft()) {
+                members.set(last, buffer.member);
+                return true;
+            }
+            if (members.size() >= nextSearch) {
                 members.removeIf(Member::hasLeft);
                 nextSearch = Math.max(FEW, 2 * members.size());
             }
-            buffer.member = new Member(self, buffer);
             members.add(buffer.member);
             return true;
         } finally {

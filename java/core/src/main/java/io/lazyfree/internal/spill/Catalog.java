@@ -154,7 +154,7 @@ final class Catalog {
             long bytes = 0;
             Iterator<Entry> idle = idleOnDevice.getOrDefault(account, Set.of()).iterator();
             while (bytes < enough && idle.hasNext()) {
-                bytes += Account.occupied(Objects.requireNonNull(idle.next().home).buffer().blockSize());
+                bytes += idle.next().spillableBytes;
             }
             return bytes;
         });
@@ -283,6 +283,9 @@ final class Catalog {
     private Entry refile(Entry entry) {
         entry.lastUse = USES.incrementAndGet();
         boolean idle = isIdleOnDevice(entry);
+        long bytes = idle ? Account.occupied(Objects.requireNonNull(entry.home).buffer().blockSize()) : 0;
+        entry.account.addSpillable(bytes - entry.spillableBytes);
+        entry.spillableBytes = bytes;
         for (Account at : entry.account.withAncestors()) {
             Set<Entry> entries = idleOnDevice.computeIfAbsent(at, key -> new LinkedHashSet<>());
             entries.remove(entry);
@@ -293,7 +296,7 @@ final class Catalog {
             }
         }
         largeIdleOnDevice.remove(entry);
-        if (idle && entry.size > Eviction.SMALL) {
+        if (bytes > Eviction.SMALL) {
             largeIdleOnDevice.add(entry);
         }
         idleOnHost.remove(entry);

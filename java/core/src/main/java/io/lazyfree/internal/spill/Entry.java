@@ -21,6 +21,8 @@ public final class Entry {
     @Nullable Copy copy;
     /** Its place in the order of use, among the entries of all stores. */
     volatile long lastUse;
+    /** What it adds to its account's spillable bytes. */
+    long spillableBytes;
     boolean closed;
     boolean moving;
     /** The threads that are finding room on the device for it. */

@@ -8,6 +8,7 @@ import java.util.Deque;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
@@ -33,6 +34,7 @@ public final class Account {
     private final String name;
     private final int depth;
     private final Set<Account> childrenInUse = new HashSet<>();
+    private final AtomicLong spillable = new AtomicLong();
     private boolean isInUse;
     private volatile long limit;
     /** The limit, rounded as blocks are, so that a block of just that size fits. */
@@ -42,7 +44,7 @@ public final class Account {
     private int openTasks;
     /** The part of {@link #used} from charges with a higher number than this. */
     private long recent;
-    private long recentAfter;
+    private long recentAfter = Long.MAX_VALUE;
     private volatile long maxWaitNanos = Long.MAX_VALUE;
     private volatile long longestStall = Long.MAX_VALUE;
     private volatile Timeouts timeouts = Timeouts.USUAL;
@@ -132,12 +134,28 @@ public final class Account {
     void addUsed(long bytes, long chargeNumber) {
         for (Account at = this; at != null; at = at.parent) {
             at.used += bytes;
-            at.refunds += bytes < 0 ? 1 : 0;
-            at.recent += chargeNumber > at.recentAfter ? bytes : 0;
+            if (bytes < 0) {
+                at.refunds++;
+            }
+            if (chargeNumber > at.recentAfter) {
+                at.recent += bytes;
+            }
             if (at.openTasks == 0) {
                 at.noteUse();
             }
         }
+    }
+
+    /** Counts blocks that have become idle in a store, or have ceased to be. It needs no lock. */
+    public void addSpillable(long bytes) {
+        for (Account at = this; at != null; at = at.parent) {
+            at.spillable.addAndGet(bytes);
+        }
+    }
+
+    /** It includes what was idle in a store that was dropped, so only its changes are certain. */
+    long spillable() {
+        return spillable.get();
     }
 
     void addTasks(int change) {
@@ -171,6 +189,12 @@ public final class Account {
     void beginRecent(long chargeNumber) {
         recentAfter = chargeNumber;
         recent = 0;
+    }
+
+    void dropRecent(long bytes, long chargeNumber) {
+        for (Account at = this; at != null; at = at.parent) {
+            at.recent -= chargeNumber > at.recentAfter ? bytes : 0;
+        }
     }
 
     long recent() {

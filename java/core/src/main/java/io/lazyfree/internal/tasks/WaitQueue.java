@@ -150,10 +150,12 @@ final class WaitQueue {
     void measureStall(boolean isRoomKnown, long now) {
         Stall stall = head().stall();
         stall.lead(progressAt);
+        // Otherwise each spill for another request would pass for progress.
+        long roomAfterSpills = room() + account.spillable();
         if (isRoomKnown && account.recent() <= 0) {
-            stall.notePassersGone(room());
+            stall.notePassersGone(roomAfterSpills);
         }
-        if (isRoomKnown && stall.observe(room(), head().bytes - room() <= account.recent(), now)) {
+        if (isRoomKnown && stall.observe(roomAfterSpills, head().bytes - room() <= account.recent(), now)) {
             noteProgress(now);
         }
         if (stall.beginPassing(now, account.timeouts())) {
