@@ -28,6 +28,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Who gives way. In each test two tasks take some memory, meet, and ask for more. */
 class DeadlockTest extends OnSmallPool {
@@ -207,8 +208,9 @@ class DeadlockTest extends OnSmallPool {
     }
 
     /** Each is rolled back for the other's earlier requests, which are then served. */
-    @Test
-    void workThatCannotFitBesideTheWeightsTimesOutHoweverOftenItIsRepeated() {
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void workThatCannotFitBesideTheWeightsTimesOutHoweverOftenItIsRepeated(boolean isNested) {
         // It must be longer than the second for which work that was rolled back stays away.
         setTimeouts(SOON, SOON, SOON.multipliedBy(50));
         Budget tenant = all.child("tenant", 64 * MIB);
@@ -216,10 +218,24 @@ class DeadlockTest extends OnSmallPool {
             IntFunction<Callable<DeviceBuffer>> work = more -> () -> tenant.run(scope -> {
                 holdAndMeet(scope, 10);
                 scope.buffer(more * MIB);
-                return scope.buffer(weights.size() - 10 * MIB);
+                long bytes = weights.size() - 10 * MIB;
+                return isNested && more == 0 ? tenant.run(inner -> inner.buffer(bytes)) : scope.buffer(bytes);
             });
             race(work.apply(0), work.apply(10)).forEach(task ->
                     assertThatThrownBy(task::result).isInstanceOf(GpuOutOfMemoryException.class));
+        }
+    }
+
+    @Test
+    void soDoesWorkThatNeverComesAsFarAsItFirstDid() {
+        setTimeouts(SOON, SOON, SOON.multipliedBy(10));
+        Budget tenant = all.child("tenant", 64 * MIB);
+        AtomicInteger attempts = new AtomicInteger();
+        try (DeviceBuffer weights = tenant.run(scope -> scope.keep(scope.buffer(40 * MIB)))) {
+            assertThatThrownBy(() -> tenant.run(scope -> {
+                scope.buffer(attempts.incrementAndGet() == 1 ? 10 * MIB : 0);
+                return scope.buffer(weights.size());
+            })).hasMessageContaining("after a stall");
         }
     }
 

@@ -291,6 +291,23 @@ class WaitingTest extends OnSmallPool {
         }
     }
 
+    @Test
+    void norDoTheSpillableBuffersThatTheyAddAndAcquire(@TempDir Path directory) {
+        setTimeouts(SOON, NEVER, NEVER);
+        Budget tenant = all.child("tenant", 16 * MIB);
+        Holder first = hold(tenant, 8 * MIB);
+        try (SpillStore store = SpillStore.create(pool, 16 * MIB, directory); BufferScope oldest = tenant.scope();
+                BufferScope late = tenant.scope(); BufferScope passer = tenant.scope()) {
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(16 * MIB);
+            DeviceBuffer acquired = store.add(passer.buffer(8 * MIB)).acquire();
+            setTimeouts(NEVER, NEVER, NEVER);
+            first.finish();
+            assertThat(late.tryBuffer(MIB)).isEmpty();
+            acquired.close();
+            assertThat(large.join().size()).isEqualTo(16 * MIB);
+        }
+    }
+
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void spillsForThoseThatPassAreNoProgressForARequestThatCannotFit(boolean inBudget, @TempDir Path directory) {

@@ -3,7 +3,6 @@ package io.lazyfree.internal.spill;
 import io.lazyfree.internal.buffers.BufferPool;
 import io.lazyfree.internal.buffers.Copies;
 import io.lazyfree.internal.buffers.NoRoom;
-import io.lazyfree.internal.buffers.Payer;
 import io.lazyfree.internal.buffers.StreamRef;
 import io.lazyfree.internal.buffers.View;
 import io.lazyfree.internal.spill.Catalog.Access;
@@ -74,16 +73,16 @@ public final class Store {
             catalog.requireOpen();
         }
         // In this order, or a waiting request would find memory that no task holds and nobody can spill.
-        tasks.noteSpillable(entry.account, buffer.payer());
+        tasks.handOver(home.buffer());
+        tasks.hint(entry.account);
         return entry;
     }
 
     /** Makes the store's own view of a block, and listens for the moment when that is the only one. */
     private OnDevice follow(Entry entry, View buffer, UnaryOperator<View> ownView) {
-        Payer payer = buffer.payer();
         Runnable onLastView = () -> {
             if (catalog.touch(entry)) {
-                tasks.noteSpillable(entry.account, payer);
+                tasks.hint(entry.account);
             }
         };
         if (!buffer.enterStore(onLastView)) {

@@ -191,12 +191,6 @@ public final class Account {
         recent = 0;
     }
 
-    void dropRecent(long bytes, long chargeNumber) {
-        for (Account at = this; at != null; at = at.parent) {
-            at.recent -= chargeNumber > at.recentAfter ? bytes : 0;
-        }
-    }
-
     long recent() {
         return recent;
     }

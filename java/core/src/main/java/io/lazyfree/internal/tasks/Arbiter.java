@@ -122,9 +122,12 @@ final class Arbiter {
     }
 
     private static void enqueue(Request<?> request, Account where, long now) {
-        Task work = request.work();
-        RunState run = work == null || request.bytes == 0 ? null : work.run;
-        Stall resumed = run == null ? null : run.resumeStall(request, where, now);
+        Stall resumed = null;
+        for (Task work : request.blocked) {
+            if (resumed == null && work.run != null && request.bytes > 0) {
+                resumed = work.run.resumeStall(request, where, now);
+            }
+        }
         if (resumed != null) {
             where.queue.brokenAt = now;
         }
@@ -327,7 +330,12 @@ final class Arbiter {
             List.copyOf(task.blockers()).stream().filter(request -> request.task == task)
                     .forEach(request -> abort(request, Scope.closedScope()));
         }
-        if (!task.rolledBack && !task.askedToSplit && (task.run == null || !task.run.isSplitting)) {
+        Task repeated = task.rolledBackOuter();
+        if (repeated != null && repeated.run != null && task.run != null) {
+            repeated.run.takeStallOf(task.run);
+        }
+        boolean gaveWay = task.rolledBack || task.askedToSplit || repeated != null;
+        if (!gaveWay && (task.run == null || !task.run.isSplitting)) {
             for (Account at : task.account.withAncestors()) {
                 at.queue.finished++;
                 if (!at.queue.backingOff.isEmpty()) {

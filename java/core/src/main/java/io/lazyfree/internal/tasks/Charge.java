@@ -12,8 +12,7 @@ final class Charge implements Payer {
     /** Only that of a growable buffer changes. */
     long bytes;
 
-    /** It is 0 once the block can no longer count as {@linkplain Account#recent recent}. */
-    private long number = ++lastNumber;
+    private final long number = ++lastNumber;
     private @Nullable Task holder;
 
     Charge(Account account, long bytes, @Nullable Task holder) {
@@ -56,17 +55,10 @@ final class Charge implements Payer {
         bytes = size;
     }
 
-    /** The block leaves its task. */
+    /** The block leaves its scope, for the caller of {@code keep} or for a store. */
     void handOver() {
         countInHolder(-1);
         holder = null;
-    }
-
-    /** A block that can be spilled keeps no request from fitting, even if it came from a task that passed that one. */
-    void handToStore() {
-        handOver();
-        account.dropRecent(bytes, number);
-        number = 0;
     }
 
     /** Only the room for a spillable buffer is of another account than its task. Its number stands for its address. */
@@ -81,7 +73,6 @@ final class Charge implements Payer {
     void refund() {
         handOver();
         account.addUsed(-bytes, number);
-        number = 0;
     }
 
     @Override

@@ -144,8 +144,8 @@ final class GivingWay {
         // Two victims may be the same work and its scope.
         if (!work.rolledBack) {
             Objects.requireNonNull(work.run).yields += work.age <= favoured.task.age ? 1 : 0;
-            // The rollback of work further out may have ended the oldest request already.
-            if (favoured != head && head.work() == work && head.awaited() != null) {
+            // The rollback of other work on its stack may have ended the oldest request already.
+            if (favoured != head && head.blocked.contains(work) && head.awaited() != null) {
                 work.run.pauseStall(head, now);
             }
             rollBack(work, holder.blockers().stream().findFirst().orElse(favoured), BACKOFF);

@@ -4,7 +4,6 @@ import io.lazyfree.GpuOutOfMemoryException;
 import io.lazyfree.internal.buffers.BufferPool;
 import io.lazyfree.internal.buffers.Failure;
 import io.lazyfree.internal.buffers.NoRoom;
-import io.lazyfree.internal.buffers.Payer;
 import io.lazyfree.internal.buffers.Scope;
 import io.lazyfree.internal.buffers.StreamRef;
 import io.lazyfree.internal.buffers.Tag;
@@ -316,18 +315,8 @@ public final class PoolTasks implements TaskHooks {
         }
     }
 
-    /** Tells those who wait that a block of an account can be spilled now, and so is in nobody's way. */
-    public void noteSpillable(Account account, @Nullable Payer payer) {
-        synchronized (Arbiter.LOCK) {
-            if (payer instanceof Charge charge) {
-                charge.handToStore();
-                Arbiter.roomMade(charge.account);
-            }
-            Arbiter.hint(account);
-        }
-    }
-
-    private static void hint(Account account) {
+    /** Tells those who wait that something of an account can be spilled now. */
+    public void hint(Account account) {
         synchronized (Arbiter.LOCK) {
             Arbiter.hint(account);
         }

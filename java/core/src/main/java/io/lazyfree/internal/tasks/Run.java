@@ -97,8 +97,7 @@ public final class Run<T extends @Nullable Object, R extends @Nullable Object> {
 
     /** If work further out has been rolled back too, the exception must reach that. */
     private static boolean isToBeRepeated(Task task, Throwable thrown) {
-        return task.rolledBack && !(thrown instanceof VirtualMachineError)
-                && Task.blockedWith(null, task.outer).stream().noneMatch(outer -> outer.rolledBack);
+        return task.rolledBack && !(thrown instanceof VirtualMachineError) && task.rolledBackOuter() == null;
     }
 
     /** Returns false if nothing more can be done for the part. */

@@ -45,7 +45,10 @@ final class RunState {
         waitedBefore += --waits == 0 ? now - waitingSince : 0;
     }
 
-    /** Keeps a request's stall through a rollback, unless the work has stalled at a later point before. */
+    /**
+     * Keeps a request's stall through a rollback, unless the work has stalled at a later point before. That stall then
+     * moves to this point if this one was long too, since the work may never come so far again.
+     */
     void pauseStall(Request<?> request, long now) {
         Account account = request.stall().account;
         long bytes = request.totalIn(account);
@@ -53,6 +56,16 @@ final class RunState {
             stall = request.stall();
             stall.pause(now);
             stalledBytes = bytes;
+        } else if (now - request.stall().since() >= account.timeouts().giveWay()) {
+            stalledBytes = bytes;
+        }
+    }
+
+    /** Inner work begins afresh when this is repeated, and would forget its stall. */
+    void takeStallOf(RunState inner) {
+        if (inner.stall != null) {
+            stall = inner.stall;
+            stalledBytes = inner.stalledBytes;
         }
     }
 

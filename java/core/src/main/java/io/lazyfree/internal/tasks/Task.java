@@ -163,6 +163,12 @@ final class Task {
         return !isOnStack && (ended || account.nearestOpen() != account);
     }
 
+    /** The outermost work around it that has been rolled back, if any has. */
+    @Nullable Task rolledBackOuter() {
+        return outer == null ? null
+                : blockedWith(null, outer).stream().filter(work -> work.rolledBack).reduce((a, b) -> b).orElse(null);
+    }
+
     boolean maySplit() {
         return run != null && run.maySplit && !ended;
     }

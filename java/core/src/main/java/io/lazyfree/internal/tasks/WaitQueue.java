@@ -152,10 +152,12 @@ final class WaitQueue {
         stall.lead(progressAt);
         // Otherwise each spill for another request would pass for progress.
         long roomAfterSpills = room() + account.spillable();
-        if (isRoomKnown && account.recent() <= 0) {
+        boolean onlyPassersAreInTheWay = head().bytes - room() <= account.recent();
+        // The spillable buffers that they brought back stay when they have gone.
+        if (isRoomKnown && !onlyPassersAreInTheWay && account.recent() <= account.spillable()) {
             stall.notePassersGone(roomAfterSpills);
         }
-        if (isRoomKnown && stall.observe(roomAfterSpills, head().bytes - room() <= account.recent(), now)) {
+        if (isRoomKnown && stall.observe(roomAfterSpills, onlyPassersAreInTheWay, now)) {
             noteProgress(now);
         }
         if (stall.beginPassing(now, account.timeouts())) {
