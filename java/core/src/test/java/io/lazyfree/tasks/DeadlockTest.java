@@ -212,7 +212,9 @@ class DeadlockTest extends OnSmallPool {
     @ValueSource(booleans = {false, true})
     void workThatCannotFitBesideTheWeightsTimesOutHoweverOftenItIsRepeated(boolean isNested) {
         // It must be longer than the second for which work that was rolled back stays away.
-        setTimeouts(SOON, SOON, SOON.multipliedBy(50));
+        long stall = SOON.multipliedBy(50).toNanos();
+        setTimeouts(all, new Timeouts(
+                SOON.toNanos(), SOON.toNanos(), NEVER.toNanos(), stall, isNested ? 2 * stall : NEVER.toNanos()));
         Budget tenant = all.child("tenant", 64 * MIB);
         try (DeviceBuffer weights = tenant.run(scope -> scope.keep(scope.buffer(40 * MIB)))) {
             IntFunction<Callable<DeviceBuffer>> work = more -> () -> tenant.run(scope -> {
@@ -223,6 +225,25 @@ class DeadlockTest extends OnSmallPool {
             });
             race(work.apply(0), work.apply(10)).forEach(task ->
                     assertThatThrownBy(task::result).isInstanceOf(GpuOutOfMemoryException.class));
+        }
+    }
+
+    /** The outer work gives way before any request has stalled for long, and the inner then begins afresh. */
+    @Test
+    void soDoesWorkThatKeepsGivingWayToOthersThatFit() {
+        long never = NEVER.toNanos();
+        setTimeouts(all, new Timeouts(SOON.toNanos(), never, never, never, SOON.multipliedBy(20).toNanos()));
+        Budget tenant = all.child("tenant", 64 * MIB);
+        try (DeviceBuffer weights = tenant.run(scope -> scope.keep(scope.buffer(40 * MIB)))) {
+            Worker<DeviceBuffer> oldest = new Worker<>(() -> tenant.run(outer -> {
+                outer.buffer(10 * MIB);
+                return tenant.run(inner -> inner.buffer(weights.size()));
+            })).waiting();
+            while (oldest.thread.isAlive()) {
+                tenant.run(scope -> List.of(scope.buffer(10 * MIB), scope.buffer(10 * MIB)));
+            }
+            assertThatThrownBy(oldest::result).isInstanceOf(GpuOutOfMemoryException.class)
+                    .hasMessageContaining("timed out");
         }
     }
 

@@ -49,11 +49,11 @@ final class Arbiter {
     static Next beforeTry(Request<?> request) {
         synchronized (LOCK) {
             request.requireWanted();
-            if (request.verdict != null || request.waitingSince < 0 && Injection.failsNow(request)) {
-                return Next.GIVE_UP;
-            }
             if (backOff(request)) {
                 return Next.SLEEP;
+            }
+            if (request.verdict != null || request.waitingSince < 0 && Injection.failsNow(request)) {
+                return Next.GIVE_UP;
             }
             Account gate = gateFor(request);
             if (gate != null) {
@@ -122,12 +122,9 @@ final class Arbiter {
     }
 
     private static void enqueue(Request<?> request, Account where, long now) {
-        Stall resumed = null;
-        for (Task work : request.blocked) {
-            if (resumed == null && work.run != null && request.bytes > 0) {
-                resumed = work.run.resumeStall(request, where, now);
-            }
-        }
+        Task work = request.work();
+        RunState run = work == null || request.bytes == 0 ? null : work.run;
+        Stall resumed = run == null ? null : run.resumeStall(request, where, now);
         if (resumed != null) {
             where.queue.brokenAt = now;
         }
@@ -138,7 +135,7 @@ final class Arbiter {
         where.queue.add(request);
     }
 
-    /** Returns whether the entry of work that was rolled back must wait first. */
+    /** Returns whether the entry of work that was rolled back must wait first. It may be given a verdict instead. */
     private static boolean backOff(Request<?> request) {
         RunState run = request.task.run;
         RunState.Backoff backoff = run == null ? null : run.backoff;
@@ -146,12 +143,18 @@ final class Arbiter {
             return false;
         }
         run.backoff = null;
-        if (backoff.finished() != backoff.account().queue.finished) {
+        boolean hasTimedOut = run.waitedInVain() >= backoff.account().timeouts().behindTask();
+        if (!hasTimedOut && backoff.finished() != backoff.account().queue.finished) {
+            return false;
+        }
+        request.wanted = backoff.wanted();
+        request.refusal = backoff.refusal();
+        if (hasTimedOut) {
+            request.verdict = new Verdict("; timed out after rollbacks for which it waited "
+                    + run.waitedInVain() / MILLISECOND + " ms", true);
             return false;
         }
         long now = now();
-        request.wanted = backoff.wanted();
-        request.refusal = backoff.refusal();
         beginWait(request, new Stall(backoff.account(), now), now + backoff.nanos(), now);
         backoff.account().queue.backingOff.add(request);
         request.setAsleep(true);
@@ -330,11 +333,7 @@ final class Arbiter {
             List.copyOf(task.blockers()).stream().filter(request -> request.task == task)
                     .forEach(request -> abort(request, Scope.closedScope()));
         }
-        Task repeated = task.rolledBackOuter();
-        if (repeated != null && repeated.run != null && task.run != null) {
-            repeated.run.takeStallOf(task.run);
-        }
-        boolean gaveWay = task.rolledBack || task.askedToSplit || repeated != null;
+        boolean gaveWay = task.rolledBack || task.askedToSplit || task.isInRolledBackWork();
         if (!gaveWay && (task.run == null || !task.run.isSplitting)) {
             for (Account at : task.account.withAncestors()) {
                 at.queue.finished++;

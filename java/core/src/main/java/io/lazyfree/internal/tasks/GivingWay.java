@@ -27,12 +27,14 @@ final class GivingWay {
     private final Account account;
     private final WaitQueue queue;
     private final Request<?> head;
+    private final long room;
     private final long now;
 
     GivingWay(Account account, long now) {
         this.account = account;
         this.queue = account.queue;
         this.head = queue.head();
+        this.room = queue.room();
         this.now = now;
     }
 
@@ -144,8 +146,8 @@ final class GivingWay {
         // Two victims may be the same work and its scope.
         if (!work.rolledBack) {
             Objects.requireNonNull(work.run).yields += work.age <= favoured.task.age ? 1 : 0;
-            // The rollback of other work on its stack may have ended the oldest request already.
-            if (favoured != head && head.blocked.contains(work) && head.awaited() != null) {
+            // The rollback of work further out may have ended the oldest request already.
+            if (favoured != head && head.work() == work && head.awaited() != null) {
                 work.run.pauseStall(head, now);
             }
             rollBack(work, holder.blockers().stream().findFirst().orElse(favoured), BACKOFF);
@@ -153,8 +155,13 @@ final class GivingWay {
     }
 
     private void rollBack(Task work, Request<?> waiting, long backoffNanos) {
-        Objects.requireNonNull(work.run).backoff =
-                new RunState.Backoff(account, queue.finished, backoffNanos, waiting.wanted, waiting.refusal);
+        RunState run = Objects.requireNonNull(work.run);
+        // A younger one only waits for its turn.
+        if (work.age <= head.task.age && waiting.deadline == Long.MAX_VALUE) {
+            long roomForWork = room + account.spillable() + Task.heldBy(head.blocked, account);
+            run.countWaitInVain(now - waiting.waitingSince + backoffNanos, roomForWork, now);
+        }
+        run.backoff = new RunState.Backoff(account, queue.finished, backoffNanos, waiting.wanted, waiting.refusal);
         rollBack(work);
     }
 
@@ -177,7 +184,6 @@ final class GivingWay {
 
     private void breakStall() {
         queue.brokenAt = now;
-        long room = queue.room();
         for (Request<?> request : queue.requests()) {
             Task work = request.work();
             if (work == null || work.run == null || request.bytes == 0 || !request.isAsleep()) {

@@ -97,7 +97,7 @@ public final class Run<T extends @Nullable Object, R extends @Nullable Object> {
 
     /** If work further out has been rolled back too, the exception must reach that. */
     private static boolean isToBeRepeated(Task task, Throwable thrown) {
-        return task.rolledBack && !(thrown instanceof VirtualMachineError) && task.rolledBackOuter() == null;
+        return task.rolledBack && !(thrown instanceof VirtualMachineError) && !task.isInRolledBackWork();
     }
 
     /** Returns false if nothing more can be done for the part. */

@@ -23,6 +23,10 @@ final class RunState {
     private int waits;
     private long waitingSince;
     private long waitedBefore;
+    /** When it was last rolled back as the oldest, the most room that it had then, and its waits since that high. */
+    private long rolledBackAt;
+    private long mostRoom = Long.MIN_VALUE;
+    private long waitedInVain;
 
     /**
      * Work that was rolled back would only take the memory again, so it lets another task finish first.
@@ -46,26 +50,17 @@ final class RunState {
     }
 
     /**
-     * Keeps a request's stall through a rollback, unless the work has stalled at a later point before. That stall then
-     * moves to this point if this one was long too, since the work may never come so far again.
+     * Keeps a request's stall through a rollback. A brief one does not replace one from a later point of the work. A
+     * long one does, since the work may never come so far again.
      */
     void pauseStall(Request<?> request, long now) {
         Account account = request.stall().account;
         long bytes = request.totalIn(account);
-        if (stall == null || stall.account != account || bytes >= stalledBytes) {
+        if (stall == null || stall.account != account || bytes >= stalledBytes
+                || now - request.stall().since() >= account.timeouts().giveWay()) {
             stall = request.stall();
             stall.pause(now);
             stalledBytes = bytes;
-        } else if (now - request.stall().since() >= account.timeouts().giveWay()) {
-            stalledBytes = bytes;
-        }
-    }
-
-    /** Inner work begins afresh when this is repeated, and would forget its stall. */
-    void takeStallOf(RunState inner) {
-        if (inner.stall != null) {
-            stall = inner.stall;
-            stalledBytes = inner.stalledBytes;
         }
     }
 
@@ -80,9 +75,27 @@ final class RunState {
         return paused;
     }
 
+    /**
+     * Counts a wait that a rollback has ended. Not every stall outlasts one: that of inner work does not, for one. This
+     * count does, so work that can never fit fails in the end, whichever way it is rolled back.
+     *
+     * @param room includes what the work holds, and so is the same at each point of it
+     */
+    void countWaitInVain(long nanos, long room, long now) {
+        waitedInVain = room > mostRoom ? 0 : waitedInVain + Math.min(nanos, now - rolledBackAt);
+        mostRoom = Math.max(mostRoom, room);
+        rolledBackAt = now;
+    }
+
+    long waitedInVain() {
+        return waitedInVain;
+    }
+
     void beginPart(boolean hasSplitFunction) {
         maySplit = hasSplitFunction;
         yields = 0;
         stall = null;
+        mostRoom = Long.MIN_VALUE;
+        waitedInVain = 0;
     }
 }

@@ -163,10 +163,8 @@ final class Task {
         return !isOnStack && (ended || account.nearestOpen() != account);
     }
 
-    /** The outermost work around it that has been rolled back, if any has. */
-    @Nullable Task rolledBackOuter() {
-        return outer == null ? null
-                : blockedWith(null, outer).stream().filter(work -> work.rolledBack).reduce((a, b) -> b).orElse(null);
+    boolean isInRolledBackWork() {
+        return outer != null && blockedWith(null, outer).stream().anyMatch(work -> work.rolledBack);
     }
 
     boolean maySplit() {

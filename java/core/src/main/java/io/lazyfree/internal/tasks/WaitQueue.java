@@ -153,8 +153,7 @@ final class WaitQueue {
         // Otherwise each spill for another request would pass for progress.
         long roomAfterSpills = room() + account.spillable();
         boolean onlyPassersAreInTheWay = head().bytes - room() <= account.recent();
-        // The spillable buffers that they brought back stay when they have gone.
-        if (isRoomKnown && !onlyPassersAreInTheWay && account.recent() <= account.spillable()) {
+        if (isRoomKnown && !onlyPassersAreInTheWay && havePassersGone()) {
             stall.notePassersGone(roomAfterSpills);
         }
         if (isRoomKnown && stall.observe(roomAfterSpills, onlyPassersAreInTheWay, now)) {
@@ -163,6 +162,13 @@ final class WaitQueue {
         if (stall.beginPassing(now, account.timeouts())) {
             account.beginRecent(Charge.lastNumber());
         }
+    }
+
+    /** The spillable buffers that they brought back stay when they have gone. */
+    private boolean havePassersGone() {
+        NavigableSet<Task> running = account.holders.running;
+        return account.recent() <= 0 || account.recent() <= account.spillable()
+                && (running.isEmpty() || running.last().age <= head().task.age);
     }
 
     /** The request to wake next, if any. */

@@ -2,9 +2,6 @@ package io.lazyfree.internal.tasks;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.lazyfree.GpuPool;
-import io.lazyfree.internal.Facades;
-import io.lazyfree.internal.jni.BlockRequest;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -28,23 +25,13 @@ class ArbiterTest {
     }
 
     @Test
-    void theStallOfInnerWorkOutlastsARollbackOfTheOuter() {
-        try (GpuPool pool = GpuPool.builder().simulated(1L << 30).build()) {
-            PoolTasks tasks = PoolTasks.of(Facades.unwrap(pool).buffers());
-            Task outer = tasks.open(tasks.root(), new RunState(), true);
-            Task inner = tasks.open(tasks.root(), new RunState(), true);
-            Request<?> request = new BlockingRequest<>(tasks, inner, tasks.root(), new BlockRequest(256, 0, 0), null);
-            Stall stall = new Stall(tasks.root(), 0);
-            synchronized (Arbiter.LOCK) {
-                request.setStall(stall);
-                inner.run.pauseStall(request, 10);
-                request.setStall(null);
-                GivingWay.rollBack(outer);
-            }
-            tasks.end(inner);
-            tasks.end(outer);
-            assertThat(outer.run.resumeStall(request, tasks.root(), 25)).isSameAs(stall);
-            assertThat(stall.since()).isEqualTo(15);
-        }
+    void waitsInVainAddUpUntilThereIsMoreRoomThanEver() {
+        RunState run = new RunState();
+        run.countWaitInVain(50, 20, 100);
+        run.countWaitInVain(30, 10, 1000);
+        run.countWaitInVain(30, 20, 1005);
+        assertThat(run.waitedInVain()).isEqualTo(35);
+        run.countWaitInVain(30, 21, 2000);
+        assertThat(run.waitedInVain()).isZero();
     }
 }
