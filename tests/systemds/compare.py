@@ -61,7 +61,7 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        """SystemDS starts CUDA while it compiles or while it executes, depending on the plan, so both count."""
+        """SystemDS may start CUDA while it compiles or while it executes, so both count."""
         return float(self.find(r"Total elapsed time:\s+([\d.]+)") or "nan")
 
     @property

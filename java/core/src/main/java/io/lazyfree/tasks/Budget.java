@@ -211,7 +211,8 @@ public final class Budget extends Facade<BudgetParts> implements AutoCloseable {
     /**
      * Limits how long later requests wait, in this budget and its children. When the time is up, the request throws
      * {@link GpuOutOfMemoryException}, and its input is not split. By default a request fails after a stall of 5
-     * minutes, or of 30 seconds if only memory outside tasks is in its way.
+     * minutes, or of 30 seconds if only memory outside tasks is in its way. The oldest work also fails once its
+     * rollbacks have cost it 5 minutes of waiting, with no more room than before.
      *
      * @param timeout the longest total wait of one call of {@code run}, or of one request of a {@link #scope}
      */
