@@ -308,6 +308,25 @@ class WaitingTest extends OnSmallPool {
         }
     }
 
+    @Test
+    void norDoThePagesThatTheirSmallBlocksPin() {
+        setTimeouts(SOON, NEVER, NEVER);
+        Holder first = hold(all, 4096);
+        try (BufferScope oldest = all.scope()) {
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(64 * MIB);
+            Holder passer = hold(all, 4096);
+            first.finish();
+            setTimeouts(NEVER, SOON, NEVER);
+            awaitUntil(() -> {
+                try (BufferScope late = all.scope()) {
+                    return late.tryBuffer(4096).isEmpty();
+                }
+            });
+            passer.finish();
+            assertThat(large.join().size()).isEqualTo(64 * MIB);
+        }
+    }
+
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void spillsForThoseThatPassAreNoProgressForARequestThatCannotFit(boolean inBudget, @TempDir Path directory) {

@@ -19,6 +19,9 @@ final class Stall {
     private long mostRoom = UNKNOWN;
     private boolean hasLed;
     private boolean letsPass;
+    private boolean isDraining;
+    /** When passing or draining last began. */
+    private long phaseBeganAt;
     private boolean warned;
     /** The stall as it was when passing was last stopped, until those that had passed have gone. */
     private @Nullable Earlier beforeStop;
@@ -99,14 +102,33 @@ final class Stall {
     }
 
     boolean letsPass() {
-        return letsPass;
+        return letsPass && !isDraining;
     }
 
     /** Returns whether newcomers may pass from this call on. */
     boolean beginPassing(long now, Timeouts timeouts) {
         boolean begins = !letsPass && now - since >= timeouts.pass();
-        letsPass |= begins;
+        if (begins) {
+            letsPass = true;
+            isDraining = false;
+            phaseBeganAt = now;
+        }
         return begins;
+    }
+
+    /**
+     * Holds newcomers back at intervals, so that those who have passed can finish. A few bytes of theirs may pin whole
+     * pages, which no count of bytes shows. It is no progress, so the stall goes on.
+     *
+     * @param isFresh the request has just been refused, and nothing has changed since its try began
+     */
+    void drainAtIntervals(boolean havePassersGone, boolean isFresh, long now, Timeouts timeouts) {
+        long lasted = now - phaseBeganAt;
+        if (isDraining ? havePassersGone && isFresh || lasted >= timeouts.pass()
+                : !havePassersGone && lasted / 2 >= timeouts.giveWay()) {
+            isDraining = !isDraining;
+            phaseBeganAt = now;
+        }
     }
 
     /** Returns true once for a long stall. */

@@ -162,6 +162,9 @@ final class WaitQueue {
         if (stall.beginPassing(now, account.timeouts())) {
             account.beginRecent(Charge.lastNumber());
         }
+        if (account.isRoot()) {
+            stall.drainAtIntervals(havePassersGone(), isRoomKnown && !isStale, now, account.timeouts());
+        }
     }
 
     /** The spillable buffers that they brought back stay when they have gone. */

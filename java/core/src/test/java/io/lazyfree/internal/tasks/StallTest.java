@@ -34,4 +34,35 @@ class StallTest {
         assertThat(stall.observe(42, false, 23)).isTrue();
         assertThat(stall.beginPassing(32, TIMEOUTS)).isFalse();
     }
+
+    @Test
+    void drainingEndsWithATryAfterThePassersHaveGoneAndIsNoProgress() {
+        beginDrainingAt(63);
+        assertThat(letsPassAfter(true, false, 64)).isFalse();
+        assertThat(letsPassAfter(false, true, 65)).isFalse();
+        assertThat(letsPassAfter(true, true, 66)).isTrue();
+        assertThat(stall.since()).isZero();
+    }
+
+    @Test
+    void drainingIsBriefIfThePassersStayAndComesAgain() {
+        beginDrainingAt(63);
+        assertThat(letsPassAfter(false, true, 72)).isFalse();
+        assertThat(letsPassAfter(false, true, 73)).isTrue();
+        assertThat(letsPassAfter(false, true, 112)).isTrue();
+        assertThat(letsPassAfter(false, true, 113)).isFalse();
+    }
+
+    private void beginDrainingAt(long now) {
+        stall.notePassersGone(40);
+        assertThat(stall.beginPassing(23, TIMEOUTS)).isTrue();
+        assertThat(letsPassAfter(false, true, now - 1)).isTrue();
+        assertThat(letsPassAfter(true, true, now)).isTrue();
+        assertThat(letsPassAfter(false, true, now)).isFalse();
+    }
+
+    private boolean letsPassAfter(boolean havePassersGone, boolean isFresh, long now) {
+        stall.drainAtIntervals(havePassersGone, isFresh, now, TIMEOUTS);
+        return stall.letsPass();
+    }
 }
