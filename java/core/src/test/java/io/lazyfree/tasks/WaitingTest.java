@@ -327,6 +327,26 @@ class WaitingTest extends OnSmallPool {
         }
     }
 
+    @Test
+    void aSmallTaskThatEndsIsProgressAlthoughItFreesNoPage() {
+        setTimeouts(SOON, NEVER, NEVER);
+        Holder first = hold(all, 4096);
+        Holder second = hold(all, 4096);
+        try (BufferScope oldest = all.scope()) {
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(64 * MIB);
+            all.run(passer -> passer.buffer(4096));
+            setTimeouts(NEVER, NEVER, NEVER);
+            first.finish();
+            awaitUntil(() -> {
+                try (BufferScope late = all.scope()) {
+                    return late.tryBuffer(4096).isEmpty();
+                }
+            });
+            second.finish();
+            assertThat(large.join().size()).isEqualTo(64 * MIB);
+        }
+    }
+
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void spillsForThoseThatPassAreNoProgressForARequestThatCannotFit(boolean inBudget, @TempDir Path directory) {

@@ -29,6 +29,10 @@ final class Holders {
     private final Map<Account, Integer> awaited = new HashMap<>();
     private int async;
 
+    int count() {
+        return running.size() + repeatable.size() + unrepeatable.size();
+    }
+
     boolean anyWaitsAsynchronously() {
         return async > 0;
     }

@@ -150,13 +150,12 @@ final class WaitQueue {
     void measureStall(boolean isRoomKnown, long now) {
         Stall stall = head().stall();
         stall.lead(progressAt);
-        // Otherwise each spill for another request would pass for progress.
-        long roomAfterSpills = room() + account.spillable();
+        long comingRoom = comingRoom();
         boolean onlyPassersAreInTheWay = head().bytes - room() <= account.recent();
         if (isRoomKnown && !onlyPassersAreInTheWay && havePassersGone()) {
-            stall.notePassersGone(roomAfterSpills);
+            stall.notePassersGone(comingRoom);
         }
-        if (isRoomKnown && stall.observe(roomAfterSpills, onlyPassersAreInTheWay, now)) {
+        if (isRoomKnown && stall.observe(comingRoom, onlyPassersAreInTheWay, now)) {
             noteProgress(now);
         }
         if (stall.beginPassing(now, account.timeouts())) {
@@ -165,6 +164,14 @@ final class WaitQueue {
         if (account.isRoot()) {
             stall.drainAtIntervals(havePassersGone(), isRoomKnown && !isStale, now, account.timeouts());
         }
+    }
+
+    /**
+     * The measure of progress. It includes what could be spilled, or else each spill for another request would count.
+     * Many tasks may share one of the pool's pages, so with equal room it is progress that fewer are left.
+     */
+    private long comingRoom() {
+        return room() + account.spillable() - (account.isRoot() ? account.holders.count() : 0);
     }
 
     /** The spillable buffers that they brought back stay when they have gone. */
