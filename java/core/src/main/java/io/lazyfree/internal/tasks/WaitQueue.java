@@ -150,12 +150,12 @@ final class WaitQueue {
     void measureStall(boolean isRoomKnown, long now) {
         Stall stall = head().stall();
         stall.lead(progressAt);
-        long comingRoom = comingRoom();
+        long progressScore = progressScore();
         boolean onlyPassersAreInTheWay = head().bytes - room() <= account.recent();
         if (isRoomKnown && !onlyPassersAreInTheWay && havePassersGone()) {
-            stall.notePassersGone(comingRoom);
+            stall.notePassersGone(progressScore);
         }
-        if (isRoomKnown && stall.observe(comingRoom, onlyPassersAreInTheWay, now)) {
+        if (isRoomKnown && stall.observe(progressScore, onlyPassersAreInTheWay, now)) {
             noteProgress(now);
         }
         if (stall.beginPassing(now, account.timeouts())) {
@@ -167,10 +167,11 @@ final class WaitQueue {
     }
 
     /**
-     * The measure of progress. It includes what could be spilled, or else each spill for another request would count.
-     * Many tasks may share one of the pool's pages, so with equal room it is progress that fewer are left.
+     * Rises as the oldest request comes nearer to fitting, and serves only for comparisons. It is the room plus what
+     * could be spilled, so that a spill for another request does not raise it. In the pool, each holder takes one off:
+     * many tasks may share a page, so the end of one is progress although it makes no room.
      */
-    private long comingRoom() {
+    private long progressScore() {
         return room() + account.spillable() - (account.isRoot() ? account.holders.count() : 0);
     }
 
