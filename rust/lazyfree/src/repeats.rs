@@ -1,7 +1,9 @@
 //! Keeps a warning that repeats from flooding the log, and says how often it came.
 //!
-//! The first few of a kind are logged. The rest are counted, and summarised in one line for each period,
+//! A pool's first few of a kind are logged. The rest are counted, and summarised in one line for each period,
 //! until a period passes without any. Closing the pool, or ending the process, logs what is still due.
+//!
+//! A job may make a pool for each request, so the same rule holds for all pools together, with a larger burst.
 
 use std::panic::catch_unwind;
 use std::sync::Once;
@@ -21,14 +23,18 @@ const POLL: Duration = Duration::from_secs(1);
 /// How many warnings of a kind are logged before the summaries begin.
 const BURST: u32 = 10;
 
+/// How many more are logged of all pools together. It leaves a burst for the pool of each GPU of a large host.
+const EXTRA_BURST: u32 = 200;
+
 static REPEATS: Mutex<Repeats> = Mutex::new(Repeats { series: Vec::new(), has_thread: false });
 
 /// Writes a summary to the log that its warnings were meant for.
 pub type Sink = fn(&str);
 
-/// The warnings of one kind, from one pool, that have come without a pause.
+/// The warnings of one kind that have come without a pause.
 struct Series {
-    owner: String,
+    /// The pool's name, or `None` for all pools together.
+    owner: Option<String>,
     kind: String,
     sink: Sink,
     /// How many more may be logged.
@@ -39,9 +45,17 @@ struct Series {
 }
 
 impl Series {
+    fn suppress(&mut self, text: &str) {
+        self.suppressed += 1;
+        text.clone_into(&mut self.latest);
+    }
+
     fn take_summary(&mut self) -> Option<(Sink, String)> {
         let (count, latest) = (std::mem::take(&mut self.suppressed), &self.latest);
-        (count > 0).then(|| (self.sink, format!("{latest} (the latest of {count} such warnings not logged)")))
+        let source = if self.owner.is_none() { ", from any pool" } else { "" };
+        (count > 0).then(|| {
+            (self.sink, format!("{latest} (the latest of {count} such warnings not logged{source})"))
+        })
     }
 }
 
@@ -59,10 +73,32 @@ impl Repeats {
         sink: Sink,
         now: Instant,
     ) -> bool {
-        let found = self.series.iter().position(|it| it.owner == owner && it.kind == kind);
-        let index = found.unwrap_or_else(|| {
+        let all = self.find_or_start((None, kind), burst.saturating_add(EXTRA_BURST), sink, now);
+        // No pool starts a series during a flood from all, which bounds their number.
+        let own = (self.series[all].allowance > 0)
+            .then(|| self.find_or_start((Some(owner), kind), burst, sink, now));
+        let series = &mut self.series[own.unwrap_or(all)];
+        if series.allowance == 0 {
+            series.suppress(text);
+            return false;
+        }
+        series.allowance -= 1;
+        self.series[all].allowance -= 1;
+        true
+    }
+
+    /// Returns the index of a series.
+    fn find_or_start(
+        &mut self,
+        (owner, kind): (Option<&str>, &str),
+        burst: u32,
+        sink: Sink,
+        now: Instant,
+    ) -> usize {
+        let found = self.series.iter().position(|it| it.owner.as_deref() == owner && it.kind == kind);
+        found.unwrap_or_else(|| {
             self.series.push(Series {
-                owner: owner.to_owned(),
+                owner: owner.map(str::to_owned),
                 kind: kind.to_owned(),
                 sink,
                 allowance: burst,
@@ -71,15 +107,7 @@ impl Repeats {
                 latest: String::new(),
             });
             self.series.len() - 1
-        });
-        let series = &mut self.series[index];
-        if series.allowance > 0 {
-            series.allowance -= 1;
-            return true;
-        }
-        series.suppressed += 1;
-        text.clone_into(&mut series.latest);
-        false
+        })
     }
 
     /// Ends the periods that are over. A series goes on only if it had something to summarise.
@@ -155,7 +183,7 @@ pub fn is_suppressing() -> bool {
 
 /// Logs the summaries of a pool that has closed, or else of all pools, without waiting for their periods to end.
 pub fn flush(owner: Option<&str>) {
-    let is_meant = |series: &mut Series| owner.is_none_or(|owner| series.owner == owner);
+    let is_meant = |series: &mut Series| owner.is_none() || series.owner.as_deref() == owner;
     let ended: Vec<_> = REPEATS.lock().series.extract_if(.., is_meant).collect();
     emit(ended.into_iter().filter_map(|mut series| series.take_summary()));
 }
@@ -170,14 +198,16 @@ mod tests {
     use super::*;
 
     /// Gives the lines that warnings at these milliseconds lead to, by a minute after the last.
-    fn lines(times: impl IntoIterator<Item = (u64, &'static str)>) -> Vec<String> {
+    fn lines(times: impl IntoIterator<Item = (u64, impl AsRef<str>)>) -> Vec<String> {
         let (mut repeats, mut lines) = (Repeats { series: Vec::new(), has_thread: false }, Vec::new());
         let (start, mut now) = (Instant::now(), Instant::now());
         for (millis, owner) in times {
+            let owner = owner.as_ref();
             now = start + Duration::from_millis(millis);
             lines.extend(repeats.take_due(now).into_iter().map(|(_, text)| text));
             let text = format!("{owner} {millis}");
             lines.extend(repeats.admit((owner, "failure"), BURST, &text, |_| {}, now).then_some(text));
+            assert!(repeats.series.len() <= 1 + (BURST + EXTRA_BURST) as usize);
         }
         for periods in 1..=6 {
             lines.extend(repeats.take_due(now + periods * PERIOD).into_iter().map(|(_, text)| text));
@@ -196,6 +226,20 @@ mod tests {
                 "a 9998 (the latest of 4990 such warnings not logged)",
                 "a 19998 (the latest of 5000 such warnings not logged)",
                 "a 24998 (the latest of 2500 such warnings not logged)"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_flood_from_many_pools_takes_a_line_for_each_period() {
+        let flood = (0..12_500).map(|number| (2 * number, format!("p{number}")));
+        assert_eq!(
+            lines(flood)[209..],
+            [
+                "p209 418",
+                "p4999 9998 (the latest of 4790 such warnings not logged, from any pool)",
+                "p9999 19998 (the latest of 5000 such warnings not logged, from any pool)",
+                "p12499 24998 (the latest of 2500 such warnings not logged, from any pool)"
             ]
         );
     }

@@ -6,7 +6,7 @@ use jni::objects::{JByteArray, JClass, JClassLoader, JString};
 use jni::strings::JNIStr;
 use jni::sys::{jboolean, jlong};
 use jni::{EnvUnowned, jni_sig, jni_str};
-use lazyfree::{CaptureScope, Error, Pool};
+use lazyfree::{CaptureScope, Error, Pool, repeats};
 
 use super::boundary::{methods, quickly, with_env};
 use super::pool::pool;
@@ -79,9 +79,12 @@ pub extern "system" fn dispose_view(env: EnvUnowned, _: JClass, lease: jlong) {
 fn keeps_its_blocks(pool: &Pool) -> bool {
     let blocks: u64 = pool.live_by_tag().iter().map(|holder| holder.blocks).sum();
     if blocks > 0 {
-        let name = pool.name();
-        log::warn!(
-            "{name}: the pool became unreachable without close(); its {blocks} live blocks stay allocated"
+        repeats::warn(
+            pool.name(),
+            "dropped pool",
+            format_args!(
+                "the pool became unreachable without close(); its {blocks} live blocks stay allocated"
+            ),
         );
     }
     blocks > 0 || pool.has_graphs()

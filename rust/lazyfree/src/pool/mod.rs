@@ -228,10 +228,10 @@ impl Pool {
     pub fn close(&self) -> Vec<Holder> {
         let leaks = self.shut();
         if !leaks.is_empty() {
-            log::warn!(
-                "{}: the pool was closed with live blocks: {}",
-                self.settings.name,
-                list_holders(&leaks, 20)
+            crate::repeats::warn(
+                self.name(),
+                "closed with live blocks",
+                format_args!("the pool was closed with live blocks: {}", list_holders(&leaks, 20)),
             );
         }
         leaks

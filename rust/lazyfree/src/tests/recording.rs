@@ -1,5 +1,6 @@
 //! Traces, the flight recorder, and failures that come back from what those wrote.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -422,10 +423,13 @@ fn a_scene_that_no_pool_could_have_had_is_refused_or_mended() {
 
 #[test]
 fn a_failure_and_memory_that_the_driver_will_not_take_back_are_logged_under_the_pools_name() {
+    // Other tests' pools must not use up the warnings that the process may log.
+    thread_local!(static IS_THIS_TEST: Cell<bool> = const { Cell::new(false) });
+    IS_THIS_TEST.set(true);
     struct Warnings(Mutex<Vec<String>>);
     impl log::Log for Warnings {
         fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-            true
+            IS_THIS_TEST.get()
         }
         fn log(&self, record: &log::Record<'_>) {
             let line = record.args().to_string();

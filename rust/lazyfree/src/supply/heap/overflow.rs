@@ -172,9 +172,13 @@ fn grow(
         grown => grown?,
     };
     if grown.is_some() && shared.overflow_mut().note_growth(fresh.bytes) {
-        let (name, most) = (&supply.settings.name, Bytes(supply.settings.overflow));
-        log::warn!(
-            "{name}: out of GPU memory, so requests overflow to the host, up to {most}; work on them is slow"
+        let most = Bytes(supply.settings.overflow);
+        crate::repeats::warn(
+            supply.settings.name.as_str(),
+            "overflow",
+            format_args!(
+                "out of GPU memory, so requests overflow to the host, up to {most}; work on them is slow"
+            ),
         );
     }
     Ok(grown)

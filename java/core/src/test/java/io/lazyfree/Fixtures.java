@@ -2,6 +2,7 @@ package io.lazyfree;
 
 import io.lazyfree.internal.jni.Native;
 import io.lazyfree.internal.jni.NativeTransfers;
+import io.lazyfree.internal.observe.Warnings;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -43,6 +44,10 @@ final class Fixtures {
         private final Logger logger = Logger.getLogger("io.lazyfree");
 
         Log(Level level) {
+            // Earlier tests' pools count towards the warnings that the process may log.
+            Native.load();
+            Native.flushSummaries();
+            Warnings.passOnNativeLog();
             logger.setLevel(level);
             logger.addHandler(this);
         }

@@ -44,13 +44,37 @@ class RepeatedWarningTest {
     }
 
     @Test
+    void aPoolForEachRequestFloodsNoLog(@TempDir Path root) throws Exception {
+        List<String> lines = linesOf(PoolForEachRequest.class, root);
+        assertSummarised(lines, "out of GPU memory", 250, 2000);
+        assertSummarised(lines, "closed with live blocks", 250, 2000);
+        assertSummarised(lines, "was never freed", 500, 2000);
+    }
+
+    @Test
     void aJobThatEndsWithItsPoolOpenStillGivesTheCount(@TempDir Path root) throws Exception {
+        assertSummarised(linesOf(Job.class, root), "out of GPU memory", 20, 500);
+    }
+
+    private static List<String> linesOf(Class<?> job, Path root) throws Exception {
         String output = LoadingJvm.finish(new LoadingJvm(root).start("--enable-native-access=ALL-UNNAMED",
-                "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, Job.class.getName()));
+                "-cp", LoadingJvm.JAR + File.pathSeparator + LoadingJvm.PROBE_CLASSES, job.getName()));
         // If the JDK takes its handlers away just as the summary is logged, it is printed twice rather than lost.
         Set<String> summaries = new HashSet<>();
-        List<String> lines = output.lines().filter(it -> !SUMMARY.matcher(it).find() || summaries.add(it)).toList();
-        assertSummarised(lines, "out of GPU memory", 20, 500);
+        return output.lines().filter(it -> !SUMMARY.matcher(it).find() || summaries.add(it)).toList();
+    }
+
+    static final class PoolForEachRequest {
+        public static void main(String[] args) {
+            for (int i = 0; i < 2000; i++) {
+                try (GpuPool pool = GpuPool.builder().simulated(1 << 30).debug(true).build()) {
+                    pool.allocate(256);
+                    pool.allocate(1L << 31);
+                } catch (GpuOutOfMemoryException expected) {
+                    continue;
+                }
+            }
+        }
     }
 
     static final class Job {

@@ -1,7 +1,6 @@
 package io.lazyfree.internal.observe;
 
 import io.lazyfree.ByteSize;
-import java.lang.System.Logger.Level;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
@@ -100,7 +99,7 @@ public final class DebugTracker {
             Arrays.fill(freed, null);
             stacks.clear();
         }
-        leaks.forEach(leak -> Logs.log(Level.WARNING,
+        leaks.forEach(leak -> Warnings.log(pool, Warnings.Kind.LEAK,
                 String.format("%s: the block at 0x%x was never freed", pool, leak.address), leak.origin()));
     }
 
