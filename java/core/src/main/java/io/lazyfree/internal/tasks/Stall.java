@@ -16,7 +16,7 @@ final class Stall {
     private long lastTaskBefore = Task.lastNumber();
     private long behindTaskAt;
     private long pausedAt;
-    private long mostRoom = UNKNOWN;
+    private long bestScore = UNKNOWN;
     private boolean hasLed;
     private boolean letsPass;
     private boolean isDraining;
@@ -26,7 +26,7 @@ final class Stall {
     /** The stall as it was when passing was last stopped, until those that had passed have gone. */
     private @Nullable Earlier beforeStop;
 
-    private record Earlier(long since, long mostRoom, boolean warned) {}
+    private record Earlier(long since, long bestScore, boolean warned) {}
 
     Stall(Account account, long now) {
         this.account = account;
@@ -71,16 +71,16 @@ final class Stall {
     }
 
     /**
-     * Takes the room that there is now, and returns whether that is progress.
+     * Takes the queue's present progress score, and returns whether the request has come nearer to fitting.
      *
      * @param onlyPassersAreInTheWay the request would fit without those that have passed it, so no more may
      */
-    boolean observe(long room, boolean onlyPassersAreInTheWay, long now) {
+    boolean observe(long score, boolean onlyPassersAreInTheWay, long now) {
         boolean stopsPassing = letsPass && onlyPassersAreInTheWay;
-        beforeStop = stopsPassing ? new Earlier(since, mostRoom, warned) : beforeStop;
-        boolean progress = mostRoom != UNKNOWN && room > mostRoom || stopsPassing;
-        if (progress || mostRoom == UNKNOWN) {
-            mostRoom = room;
+        beforeStop = stopsPassing ? new Earlier(since, bestScore, warned) : beforeStop;
+        boolean progress = bestScore != UNKNOWN && score > bestScore || stopsPassing;
+        if (progress || bestScore == UNKNOWN) {
+            bestScore = score;
         }
         if (progress) {
             since = now;
@@ -92,10 +92,10 @@ final class Stall {
     }
 
     /** Their memory is back. If the pool's estimate had blamed them wrongly, the earlier stall goes on. */
-    void notePassersGone(long room) {
-        if (beforeStop != null && room <= beforeStop.mostRoom()) {
+    void notePassersGone(long score) {
+        if (beforeStop != null && score <= beforeStop.bestScore()) {
             since = beforeStop.since();
-            mostRoom = beforeStop.mostRoom();
+            bestScore = beforeStop.bestScore();
             warned = beforeStop.warned();
         }
         beforeStop = null;
