@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_secs(1);
 /// How many warnings of a kind are logged before the summaries begin.
 const BURST: u32 = 10;
 
-/// How many more are logged of all pools together. It leaves a burst for the pool of each GPU of a large host.
+/// The burst of all pools together is this much larger than one pool's, so that each GPU's pool gets its own.
 const EXTRA_BURST: u32 = 200;
 
 static REPEATS: Mutex<Repeats> = Mutex::new(Repeats { series: Vec::new(), has_thread: false });
@@ -45,11 +45,6 @@ struct Series {
 }
 
 impl Series {
-    fn suppress(&mut self, text: &str) {
-        self.suppressed += 1;
-        text.clone_into(&mut self.latest);
-    }
-
     fn take_summary(&mut self) -> Option<(Sink, String)> {
         let (count, latest) = (std::mem::take(&mut self.suppressed), &self.latest);
         let source = if self.owner.is_none() { ", from any pool" } else { "" };
@@ -74,12 +69,13 @@ impl Repeats {
         now: Instant,
     ) -> bool {
         let all = self.find_or_start((None, kind), burst.saturating_add(EXTRA_BURST), sink, now);
-        // No pool starts a series during a flood from all, which bounds their number.
+        // Once the shared allowance is spent, no pool starts a series. That bounds the number of series.
         let own = (self.series[all].allowance > 0)
             .then(|| self.find_or_start((Some(owner), kind), burst, sink, now));
         let series = &mut self.series[own.unwrap_or(all)];
         if series.allowance == 0 {
-            series.suppress(text);
+            series.suppressed += 1;
+            text.clone_into(&mut series.latest);
             return false;
         }
         series.allowance -= 1;

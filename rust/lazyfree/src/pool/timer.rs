@@ -22,9 +22,11 @@ impl Pool {
         };
         match Background::every(timeout / TICKS_PER_TIMEOUT as u32, "lazyfree-idle", uses_driver, tick) {
             Ok(timer) => *self.timer.lock() = Some(timer),
-            Err(error) => {
-                log::warn!("{}: the idle timeout is off, for want of a thread: {error}", self.name())
-            }
+            Err(error) => crate::repeats::warn(
+                self.name(),
+                "idle timeout",
+                format_args!("the idle timeout is off, for want of a thread: {error}"),
+            ),
         }
     }
 

@@ -110,7 +110,11 @@ impl Trace {
         thread::Builder::new().name("lazyfree-trace".to_owned()).spawn(move || {
             // A failed write ends the recording, never the job.
             write(file, text, &batches, &shared, &|error| {
-                log::warn!("{name}: stopped recording the trace {}: {error}", path.display());
+                crate::repeats::warn(
+                    name.as_str(),
+                    "trace",
+                    format_args!("stopped recording the trace {}: {error}", path.display()),
+                );
             });
         })?;
         finish_at_exit(&queue);
