@@ -91,7 +91,7 @@ final class Stall {
         return progress;
     }
 
-    /** Their memory is back. If the pool's estimate had blamed them wrongly, the earlier stall goes on. */
+    /** Ends the wait for those that passed. Unless the score has reached a new high, the earlier stall goes on. */
     void notePassersGone(long score) {
         if (beforeStop != null && score <= beforeStop.bestScore()) {
             since = beforeStop.since();
@@ -109,6 +109,8 @@ final class Stall {
     boolean beginPassing(long now, Timeouts timeouts) {
         boolean begins = !letsPass && now - since >= timeouts.pass();
         if (begins) {
+            // Earlier passers count as ordinary holders from now on. Otherwise each pause would restart the stall.
+            notePassersGone(bestScore);
             letsPass = true;
             isDraining = false;
             phaseBeganAt = now;

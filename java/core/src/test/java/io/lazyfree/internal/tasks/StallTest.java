@@ -36,6 +36,24 @@ class StallTest {
     }
 
     @Test
+    void itGoesOnIfOthersPassBeforeTheyHaveLeft() {
+        for (long now = 40; now < 4000; now += 40) {
+            assertThat(stall.beginPassing(now, TIMEOUTS)).isTrue();
+            assertThat(stall.since()).isZero();
+            stall.observe(8, true, now + 10);
+            stall.observe(24, false, now + 11);
+        }
+    }
+
+    @Test
+    void itDoesNotIfThereWasMoreRoomThanEverMeanwhile() {
+        stall.observe(42, false, 23);
+        stall.observe(24, false, 24);
+        assertThat(stall.beginPassing(33, TIMEOUTS)).isTrue();
+        assertThat(stall.since()).isEqualTo(23);
+    }
+
+    @Test
     void drainingEndsWithATryAfterThePassersHaveGoneAndIsNoProgress() {
         beginDrainingAt(63);
         assertThat(letsPassAfter(true, false, 64)).isFalse();
