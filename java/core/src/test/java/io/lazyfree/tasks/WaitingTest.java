@@ -260,6 +260,23 @@ class WaitingTest extends OnSmallPool {
     }
 
     @Test
+    void aStallRollsBackOuterWorkThatHoldsMemoryWhileItsInnerWorkWaits() {
+        Holder busy = hold(all, 8 * MIB);
+        Worker<Long> nested;
+        try (BufferScope oldest = all.scope()) {
+            nested = new Worker<>(() -> all.run(outer -> {
+                outer.buffer(24 * MIB);
+                return all.run(inner -> inner.buffer(40 * MIB).size());
+            })).waiting();
+            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(40 * MIB);
+            setTimeouts(NEVER, SOON, NEVER);
+            assertThat(large.join().size()).isEqualTo(40 * MIB);
+        }
+        busy.finish();
+        assertThat(nested.result()).isEqualTo(40 * MIB);
+    }
+
+    @Test
     void thoseThatHavePassedDoNotStarveALargeRequest() {
         setTimeouts(SOON, NEVER, NEVER);
         Budget tenant = all.child("tenant", 16 * MIB);

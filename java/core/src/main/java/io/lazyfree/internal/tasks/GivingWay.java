@@ -193,9 +193,17 @@ final class GivingWay {
             if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
                 splitOrFail(request);
             } else {
-                rollBack(work, request, BRIEF_BACKOFF);
+                Task victim = outermostHolder(request, work);
+                rollBack(victim, request, victim == work ? BRIEF_BACKOFF : BACKOFF);
             }
         }
+    }
+
+    /** Rolling back inner work frees nothing that outer work holds. That of the oldest request keeps its memory. */
+    private Task outermostHolder(Request<?> request, Task innermost) {
+        return request.blocked.stream()
+                .filter(task -> task.run != null && task.holds(account) && task.age > head.task.age)
+                .reduce(innermost, (inner, outer) -> outer);
     }
 
     private String remark(Request<?> request) {
