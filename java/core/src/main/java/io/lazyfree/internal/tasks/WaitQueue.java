@@ -103,6 +103,7 @@ final class WaitQueue {
 
     void noteTry(Request<?> request) {
         request.triedAt = version;
+        request.spillableAtTry = account.spillable();
         isStale &= request != head();
     }
 
@@ -172,7 +173,11 @@ final class WaitQueue {
      * many tasks may share a page, so the end of one is progress although it makes no room.
      */
     private long progressScore() {
-        return room() + account.spillable() - (account.isRoot() ? account.holders.count() : 0);
+        if (!account.isRoot()) {
+            return room() + account.spillable();
+        }
+        // The pool's room dates from the last try, so a buffer that has come back since must not count again.
+        return room() + Math.min(account.spillable(), head().spillableAtTry) - account.holders.count();
     }
 
     /** The spillable buffers that they brought back stay when they have gone. */
