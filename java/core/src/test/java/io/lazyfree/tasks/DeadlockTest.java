@@ -417,7 +417,8 @@ class DeadlockTest extends OnSmallPool {
     @Test
     void aHolderIsNotWaitedForWithoutEndAndTheStallIsLogged() {
         long soon = SOON.toNanos();
-        setTimeouts(all, new Timeouts(soon, soon, soon, NEVER.toNanos(), 10 * soon));
+        // No rollbacks, since their own time-out would race with that of the stall.
+        setTimeouts(all, new Timeouts(soon, NEVER.toNanos(), soon, NEVER.toNanos(), 10 * soon));
         List<String> warnings = new CopyOnWriteArrayList<>();
         Logger logger = Logger.getLogger("io.lazyfree");
         logger.setFilter(record -> warnings.add(record.getMessage()));
