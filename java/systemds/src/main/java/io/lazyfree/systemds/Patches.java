@@ -80,7 +80,6 @@ final class Patches {
                         process("MMTSJ").redirect("matmultTSMM", PRODUCTS + ".timesOwnTranspose"),
                         in(CUDNN, "conv2d").redirect("sparseDenseMatMult", PRODUCTS + ".sparseTimesDense")),
                 Patch.of("empty-sparse",
-                        in(CUDA, "dgeam").redirect("cusparsecsr2csc", OPERANDS + ".transpose"),
                         in(CUDA, "getNnz(L" + CSR + ";").replace(OPERANDS + ".nonZerosInRows", 0, 1, 2)),
                 Patch.of("mixed-operands",
                         in(CUDA, "matrixMatrixArithmetic").before(OPERANDS + ".forArithmetic", 1, 3, 4, 8),
@@ -210,7 +209,7 @@ final class Patches {
     private static List<Edit> workspaces() {
         List<Site> sites = new ArrayList<>(List.of(in(CSR, "step2GatherNNZGeam"), in(CSR, "ensureSorted")));
         for (String precision : List.of("Double", "Single")) {
-            for (String method : List.of("cusparsecsr2csc", "cusparsecsrgeam", "cusparsecsr2dense")) {
+            for (String method : List.of("cusparsecsrgeam", "cusparsecsr2dense")) {
                 sites.add(in(LIBRARY + precision + "PrecisionCudaSupportFunctions", method));
             }
         }

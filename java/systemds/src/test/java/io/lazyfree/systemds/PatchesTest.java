@@ -63,14 +63,14 @@ class PatchesTest {
 
     @Test
     void aChangedMethodLosesItsOwnPatchesAndNoOthers() throws IOException {
-        writeChanged(folder, CUDA, "dgeam");
+        writeChanged(folder, CUDA, "solve");
         URL[] path = {folder.toUri().toURL(), Path.of(System.getProperty("systemds.jar")).toUri().toURL()};
         try (URLClassLoader changed = new URLClassLoader(path, null)) {
             PatchedEngine engine = PatchedEngine.of(changed);
-            assertThat(engine.unrecognised()).containsExactly("empty-sparse", "uncleared-outputs");
+            assertThat(engine.unrecognised()).containsExactly("solve-workspace", "uncleared-outputs");
             assertThat(engine.isComplete()).isFalse();
             assertThat(engine.edits()).extracting(Edit::method)
-                    .contains("sliceDenseDense").doesNotContain("dgeam", "cbind");
+                    .contains("sliceDenseDense").doesNotContain("solve", "cbind");
         }
     }
 

@@ -2,15 +2,12 @@ package org.apache.sysds.runtime.instructions.gpu.context;
 
 import jcuda.Pointer;
 import jcuda.Sizeof;
-import jcuda.jcusparse.cusparseHandle;
-import jcuda.jcusparse.cusparseStatus;
 import jcuda.runtime.JCuda;
 import jcuda.runtime.cudaMemcpyKind;
 import org.apache.sysds.runtime.controlprogram.caching.MatrixObject;
 import org.apache.sysds.runtime.functionobjects.Minus;
 import org.apache.sysds.runtime.functionobjects.Plus;
 import org.apache.sysds.runtime.functionobjects.Power;
-import org.apache.sysds.runtime.matrix.data.CudaSupportFunctions;
 import org.apache.sysds.runtime.matrix.data.LibMatrixCUDA;
 import org.apache.sysds.runtime.matrix.operators.BinaryOperator;
 import org.jspecify.annotations.NullMarked;
@@ -42,14 +39,6 @@ public final class LazyFreeOperands {
     private static void makeDense(GPUContext context, MatrixObject left, MatrixObject right) {
         LibMatrixCUDA.getDensePointer(context, left, null);
         LibMatrixCUDA.getDensePointer(context, right, null);
-    }
-
-    /** Stands in for {@code cusparsecsr2csc}. */
-    public static int transpose(CudaSupportFunctions functions, cusparseHandle handle, int rows, int columns,
-            int nonZeros, Pointer values, Pointer rowStarts, Pointer columnIndexes, Pointer newValues,
-            Pointer newRowIndexes, Pointer newColumnStarts, int action, int base) {
-        return nonZeros == 0 ? cusparseStatus.CUSPARSE_STATUS_SUCCESS : functions.cusparsecsr2csc(handle, rows, columns,
-                nonZeros, values, rowStarts, columnIndexes, newValues, newRowIndexes, newColumnStarts, action, base);
     }
 
     /** Both rows are included. */

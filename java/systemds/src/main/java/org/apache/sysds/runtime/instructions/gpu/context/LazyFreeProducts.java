@@ -11,7 +11,6 @@ import static jcuda.jcusparse.cusparseSpMMAlg.CUSPARSE_SPMM_ALG_DEFAULT;
 import static jcuda.jcusparse.cusparseSpMVAlg.CUSPARSE_SPMV_ALG_DEFAULT;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.one;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.sizeOfDataType;
-import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.toInt;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.zero;
 
 import java.util.ArrayDeque;
@@ -20,7 +19,6 @@ import jcuda.Pointer;
 import jcuda.Sizeof;
 import jcuda.cudaDataType;
 import jcuda.jcusparse.JCusparse;
-import jcuda.jcusparse.cusparseAction;
 import jcuda.jcusparse.cusparseConstDnMatDescr;
 import jcuda.jcusparse.cusparseConstDnVecDescr;
 import jcuda.jcusparse.cusparseConstSpMatDescr;
@@ -56,19 +54,19 @@ public final class LazyFreeProducts implements AutoCloseable {
         this.handle = context.getCusparseHandle();
     }
 
-    /** Stands in for the engine's {@code matmult}, to which it leaves dense operands. */
+    /** Stands in for the engine's {@code matmult}. That keeps dense operands, and transposes, which no plan has. */
     public static MatrixObject multiply(ExecutionContext variables, GPUContext context, String opcode,
             MatrixObject left, MatrixObject right, String output, boolean leftTransposed, boolean rightTransposed) {
         CSRPointer sparseLeft = left.getGPUObject(context).getJcudaSparseMatrixPtr();
         CSRPointer sparseRight = right.getGPUObject(context).getJcudaSparseMatrixPtr();
-        if (sparseLeft == null && sparseRight == null) {
+        if (sparseLeft == null && sparseRight == null || leftTransposed || rightTransposed) {
             return LibMatrixCuMatMult.matmult(
                     variables, context, opcode, left, right, output, leftTransposed, rightTransposed);
         }
-        long rows = leftTransposed ? left.getNumColumns() : left.getNumRows();
-        long inner = leftTransposed ? left.getNumRows() : left.getNumColumns();
-        long columns = rightTransposed ? right.getNumRows() : right.getNumColumns();
-        long rightInner = rightTransposed ? right.getNumColumns() : right.getNumRows();
+        long rows = left.getNumRows();
+        long inner = left.getNumColumns();
+        long columns = right.getNumColumns();
+        long rightInner = right.getNumRows();
         if (inner != rightInner) {
             throw new DMLRuntimeException(
                     "Cannot multiply " + rows + " x " + inner + " by " + rightInner + " x " + columns);
@@ -78,8 +76,8 @@ public final class LazyFreeProducts implements AutoCloseable {
         }
         try (LazyFreeProducts product = new LazyFreeProducts(context)) {
             if (sparseLeft != null && sparseRight != null) {
-                CSRPointer result = product.sparseTimesSparse(product.oriented(sparseLeft, left, leftTransposed),
-                        product.oriented(sparseRight, right, rightTransposed), rows, columns);
+                CSRPointer result = product.sparseTimesSparse(
+                        product.describe(sparseLeft, left), product.describe(sparseRight, right), rows, columns);
                 MatrixObject matrix = variables.allocateGPUMatrixObject(output, rows, columns);
                 matrix.getGPUObject(context).setSparseMatrixCudaPointer(result);
                 matrix.getDataCharacteristics().setNonZeros(-1);
@@ -88,13 +86,13 @@ public final class LazyFreeProducts implements AutoCloseable {
             MatrixObject matrix = variables.getDenseMatrixOutputForGPUInstruction(output, rows, columns).getKey();
             Pointer result = matrix.getGPUObject(context).getDensePointer();
             if (sparseLeft != null) {
-                product.timesDense(product.describe(sparseLeft, left), leftTransposed,
-                        right.getGPUObject(context).getDensePointer(), rightTransposed, result, rows, inner, columns,
+                product.timesDense(product.describe(sparseLeft, left), false,
+                        right.getGPUObject(context).getDensePointer(), false, result, rows, inner, columns,
                         CUSPARSE_ORDER_ROW);
             } else {
                 // The transpose of the result is the product of the transposes, and is the same bytes read by columns.
-                product.timesDense(product.describe(sparseRight, right), !rightTransposed,
-                        left.getGPUObject(context).getDensePointer(), leftTransposed, result, columns, inner, rows,
+                product.timesDense(product.describe(sparseRight, right), true,
+                        left.getGPUObject(context).getDensePointer(), false, result, columns, inner, rows,
                         CUSPARSE_ORDER_COL);
             }
             return matrix;
@@ -105,8 +103,9 @@ public final class LazyFreeProducts implements AutoCloseable {
     public static void timesOwnTranspose(ExecutionContext variables, GPUContext context, String opcode,
             MatrixObject matrix, String output, boolean leftTransposed) {
         long side = leftTransposed ? matrix.getNumColumns() : matrix.getNumRows();
-        if (matrix.getGPUObject(context).isSparse() || side * side >= LazyFreeShapes.MOST_CELLS) {
-            multiply(variables, context, opcode, matrix, matrix, output, leftTransposed, !leftTransposed);
+        if (side * side >= LazyFreeShapes.MOST_CELLS) {
+            LibMatrixCuMatMult.matmult(
+                    variables, context, opcode, matrix, matrix, output, leftTransposed, !leftTransposed);
         } else {
             LibMatrixCUDA.matmultTSMM(variables, context, opcode, matrix, output, leftTransposed);
         }
@@ -180,20 +179,6 @@ public final class LazyFreeProducts implements AutoCloseable {
                     handle, PLAIN, PLAIN, one(), a, b, zero(), c, type, CUSPARSE_SPGEMM_DEFAULT, plan);
         }
         return result;
-    }
-
-    /** A product of two sparse matrices takes no transposes, so they are made first. */
-    private cusparseSpMatDescr oriented(CSRPointer sparse, MatrixObject shape, boolean transposed) {
-        if (!transposed) {
-            return describe(sparse, shape);
-        }
-        Pointer values = scratch(sparse.nnz * sizeOfDataType);
-        Pointer indexes = scratch(sparse.nnz * Sizeof.INT);
-        Pointer starts = scratch((shape.getNumColumns() + 1) * Sizeof.INT);
-        LibMatrixCUDA.cudaSupportFunctions.cusparsecsr2csc(handle, toInt(shape.getNumRows()),
-                toInt(shape.getNumColumns()), toInt(sparse.nnz), sparse.val, sparse.rowPtr, sparse.colInd, values,
-                indexes, starts, cusparseAction.CUSPARSE_ACTION_NUMERIC, CUSPARSE_INDEX_BASE_ZERO);
-        return describe(shape.getNumColumns(), shape.getNumRows(), sparse.nnz, starts, indexes, values);
     }
 
     private cusparseSpMatDescr describe(CSRPointer sparse, MatrixObject shape) {

@@ -8,7 +8,6 @@ import org.apache.sysds.runtime.instructions.cp.Data;
 import org.apache.sysds.runtime.instructions.cp.ScalarObject;
 import org.apache.sysds.runtime.instructions.gpu.ArithmeticBinaryGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.GPUInstruction;
-import org.apache.sysds.runtime.instructions.gpu.MMTSJGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.RelationalBinaryGPUInstruction;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
 import org.jspecify.annotations.NullMarked;
@@ -22,6 +21,8 @@ public final class LazyFreeShapes {
     private static final long MOST_CELLS_MADE_DENSE = 1L << 28;
     /** cuSPARSE stores every term of a product of two sparse matrices, and counts them in 32 bits. */
     private static final long MOST_SPARSE_TERMS = 1L << 27;
+    /** In its product with a vector, cuSPARSE 12.6 loses terms of some matrices that have a few dozen at most. */
+    private static final long FEWEST_TERMS_WITH_VECTOR = 1024;
 
     private LazyFreeShapes() {}
 
@@ -58,11 +59,9 @@ public final class LazyFreeShapes {
                 && operands.get(operands.size() - 1) instanceof MatrixObject right)) {
             return true;
         }
-        if (instruction instanceof MMTSJGPUInstruction gram) {
-            boolean byRows = gram.getMMTSJType().isLeft();
-            return !isSparse(context, left) || hasFewTerms(left, byRows, left, byRows);
-        }
         return switch (opcode) {
+            // cuSPARSE 12.6 transposes some matrices wrongly, and faults on others.
+            case "r'", "tsmm" -> !isSparse(context, left);
             case "ba+*" -> suitProduct(context, left, right);
             case "solve" -> right.getNumColumns() == 1 && left.getNumRows() >= left.getNumColumns();
             case "+*", "-*" -> broadcasts(left, right);
@@ -102,18 +101,20 @@ public final class LazyFreeShapes {
         }
         boolean sparseLeft = isSparse(context, left);
         if (sparseLeft == isSparse(context, right)) {
-            return !sparseLeft || hasFewTerms(left, false, right, true);
+            return !sparseLeft || hasFewTerms(left, right);
         }
-        return Math.max(cells(sparseLeft ? right : left), left.getNumRows() * right.getNumColumns()) < MOST_CELLS;
+        boolean isWithVector = (sparseLeft ? right.getNumColumns() : left.getNumRows()) == 1;
+        return Math.max(cells(sparseLeft ? right : left), left.getNumRows() * right.getNumColumns()) < MOST_CELLS
+                && !(isWithVector && storedValues(context, sparseLeft ? left : right) < FEWEST_TERMS_WITH_VECTOR);
     }
 
-    /** Each index that the product sums over is a row or a column of each operand. Counting needs them on the host. */
-    private static boolean hasFewTerms(MatrixObject left, boolean leftByRows, MatrixObject right, boolean rightByRows) {
-        if ((double) cells(left) * (rightByRows ? right.getNumColumns() : right.getNumRows()) <= MOST_SPARSE_TERMS) {
+    /** Counting them needs both operands on the host. */
+    private static boolean hasFewTerms(MatrixObject left, MatrixObject right) {
+        if ((double) cells(left) * right.getNumColumns() <= MOST_SPARSE_TERMS) {
             return true;
         }
-        int[] inLeft = nonZeros(left.acquireReadAndRelease(), leftByRows);
-        int[] inRight = nonZeros(right.acquireReadAndRelease(), rightByRows);
+        int[] inLeft = nonZeros(left.acquireReadAndRelease(), false);
+        int[] inRight = nonZeros(right.acquireReadAndRelease(), true);
         double terms = 0;
         for (int index = 0; index < inLeft.length; index++) {
             terms += wideProduct(inLeft[index], inRight[index]);
@@ -136,6 +137,13 @@ public final class LazyFreeShapes {
             }
         }
         return counts;
+    }
+
+    /** Takes a matrix that {@link #isSparse}. */
+    private static long storedValues(GPUContext context, MatrixObject matrix) {
+        GPUObject copy = matrix.getGPUObject(context);
+        return copy != null && copy.isAllocated()
+                ? copy.getJcudaSparseMatrixPtr().nnz : matrix.acquireReadAndRelease().getNonZeros();
     }
 
     /** The format that it has on the GPU, or would be uploaded in. */

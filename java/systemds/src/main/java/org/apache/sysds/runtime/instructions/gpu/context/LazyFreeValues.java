@@ -82,12 +82,11 @@ final class LazyFreeValues {
             case "ua+", "uar+", "uac+", "uak+", "uark+", "uack+", "uamean", "uarmean", "uacmean", "ucumk+",
                     "avgpooling" -> terms * a;
             case "uasqk+", "uarsqk+", "uacsqk+", "uavar", "uarvar", "uacvar" -> terms * 4 * a * a;
-            case "ua*" -> Math.max(a, Math.pow(a, terms));
             case "ucum*" -> Math.max(a, Math.pow(a, ((MatrixObject) first).getNumRows()));
             case "ba+*" -> ((MatrixObject) first).getNumColumns() * a * b;
             case "tsmm", "conv2d", "conv2d_backward_filter", "conv2d_backward_data" -> terms * a * b;
             case "conv2d_bias_add" -> terms * a * b + known(operands.get(1)).greatest();
-            // What is not named is left to the CPU. The kernels for %%, %/% and cumsumprod do not follow it.
+            // What is not named is left to the CPU. The kernels for %%, %/%, prod and cumsumprod do not follow it.
             default -> UNBOUNDED.contains(opcode) ? 0 : Double.POSITIVE_INFINITY;
         };
     }

@@ -94,6 +94,7 @@ class FallbackTest {
         "^ A #-1 C, 4, 1, true", "^ A #0.5 C, 0, 1, true", "^ A B C, 0, -1, false", "log A C, 0, 1, true",
         "ba+* A B C 2, 0, Infinity, false", "ba+* A B C 2, 0, 7, true", "tsmm A C LEFT, NaN, 1, false",
         "uarmean A C, 1e308, 1, false", "ucum* A C, 1e200, 1, false", "ucum* A C, 1e20, 1, true",
+        "ua* A C, 0, 1, false",
         "conv2d A B #1 #1 #0 #0 #2 #1 #1 #2 #2 #1 #1 #2 C 1e9, Infinity, 0, false",
         "conv2d_bias_add A A B #1 #1 #0 #0 #2 #1 #1 #2 #2 #1 #1 #2 C 1e9, 1, NaN, false",
         "maxpooling A #1 #1 #0 #0 #2 #1 #1 #2 #1 #1 #1 #2 C 1e9, NaN, 1, false",
@@ -149,14 +150,43 @@ class FallbackTest {
     @ParameterizedTest
     @CsvSource({
         "* A #3 C, 30000x20000, false", "* A #3 C, 3000x20000, true", "rightIndex A #1 #1 #1 #1 C, 50000x50000, false",
-        "'r'' A C', 50000x50000, true", "tsmm A C LEFT, 20000x20000, false", "tsmm A C RIGHT, 20000x20000, true",
-        "tsmm A C LEFT, 20000x2000, true", "ba+* A B C 2, 20000x20000, true",
+        "ba+* A B C 2, 20000x20000, true",
     })
     void largeSparseMatricesAreNotMadeDenseAndHaveFewTerms(String fields, String shape, boolean onGpu) {
         int columns = Integer.parseInt(shape.split("x")[1]);
         MatrixBlock sparse = new MatrixBlock(Integer.parseInt(shape.split("x")[0]), columns, true);
         IntStream.range(0, columns).forEach(column -> sparse.appendValue(0, column, 1));
         assertThat(choose(fields, sparse, sparse)).isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
+    }
+
+    /** A is sparse, with so many ones, and B is dense, with threes. */
+    @ParameterizedTest
+    @CsvSource({
+        "'r'' A C', 5000, 1x1, 5000", "tsmm A C LEFT, 400, 1x1, 80000", "tsmm A C RIGHT, 400, 1x1, 800",
+        "ba+* A B C 2, 33, 200x1, 99", "ba+* B A C 2, 1000, 1x200, 3000",
+        "ba+* A B C 2, 2000, 200x1, ", "ba+* B A C 2, 2000, 1x200, ", "ba+* A B C 2, 33, 200x2, ",
+    })
+    void cusparseIsGivenNoTransposeAndNoShortProductWithAVector(String fields, int ones, String other, Double onCpu) {
+        MatrixBlock sparse = new MatrixBlock(200, 200, true);
+        IntStream.range(0, ones).forEach(cell -> sparse.appendValue(cell / 200, cell % 200, 1));
+        Instruction chosen = choose(fields, sparse, filled(other, 3));
+        assertThat(chosen).isInstanceOf(onCpu == null ? GPUInstruction.class : CPInstruction.class);
+        if (onCpu != null) {
+            chosen.processInstruction(variables);
+            assertThat(variables.getMatrixInput("C").sum()).isEqualTo(onCpu);
+        }
+    }
+
+    @Test
+    void aSparseProductWithTooManyTermsIsLeftToTheCpu() {
+        MatrixBlock column = new MatrixBlock(20_000, 50, true);
+        MatrixBlock row = new MatrixBlock(50, 20_000, true);
+        for (int index = 0; index < 20_000; index++) {
+            column.appendValue(index, 0, 1);
+            row.appendValue(0, index, 1);
+        }
+        assertThat(choose("ba+* A B C 2", column, row)).isInstanceOf(CPInstruction.class);
+        assertThat(choose("ba+* A B C 2", row, column)).isInstanceOf(GPUInstruction.class);
     }
 
     @ParameterizedTest
