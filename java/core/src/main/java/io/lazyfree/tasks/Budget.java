@@ -129,7 +129,7 @@ public final class Budget extends Facade<BudgetParts> implements AutoCloseable {
      *
      * <p>Calls may be nested. While the inner work waits, the outer counts as waiting too, and is rolled back if the
      * inner one frees too little. That also applies to another job that a {@code ForkJoinPool} runs on this thread
-     * while the work joins.
+     * while the work joins. If the outer work is rolled back, that job ends with the rollback's exception.
      *
      * @param <T> the type of the input
      * @param <R> the type of one part's result

@@ -71,6 +71,10 @@ abstract class OnSmallPool {
         return budget.run("whole", input -> List.of(), (scope, input) -> work.apply(scope)).get(0);
     }
 
+    static Worker<Long> ask(Budget budget, long bytes) {
+        return new Worker<>(() -> whole(budget, scope -> scope.buffer(bytes).size()));
+    }
+
     static List<Integer> halves(int number) {
         return number < 2 ? List.of() : List.of(number / 2, number - number / 2);
     }
@@ -106,13 +110,18 @@ abstract class OnSmallPool {
 
     /** A task that takes some memory, and has it by the time this returns. */
     static Holder hold(Budget budget, long bytes) {
+        return hold(budget, scope -> scope.buffer(bytes));
+    }
+
+    static Holder hold(Budget budget, Function<BufferScope, DeviceBuffer> take) {
         CountDownLatch holding = new CountDownLatch(1);
         CountDownLatch release = new CountDownLatch(1);
         Worker<Long> worker = new Worker<>(() -> whole(budget, scope -> {
-            scope.buffer(bytes);
-            holding.countDown();
-            await(release);
-            return bytes;
+            try (DeviceBuffer held = take.apply(scope)) {
+                holding.countDown();
+                await(release);
+                return held.size();
+            }
         }));
         await(holding);
         return new Holder(worker, release);

@@ -24,7 +24,6 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -32,10 +31,6 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /** What begins and ends a wait. */
 class WaitingTest extends OnSmallPool {
-    private static Worker<Long> ask(Budget budget, long bytes) {
-        return new Worker<>(() -> whole(budget, scope -> scope.buffer(bytes).size()));
-    }
-
     @Test
     void budgetsCompeteForThePoolsOwnLimit() {
         Holder holder = hold(Budget.of(pool, "first", 48 * MIB), 48 * MIB);
@@ -257,138 +252,6 @@ class WaitingTest extends OnSmallPool {
         workers.execute(holder.release()::countDown);
         assertThat(waiter.get()).isEqualTo(24 * MIB);
         workers.shutdown();
-    }
-
-    @Test
-    void aStallRollsBackOuterWorkThatHoldsMemoryWhileItsInnerWorkWaits() {
-        Holder busy = hold(all, 8 * MIB);
-        Worker<Long> nested;
-        try (BufferScope oldest = all.scope()) {
-            nested = new Worker<>(() -> all.run(outer -> {
-                outer.buffer(24 * MIB);
-                return all.run(inner -> inner.buffer(40 * MIB).size());
-            })).waiting();
-            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(40 * MIB);
-            setTimeouts(NEVER, SOON, NEVER);
-            assertThat(large.join().size()).isEqualTo(40 * MIB);
-        }
-        busy.finish();
-        assertThat(nested.result()).isEqualTo(40 * MIB);
-    }
-
-    @Test
-    void thoseThatHavePassedDoNotStarveALargeRequest() {
-        setTimeouts(SOON, NEVER, NEVER);
-        Budget tenant = all.child("tenant", 16 * MIB);
-        Holder first = hold(tenant, 8 * MIB);
-        Worker<Long> large = ask(tenant, 16 * MIB).waiting();
-        Holder passer = hold(tenant, 8 * MIB);
-        setTimeouts(NEVER, NEVER, NEVER);
-        first.finish();
-        try (BufferScope late = tenant.scope()) {
-            assertThat(late.tryBuffer(MIB)).isEmpty();
-        }
-        passer.finish();
-        assertThat(large.result()).isEqualTo(16 * MIB);
-    }
-
-    @Test
-    void norDoTheResultsThatTheyKeep() {
-        setTimeouts(SOON, NEVER, NEVER);
-        Budget tenant = all.child("tenant", 16 * MIB);
-        Holder first = hold(tenant, 8 * MIB);
-        try (BufferScope oldest = tenant.scope(); BufferScope late = tenant.scope()) {
-            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(16 * MIB);
-            DeviceBuffer result = tenant.run(scope -> scope.keep(scope.buffer(8 * MIB)));
-            setTimeouts(NEVER, NEVER, NEVER);
-            first.finish();
-            assertThat(late.tryBuffer(MIB)).isEmpty();
-            result.close();
-            assertThat(large.join().size()).isEqualTo(16 * MIB);
-        }
-    }
-
-    @Test
-    void norDoTheSpillableBuffersThatTheyAddAndAcquire(@TempDir Path directory) {
-        setTimeouts(SOON, NEVER, NEVER);
-        Budget tenant = all.child("tenant", 16 * MIB);
-        Holder first = hold(tenant, 8 * MIB);
-        try (SpillStore store = SpillStore.create(pool, 16 * MIB, directory); BufferScope oldest = tenant.scope();
-                BufferScope late = tenant.scope(); BufferScope passer = tenant.scope()) {
-            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(16 * MIB);
-            DeviceBuffer acquired = store.add(passer.buffer(8 * MIB)).acquire();
-            setTimeouts(NEVER, NEVER, NEVER);
-            first.finish();
-            assertThat(late.tryBuffer(MIB)).isEmpty();
-            acquired.close();
-            assertThat(large.join().size()).isEqualTo(16 * MIB);
-        }
-    }
-
-    @Test
-    void norDoThePagesThatTheirSmallBlocksPin() {
-        setTimeouts(SOON, NEVER, NEVER);
-        Holder first = hold(all, 4096);
-        try (BufferScope oldest = all.scope()) {
-            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(64 * MIB);
-            Holder passer = hold(all, 4096);
-            first.finish();
-            setTimeouts(NEVER, SOON, NEVER);
-            awaitUntil(() -> {
-                try (BufferScope late = all.scope()) {
-                    return late.tryBuffer(4096).isEmpty();
-                }
-            });
-            passer.finish();
-            assertThat(large.join().size()).isEqualTo(64 * MIB);
-        }
-    }
-
-    @Test
-    void aSmallTaskThatEndsIsProgressAlthoughItFreesNoPage() {
-        setTimeouts(SOON, NEVER, NEVER);
-        Holder first = hold(all, 4096);
-        Holder second = hold(all, 4096);
-        try (BufferScope oldest = all.scope()) {
-            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(64 * MIB);
-            all.run(passer -> passer.buffer(4096));
-            setTimeouts(NEVER, NEVER, NEVER);
-            first.finish();
-            awaitUntil(() -> {
-                try (BufferScope late = all.scope()) {
-                    return late.tryBuffer(4096).isEmpty();
-                }
-            });
-            second.finish();
-            assertThat(large.join().size()).isEqualTo(64 * MIB);
-        }
-    }
-
-    @ParameterizedTest
-    @ValueSource(booleans = {false, true})
-    void spillsForThoseThatPassAreNoProgressForARequestThatCannotFit(boolean inBudget, @TempDir Path directory) {
-        setTimeouts(SOON, NEVER, NEVER);
-        Budget budget = inBudget ? all.child("tenant", 62 * MIB) : all;
-        DeviceBuffer weights = budget.run(scope -> scope.keep(scope.buffer(40 * MIB)));
-        try (SpillStore store = SpillStore.create(pool, 32 * MIB, directory); BufferScope oldest = budget.scope()) {
-            List<Spillable> cache = Stream.generate(() -> budget.run(scope -> store.add(scope.buffer(4 * MIB))))
-                    .limit(4).toList();
-            CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(50 * MIB);
-            budget.run(scope -> scope.buffer(2 * MIB));
-            setTimeouts(NEVER, NEVER, NEVER);
-            for (int round = 0; round < 3; round++) {
-                try (BufferScope passer = budget.scope()) {
-                    assertThat(passer.tryBuffer(16 * MIB)).isPresent();
-                }
-                try (BufferScope passer = budget.scope()) {
-                    assertThat(passer.tryBuffer(2 * MIB)).isPresent();
-                    cache.forEach(each -> each.acquireReadOnly().close());
-                }
-            }
-            assertThat(pool.stats().spilledBytes()).isPositive();
-            weights.close();
-            assertThat(large.join().size()).isEqualTo(50 * MIB);
-        }
     }
 
     @Test

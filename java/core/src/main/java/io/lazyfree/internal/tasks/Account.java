@@ -35,6 +35,7 @@ public final class Account {
     private final int depth;
     private final Set<Account> childrenInUse = new HashSet<>();
     private final AtomicLong spillable = new AtomicLong();
+    private final AtomicLong leastSpillable = new AtomicLong();
     private boolean isInUse;
     private volatile long limit;
     /** The limit, rounded as blocks are, so that a block of just that size fits. */
@@ -149,13 +150,23 @@ public final class Account {
     /** Counts blocks that have become idle in a store, or have ceased to be. It needs no lock. */
     public void addSpillable(long bytes) {
         for (Account at = this; at != null; at = at.parent) {
-            at.spillable.addAndGet(bytes);
+            at.leastSpillable.accumulateAndGet(at.spillable.addAndGet(bytes), Math::min);
         }
     }
 
     /** It includes what was idle in a store that was dropped, so only its changes are certain. */
     long spillable() {
         return spillable.get();
+    }
+
+    /** The lowest that {@link #spillable} has been since {@link #watchSpillable}. */
+    long leastSpillable() {
+        return Math.min(leastSpillable.get(), spillable());
+    }
+
+    void watchSpillable() {
+        leastSpillable.set(Long.MAX_VALUE);
+        leastSpillable.accumulateAndGet(spillable(), Math::min);
     }
 
     void addTasks(int change) {

@@ -80,6 +80,13 @@ final class Arbiter {
     static Next refused(Request<?> request, NoRoom refusal) {
         synchronized (LOCK) {
             request.requireWanted();
+            if (refusal instanceof OverBudget over && staysInPoolsQueue(request, over)) {
+                WaitQueue queue = request.account.root.queue;
+                if (request == queue.head()) {
+                    queue.markStale();
+                }
+                return sleep(request, request.account.root, false);
+            }
             request.refusal = refusal;
             Account full = refusal instanceof OverBudget over ? over.account : request.account.root;
             Task work = request.work();
@@ -91,6 +98,13 @@ final class Arbiter {
             }
             return request.verdict != null ? Next.GIVE_UP : sleep(request, full, true);
         }
+    }
+
+    /** The charge for another request's try may have filled the budget. To change queues would restart the stall. */
+    private static boolean staysInPoolsQueue(Request<?> request, OverBudget over) {
+        Account root = request.account.root;
+        return request.awaited() == root && request.refusal != null && request.verdict == null && over.mayPass()
+                && (request.bytes <= over.account.room() || root.queue.isAnotherAwake());
     }
 
     private static boolean canNeverFit(Request<?> request, Account in) {
@@ -322,8 +336,10 @@ final class Arbiter {
         touch(account);
     }
 
-    static void holdersChanged(Account account) {
-        account.queue.markStale();
+    static void holdersChanged(Account account, boolean isNews) {
+        if (isNews) {
+            account.queue.markStale();
+        }
         touch(account);
     }
 

@@ -7,6 +7,7 @@ import io.lazyfree.internal.jni.Figures;
 import io.lazyfree.internal.observe.Warnings;
 import io.lazyfree.internal.tasks.Policy.Decision;
 import io.lazyfree.internal.tasks.Request.Verdict;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.NavigableSet;
@@ -65,11 +66,21 @@ final class GivingWay {
         return true;
     }
 
-    /** A task that began during the stall did not cause it. */
+    /** Tasks that began during the stall count only if the request would fit without the tasks' memory. */
     private boolean isBehindTask() {
         Holders holders = account.holders;
         return holders.running.stream().anyMatch(task -> task.number <= head.stall().lastTaskBefore())
-                || holders.awaited().stream().anyMatch(other -> other != account) || head.awaitsCapture();
+                || holders.awaited().stream().anyMatch(other -> other != account) || head.awaitsCapture()
+                || !holders.running.isEmpty() && holders.mayHold(account, bytesOverLimit() - account.spillable());
+    }
+
+    /** The pool asks for whole pages, which a few bytes may pin, so its live bytes count here. */
+    private long bytesOverLimit() {
+        if (!account.isRoot()) {
+            return head.bytes - room;
+        }
+        Figures stats = head.owner.pool().core().stats();
+        return stats.get("liveBytes") - stats.get("hostBytes") + head.bytes - account.capacity();
     }
 
     /**
@@ -184,6 +195,9 @@ final class GivingWay {
 
     private void breakStall() {
         queue.brokenAt = now;
+        // Rolling back outer work loses more, and fails any job that a ForkJoinPool is running inside it.
+        boolean outerWorkHelps = account.holders.running.isEmpty() || Policy.takeYoungest(
+                rivals(account.holders.repeatable, head), queue.neededBytes(head), new ArrayList<>());
         for (Request<?> request : queue.requests()) {
             Task work = request.work();
             if (work == null || work.run == null || request.bytes == 0 || !request.isAsleep()) {
@@ -193,7 +207,7 @@ final class GivingWay {
             if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
                 splitOrFail(request);
             } else {
-                Task victim = outermostHolder(request, work);
+                Task victim = outerWorkHelps ? outermostHolder(request, work) : work;
                 rollBack(victim, request, victim == work ? BRIEF_BACKOFF : BACKOFF);
             }
         }
@@ -202,7 +216,7 @@ final class GivingWay {
     /** Rolling back inner work frees nothing that outer work holds. That of the oldest request keeps its memory. */
     private Task outermostHolder(Request<?> request, Task innermost) {
         return request.blocked.stream()
-                .filter(task -> task.run != null && task.holds(account) && task.age > head.task.age)
+                .filter(task -> task.run != null && task.holdsUpOlder())
                 .reduce(innermost, (inner, outer) -> outer);
     }
 

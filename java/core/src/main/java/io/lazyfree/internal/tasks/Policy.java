@@ -107,7 +107,7 @@ final class Policy {
     }
 
     /** Adds holders that free anything until they would free enough, and returns whether they would. */
-    private static <T> boolean takeYoungest(Iterable<Holder<T>> holders, long neededBytes, List<T> victims) {
+    static <T> boolean takeYoungest(Iterable<Holder<T>> holders, long neededBytes, List<T> victims) {
         long lacking = neededBytes;
         for (Holder<T> holder : holders) {
             if (holder.bytes() > 0) {

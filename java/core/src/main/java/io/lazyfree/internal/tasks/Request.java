@@ -58,8 +58,6 @@ abstract class Request<T extends @Nullable Object> {
     @Nullable RuntimeException abortion;
     /** The version of its queue when its last try began. */
     long triedAt;
-    /** What could be spilled when its last try in a queue began. */
-    long spillableAtTry = Long.MAX_VALUE;
     /** When its first wait began, or -1. */
     long waitingSince = -1;
     /** When its time is up, and when the timer must next look at it. */

@@ -186,6 +186,11 @@ final class Task {
         return listed.accounts().contains(other);
     }
 
+    /** Whether an older task's request heads a queue in which it holds memory. */
+    boolean holdsUpOlder() {
+        return listed.accounts().stream().anyMatch(at -> !at.queue.isEmpty() && at.queue.head().task.age < age);
+    }
+
     void addHeld(long bytes) {
         held += bytes;
         noteChange();
@@ -244,14 +249,16 @@ final class Task {
         if (status.isSameAs(listed)) {
             return;
         }
+        // The charge for its own try comes and goes. That is no news to the queue in which it goes on waiting.
+        Account stillAwaited = status.awaited() == listed.awaited() ? status.awaited() : null;
         for (Account before : listed.accounts()) {
             before.holders.remove(this, listed);
-            Arbiter.holdersChanged(before);
+            Arbiter.holdersChanged(before, before != stillAwaited);
         }
         listed = status;
         for (Account now : status.accounts()) {
             now.holders.add(this, status);
-            Arbiter.holdersChanged(now);
+            Arbiter.holdersChanged(now, now != stillAwaited);
         }
     }
 

@@ -76,6 +76,9 @@ final class WaitQueue {
     void add(Request<?> request) {
         byAge.add(request);
         isEmpty = false;
+        if (request == head()) {
+            account.watchSpillable();
+        }
         // Room may have been made between its refusal and now.
         request.triedAt = -1;
     }
@@ -103,8 +106,10 @@ final class WaitQueue {
 
     void noteTry(Request<?> request) {
         request.triedAt = version;
-        request.spillableAtTry = account.spillable();
-        isStale &= request != head();
+        if (request == head()) {
+            account.watchSpillable();
+            isStale = false;
+        }
     }
 
     void noteProgress(long now) {
@@ -176,8 +181,8 @@ final class WaitQueue {
         if (!account.isRoot()) {
             return room() + account.spillable();
         }
-        // The pool's room dates from the last try, so a buffer that has come back since must not count again.
-        return room() + Math.min(account.spillable(), head().spillableAtTry) - account.holders.count();
+        // The pool's room dates from the last try, so a buffer that came back during it or since must not count again.
+        return room() + account.leastSpillable() - account.holders.count();
     }
 
     /** The spillable buffers that they brought back stay when they have gone. */
@@ -206,6 +211,11 @@ final class WaitQueue {
 
     boolean areAllAsleep() {
         return holders.size() + newcomers.size() == byAge.size();
+    }
+
+    /** Asked for a request that is awake itself. */
+    boolean isAnotherAwake() {
+        return holders.size() + newcomers.size() + 1 < byAge.size();
     }
 
     private boolean mayFit(Request<?> request) {
