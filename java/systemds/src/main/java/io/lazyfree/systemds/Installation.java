@@ -89,8 +89,10 @@ final class Installation {
         if (loader() == Agent.class.getClassLoader()) {
             return;
         }
-        // Our allocator's interface comes first, because a thread that is loading it may be waiting for this lock.
-        Class.forName(Names.ALLOCATOR.replace('/', '.'), false, loader());
+        // The helpers' supertypes come first, because a thread that is loading one may be waiting for this lock.
+        for (String supertype : List.of(Names.ALLOCATOR, Names.CPU_INSTRUCTION)) {
+            Class.forName(supertype.replace('/', '.'), false, loader());
+        }
         synchronized (this) {
             if (!hasHelpers) {
                 hasHelpers = true;

@@ -9,6 +9,7 @@ final class Names {
     static final String SCRIPT = ENGINE + "api/DMLScript";
     static final String MANAGER = PACKAGE + "GPUMemoryManager";
     static final String LAZY_MANAGER = PACKAGE + "GPULazyCudaFreeMemoryManager";
+    static final String CPU_INSTRUCTION = ENGINE + "runtime/instructions/cp/CPInstruction";
     static final String ALLOCATOR = PACKAGE + "GPUMemoryAllocator";
     static final String STOCK_ALLOCATOR = PACKAGE + "CudaMemoryAllocator";
     static final String STATISTICS = ENGINE + "utils/Statistics";
@@ -28,6 +29,7 @@ final class Names {
     static final String SHAPES = PACKAGE + "LazyFreeShapes";
     static final String SOLVER = PACKAGE + "LazyFreeSolver";
     static final String TRANSFERS = PACKAGE + "LazyFreeTransfers";
+    static final String UNCACHED = PACKAGE + "LazyFreeUncached";
     static final String VALUES = PACKAGE + "LazyFreeValues";
     /** Building the agent's jar moves the class, and changes this name with it. */
     static final String POINTERS = "io/lazyfree/jcuda/internal/Fields";
@@ -35,7 +37,7 @@ final class Names {
 
     /** Our classes that must see SystemDS or its JCuda, apart from the one that takes a stock class's name. */
     static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, LOOPS,
-            MAGNITUDES, OPERANDS, PLANS, POINTERS, PRODUCTS, SHAPES, SOLVER, TRANSFERS, VALUES);
+            MAGNITUDES, OPERANDS, PLANS, POINTERS, PRODUCTS, SHAPES, SOLVER, TRANSFERS, UNCACHED, VALUES);
 
     private Names() {}
 }

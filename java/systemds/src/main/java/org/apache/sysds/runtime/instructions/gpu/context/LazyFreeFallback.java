@@ -70,7 +70,7 @@ public final class LazyFreeFallback {
             return gpu;
         }
         ON_CPU.increment();
-        return onCpu(gpu);
+        return LazyFreeUncached.ifKeyIsWrong(onCpu(gpu));
     }
 
     private static boolean suits(GPUInstruction instruction, ExecutionContext variables) {

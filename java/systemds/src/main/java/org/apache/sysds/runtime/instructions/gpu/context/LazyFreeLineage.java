@@ -9,6 +9,7 @@ import org.apache.sysds.runtime.instructions.InstructionUtils;
 import org.apache.sysds.runtime.instructions.cp.DnnCPInstruction;
 import org.apache.sysds.runtime.instructions.gpu.DnnGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.GPUInstruction;
+import org.apache.sysds.runtime.instructions.gpu.MMTSJGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.MatrixAppendGPUInstruction;
 import org.apache.sysds.runtime.instructions.gpu.MatrixMatrixAxpyGPUInstruction;
 import org.apache.sysds.runtime.lineage.LineageItem;
@@ -21,12 +22,19 @@ import org.jspecify.annotations.Nullable;
 public final class LazyFreeLineage {
     private LazyFreeLineage() {}
 
-    /** The GPU's keys leave out the factor of {@code X + a * Y} and the direction of an append. The CPU's do not. */
+    /**
+     * The GPU's keys leave out the factor of {@code X + a * Y} and the direction of an append, which the CPU's have.
+     * The engine takes any {@code tsmm} for {@code t(X) %*% X}, so the other is written as that of {@code t(X)}.
+     */
     public static Pair<String, LineageItem> complete(
             Pair<String, LineageItem> key, GPUInstruction instruction, ExecutionContext variables) {
         if (instruction instanceof MatrixMatrixAxpyGPUInstruction
                 || instruction instanceof MatrixAppendGPUInstruction) {
             return ((LineageTraceable) LazyFreeFallback.onCpu(instruction)).getLineageItem(variables);
+        }
+        if (instruction instanceof MMTSJGPUInstruction gram && !gram.getMMTSJType().isLeft()) {
+            LineageItem[] transpose = {new LineageItem("r'", key.getValue().getInputs())};
+            return Pair.of(key.getKey(), new LineageItem(gram.getOpcode(), transpose));
         }
         return key;
     }

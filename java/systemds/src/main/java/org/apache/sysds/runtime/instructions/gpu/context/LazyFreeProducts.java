@@ -8,7 +8,7 @@ import static jcuda.jcusparse.cusparseOrder.CUSPARSE_ORDER_COL;
 import static jcuda.jcusparse.cusparseOrder.CUSPARSE_ORDER_ROW;
 import static jcuda.jcusparse.cusparseSpGEMMAlg.CUSPARSE_SPGEMM_DEFAULT;
 import static jcuda.jcusparse.cusparseSpMMAlg.CUSPARSE_SPMM_ALG_DEFAULT;
-import static jcuda.jcusparse.cusparseSpMVAlg.CUSPARSE_SPMV_ALG_DEFAULT;
+import static jcuda.jcusparse.cusparseSpMVAlg.CUSPARSE_SPMV_CSR_ALG2;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.one;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.sizeOfDataType;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.zero;
@@ -129,12 +129,13 @@ public final class LazyFreeProducts implements AutoCloseable {
         int opA = operation(sparseTransposed);
         long[] bytes = {0};
         if (columns == 1) {
+            // In cuSPARSE 12.6, the default algorithm loses the last rows of some matrices.
             cusparseConstDnVecDescr x = vector(dense, inner).asConst();
             cusparseDnVecDescr y = vector(result, rows);
             JCusparse.cusparseSpMV_bufferSize(
-                    handle, opA, one(), a, x, zero(), y, type, CUSPARSE_SPMV_ALG_DEFAULT, bytes);
+                    handle, opA, one(), a, x, zero(), y, type, CUSPARSE_SPMV_CSR_ALG2, bytes);
             JCusparse.cusparseSpMV(
-                    handle, opA, one(), a, x, zero(), y, type, CUSPARSE_SPMV_ALG_DEFAULT, scratch(bytes[0]));
+                    handle, opA, one(), a, x, zero(), y, type, CUSPARSE_SPMV_CSR_ALG2, scratch(bytes[0]));
             return;
         }
         int opB = operation(denseTransposed);

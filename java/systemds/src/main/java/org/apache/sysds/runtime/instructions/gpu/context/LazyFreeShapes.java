@@ -21,7 +21,7 @@ public final class LazyFreeShapes {
     private static final long MOST_CELLS_MADE_DENSE = 1L << 28;
     /** cuSPARSE stores every term of a product of two sparse matrices, and counts them in 32 bits. */
     private static final long MOST_SPARSE_TERMS = 1L << 27;
-    /** In its product with a vector, cuSPARSE 12.6 loses terms of some matrices that have a few dozen at most. */
+    /** In a product with a vector, each algorithm of cuSPARSE 12.6 loses terms of some matrices with a few dozen. */
     private static final long FEWEST_TERMS_WITH_VECTOR = 1024;
 
     private LazyFreeShapes() {}

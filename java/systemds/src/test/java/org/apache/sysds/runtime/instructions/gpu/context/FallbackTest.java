@@ -16,6 +16,7 @@ import org.apache.sysds.runtime.instructions.cp.CPInstruction;
 import org.apache.sysds.runtime.instructions.gpu.GPUInstruction;
 import org.apache.sysds.runtime.lineage.Lineage;
 import org.apache.sysds.runtime.lineage.LineageItem;
+import org.apache.sysds.runtime.lineage.LineageTraceable;
 import org.apache.sysds.runtime.matrix.data.LibMatrixCUDA;
 import org.apache.sysds.runtime.matrix.data.MatrixBlock;
 import org.junit.jupiter.api.BeforeEach;
@@ -210,12 +211,20 @@ class FallbackTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"+* A #2 B C, +* A #3 B C", "append A B #3 C true, append A B #3 C false"})
+    @CsvSource({
+        "+* A #2 B C, +* A #3 B C", "append A B #3 C true, append A B #3 C false", "tsmm A C LEFT, tsmm A C RIGHT",
+    })
     void lineageKeysTellDifferentResultsApart(String one, String other) {
         variables.setLineage(new Lineage());
         variables.getLineage().set("A", new LineageItem("a"));
         variables.getLineage().set("B", new LineageItem("b"));
         assertThat(key(one)).isEqualTo(key(one)).isNotEqualTo(key(other));
+    }
+
+    @Test
+    void aProductWithTheTransposeOnTheRightIsNotLookedUpByTheCpusKey() {
+        assertThat(choose("tsmm A C RIGHT", "0x3", "1x1")).isNotInstanceOf(LineageTraceable.class);
+        assertThat(choose("tsmm A C LEFT", "0x3", "1x1")).isInstanceOf(LineageTraceable.class);
     }
 
     private LineageItem key(String fields) {
