@@ -39,6 +39,28 @@ class StallingTest extends OnSmallPool {
     }
 
     @Test
+    void alsoWhenTheOldestRequestIsRolledBackToo() {
+        Holder busy = hold(all, 8 * MIB);
+        CountDownLatch begun = new CountDownLatch(1);
+        CountDownLatch innerWaits = new CountDownLatch(1);
+        Worker<Long> oldest = new Worker<>(() -> all.run(scope -> {
+            begun.countDown();
+            await(innerWaits);
+            return scope.buffer(40 * MIB).size();
+        }));
+        await(begun);
+        Worker<Long> nested = new Worker<>(() -> all.run(outer -> {
+            outer.buffer(24 * MIB);
+            return all.run(inner -> inner.buffer(40 * MIB).size());
+        })).waiting();
+        innerWaits.countDown();
+        setTimeouts(NEVER, SOON, NEVER);
+        assertThat(oldest.result()).isEqualTo(40 * MIB);
+        busy.finish();
+        assertThat(nested.result()).isEqualTo(40 * MIB);
+    }
+
+    @Test
     void aStallSparesOuterWorkWhoseMemoryWouldNotBeEnough() {
         Holder busy = hold(all, 30 * MIB);
         Worker<Long> oldest = ask(all, 60 * MIB).waiting();
@@ -238,6 +260,24 @@ class StallingTest extends OnSmallPool {
             setTimeouts(NEVER, NEVER, NEVER);
             second.finish();
             assertThat(large.result()).isEqualTo(30 * MIB);
+        }
+    }
+
+    @Test
+    void aRequestsOwnMemoryIsNoOtherTasks() {
+        DeviceBuffer weights = pool.buffer(40 * MIB);
+        try (weights) {
+            Worker<Long> large = new Worker<>(() -> {
+                try (BufferScope scope = all.scope()) {
+                    scope.buffer(16 * MIB);
+                    return scope.buffer(16 * MIB).size();
+                }
+            }).waiting();
+            setTimeouts(SOON, NEVER, NEVER);
+            Holder passer = hold(all, 4096);
+            setTimeouts(SOON, NEVER, SOON);
+            assertThatThrownBy(large::result).hasMessageContaining("timed out after a stall");
+            passer.finish();
         }
     }
 

@@ -81,10 +81,7 @@ final class Arbiter {
         synchronized (LOCK) {
             request.requireWanted();
             if (refusal instanceof OverBudget over && staysInPoolsQueue(request, over)) {
-                WaitQueue queue = request.account.root.queue;
-                if (request == queue.head()) {
-                    queue.markStale();
-                }
+                request.wasCrowdedOut = true;
                 return sleep(request, request.account.root, false);
             }
             request.refusal = refusal;

@@ -8,13 +8,16 @@ import io.lazyfree.internal.observe.Warnings;
 import io.lazyfree.internal.tasks.Policy.Decision;
 import io.lazyfree.internal.tasks.Request.Verdict;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.NavigableSet;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BiPredicate;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /** Shows one queue to the {@link Policy}, and carries out what that decides. The arbiter's lock is held. */
@@ -66,12 +69,13 @@ final class GivingWay {
         return true;
     }
 
-    /** Tasks that began during the stall count only if the request would fit without the tasks' memory. */
+    /** Tasks that began during the stall count only if the request would fit without other tasks' memory. */
     private boolean isBehindTask() {
         Holders holders = account.holders;
         return holders.running.stream().anyMatch(task -> task.number <= head.stall().lastTaskBefore())
                 || holders.awaited().stream().anyMatch(other -> other != account) || head.awaitsCapture()
-                || !holders.running.isEmpty() && holders.mayHold(account, bytesOverLimit() - account.spillable());
+                || !holders.running.isEmpty()
+                        && holders.mayHold(account, bytesOverLimit() - account.spillable(), head.blocked);
     }
 
     /** The pool asks for whole pages, which a few bytes may pin, so its live bytes count here. */
@@ -195,9 +199,7 @@ final class GivingWay {
 
     private void breakStall() {
         queue.brokenAt = now;
-        // Rolling back outer work loses more, and fails any job that a ForkJoinPool is running inside it.
-        boolean outerWorkHelps = account.holders.running.isEmpty() || Policy.takeYoungest(
-                rivals(account.holders.repeatable, head), queue.neededBytes(head), new ArrayList<>());
+        Map<Request<?>, Task> outermost = outermostHolders();
         for (Request<?> request : queue.requests()) {
             Task work = request.work();
             if (work == null || work.run == null || request.bytes == 0 || !request.isAsleep()) {
@@ -207,17 +209,31 @@ final class GivingWay {
             if (request.splittable(account) == work && Policy.splitsAfterStall(request.bytes, room)) {
                 splitOrFail(request);
             } else {
-                Task victim = outerWorkHelps ? outermostHolder(request, work) : work;
+                Task victim = outermost.getOrDefault(request, work);
                 rollBack(victim, request, victim == work ? BRIEF_BACKOFF : BACKOFF);
             }
         }
     }
 
-    /** Rolling back inner work frees nothing that outer work holds. That of the oldest request keeps its memory. */
-    private Task outermostHolder(Request<?> request, Task innermost) {
-        return request.blocked.stream()
-                .filter(task -> task.run != null && task.holdsUpOlder())
-                .reduce(innermost, (inner, outer) -> outer);
+    /**
+     * Rolling back inner work frees nothing that outer work holds. Rolling back that loses more, and fails any job that
+     * a ForkJoinPool is running inside it, so it must help an older request. Call it before the queues change.
+     */
+    private Map<Request<?>, Task> outermostHolders() {
+        Map<Account, Boolean> helps = new HashMap<>();
+        Predicate<Account> isHelped = at -> helps.computeIfAbsent(at, in -> new GivingWay(in, now).rollbacksHelp());
+        Map<Request<?>, Task> outermost = new HashMap<>();
+        for (Request<?> request : queue.requests()) {
+            request.blocked.stream().filter(task -> task.run != null && task.holdsUpOlder(isHelped))
+                    .forEach(task -> outermost.put(request, task));
+        }
+        return outermost;
+    }
+
+    /** Those that have passed do not count, since passing stops once only they are in the way. */
+    private boolean rollbacksHelp() {
+        return Policy.takeYoungest(rivals(account.holders.repeatable, head),
+                queue.neededBytes(head) - account.recent(), new ArrayList<>());
     }
 
     private String remark(Request<?> request) {

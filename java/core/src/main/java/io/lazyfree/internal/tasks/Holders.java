@@ -2,6 +2,7 @@ package io.lazyfree.internal.tasks;
 
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -62,13 +63,17 @@ final class Holders {
     }
 
     /** Whether they may have so many bytes of their account between them. It stops as soon as it knows. */
-    boolean mayHold(Account account, long bytes) {
+    boolean mayHold(Account account, long bytes, List<Task> except) {
+        Set<Long> counted = new HashSet<>();
         long lacking = bytes;
         for (Set<Task> tasks : List.of(running, repeatable, unrepeatable)) {
             for (Iterator<Task> each = tasks.iterator(); lacking > 0 && each.hasNext();) {
                 Task task = each.next();
-                // The charge for a try that is under way fills a budget, but not the pool.
-                lacking -= task.mostHeldIn(account, (owner, block) -> true) - (account.isRoot() ? task.bytesInTry : 0);
+                if (!except.contains(task)) {
+                    // The charge for a try that is under way fills a budget, but not the pool.
+                    lacking -= task.mostHeldIn(account, (owner, block) -> counted.add(block))
+                            - (account.isRoot() ? task.bytesInTry : 0);
+                }
             }
         }
         return lacking <= 0;

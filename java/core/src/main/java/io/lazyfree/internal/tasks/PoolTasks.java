@@ -13,6 +13,7 @@ import io.lazyfree.internal.jni.BlockRequest;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CancellationException;
@@ -326,7 +327,7 @@ public final class PoolTasks implements TaskHooks {
     public boolean mayMakeUp(Account account, long bytes) {
         synchronized (Arbiter.LOCK) {
             Task.listChanged(root);
-            return account.holders.mayHold(account, bytes) || account.queue.anyMaySplit();
+            return account.holders.mayHold(account, bytes, List.of()) || account.queue.anyMaySplit();
         }
     }
 

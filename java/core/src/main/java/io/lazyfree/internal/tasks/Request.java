@@ -58,6 +58,8 @@ abstract class Request<T extends @Nullable Object> {
     @Nullable RuntimeException abortion;
     /** The version of its queue when its last try began. */
     long triedAt;
+    /** Its last try met another's charge, and so says nothing about the pool. It tries again when none is under way. */
+    boolean wasCrowdedOut;
     /** When its first wait began, or -1. */
     long waitingSince = -1;
     /** When its time is up, and when the timer must next look at it. */

@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.BiPredicate;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -186,9 +187,10 @@ final class Task {
         return listed.accounts().contains(other);
     }
 
-    /** Whether an older task's request heads a queue in which it holds memory. */
-    boolean holdsUpOlder() {
-        return listed.accounts().stream().anyMatch(at -> !at.queue.isEmpty() && at.queue.head().task.age < age);
+    /** Whether an older task's request heads a queue in which it holds memory, and whose account passes the test. */
+    boolean holdsUpOlder(Predicate<Account> counts) {
+        return listed.accounts().stream()
+                .anyMatch(at -> !at.queue.isEmpty() && at.queue.head().task.age < age && counts.test(at));
     }
 
     void addHeld(long bytes) {

@@ -106,6 +106,7 @@ final class WaitQueue {
 
     void noteTry(Request<?> request) {
         request.triedAt = version;
+        request.wasCrowdedOut = false;
         if (request == head()) {
             account.watchSpillable();
             isStale = false;
@@ -219,6 +220,7 @@ final class WaitQueue {
     }
 
     private boolean mayFit(Request<?> request) {
-        return request.triedAt < version || !account.isRoot() && request.bytes <= account.room();
+        return request.triedAt < version || request.wasCrowdedOut && areAllAsleep()
+                || !account.isRoot() && request.bytes <= account.room();
     }
 }
