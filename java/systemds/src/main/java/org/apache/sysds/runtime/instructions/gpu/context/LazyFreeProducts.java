@@ -8,9 +8,9 @@ import static jcuda.jcusparse.cusparseOrder.CUSPARSE_ORDER_COL;
 import static jcuda.jcusparse.cusparseOrder.CUSPARSE_ORDER_ROW;
 import static jcuda.jcusparse.cusparseSpGEMMAlg.CUSPARSE_SPGEMM_DEFAULT;
 import static jcuda.jcusparse.cusparseSpMMAlg.CUSPARSE_SPMM_ALG_DEFAULT;
-import static jcuda.jcusparse.cusparseSpMVAlg.CUSPARSE_SPMV_CSR_ALG2;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.one;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.sizeOfDataType;
+import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.toInt;
 import static org.apache.sysds.runtime.matrix.data.LibMatrixCUDA.zero;
 
 import java.util.ArrayDeque;
@@ -20,10 +20,8 @@ import jcuda.Sizeof;
 import jcuda.cudaDataType;
 import jcuda.jcusparse.JCusparse;
 import jcuda.jcusparse.cusparseConstDnMatDescr;
-import jcuda.jcusparse.cusparseConstDnVecDescr;
 import jcuda.jcusparse.cusparseConstSpMatDescr;
 import jcuda.jcusparse.cusparseDnMatDescr;
-import jcuda.jcusparse.cusparseDnVecDescr;
 import jcuda.jcusparse.cusparseHandle;
 import jcuda.jcusparse.cusparseSpGEMMDescr;
 import jcuda.jcusparse.cusparseSpMatDescr;
@@ -125,19 +123,13 @@ public final class LazyFreeProducts implements AutoCloseable {
     /** The result has {@code rows} and {@code columns}. It and the dense operand are laid out in the given order. */
     private void timesDense(cusparseSpMatDescr sparse, boolean sparseTransposed, Pointer dense, boolean denseTransposed,
             Pointer result, long rows, long inner, long columns, int order) {
+        if (columns == 1) {
+            timesVector(sparse, sparseTransposed, dense, result, rows, inner);
+            return;
+        }
         cusparseConstSpMatDescr a = sparse.asConst();
         int opA = operation(sparseTransposed);
         long[] bytes = {0};
-        if (columns == 1) {
-            // In cuSPARSE 12.6, the default algorithm loses the last rows of some matrices.
-            cusparseConstDnVecDescr x = vector(dense, inner).asConst();
-            cusparseDnVecDescr y = vector(result, rows);
-            JCusparse.cusparseSpMV_bufferSize(
-                    handle, opA, one(), a, x, zero(), y, type, CUSPARSE_SPMV_CSR_ALG2, bytes);
-            JCusparse.cusparseSpMV(
-                    handle, opA, one(), a, x, zero(), y, type, CUSPARSE_SPMV_CSR_ALG2, scratch(bytes[0]));
-            return;
-        }
         int opB = operation(denseTransposed);
         cusparseConstDnMatDescr b =
                 matrix(dense, denseTransposed ? columns : inner, denseTransposed ? inner : columns, order).asConst();
@@ -146,6 +138,21 @@ public final class LazyFreeProducts implements AutoCloseable {
                 handle, opA, opB, one(), a, b, zero(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, bytes);
         JCusparse.cusparseSpMM(
                 handle, opA, opB, one(), a, b, zero(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, scratch(bytes[0]));
+    }
+
+    /** With one column, every algorithm of cuSPARSE 12.6 loses terms of some matrices. So it is given two. */
+    private void timesVector(
+            cusparseSpMatDescr sparse, boolean transposed, Pointer vector, Pointer result, long rows, long inner) {
+        Pointer operand = twoColumnsOfZeros(inner);
+        Pointer product = twoColumnsOfZeros(rows);
+        LazyFreeOperands.copy(vector, operand, toInt(inner), 1);
+        timesDense(sparse, transposed, operand, false, product, rows, inner, 2, CUSPARSE_ORDER_COL);
+        LazyFreeOperands.copy(product, result, toInt(rows), 1);
+    }
+
+    private Pointer twoColumnsOfZeros(long rows) {
+        long bytes = 2 * rows * sizeOfDataType;
+        return LazyFreeBlocks.zeroed(scratch(bytes), bytes, false);
     }
 
     private CSRPointer sparseTimesSparse(cusparseSpMatDescr left, cusparseSpMatDescr right, long rows, long columns) {
@@ -205,13 +212,6 @@ public final class LazyFreeProducts implements AutoCloseable {
         JCusparse.cusparseCreateDnMat(matrix, rows, columns, stride, values, type, order);
         cleanUps.push(() -> JCusparse.cusparseDestroyDnMat(matrix.asConst()));
         return matrix;
-    }
-
-    private cusparseDnVecDescr vector(Pointer values, long length) {
-        cusparseDnVecDescr vector = new cusparseDnVecDescr();
-        JCusparse.cusparseCreateDnVec(vector, length, values, type);
-        cleanUps.push(() -> JCusparse.cusparseDestroyDnVec(vector.asConst()));
-        return vector;
     }
 
     /** Never null, which cuSPARSE would take for a question about the size. */

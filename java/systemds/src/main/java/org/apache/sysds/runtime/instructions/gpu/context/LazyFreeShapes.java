@@ -21,8 +21,6 @@ public final class LazyFreeShapes {
     private static final long MOST_CELLS_MADE_DENSE = 1L << 28;
     /** cuSPARSE stores every term of a product of two sparse matrices, and counts them in 32 bits. */
     private static final long MOST_SPARSE_TERMS = 1L << 27;
-    /** In a product with a vector, each algorithm of cuSPARSE 12.6 loses terms of some matrices with a few dozen. */
-    private static final long FEWEST_TERMS_WITH_VECTOR = 1024;
 
     private LazyFreeShapes() {}
 
@@ -103,9 +101,7 @@ public final class LazyFreeShapes {
         if (sparseLeft == isSparse(context, right)) {
             return !sparseLeft || hasFewTerms(left, right);
         }
-        boolean isWithVector = (sparseLeft ? right.getNumColumns() : left.getNumRows()) == 1;
-        return Math.max(cells(sparseLeft ? right : left), left.getNumRows() * right.getNumColumns()) < MOST_CELLS
-                && !(isWithVector && storedValues(context, sparseLeft ? left : right) < FEWEST_TERMS_WITH_VECTOR);
+        return Math.max(cells(sparseLeft ? right : left), left.getNumRows() * right.getNumColumns()) < MOST_CELLS;
     }
 
     /** Counting them needs both operands on the host. */
@@ -137,13 +133,6 @@ public final class LazyFreeShapes {
             }
         }
         return counts;
-    }
-
-    /** Takes a matrix that {@link #isSparse}. */
-    private static long storedValues(GPUContext context, MatrixObject matrix) {
-        GPUObject copy = matrix.getGPUObject(context);
-        return copy != null && copy.isAllocated()
-                ? copy.getJcudaSparseMatrixPtr().nnz : matrix.acquireReadAndRelease().getNonZeros();
     }
 
     /** The format that it has on the GPU, or would be uploaded in. */

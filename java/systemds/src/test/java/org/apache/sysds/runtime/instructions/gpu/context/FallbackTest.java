@@ -160,22 +160,16 @@ class FallbackTest {
         assertThat(choose(fields, sparse, sparse)).isInstanceOf(onGpu ? GPUInstruction.class : CPInstruction.class);
     }
 
-    /** A is sparse, with so many ones, and B is dense, with threes. */
+    /** The matrix is sparse, with so many ones. */
     @ParameterizedTest
-    @CsvSource({
-        "'r'' A C', 5000, 1x1, 5000", "tsmm A C LEFT, 400, 1x1, 80000", "tsmm A C RIGHT, 400, 1x1, 800",
-        "ba+* A B C 2, 33, 200x1, 99", "ba+* B A C 2, 1000, 1x200, 3000",
-        "ba+* A B C 2, 2000, 200x1, ", "ba+* B A C 2, 2000, 1x200, ", "ba+* A B C 2, 33, 200x2, ",
-    })
-    void cusparseIsGivenNoTransposeAndNoShortProductWithAVector(String fields, int ones, String other, Double onCpu) {
+    @CsvSource({"'r'' A C', 5000, 5000", "tsmm A C LEFT, 400, 80000", "tsmm A C RIGHT, 400, 800"})
+    void cusparseIsGivenNoTranspose(String fields, int ones, double sum) {
         MatrixBlock sparse = new MatrixBlock(200, 200, true);
         IntStream.range(0, ones).forEach(cell -> sparse.appendValue(cell / 200, cell % 200, 1));
-        Instruction chosen = choose(fields, sparse, filled(other, 3));
-        assertThat(chosen).isInstanceOf(onCpu == null ? GPUInstruction.class : CPInstruction.class);
-        if (onCpu != null) {
-            chosen.processInstruction(variables);
-            assertThat(variables.getMatrixInput("C").sum()).isEqualTo(onCpu);
-        }
+        Instruction chosen = choose(fields, sparse, sparse);
+        assertThat(chosen).isInstanceOf(CPInstruction.class);
+        chosen.processInstruction(variables);
+        assertThat(variables.getMatrixInput("C").sum()).isEqualTo(sum);
     }
 
     @Test
