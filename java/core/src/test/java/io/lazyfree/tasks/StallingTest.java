@@ -26,10 +26,7 @@ class StallingTest extends OnSmallPool {
         Holder busy = hold(all, 8 * MIB);
         Worker<Long> nested;
         try (BufferScope oldest = all.scope()) {
-            nested = new Worker<>(() -> all.run(outer -> {
-                outer.buffer(24 * MIB);
-                return all.run(inner -> inner.buffer(40 * MIB).size());
-            })).waiting();
+            nested = askNested(24 * MIB, 40 * MIB).waiting();
             CompletableFuture<DeviceBuffer> large = oldest.bufferAsync(40 * MIB);
             setTimeouts(NEVER, SOON, NEVER);
             assertThat(large.join().size()).isEqualTo(40 * MIB);
@@ -39,7 +36,7 @@ class StallingTest extends OnSmallPool {
     }
 
     @Test
-    void alsoWhenTheOldestRequestIsRolledBackToo() {
+    void aStallRollsBackOuterWorkAlthoughItRollsBackTheOldestRequestToo() {
         Holder busy = hold(all, 8 * MIB);
         CountDownLatch begun = new CountDownLatch(1);
         CountDownLatch innerWaits = new CountDownLatch(1);
@@ -49,10 +46,7 @@ class StallingTest extends OnSmallPool {
             return scope.buffer(40 * MIB).size();
         }));
         await(begun);
-        Worker<Long> nested = new Worker<>(() -> all.run(outer -> {
-            outer.buffer(24 * MIB);
-            return all.run(inner -> inner.buffer(40 * MIB).size());
-        })).waiting();
+        Worker<Long> nested = askNested(24 * MIB, 40 * MIB).waiting();
         innerWaits.countDown();
         setTimeouts(NEVER, SOON, NEVER);
         assertThat(oldest.result()).isEqualTo(40 * MIB);
@@ -153,11 +147,7 @@ class StallingTest extends OnSmallPool {
             Holder passer = hold(all, 4096);
             first.finish();
             setTimeouts(NEVER, SOON, NEVER);
-            awaitUntil(() -> {
-                try (BufferScope late = all.scope()) {
-                    return late.tryBuffer(4096).isEmpty();
-                }
-            });
+            awaitUntil(this::holdsNewcomersBack);
             passer.finish();
             assertThat(large.join().size()).isEqualTo(64 * MIB);
         }
@@ -173,11 +163,7 @@ class StallingTest extends OnSmallPool {
             all.run(passer -> passer.buffer(4096));
             setTimeouts(NEVER, NEVER, NEVER);
             first.finish();
-            awaitUntil(() -> {
-                try (BufferScope late = all.scope()) {
-                    return late.tryBuffer(4096).isEmpty();
-                }
-            });
+            awaitUntil(this::holdsNewcomersBack);
             second.finish();
             assertThat(large.join().size()).isEqualTo(64 * MIB);
         }
@@ -264,7 +250,7 @@ class StallingTest extends OnSmallPool {
     }
 
     @Test
-    void aRequestsOwnMemoryIsNoOtherTasks() {
+    void aRequestsOwnMemoryDoesNotLengthenItsTimeOut() {
         DeviceBuffer weights = pool.buffer(40 * MIB);
         try (weights) {
             Worker<Long> large = new Worker<>(() -> {
@@ -279,6 +265,19 @@ class StallingTest extends OnSmallPool {
             assertThatThrownBy(large::result).hasMessageContaining("timed out after a stall");
             passer.finish();
         }
+    }
+
+    private boolean holdsNewcomersBack() {
+        try (BufferScope late = all.scope()) {
+            return late.tryBuffer(4096).isEmpty();
+        }
+    }
+
+    private Worker<Long> askNested(long outerBytes, long innerBytes) {
+        return new Worker<>(() -> all.run(outer -> {
+            outer.buffer(outerBytes);
+            return all.run(inner -> inner.buffer(innerBytes).size());
+        }));
     }
 
     private static Worker<Long> askInScope(Budget budget, long bytes) {

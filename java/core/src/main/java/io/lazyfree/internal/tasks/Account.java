@@ -164,6 +164,7 @@ public final class Account {
         return Math.min(leastSpillable.get(), spillable());
     }
 
+    /** Starts {@link #leastSpillable} afresh. */
     void watchSpillable() {
         leastSpillable.set(Long.MAX_VALUE);
         leastSpillable.accumulateAndGet(spillable(), Math::min);

@@ -78,7 +78,10 @@ final class GivingWay {
                         && holders.mayHold(account, bytesOverLimit() - account.spillable(), head.blocked);
     }
 
-    /** The pool asks for whole pages, which a few bytes may pin, so its live bytes count here. */
+    /**
+     * By how much the oldest request would pass the limit. For the pool it counts live bytes, because a refusal counts
+     * whole pages, which a few bytes may pin.
+     */
     private long bytesOverLimit() {
         if (!account.isRoot()) {
             return head.bytes - room;
@@ -216,8 +219,9 @@ final class GivingWay {
     }
 
     /**
-     * Rolling back inner work frees nothing that outer work holds. Rolling back that loses more, and fails any job that
-     * a ForkJoinPool is running inside it, so it must help an older request. Call it before the queues change.
+     * Finds, for each request, the outermost work whose rollback would make room for an older request. Such a rollback
+     * loses more than that of the inner work, and fails any job that a ForkJoinPool is running inside it. Call this
+     * before any rollback changes the queues.
      */
     private Map<Request<?>, Task> outermostHolders() {
         Map<Account, Boolean> helps = new HashMap<>();
@@ -230,7 +234,10 @@ final class GivingWay {
         return outermost;
     }
 
-    /** Those that have passed do not count, since passing stops once only they are in the way. */
+    /**
+     * Whether rolling back the waiting holders would make room for the oldest request. The memory of tasks that have
+     * passed it counts as free, since passing stops once only they are in the way.
+     */
     private boolean rollbacksHelp() {
         return Policy.takeYoungest(rivals(account.holders.repeatable, head),
                 queue.neededBytes(head) - account.recent(), new ArrayList<>());

@@ -62,7 +62,7 @@ final class Holders {
         return status.kind() == Task.Wait.NONE ? running : status.isRepeatable() ? repeatable : unrepeatable;
     }
 
-    /** Whether they may have so many bytes of their account between them. It stops as soon as it knows. */
+    /** Whether the holders, but for some, may have so many bytes between them. It stops as soon as it knows. */
     boolean mayHold(Account account, long bytes, List<Task> except) {
         Set<Long> counted = new HashSet<>();
         long lacking = bytes;

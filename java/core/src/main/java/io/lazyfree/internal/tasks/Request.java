@@ -58,7 +58,10 @@ abstract class Request<T extends @Nullable Object> {
     @Nullable RuntimeException abortion;
     /** The version of its queue when its last try began. */
     long triedAt;
-    /** Its last try met another's charge, and so says nothing about the pool. It tries again when none is under way. */
+    /**
+     * Its last try found the budget full, perhaps only with the charge for another request's try, and never reached the
+     * pool. It tries again when no other try is under way.
+     */
     boolean wasCrowdedOut;
     /** When its first wait began, or -1. */
     long waitingSince = -1;

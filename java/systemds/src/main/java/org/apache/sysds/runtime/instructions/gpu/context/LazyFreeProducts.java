@@ -52,7 +52,10 @@ public final class LazyFreeProducts implements AutoCloseable {
         this.handle = context.getCusparseHandle();
     }
 
-    /** Stands in for the engine's {@code matmult}. That keeps dense operands, and transposes, which no plan has. */
+    /**
+     * Stands in for the engine's {@code matmult}, to which it leaves two dense operands. It leaves it transposed ones
+     * too, which the compiler never plans for the GPU.
+     */
     public static MatrixObject multiply(ExecutionContext variables, GPUContext context, String opcode,
             MatrixObject left, MatrixObject right, String output, boolean leftTransposed, boolean rightTransposed) {
         CSRPointer sparseLeft = left.getGPUObject(context).getJcudaSparseMatrixPtr();
@@ -140,7 +143,7 @@ public final class LazyFreeProducts implements AutoCloseable {
                 handle, opA, opB, one(), a, b, zero(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, scratch(bytes[0]));
     }
 
-    /** With one column, every algorithm of cuSPARSE 12.6 loses terms of some matrices. So it is given two. */
+    /** cuSPARSE 12.6 loses terms of some products with one column, so the vector gets a second one of zeros. */
     private void timesVector(
             cusparseSpMatDescr sparse, boolean transposed, Pointer vector, Pointer result, long rows, long inner) {
         Pointer operand = twoColumnsOfZeros(inner);

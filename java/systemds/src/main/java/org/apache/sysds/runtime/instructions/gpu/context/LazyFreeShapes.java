@@ -104,7 +104,7 @@ public final class LazyFreeShapes {
         return Math.max(cells(sparseLeft ? right : left), left.getNumRows() * right.getNumColumns()) < MOST_CELLS;
     }
 
-    /** Counting them needs both operands on the host. */
+    /** Counting the terms of a sparse product needs both operands on the host. */
     private static boolean hasFewTerms(MatrixObject left, MatrixObject right) {
         if ((double) cells(left) * right.getNumColumns() <= MOST_SPARSE_TERMS) {
             return true;
