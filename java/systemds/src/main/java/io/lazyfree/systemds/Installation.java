@@ -131,7 +131,7 @@ final class Installation {
     /** Spares the classes that the engine starts with from waiting until the patches are chosen. */
     static boolean mayBePatched(String name) {
         return name.contains("GPU") || name.contains("gpu/") || name.contains("Cu") || name.contains("CUDA")
-                || name.contains("/Dnn") || name.endsWith("/InstructionParser")
+                || name.contains("/Dnn") || name.endsWith("/InstructionParser") || name.contains("MultChain")
                 || name.endsWith("/ParForProgramBlock") || name.endsWith("/BinaryOp") || name.endsWith("/AggBinaryOp");
     }
 

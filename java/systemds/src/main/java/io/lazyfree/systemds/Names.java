@@ -17,6 +17,7 @@ final class Names {
 
     static final String OUR_ALLOCATOR = PACKAGE + "LazyFreeAllocator";
     static final String BLOCKS = PACKAGE + "LazyFreeBlocks";
+    static final String CELLWISE = PACKAGE + "LazyFreeCellwise";
     static final String DNN = PACKAGE + "LazyFreeDnn";
     static final String FALLBACK = PACKAGE + "LazyFreeFallback";
     static final String KERNELS = PACKAGE + "LazyFreeKernels";
@@ -36,8 +37,8 @@ final class Names {
     static final String REPORTS = "io/lazyfree/systemds/internal/Reports";
 
     /** Our classes that must see SystemDS or its JCuda, apart from the one that takes a stock class's name. */
-    static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, DNN, FALLBACK, KERNELS, LINEAGE, LOOPS,
-            MAGNITUDES, OPERANDS, PLANS, POINTERS, PRODUCTS, SHAPES, SOLVER, TRANSFERS, UNCACHED, VALUES);
+    static final List<String> HELPERS = List.of(OUR_ALLOCATOR, BLOCKS, CELLWISE, DNN, FALLBACK, KERNELS, LINEAGE,
+            LOOPS, MAGNITUDES, OPERANDS, PLANS, POINTERS, PRODUCTS, SHAPES, SOLVER, TRANSFERS, UNCACHED, VALUES);
 
     private Names() {}
 }

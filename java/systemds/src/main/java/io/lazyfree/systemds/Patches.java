@@ -1,6 +1,7 @@
 package io.lazyfree.systemds;
 
 import static io.lazyfree.systemds.Names.BLOCKS;
+import static io.lazyfree.systemds.Names.CELLWISE;
 import static io.lazyfree.systemds.Names.DNN;
 import static io.lazyfree.systemds.Names.ENGINE;
 import static io.lazyfree.systemds.Names.FALLBACK;
@@ -108,6 +109,9 @@ final class Patches {
                         in(HOPS + "rewrite/RewriteGPUSpecificOps", "rule_GPUKernels")
                                 .replace(PLANS + ".rewriteNothing"),
                         in(HOPS + "BinaryOp", "constructLopsBinaryDefault").custom(Patches::findNoSoftmax)),
+                Patch.of("product-chains",
+                        in(HOPS + "rewrite/RewriteElementwiseMultChainOptimization", "rule_RewriteEMult")
+                                .redirect("dimsKnown", PLANS + ".canReorder")),
                 Patch.of("cpu-fallback",
                         in(INSTRUCTION, "preprocessInstruction").after(FALLBACK + ".choose", 0),
                         in(ENGINE + "runtime/instructions/InstructionParser", "parseSingleInstruction")
@@ -118,6 +122,8 @@ final class Patches {
                         in(LAUNCHER, "initKernels").custom(code -> {})).withKernels(),
                 Patch.of("kernel-values",
                         in(LAUNCHER, "initKernels").redirect("getResourceAsStream", KERNELS + ".source")).withKernels(),
+                Patch.of("exact-squares",
+                        process("ScalarMatrixArithmetic").redirect("matrixScalarArithmetic", CELLWISE + ".withScalar")),
                 Patch.of("solve-workspace",
                         in(CUDA, "solve").redirect("cusolverDngeqrf_bufferSize", SOLVER + ".workspaceSize")));
     }

@@ -29,7 +29,7 @@ class PtxTest {
         assertThat(mended.keySet().removeIf(name -> name.startsWith("magnitudes_"))).isTrue();
         assertThat(mended).containsOnlyKeys(stock.keySet());
         mended.forEach((name, text) -> {
-            boolean faulty = name.matches("matrix_(round|sigmoid)_.|.*prod_up_sweep_f");
+            boolean faulty = name.matches("matrix_(round|sigmoid|matrix_cellwise_op)_.|.*prod_up_sweep_f");
             assertThat(text.equals(stock.get(name))).as(name).isEqualTo(!faulty);
             if (!name.matches("double2float_f|float2double_f")) {
                 assertThat(text).as(name).doesNotContain(name.endsWith("_f") ? "global.f64" : "global.f32");

@@ -48,7 +48,8 @@ class GeneratorTest {
     @Test
     void plansForTheGpuGiveTheCpusResultsWhenEveryInstructionFallsBack() throws Exception {
         List<Script> scripts = Stream.concat(generated(2, 80).stream(), Script.under(Path.of("suite")).stream()
-                .filter(script -> script.name().matches("layers/fused:dense|operations/skipped_zeros"))).toList();
+                .filter(script -> script.name().matches("layers/fused:dense|operations/(skipped_zeros|odd_shapes.*)")))
+                .toList();
         Map<Script, Outcome> references = run(Setting.CPU, Worker.class, scripts);
         Map<Script, Outcome> outcomes = run(FORCE, WorkerWithoutGpu.class, scripts);
         assertThat(references.values()).filteredOn(outcome -> outcome.error() != null).hasSizeLessThan(4);

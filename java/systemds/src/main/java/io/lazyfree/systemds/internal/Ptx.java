@@ -129,6 +129,27 @@ public final class Ptx {
             }
             """;
 
+    /** The product of a cell of each operand. Its groups are the register of the result and that of the second cell. */
+    private static final String PRODUCT = "mul\\.f\\d+\\s+(%fd?\\d+), %fd?1, (%fd?2);";
+
+    /**
+     * Follows {@link #PRODUCT}. The CPU skips a row whose factor in a column vector is zero, so the row's zeros are all
+     * positive, which a division by them shows. Parameters 5 and 6 are 1 for an operand that is a column.
+     */
+    private static final String SKIPPED_ROW = """
+            $0
+            {
+                .reg .pred %skips;
+                .reg .b32 %shape;
+                ld.param.u32 %shape, [NAME_param_5];
+                setp.ne.u32 %skips, %shape, 1;
+                ld.param.u32 %shape, [NAME_param_6];
+                setp.eq.and.u32 %skips, %shape, 1, %skips;
+                setp.eq.and.TYPE %skips, $2, 0.0, %skips;
+                @%skips mov.TYPE $1, 0.0;
+            }
+            """.indent(4);
+
     /** The first term of e^r's series that is left out is below 2^-53. */
     private static final int TERMS = 13;
 
@@ -154,6 +175,7 @@ public final class Ptx {
         return switch (name.substring(0, name.length() - 2)) {
             case "matrix_round" -> replace(name, text, ROUND);
             case "matrix_sigmoid" -> replace(name, text, SIGMOID.replace("SERIES", exponentialSeries()));
+            case "matrix_matrix_cellwise_op" -> text.replaceFirst(PRODUCT, typed(SKIPPED_ROW, name));
             // Its single-precision form was compiled for doubles, and so writes twice as far as it may.
             case "cumulative_prod_up_sweep" ->
                     name.endsWith("_f") ? text.replace(".f64", ".f32").replace(", 8;", ", 4;") : text;

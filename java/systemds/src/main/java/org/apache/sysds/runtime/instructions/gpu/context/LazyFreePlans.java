@@ -1,9 +1,12 @@
 package org.apache.sysds.runtime.instructions.gpu.context;
 
+import org.apache.sysds.api.DMLScript;
 import org.apache.sysds.common.Types.Direction;
 import org.apache.sysds.common.Types.ExecType;
+import org.apache.sysds.common.Types.OpOp2;
 import org.apache.sysds.hops.AggBinaryOp;
 import org.apache.sysds.hops.AggUnaryOp;
+import org.apache.sysds.hops.Hop;
 import org.apache.sysds.hops.rewrite.HopRewriteUtils;
 import org.apache.sysds.lops.Lop;
 import org.apache.sysds.lops.Transform;
@@ -20,6 +23,19 @@ public final class LazyFreePlans {
     /** Stands in for {@code getDirection} where the compiler looks for a softmax, which would hide an overflow. */
     public static Direction neverByRow(AggUnaryOp sum) {
         return Direction.RowCol;
+    }
+
+    /**
+     * Stands in for {@code dimsKnown} where the compiler sorts a chain of {@code *} by the shapes of its factors. It
+     * takes an unknown shape for a matrix, and without recompilation a vector could stay on the left.
+     */
+    public static boolean canReorder(Hop product) {
+        return product.dimsKnown() && !(DMLScript.FORCE_ACCELERATOR && hasUnknownFactor(product));
+    }
+
+    private static boolean hasUnknownFactor(Hop product) {
+        return product.getInput().stream().anyMatch(factor -> !factor.dimsKnown()
+                || HopRewriteUtils.isBinary(factor, OpOp2.MULT) && hasUnknownFactor(factor));
     }
 
     /**

@@ -53,14 +53,19 @@ public final class LazyFreeProducts implements AutoCloseable {
     }
 
     /**
-     * Stands in for the engine's {@code matmult}, to which it leaves two dense operands. It leaves it transposed ones
-     * too, which the compiler never plans for the GPU.
+     * Stands in for the engine's {@code matmult}, to which it leaves most dense products. It leaves it transposed
+     * operands too, which the compiler never plans for the GPU.
      */
     public static MatrixObject multiply(ExecutionContext variables, GPUContext context, String opcode,
             MatrixObject left, MatrixObject right, String output, boolean leftTransposed, boolean rightTransposed) {
         CSRPointer sparseLeft = left.getGPUObject(context).getJcudaSparseMatrixPtr();
         CSRPointer sparseRight = right.getGPUObject(context).getJcudaSparseMatrixPtr();
-        if (sparseLeft == null && sparseRight == null || leftTransposed || rightTransposed) {
+        boolean areDense = sparseLeft == null && sparseRight == null;
+        boolean transposes = leftTransposed || rightTransposed;
+        if (areDense && !transposes && LazyFreeShapes.isOuter(left, right)) {
+            // The CPU skips the rows in which the column is zero, and so does the kernel for its second operand.
+            return LazyFreeCellwise.multiply(variables, context, opcode, right, left, output);
+        } else if (areDense || transposes) {
             return LibMatrixCuMatMult.matmult(
                     variables, context, opcode, left, right, output, leftTransposed, rightTransposed);
         }

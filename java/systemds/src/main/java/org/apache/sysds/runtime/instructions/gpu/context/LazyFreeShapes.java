@@ -87,7 +87,8 @@ public final class LazyFreeShapes {
                 || sameColumns && right.getNumRows() == 1 && left.getNumColumns() > 1;
     }
 
-    private static boolean isOuter(MatrixObject left, MatrixObject right) {
+    /** Whether they are a column and a row, whose product the kernels can count. */
+    static boolean isOuter(MatrixObject left, MatrixObject right) {
         return left.getNumColumns() == 1 && right.getNumRows() == 1 && right.getNumColumns() > 1
                 && left.getNumRows() * right.getNumColumns() < MOST_CELLS;
     }
