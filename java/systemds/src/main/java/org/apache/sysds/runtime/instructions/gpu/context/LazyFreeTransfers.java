@@ -25,16 +25,17 @@ public final class LazyFreeTransfers {
     /** The engine counts the bytes of floats on the host in an {@code int}. */
     private static final int MOST_FLOATS = 1 << 28;
 
-    /** The CPU's operators that move cells choose a format without thought of CSR, and so more often the dense one. */
-    private static final Set<String> MOVES = Set.of("r'", "rshape", "append");
-    private static final Set<Data> MOVED = Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
+    /** On the CPU these choose their result's format without thought of CSR, and so more often the dense one. */
+    private static final Set<String> IGNORE_CSR = Set.of("r'", "rshape", "append", "+*", "-*", "bias_add");
+    private static final Set<Data> WITHOUT_CSR =
+            Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
 
     private LazyFreeTransfers() {}
 
     /** Notes what the GPU is about to compute, for the choice of its format on the host. */
     static void expect(@Nullable Data result, String opcode) {
-        if (result != null && MOVES.contains(opcode)) {
-            MOVED.add(result);
+        if (result != null && IGNORE_CSR.contains(opcode)) {
+            WITHOUT_CSR.add(result);
         }
     }
 
@@ -107,7 +108,7 @@ public final class LazyFreeTransfers {
             sparse.compact();
             block.setNonZeros(sparse.size());
         }
-        block.examSparsity(!MOVED.contains(matrix));
+        block.examSparsity(!WITHOUT_CSR.contains(matrix));
         // The engine forgets this for an empty matrix, and would then download it again while it is being read.
         source.setDirty(false);
         return matrix.acquireModify(block);
@@ -149,7 +150,7 @@ public final class LazyFreeTransfers {
     static CacheBlock<?> counted(MatrixObject matrix, CacheBlock<?> data) {
         MatrixBlock block = (MatrixBlock) data;
         block.recomputeNonZeros();
-        block.examSparsity(!MOVED.contains(matrix));
+        block.examSparsity(!WITHOUT_CSR.contains(matrix));
         return matrix.acquireModify(block);
     }
 }

@@ -51,7 +51,7 @@ class TransfersTest {
 
     /** At this shape, a fifth of the cells take less room than all of them only in CSR. */
     @ParameterizedTest
-    @CsvSource({"*, true", "rshape, false"})
+    @CsvSource({"*, true", "rshape, false", "+*, false", "bias_add, false"})
     void aDownloadGetsTheFormatThatTheCpuWouldHaveChosen(String opcode, boolean sparse) {
         MatrixObject matrix = holding(new MatrixBlock(60, 10, true));
         MatrixBlock block = new MatrixBlock(60, 10, false);
