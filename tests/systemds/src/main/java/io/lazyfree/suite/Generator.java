@@ -14,11 +14,14 @@ import java.util.stream.IntStream;
  */
 final class Generator {
     private static final int[] SIDES = {1, 1, 1, 2, 3, 4, 6, 7, 12, 18, 32, 33, 48, 65, 130, 1030, 2100};
-    private static final int MOST_CELLS = 5000;
+    /** Some scripts take these instead, at which kernels need several blocks and passes, and the CPU several threads. */
+    private static final int[] LONG_SIDES = {1, 2, 33, 130, 257, 520, 1030, 2100, 4100, 70_000};
     private static final String[] COMPARISONS = {"<", "<=", ">", ">=", "==", "!="};
 
     private final Random random;
     private final Inputs inputs;
+    private final int[] sides;
+    private final int mostCells;
 
     private interface Level {
         String matrix(int rows, int columns, int depth);
@@ -27,6 +30,9 @@ final class Generator {
     private Generator(Random random) {
         this.random = random;
         this.inputs = new Inputs(random);
+        boolean isLarge = random.nextInt(40) == 0;
+        this.sides = isLarge ? LONG_SIDES : SIDES;
+        this.mostCells = isLarge ? 150_000 : 5000;
     }
 
     static String script(long seed, int index) {
@@ -38,9 +44,9 @@ final class Generator {
 
     private String expression() {
         int rows = side(1);
-        int columns = random.nextInt(6) == 0 && rows * rows <= MOST_CELLS ? rows : side(rows);
+        int columns = random.nextInt(6) == 0 && (long) rows * rows <= mostCells ? rows : side(rows);
         int depth = 1 + random.nextInt(3);
-        return oneOf(
+        return random.nextInt(12) == 0 ? gradient(rows, columns, depth - 1) : oneOf(
                 () -> exact(rows, columns, depth), () -> exact(rows, columns, depth),
                 () -> rounded(rows, columns, depth), () -> summed(rows, columns, depth));
     }
@@ -184,24 +190,39 @@ final class Generator {
 
     private String pooled(int rows, int columns, int depth) {
         Window window = Window.giving(rows, columns, random);
-        return "%s(%s, %s, pool_size=[%d, %d])".formatted(any("max_pool", "max_pool", "avg_pool"),
-                exact(rows, window.outputs() * window.pixels(), depth), window.arguments(window.outputs()),
-                window.height(), window.width());
+        return call(any("max_pool", "max_pool", "avg_pool"),
+                exact(rows, window.outputs() * window.pixels(), depth), window.pooling());
     }
 
     private String convolved(int rows, int columns, int depth) {
         Window window = Window.giving(rows, columns, random);
         int channels = 1 + random.nextInt(2);
-        String result = "conv2d(%s, %s, %s, filter_shape=[%d, %d, %d, %d])".formatted(
-                exact(rows, channels * window.pixels(), depth),
-                exact(window.outputs(), channels * window.height() * window.width(), 0), window.arguments(channels),
-                window.outputs(), channels, window.height(), window.width());
+        String result = call("conv2d", exact(rows, channels * window.pixels(), depth), filter(window, channels),
+                window.arguments(channels), window.filterShape(channels));
         return random.nextBoolean() ? result : call("bias_add", result, exact(window.outputs(), 1, 0));
+    }
+
+    /** The shape is that of the layer's output, and not of the result. So this is no operand of another expression. */
+    private String gradient(int rows, int columns, int depth) {
+        Window window = Window.giving(rows, columns, random);
+        int channels = 1 + random.nextInt(2);
+        String upstream = exact(rows, columns, depth);
+        String filtered = window.arguments(channels) + ", " + window.filterShape(channels);
+        return oneOf(
+                () -> call("conv2d_backward_filter", exact(rows, channels * window.pixels(), 0), upstream, filtered),
+                () -> call("conv2d_backward_data", filter(window, channels), upstream, filtered),
+                // The CPU is no reference for max_pool_backward, in which it loses gradients.
+                () -> call("avg_pool_backward",
+                        exact(rows, window.outputs() * window.pixels(), 0), upstream, window.pooling()));
+    }
+
+    private String filter(Window window, int channels) {
+        return exact(window.outputs(), channels * window.height() * window.width(), 0);
     }
 
     /** A number of rows or columns to go with the other one. */
     private int side(int other) {
-        int[] small = IntStream.of(SIDES).filter(side -> side == 1 || side * other <= MOST_CELLS).toArray();
+        int[] small = IntStream.of(sides).filter(side -> side == 1 || (long) side * other <= mostCells).toArray();
         return small[random.nextInt(small.length)];
     }
 

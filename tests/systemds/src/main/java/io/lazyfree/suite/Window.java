@@ -39,6 +39,14 @@ record Window(
         return imageHeight * imageWidth;
     }
 
+    String pooling() {
+        return "%s, pool_size=[%d, %d]".formatted(arguments(outputs), height, width);
+    }
+
+    String filterShape(int channels) {
+        return "filter_shape=[%d, %d, %d, %d]".formatted(outputs, channels, height, width);
+    }
+
     String arguments(int channels) {
         return "stride=[%d, %1$d], padding=[%d, 0], input_shape=[%d, %d, %d, %d]"
                 .formatted(stride, padding, images, channels, imageHeight, imageWidth);

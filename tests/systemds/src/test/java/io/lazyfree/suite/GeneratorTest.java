@@ -42,12 +42,14 @@ class GeneratorTest {
     void theScriptsCoverEachKindOfInput() {
         assertThat(generated(1, 500).stream().map(Script::source).reduce("", String::concat)).contains("NaN",
                 "-Infinity", "sparsity=0.03", "matrix(0,", "rows=as.scalar", "outer(", "%*% t(", "byrow=FALSE",
-                "conv2d(");
+                "conv2d(", "conv2d_backward_data(", "avg_pool_backward(", "=70000");
     }
 
     @Test
     void plansForTheGpuGiveTheCpusResultsWhenEveryInstructionFallsBack() throws Exception {
-        List<Script> scripts = Stream.concat(generated(2, 80).stream(), Script.under(Path.of("suite")).stream()
+        // The gradient of a pooling never falls back.
+        Stream<Script> generated = generated(2, 100).stream().filter(each -> !each.source().contains("pool_backward"));
+        List<Script> scripts = Stream.concat(generated, Script.under(Path.of("suite")).stream()
                 .filter(script -> script.name().matches("layers/fused:dense|operations/(skipped_zeros|odd_shapes.*)")))
                 .toList();
         Map<Script, Outcome> references = run(Setting.CPU, Worker.class, scripts);
