@@ -14,7 +14,7 @@ import java.util.stream.IntStream;
  */
 final class Generator {
     private static final int[] SIDES = {1, 1, 1, 2, 3, 4, 6, 7, 12, 18, 32, 33, 48, 65, 130, 1030, 2100};
-    /** Some scripts take these instead, at which kernels need several blocks and passes, and the CPU several threads. */
+    /** At these, kernels need several blocks and passes, and the CPU uses several threads. */
     private static final int[] LONG_SIDES = {1, 2, 33, 130, 257, 520, 1030, 2100, 4100, 70_000};
     private static final String[] COMPARISONS = {"<", "<=", ">", ">=", "==", "!="};
 
