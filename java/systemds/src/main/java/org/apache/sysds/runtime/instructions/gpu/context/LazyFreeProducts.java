@@ -128,7 +128,10 @@ public final class LazyFreeProducts implements AutoCloseable {
         }
     }
 
-    /** The result has {@code rows} and {@code columns}. It and the dense operand are laid out in the given order. */
+    /**
+     * Adds the product to a result of zeros, as the CPU does, so that no cell is -0. That result has {@code rows} and
+     * {@code columns}. It and the dense operand are laid out in the given order.
+     */
     private void timesDense(cusparseSpMatDescr sparse, boolean sparseTransposed, Pointer dense, boolean denseTransposed,
             Pointer result, long rows, long inner, long columns, int order) {
         if (columns == 1) {
@@ -143,9 +146,9 @@ public final class LazyFreeProducts implements AutoCloseable {
                 matrix(dense, denseTransposed ? columns : inner, denseTransposed ? inner : columns, order).asConst();
         cusparseDnMatDescr c = matrix(result, rows, columns, order);
         JCusparse.cusparseSpMM_bufferSize(
-                handle, opA, opB, one(), a, b, zero(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, bytes);
+                handle, opA, opB, one(), a, b, one(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, bytes);
         JCusparse.cusparseSpMM(
-                handle, opA, opB, one(), a, b, zero(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, scratch(bytes[0]));
+                handle, opA, opB, one(), a, b, one(), c, type, CUSPARSE_SPMM_ALG_DEFAULT, scratch(bytes[0]));
     }
 
     /** cuSPARSE 12.6 loses terms of some products with one column, so the vector gets a second one of zeros. */
