@@ -27,8 +27,11 @@ final class Inputs {
         if (random.nextInt(12) == 0) {
             declare(name, "matrix(%s, %s)".formatted(random.nextBoolean() ? "0" : any(ORDINARY), shape));
         } else {
+            // The optimiser takes a matrix for empty if it expects less than one value, so the references would differ.
+            List<String> sparsities =
+                    SPARSITIES.stream().filter(each -> Double.parseDouble(each) * rows * columns >= 1).toList();
             declare(name, "round(rand(%s, min=%d, max=12, sparsity=%s, seed=%d)) / 4"
-                    .formatted(shape, random.nextInt(3) == 0 ? 1 : -12, any(SPARSITIES), 1 + random.nextInt(9999)));
+                    .formatted(shape, random.nextInt(3) == 0 ? 1 : -12, any(sparsities), 1 + random.nextInt(9999)));
         }
         // The CPU sets a cell, so such a matrix starts on the host, and may be sparse. The others start on the GPU.
         for (int cells = random.nextInt(3); cells > 0; cells--) {

@@ -11,6 +11,8 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** What can be shown without a GPU: the scripts, the plans that the agent leaves, and each instruction's CPU form. */
 class GeneratorTest {
@@ -77,5 +79,17 @@ class GeneratorTest {
         assertThat(score.passes()).isFalse();
         assertThat(score.toString()).contains("wrong generated/7/3").containsIgnoringWhitespaces(script.source());
         assertThat(new Score(FORCE, one, two, one).passes()).isTrue();
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void whereTheCpuStopsItsUnoptimisedPlanIsTheReferenceForFiniteInputsOnly(boolean special) {
+        Script script = generated(1, 100).stream().filter(each -> each.hasSpecialValues() == special)
+                .findFirst().orElseThrow();
+        Score score = new Score(FORCE, Map.of(script, Outcome.of(List.of(Script.RESULT + "r_x 1x1 1"), null)),
+                Map.of(script, Outcome.of(List.of(), "it stopped")),
+                Map.of(script, Outcome.of(List.of(Script.RESULT + "r_x 1x1 2"), null)));
+        assertThat(score.passes()).isEqualTo(special);
+        assertThat(score.toString()).contains(special ? "left out" : "1 wrong");
     }
 }
