@@ -36,8 +36,8 @@ final class Score {
         }
         // SystemDS has faults on the CPU too. The CPU's own score shows those that stop a generated script.
         boolean excused = script.isGenerated() && reference.error() != null;
-        boolean hasOtherReference = unoptimised != null && unoptimised.error() == null && !script.hasSpecialValues();
-        if (excused && !setting.isOnCpu() && (outcome.error() != null || !hasOtherReference)) {
+        if (excused && !setting.isOnCpu()
+                && (outcome.error() != null || unoptimised == null || unoptimised.error() != null)) {
             withoutReference++;
             return;
         }

@@ -56,11 +56,6 @@ record Script(String name, String onGpu, String onCpu) {
         return name.startsWith(GENERATED);
     }
 
-    /** Zero times these is 0 or NaN, depending on the plan. */
-    boolean hasSpecialValues() {
-        return onGpu.contains("NaN") || onGpu.contains("Infinity");
-    }
-
     /** Such a script has matrices of many gigabytes. */
     boolean isLarge() {
         return name.startsWith("large/");

@@ -83,13 +83,13 @@ class GeneratorTest {
 
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
-    void whereTheCpuStopsItsUnoptimisedPlanIsTheReferenceForFiniteInputsOnly(boolean special) {
-        Script script = generated(1, 100).stream().filter(each -> each.hasSpecialValues() == special)
+    void whereTheCpuStopsItsUnoptimisedPlanIsTheReference(boolean special) {
+        Script script = generated(1, 100).stream().filter(each -> each.source().contains("Infinity") == special)
                 .findFirst().orElseThrow();
         Score score = new Score(FORCE, Map.of(script, Outcome.of(List.of(Script.RESULT + "r_x 1x1 1"), null)),
                 Map.of(script, Outcome.of(List.of(), "it stopped")),
                 Map.of(script, Outcome.of(List.of(Script.RESULT + "r_x 1x1 2"), null)));
-        assertThat(score.passes()).isEqualTo(special);
-        assertThat(score.toString()).contains(special ? "left out" : "1 wrong");
+        assertThat(score.passes()).isFalse();
+        assertThat(score.toString()).contains("1 wrong");
     }
 }
