@@ -442,8 +442,8 @@ impl Device for CudaDevice {
 
     /// `cuCtxSynchronize` invalidates every capture in the context. `cuMemFree` does not, and waits for the same
     /// work, since the driver cannot know which kernels use the memory. It holds up other threads' launches meanwhile.
-    /// So does `cuMemFreeHost`, which serves when the device is full. `cuModuleUnload` waits without holding them up,
-    /// but loading a module for it waits too, and does.
+    /// So does `cuMemFreeHost`, which serves when the device is full. `cuModuleUnload` would let launches go on,
+    /// but loading a module to unload holds them up in the same way.
     fn synchronize(&self) -> DriverResult<()> {
         let mut address = 0;
         if beside_captures!(self, cuMemAlloc_v2(&mut address, 1)).is_ok() {

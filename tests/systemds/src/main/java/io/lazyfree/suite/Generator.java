@@ -207,10 +207,10 @@ final class Generator {
         Window window = Window.giving(rows, columns, random);
         int channels = 1 + random.nextInt(2);
         String upstream = exact(rows, columns, depth);
-        String filtered = window.arguments(channels) + ", " + window.filterShape(channels);
+        String geometry = window.arguments(channels) + ", " + window.filterShape(channels);
         return oneOf(
-                () -> call("conv2d_backward_filter", exact(rows, channels * window.pixels(), 0), upstream, filtered),
-                () -> call("conv2d_backward_data", filter(window, channels), upstream, filtered),
+                () -> call("conv2d_backward_filter", exact(rows, channels * window.pixels(), 0), upstream, geometry),
+                () -> call("conv2d_backward_data", filter(window, channels), upstream, geometry),
                 // The CPU is no reference for max_pool_backward, in which it loses gradients.
                 () -> call("avg_pool_backward",
                         exact(rows, window.outputs() * window.pixels(), 0), upstream, window.pooling()));

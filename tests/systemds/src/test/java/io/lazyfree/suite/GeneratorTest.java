@@ -52,7 +52,7 @@ class GeneratorTest {
         // The gradient of a pooling never falls back.
         Stream<Script> generated = generated(2, 100).stream().filter(each -> !each.source().contains("pool_backward"));
         List<Script> scripts = Stream.concat(generated, Script.under(Path.of("suite")).stream()
-                .filter(script -> script.name().matches("layers/fused:dense|operations/(skipped_zeros|odd_shapes.*)")))
+                .filter(script -> script.name().matches("layers/fused:dense|operations/(skipped_zeros|odd_shapes)")))
                 .toList();
         Map<Script, Outcome> references = run(Setting.CPU, Worker.class, scripts);
         Map<Script, Outcome> outcomes = run(FORCE, WorkerWithoutGpu.class, scripts);

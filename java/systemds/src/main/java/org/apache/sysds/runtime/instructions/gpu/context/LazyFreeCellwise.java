@@ -11,7 +11,10 @@ import org.apache.sysds.runtime.matrix.operators.RightScalarOperator;
 import org.apache.sysds.runtime.matrix.operators.ScalarOperator;
 import org.jspecify.annotations.NullMarked;
 
-/** Operations that give the CPU's bits only as a product of cells. Not an API: the patched engine calls it. */
+/**
+ * Computes squares and outer products with the kernel for {@code *}, whose results are the CPU's where those of
+ * {@code pow} and cuBLAS are not. Not an API: the patched engine calls it.
+ */
 @NullMarked
 public final class LazyFreeCellwise {
     private LazyFreeCellwise() {}
